@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "tileweave/dtype.h"
+#include "tileweave/executor.h"
+#include "tileweave/export.h"
+#include "tileweave/matrix.h"
+
+namespace tileweave {
+
+namespace internal {
+class Weight;
+}
+
+// An immutable copy of a [K,N] weight, laid out for this CPU's kernels. Copies share the memory.
+class TILEWEAVE_API PackedWeight {
+ public:
+  // Stores `b` as `format` (FP32, BF16 or FP16), by default its own type.
+  explicit PackedWeight(const ConstMatrixView& b, std::optional<DType> format = std::nullopt);
+
+  int64_t rows() const;
+  int64_t cols() const;
+  DType dtype() const;
+  size_t bytes() const;
+
+  // Writes the stored values to a [K,N] matrix.
+  void Unpack(const MatrixView& out) const;
+
+ private:
+  friend class internal::Weight;
+  std::shared_ptr<const internal::Weight> weight_;
+};
+
+// The `b` argument of a matmul: a PackedWeight, or a matrix that is read where it lies.
+class WeightRef {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor)
+  WeightRef(const PackedWeight& packed) : packed_(&packed) {}
+  WeightRef(const ConstMatrixView& view) : view_(view) {}
+  WeightRef(const MatrixView& view) : view_(view) {}
+  // NOLINTEND(google-explicit-constructor)
+
+ private:
+  friend class internal::Weight;
+  const PackedWeight* packed_ = nullptr;
+  ConstMatrixView view_;
+};
+
+struct MatmulOptions {
+  // [1,N], added to every row in FP32 before the result is rounded.
+  std::optional<ConstMatrixView> bias = std::nullopt;
+  // Null means the calling thread for Matmul, and the rank's threads for a fused operator.
+  Executor* executor = nullptr;
+};
+
+// out [M,N] = a [M,K] · b [K,N] + bias. Each is FP32, BF16 or FP16, in any mix and with any
+// strides. Sums are FP32. `out` must not overlap an input.
+TILEWEAVE_API void Matmul(const ConstMatrixView& a, const WeightRef& b, const MatrixView& out,
+                          const MatmulOptions& options = {});
+
+}  // namespace tileweave

@@ -1,0 +1,85 @@
+#include "compute/convert.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/matrix_checks.h"
+#include "compute/isa.h"
+
+namespace tileweave {
+namespace internal {
+namespace {
+
+bool HasAdjacentColumns(const ConstMatrixView& view) {
+  return view.col_stride == 1 || view.cols == 1;
+}
+
+void ConvertAdjacent(const ConstMatrixView& from, const MatrixView& to, const float* bias) {
+  ActiveIsa().vector->convert[Index(from.dtype)][Index(to.dtype)](
+      {from.data, from.row_stride, to.data, to.row_stride, from.rows, from.cols, bias});
+}
+
+template <typename T>
+void MoveElements(const ConstMatrixView& from, const MatrixView& to) {
+  for (int64_t row = 0; row < from.rows; ++row) {
+    const T* in = static_cast<const T*>(from.data) + row * from.row_stride;
+    T* out = static_cast<T*>(to.data) + row * to.row_stride;
+    for (int64_t col = 0; col < from.cols; ++col) {
+      __builtin_memcpy(out + col * to.col_stride, in + col * from.col_stride, sizeof(T));
+    }
+  }
+}
+
+void Move(const ConstMatrixView& from, const MatrixView& to) {
+  SizeOf(from.dtype) == 4 ? MoveElements<uint32_t>(from, to) : MoveElements<uint16_t>(from, to);
+}
+
+// Goes through square tiles in L1, so that a transposed view is read one cache line at a time.
+void ConvertStrided(const ConstMatrixView& from, const MatrixView& to, const float* bias) {
+  constexpr int64_t kEdge = 32;
+  std::array<float, kEdge * kEdge> gathered;
+  std::array<float, kEdge * kEdge> converted;
+  for (int64_t row = 0; row < from.rows; row += kEdge) {
+    const int64_t rows = std::min(kEdge, from.rows - row);
+    for (int64_t col = 0; col < from.cols; col += kEdge) {
+      const int64_t cols = std::min(kEdge, from.cols - col);
+      const float* tile_bias = bias != nullptr ? bias + col : nullptr;
+      ConstMatrixView in = from.Slice(row, rows, col, cols);
+      const MatrixView out = to.Slice(row, rows, col, cols);
+      if (!HasAdjacentColumns(in)) {
+        const auto staged = MatrixView::RowMajor(gathered.data(), from.dtype, rows, cols);
+        Move(in, staged);
+        in = staged;
+      }
+      if (HasAdjacentColumns(out)) {
+        ConvertAdjacent(in, out, tile_bias);
+      } else {
+        const auto staged = MatrixView::RowMajor(converted.data(), to.dtype, rows, cols);
+        ConvertAdjacent(in, staged, tile_bias);
+        Move(staged, out);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void Convert(const ConstMatrixView& from, const MatrixView& to, const float* bias) {
+  if (from.empty()) return;
+  if (HasAdjacentColumns(from) && HasAdjacentColumns(to)) {
+    ConvertAdjacent(from, to, bias);
+  } else {
+    ConvertStrided(from, to, bias);
+  }
+}
+
+}  // namespace internal
+
+void CopyMatrix(const ConstMatrixView& from, const MatrixView& to) {
+  internal::CheckInput("from", from);
+  internal::CheckOutput("to", to, from.rows, from.cols);
+  internal::CheckDisjoint("to", to, "from", from);
+  internal::Convert(from, to);
+}
+
+}  // namespace tileweave

@@ -1,0 +1,152 @@
+// Elementwise kernels: conversion, reduction and copying.
+#include <algorithm>
+#include <cstring>
+#include <type_traits>
+
+#include "base/arithmetic.h"
+#include "compute/kernels/kernels.h"
+#include "compute/kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "compute/kernels/vector_kernels.cc"
+#include <hwy/foreach_target.h>
+
+#include "compute/kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tileweave::internal::HWY_NAMESPACE {
+namespace {
+
+template <DType kFrom, DType kTo>
+HWY_INLINE void ConvertVector(const Element<kFrom>* from, const float* bias, Element<kTo>* to) {
+  if constexpr (kFrom == kTo) {
+    if (bias == nullptr) {  // Keeps every bit, those of a NaN included.
+      const hn::Rebind<Element<kTo>, Floats> d;
+      hn::StoreU(hn::LoadU(d, from), d, to);
+      return;
+    }
+  }
+  const FloatVec values = LoadWidened<kFrom>(from);
+  StoreNarrowed<kTo>(bias != nullptr ? hn::Add(values, hn::LoadU(Floats(), bias)) : values, to);
+}
+
+template <DType kFrom, DType kTo>
+HWY_NOINLINE void ConvertEdge(const Element<kFrom>* from, const float* bias, Element<kTo>* to,
+                              int64_t count) {
+  Element<kFrom> padded_from[kLanes] = {};
+  float padded_bias[kLanes] = {};
+  Element<kTo> padded_to[kLanes];
+  std::memcpy(padded_from, from, count * sizeof(*from));
+  if (bias != nullptr) std::memcpy(padded_bias, bias, count * sizeof(*bias));
+  ConvertVector<kFrom, kTo>(padded_from, bias != nullptr ? padded_bias : nullptr, padded_to);
+  std::memcpy(to, padded_to, count * sizeof(*to));
+}
+
+template <DType kFrom, DType kTo>
+void Convert(const RowCopy& copy) {
+  // Rows are often short runs in separate pages, which hardware prefetchers do not follow.
+  constexpr int64_t kRowsAhead = 4;
+  const int64_t whole = RoundDown(copy.cols, kLanes);
+  const float* bias = copy.bias;
+  for (int64_t row = 0; row < copy.rows; ++row) {
+    const auto* from = static_cast<const Element<kFrom>*>(copy.from) + row * copy.from_stride;
+    const auto* ahead = row + kRowsAhead < copy.rows ? from + kRowsAhead * copy.from_stride : from;
+    auto* to = static_cast<Element<kTo>*>(copy.to) + row * copy.to_stride;
+    for (int64_t i = 0; i < whole; i += kLanes) {
+      PrefetchToL2(ahead + i);
+      ConvertVector<kFrom, kTo>(from + i, bias != nullptr ? bias + i : nullptr, to + i);
+    }
+    if (whole == copy.cols) continue;
+    ConvertEdge<kFrom, kTo>(from + whole, bias != nullptr ? bias + whole : nullptr, to + whole,
+                            copy.cols - whole);
+  }
+}
+
+template <DType kFrom>
+constexpr PerMatmulType<void (*)(const RowCopy&)> ConvertFrom() {
+  return {&Convert<kFrom, DType::kFp32>, &Convert<kFrom, DType::kBf16>,
+          &Convert<kFrom, DType::kFp16>};
+}
+
+template <ReduceOp kOp, typename T>
+HWY_INLINE T Apply(T x, T y) {
+  // Narrow integers are promoted to unsigned, not int, so that they wrap.
+  using Wide = decltype(x + 0U);
+  if constexpr (kOp == ReduceOp::kSum) return static_cast<T>(Wide{x} + Wide{y});
+  if constexpr (kOp == ReduceOp::kProduct) return static_cast<T>(Wide{x} * Wide{y});
+  const bool keep = kOp == ReduceOp::kMin ? x <= y : x >= y;
+  if constexpr (std::is_floating_point_v<T>) return (keep | __builtin_isnan(x)) ? x : y;
+  return keep ? x : y;
+}
+
+// A plain loop, which the compiler vectorises for the target: Highway 1.0 lacks several of the
+// integer products and comparisons.
+template <ReduceOp kOp, typename T>
+void Combine(const void* x, const void* y, void* out, int64_t count) {
+  const auto* left = static_cast<const T*>(x);
+  const auto* right = static_cast<const T*>(y);
+  auto* result = static_cast<T*>(out);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) result[i] = Apply<kOp>(left[i], right[i]);
+}
+
+// Sums and products of signed integers are done on their `Unsigned` bits.
+template <typename T, typename Unsigned = T>
+constexpr std::array<VectorKernels::Combine, kNumReduceOps> Combiners() {
+  using enum ReduceOp;
+  return {&Combine<kSum, Unsigned>, &Combine<kSum, Unsigned>, &Combine<kProduct, Unsigned>,
+          &Combine<kMin, T>, &Combine<kMax, T>};
+}
+
+void StreamCopy(void* to, const void* from, size_t bytes) {
+  auto* out = static_cast<uint8_t*>(to);
+  const auto* in = static_cast<const uint8_t*>(from);
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+  const hn::ScalableTag<uint8_t> d;
+  const size_t head = std::min(bytes, -reinterpret_cast<uintptr_t>(out) % kCacheLine);
+  const size_t end = head + RoundDown(bytes - head, kCacheLine);
+  std::memcpy(out, in, head);
+  for (size_t i = head; i < end; i += hn::Lanes(d)) hn::Stream(hn::LoadU(d, in + i), d, out + i);
+  std::memcpy(out + end, in + end, bytes - end);
+  hwy::FlushStream();
+#else
+  std::memcpy(out, in, bytes);
+#endif
+}
+
+}  // namespace
+
+const VectorKernels* VectorTable() {
+  using enum DType;
+  static constexpr VectorKernels kTable = {
+      .convert = {ConvertFrom<kFp32>(), ConvertFrom<kBf16>(), ConvertFrom<kFp16>()},
+      .combine = {{Combiners<float>(),
+                   {},
+                   {},
+                   Combiners<double>(),
+                   Combiners<int8_t, uint8_t>(),
+                   Combiners<uint8_t>(),
+                   Combiners<int16_t, uint16_t>(),
+                   Combiners<uint16_t>(),
+                   Combiners<int32_t, uint32_t>(),
+                   Combiners<uint32_t>(),
+                   Combiners<int64_t, uint64_t>(),
+                   Combiners<uint64_t>()}},
+      .stream_copy = &StreamCopy,
+  };
+  return &kTable;
+}
+
+}  // namespace tileweave::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tileweave::internal {
+
+const VectorKernels* VectorKernelsFor(Target target) {
+  const auto table = TILEWEAVE_FOR_TARGET(target, VectorTable);
+  return table != nullptr ? table() : nullptr;
+}
+
+}  // namespace tileweave::internal
+#endif

@@ -1,0 +1,136 @@
+#include "compute/weight.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/check.h"
+#include "base/matrix_checks.h"
+#include "compute/convert.h"
+
+namespace tileweave {
+namespace internal {
+namespace {
+
+int64_t PanelCols() { return ActiveIsa().gemm->panel_cols; }
+
+int64_t PanelBytesOf(int64_t depth, DType format) {
+  return RoundUp(depth, 2) * PanelCols() * Width(format);
+}
+
+// Packs one panel of any shape, strides and type, by way of a zero-padded copy.
+void PackIrregular(const ConstMatrixView& b, DType format, std::byte* panel) {
+  thread_local Buffer staging;
+  const auto bytes = static_cast<size_t>(PanelBytesOf(b.rows, format));
+  auto* padded = staging.Reserve<std::byte>(bytes);
+  std::memset(padded, 0, bytes);
+  Convert(b, {padded, format, b.rows, b.cols, PanelCols(), 1});
+  ActiveIsa().weight->pack_rows[Index(format)](
+      {padded, PanelCols(), RoundUp(b.rows, 2), PanelCols()}, panel);
+}
+
+// Packs at most kDepthBlock rows into consecutive panels.
+void PackBlock(const ConstMatrixView& b, DType format, std::byte* panels) {
+  const WeightKernels& kernels = *ActiveIsa().weight;
+  int64_t col = 0;
+  if (b.dtype == format && b.rows % 2 == 0 && (b.col_stride == 1 || b.row_stride == 1)) {
+    col = RoundDown(b.cols, PanelCols());
+    if (b.col_stride == 1) {
+      kernels.pack_rows[Index(format)]({b.data, b.row_stride, b.rows, col}, panels);
+    } else {
+      kernels.pack_cols[Index(format)]({b.data, b.col_stride, b.rows, col}, panels);
+    }
+  }
+  for (; col < b.cols; col += PanelCols()) {
+    PackIrregular(b.Slice(0, b.rows, col, std::min(PanelCols(), b.cols - col)), format,
+                  panels + col / PanelCols() * PanelBytesOf(b.rows, format));
+  }
+}
+
+}  // namespace
+
+Weight::Weight(const WeightRef& ref) : view_(ref.view_) {
+  if (ref.packed_ == nullptr) {
+    CheckInput("b", view_);
+    return;
+  }
+  const Weight* source = ref.packed_->weight_.get();
+  Require(source != nullptr, "b is a PackedWeight that was moved from");
+  view_ = source->view_;
+  is_packed_ = true;
+  packed_ = source->packed_;
+}
+
+std::shared_ptr<const Weight> Weight::Pack(const ConstMatrixView& b, DType format) {
+  Weight weight;
+  weight.view_ = ConstMatrixView::RowMajor(nullptr, format, b.rows, b.cols);
+  weight.storage_ = Buffer(RoundUp(b.rows, 2) * RoundUp(b.cols, PanelCols()) * Width(format));
+  weight.is_packed_ = true;
+  weight.packed_ = weight.storage_.data();
+  for (int64_t k = 0; k < b.rows && b.cols > 0; k += kDepthBlock) {
+    PackBlock(b.Rows(k, std::min(kDepthBlock, b.rows - k)), format,
+              weight.storage_.data() + (weight.PackedPanel(k, 0) - weight.packed_));
+  }
+  return std::make_shared<const Weight>(std::move(weight));
+}
+
+std::optional<ConstMatrixView> Weight::unpacked() const {
+  return is_packed_ ? std::nullopt : std::optional(view_);
+}
+
+int64_t Weight::PanelBytes(int64_t k) const {
+  return PanelBytesOf(std::min(kDepthBlock, depth() - k), dtype());
+}
+
+const std::byte* Weight::PackedPanel(int64_t k, int64_t col) const {
+  return packed_ + k * RoundUp(cols(), PanelCols()) * Width(dtype()) +
+         col / PanelCols() * PanelBytes(k);
+}
+
+const std::byte* Weight::Panels(int64_t k, Range columns, Buffer& scratch) const {
+  if (is_packed_) return PackedPanel(k, columns.begin);
+  auto* panels = scratch.Reserve<std::byte>(CeilDiv(columns.size, PanelCols()) * PanelBytes(k));
+  const int64_t rows = std::min(kDepthBlock, depth() - k);
+  PackBlock(view_.Slice(k, rows, columns.begin, columns.size), dtype(), panels);
+  return panels;
+}
+
+void Weight::Unpack(const MatrixView& out) const {
+  const int64_t width = PanelCols();
+  Buffer scratch;
+  for (int64_t k = 0; k < depth(); k += kDepthBlock) {
+    const int64_t rows = std::min(kDepthBlock, depth() - k);
+    for (int64_t col = 0; col < cols(); col += width) {
+      const void* panel = PackedPanel(k, col);
+      if (dtype() != DType::kFp32) {
+        auto* widened = scratch.Reserve<float>(kDepthBlock * width);
+        ActiveIsa().gemm->widen[Index(dtype())](panel, RoundUp(rows, 2), widened);
+        panel = widened;
+      }
+      const MatrixView to = out.Slice(k, rows, col, std::min(width, cols() - col));
+      Convert({panel, DType::kFp32, to.rows, to.cols, width, 1}, to);
+    }
+  }
+}
+
+}  // namespace internal
+
+PackedWeight::PackedWeight(const ConstMatrixView& b, std::optional<DType> format) {
+  internal::CheckInput("b", b);
+  const DType dtype = format.value_or(b.dtype);
+  internal::Require(internal::IsMatmulType(dtype), "format is {}; it must be fp32, bf16 or fp16",
+                    Name(dtype));
+  weight_ = internal::Weight::Pack(b, dtype);
+}
+
+int64_t PackedWeight::rows() const { return internal::Weight(*this).depth(); }
+int64_t PackedWeight::cols() const { return internal::Weight(*this).cols(); }
+DType PackedWeight::dtype() const { return internal::Weight(*this).dtype(); }
+size_t PackedWeight::bytes() const { return weight_ ? weight_->packed_bytes() : 0; }
+
+void PackedWeight::Unpack(const MatrixView& out) const {
+  internal::CheckOutput("out", out, rows(), cols());
+  weight_->Unpack(out);
+}
+
+}  // namespace tileweave

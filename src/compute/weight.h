@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "base/arithmetic.h"
+#include "base/buffer.h"
+#include "compute/isa.h"
+#include "tileweave/matmul.h"
+#include "tileweave/matrix.h"
+
+namespace tileweave::internal {
+
+// The B operand of the GEMM driver, which reads it as panels (see kernels/kernels.h).
+//
+// Packed, it is [K/kDepthBlock][N/panel_cols] panels: the order in which the driver reads them, so
+// that a product of few rows is one sequential pass over memory. Otherwise it is a view of the
+// caller's matrix, from which panels are made as they are needed.
+class Weight {
+ public:
+  // Checks the argument, which it calls "b". Does not copy or own the data.
+  explicit Weight(const WeightRef& ref);
+
+  // A packed copy of a checked matrix.
+  static std::shared_ptr<const Weight> Pack(const ConstMatrixView& b, DType format);
+
+  int64_t depth() const { return view_.rows; }
+  int64_t cols() const { return view_.cols; }
+  DType dtype() const { return view_.dtype; }
+
+  // The caller's matrix; nothing if the weight is packed.
+  std::optional<ConstMatrixView> unpacked() const;
+
+  size_t packed_bytes() const { return storage_.size(); }
+  void Unpack(const MatrixView& out) const;
+
+  // The size of each panel of the depth block that starts at `k`.
+  int64_t PanelBytes(int64_t k) const;
+
+  // The panel at (k, col), which the panels of later columns follow. Only if packed.
+  const std::byte* PackedPanel(int64_t k, int64_t col) const;
+
+  // The same for any weight, for `columns` only. They are built in `scratch` if need be.
+  const std::byte* Panels(int64_t k, Range columns, Buffer& scratch) const;
+
+ private:
+  Weight() = default;
+
+  ConstMatrixView view_;  // If packed, only the shape and type.
+  bool is_packed_ = false;
+  const std::byte* packed_ = nullptr;
+  Buffer storage_;
+};
+
+}  // namespace tileweave::internal
