@@ -13,3 +13,32 @@ target_compile_options(tileweave_compute PRIVATE -fopenmp-simd)
 if(TILEWEAVE_COMPUTE_ONLY)
   return()
 endif()
+
+tileweave_add_layer(runtime
+  SOURCES
+    shm/attach.cc shm/segment.cc shm/shm_transport.cc
+    allocate.cc available_memory.cc call.cc channels.cc connect.cc exchange.cc frame_stream.cc
+    heap_allocator.cc job.cc launcher_env.cc placement.cc region.cc rendezvous.cc runtime.cc
+    settings.cc socket.cc symmetric.cc team.cc team_state.cc thread_pool.cc topology.cc
+  USES base)
+target_link_libraries(tileweave_runtime PRIVATE PkgConfig::hwloc)
+
+tileweave_add_layer(ops
+  SOURCES
+    all_to_all_v.cc allgather_matmul.cc arguments.cc copy_collectives.cc fused_call.cc
+    matmul_allreduce.cc matmul_reduce_scatter.cc partial_sums.cc point_to_point.cc reductions.cc
+    row_stack.cc stream.cc
+  USES runtime compute)
+
+# The library that users link: the four layers, with only the public API exported.
+add_library(tileweave SHARED
+  $<TARGET_OBJECTS:tileweave_base> $<TARGET_OBJECTS:tileweave_compute>
+  $<TARGET_OBJECTS:tileweave_runtime> $<TARGET_OBJECTS:tileweave_ops>)
+add_library(tileweave::tileweave ALIAS tileweave)
+set_target_properties(tileweave PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+target_compile_features(tileweave PUBLIC cxx_std_20)
+target_include_directories(tileweave PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(tileweave PRIVATE
+  $<BUILD_INTERFACE:tileweave_options> fmt::fmt PkgConfig::hwloc Threads::Threads)

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "tileweave/export.h"
+#include "tileweave/matmul.h"
+#include "tileweave/matrix.h"
+#include "tileweave/team.h"
+
+// Collective matmuls. This rank's `a` is [M,K] and its `b` is [K,N], and R is team.size(). Types
+// and strides are as for Matmul. Partial sums travel as FP32, are added in rank order, and are
+// rounded once.
+namespace tileweave {
+
+// out [R·M,N] = (every rank's a, stacked) · b + bias. Ranks must agree on M, K and the type of `a`.
+// The stacked matrix [R·M,K] is built only if `gathered` is given.
+TILEWEAVE_API void AllGatherMatmul(Team& team, const ConstMatrixView& a, const WeightRef& b,
+                                   const MatrixView& out, const MatmulOptions& options = {},
+                                   const std::optional<MatrixView>& gathered = std::nullopt);
+
+// out = this rank's rows of Σ a · b, plus this rank's bias. Ranks must agree on M, N and the types
+// of `a` and `out`. `out` has ShardOfRows(M, R, rank).count rows.
+TILEWEAVE_API void MatmulReduceScatter(Team& team, const ConstMatrixView& a, const WeightRef& b,
+                                       const MatrixView& out, const MatmulOptions& options = {});
+
+// out [M,N] = Σ a · b + bias, bit-identical on all ranks. Ranks must agree on M, N and the types of
+// `a` and `out`. The bias is added once: all ranks pass the same one, or none does.
+TILEWEAVE_API void MatmulAllReduce(Team& team, const ConstMatrixView& a, const WeightRef& b,
+                                   const MatrixView& out, const MatmulOptions& options = {});
+
+struct RowShard {
+  int64_t first;
+  int64_t count;
+};
+
+// Consecutive shards, of which the first rows % ranks have one row more, as in torch.tensor_split.
+TILEWEAVE_API RowShard ShardOfRows(int64_t rows, int ranks, int rank);
+
+}  // namespace tileweave

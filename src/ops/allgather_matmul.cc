@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "base/buffer.h"
+#include "base/matrix_checks.h"
+#include "compute/convert.h"
+#include "ops/arguments.h"
+#include "ops/fused_call.h"
+#include "ops/row_stack.h"
+#include "ops/stream.h"
+#include "tileweave/fused.h"
+
+namespace tileweave {
+namespace internal {
+namespace {
+
+// With fewer rows per round than this, the passes over the weight would cost more than a copy.
+constexpr int64_t kMinRoundRows = 32;
+
+// Bounds the time between two looks for a dead peer.
+constexpr int64_t kMaxColsPerThread = 8192;
+
+// Each round, every rank offers some rows of its `a`, and the GEMM reads them where they lie.
+// Local rows go first, while the others arrive. If the workspace is too small for that, the rows
+// of a round are streamed into private memory instead.
+class GatherAndMultiply final : Schedule, Source, Sink {
+ public:
+  GatherAndMultiply(const FusedCall& fused, const std::optional<MatrixView>& gathered)
+      : fused_(fused), call_(fused.call), a_(fused.operands.a()), gathered_(gathered) {
+    const int64_t fitting =
+        static_cast<int64_t>(call_.message_capacity()) / std::max<int64_t>(RowBytes(), 1);
+    staged_ = fitting < std::min(a_.rows, kMinRoundRows);
+    step_ = EvenStep(a_.rows, staged_ ? kMinRoundRows : std::min(fitting, kMaxRoundRows));
+    shards_.resize(call_.size());
+  }
+
+  void Run() { RunGemm(*this, *this, *this, &fused_.executor); }
+
+ private:
+  int64_t RowBytes() const { return a_.cols * Width(a_.dtype); }
+  Range RowsFrom(int64_t row) const { return {row, std::min(step_, a_.rows - row)}; }
+
+  std::optional<Block> Next() override {
+    const int64_t width = fused_.out.cols;
+    int64_t col = cols_.end();
+    if (!started_ || col == width) {
+      col = 0;
+      if (!stack_.NextGroup() && !NextRound()) return std::nullopt;
+    }
+    cols_ = {col, std::min(width - col, kMaxColsPerThread * fused_.executor.threads())};
+    return Block{stack_.group_rows(), cols_, &fused_.operands.weight()};
+  }
+
+  bool NextRound() {
+    if (started_ && !staged_) call_.Close(round_++);
+    if (started_ && rows_.end() == a_.rows) return false;
+    rows_ = RowsFrom(rows_.end());
+    if (staged_) {
+      Stage();
+    } else if (!started_) {
+      round_ = Offer();
+    }
+    started_ = true;
+    stack_.Reset(call_.size(), call_.rank(), [&](int /*member*/) { return rows_.size; });
+    return stack_.NextGroup();
+  }
+
+  Round Offer() {
+    const Range rows = RowsFrom(offered_);
+    const Round round = call_.Open();
+    ConvertInParallel(fused_.executor, a_.Rows(rows.begin, rows.size),
+                      MatrixView::RowMajor(call_.Outbox(round), a_.dtype, rows.size, a_.cols));
+    call_.Share(round, rows.size * RowBytes());
+    offered_ = rows.end();
+    return round;
+  }
+
+  void Stage() {
+    const int64_t bytes = rows_.size * RowBytes();
+    auto* all = staging_.Reserve<std::byte>(call_.size() * bytes);
+    std::byte* own = all + call_.rank() * bytes;
+    Convert(a_.Rows(rows_.begin, rows_.size),
+            MatrixView::RowMajor(own, a_.dtype, rows_.size, a_.cols));
+    StreamAllGather(call_, own, all, bytes);
+  }
+
+  ConstMatrixView AwaitShard(int member) {
+    if (member == call_.rank()) return a_.Rows(rows_.begin, rows_.size);
+    const std::byte* data = staged_ ? staging_.data() + member * rows_.size * RowBytes()
+                                    : call_.Receive(round_, member).data();
+    return ConstMatrixView::RowMajor(data, a_.dtype, rows_.size, a_.cols);
+  }
+
+  void Acquire(const Block& block) override {
+    call_.CheckPeers();
+    if (block.cols.begin > 0) return;
+    // The next round's rows leave before this round's last block, and so are there when needed.
+    const bool last_group = block.rows.end() == call_.size() * rows_.size;
+    if (!staged_ && last_group && offered_ < a_.rows) Offer();
+    stack_.ForEachInGroup([&](int member) {
+      shards_[member] = AwaitShard(member);
+      if (!gathered_) return;
+      ConvertInParallel(fused_.executor, shards_[member],
+                        gathered_->Rows(member * a_.rows + rows_.begin, rows_.size));
+    });
+  }
+
+  ConstMatrixView Rows(Range rows) const override {
+    const RowStack::Run run = stack_.Locate(rows);
+    return shards_[run.member].Rows(run.rows.begin, run.rows.size);
+  }
+
+  void Store(int64_t row, int64_t col, const ConstMatrixView& sums) override {
+    stack_.ForEachRun({row, sums.rows}, [&](const RowStack::Run& run, int64_t offset) {
+      const int64_t out_row = run.member * a_.rows + rows_.begin + run.rows.begin;
+      Convert(sums.Rows(offset, run.rows.size),
+              fused_.out.Slice(out_row, run.rows.size, col, sums.cols), fused_.operands.bias(col));
+    });
+  }
+
+  const FusedCall& fused_;
+  Call& call_;
+  ConstMatrixView a_;
+  std::optional<MatrixView> gathered_;
+  bool staged_;
+  int64_t step_;
+  bool started_ = false;
+  Round round_ = 0;
+  Range rows_;  // Of every rank's `a`, in this round.
+  Range cols_;
+  int64_t offered_ = 0;
+  RowStack stack_;
+  std::vector<ConstMatrixView> shards_;
+  Buffer staging_;
+};
+
+}  // namespace
+}  // namespace internal
+
+void AllGatherMatmul(Team& team, const ConstMatrixView& a, const WeightRef& b,
+                     const MatrixView& out, const MatmulOptions& options,
+                     const std::optional<MatrixView>& gathered) {
+  const auto check = [&](const internal::Operands& operands) {
+    operands.CheckOutput("out", out, team.size() * a.rows, operands.weight().cols());
+    if (!gathered) return;
+    operands.CheckOutput("gathered", *gathered, out.rows, a.cols);
+    internal::CheckDisjoint("gathered", *gathered, "out", out);
+  };
+  internal::RunFused(
+      team, "allgather_matmul", {{"M", a.rows}, {"K", a.cols}, internal::TypeTerm(a.dtype, "a")},
+      {a, b, out, options}, check,
+      [&](const internal::FusedCall& fused) { internal::GatherAndMultiply(fused, gathered).Run(); });
+  if (gathered && team.size() == 1) internal::Convert(a, *gathered);
+}
+
+}  // namespace tileweave

@@ -1,0 +1,134 @@
+// Collectives that move equal parts without combining them.
+#include "base/bytes.h"
+#include "ops/arguments.h"
+#include "ops/stream.h"
+#include "runtime/access.h"
+#include "tileweave/collectives.h"
+
+namespace tileweave {
+
+using internal::Access;
+using internal::Call;
+using internal::CheckApartOrInPlace;
+using internal::CheckBuffer;
+using internal::CopyBytes;
+using internal::CopyToResult;
+using internal::CountTerm;
+using internal::Piece;
+using internal::PieceBytes;
+using internal::Round;
+using internal::TypeTerm;
+
+namespace {
+
+const std::byte* Bytes(const void* data) { return static_cast<const std::byte*>(data); }
+std::byte* Bytes(void* data) { return static_cast<std::byte*>(data); }
+
+void RunRooted(Team& team, std::string_view name, size_t count, DType dtype, int root,
+               internal::FunctionRef<void()> check, internal::FunctionRef<void(Call&)> body) {
+  internal::TeamState& state = Access::StateOf(team);
+  const auto check_all = [&] {
+    state.workspace().CheckMember("root", root);
+    check();
+  };
+  Call::Run(state, name, {CountTerm(count), TypeTerm(dtype), {"root", root}}, check_all, body);
+}
+
+}  // namespace
+
+void AllGather(Team& team, const void* in, void* out, size_t count, DType dtype) {
+  const auto check = [&] {
+    CheckApartOrInPlace(CheckBuffer("in", in, count, dtype),
+                        CheckBuffer("out", out, count, dtype, team.size()), team.rank());
+  };
+  Call::Run(Access::StateOf(team), "all_gather", {CountTerm(count), TypeTerm(dtype)}, check,
+            [&](Call& call) { StreamAllGather(call, Bytes(in), Bytes(out), count * SizeOf(dtype)); });
+}
+
+void Gather(Team& team, const void* in, void* out, size_t count, DType dtype, int root) {
+  const size_t bytes = count * SizeOf(dtype);
+  const bool is_root = team.rank() == root;
+  const auto check = [&] {
+    const internal::Memory part = CheckBuffer("in", in, count, dtype);
+    if (is_root) CheckApartOrInPlace(part, CheckBuffer("out", out, count, dtype, team.size()), root);
+  };
+  RunRooted(team, "gather", count, dtype, root, check, [&](Call& call) {
+    const auto send = [&](Round round, Piece piece) {
+      if (is_root) return;
+      CopyBytes(call.Outbox(round), Bytes(in) + piece.offset, piece.bytes);
+      call.Send(round, root, 0, piece.bytes);
+    };
+    const auto receive = [&](Round round, Piece piece) {
+      for (int step = 0; is_root && step < call.size(); ++step) {
+        const int member = (root + step) % call.size();
+        CopyToResult(Bytes(out) + member * bytes + piece.offset,
+                     step == 0 ? Bytes(in) + piece.offset : call.Receive(round, member).data(),
+                     piece.bytes, bytes * call.size());
+      }
+    };
+    Stream(call, bytes, PieceBytes(call.message_capacity()), send, receive);
+  });
+}
+
+void Scatter(Team& team, const void* in, void* out, size_t count, DType dtype, int root) {
+  const size_t bytes = count * SizeOf(dtype);
+  const bool is_root = team.rank() == root;
+  const auto check = [&] {
+    const internal::Memory part = CheckBuffer("out", out, count, dtype);
+    if (is_root) CheckApartOrInPlace(CheckBuffer("in", in, count, dtype, team.size()), part, root);
+  };
+  RunRooted(team, "scatter", count, dtype, root, check, [&](Call& call) {
+    const auto send = [&](Round round, Piece piece) {
+      if (is_root) SendParts(call, round, Bytes(in) + piece.offset, bytes, piece.bytes);
+    };
+    const auto receive = [&](Round round, Piece piece) {
+      const std::byte* from =
+          is_root ? Bytes(in) + root * bytes + piece.offset : call.Receive(round, root).data();
+      CopyToResult(Bytes(out) + piece.offset, from, piece.bytes, bytes);
+    };
+    Stream(call, bytes, PieceBytes(call.part_capacity(), call.size() - 1), send, receive);
+  });
+}
+
+void Broadcast(Team& team, void* data, size_t count, DType dtype, int root) {
+  const size_t bytes = count * SizeOf(dtype);
+  const bool is_root = team.rank() == root;
+  const auto check = [&] { CheckBuffer("data", data, count, dtype); };
+  RunRooted(team, "broadcast", count, dtype, root, check, [&](Call& call) {
+    const auto send = [&](Round round, Piece piece) {
+      if (!is_root) return;
+      CopyBytes(call.Outbox(round), Bytes(data) + piece.offset, piece.bytes);
+      call.Share(round, piece.bytes);
+    };
+    const auto receive = [&](Round round, Piece piece) {
+      if (is_root) return;
+      CopyToResult(Bytes(data) + piece.offset, call.Receive(round, root).data(), piece.bytes, bytes);
+    };
+    Stream(call, bytes, PieceBytes(call.message_capacity()), send, receive);
+  });
+}
+
+void AllToAll(Team& team, const void* in, void* out, size_t count, DType dtype) {
+  const size_t bytes = count * SizeOf(dtype);
+  const auto check = [&] {
+    CheckApartOrInPlace(CheckBuffer("in", in, count, dtype, team.size()),
+                        CheckBuffer("out", out, count, dtype, team.size()), 0);
+  };
+  const auto body = [&](Call& call) {
+    const auto send = [&](Round round, Piece piece) {
+      SendParts(call, round, Bytes(in) + piece.offset, bytes, piece.bytes);
+    };
+    const auto receive = [&](Round round, Piece piece) {
+      for (int step = 0; step < call.size(); ++step) {
+        const int member = (call.rank() + step) % call.size();
+        const size_t at = member * bytes + piece.offset;
+        CopyToResult(Bytes(out) + at, step == 0 ? Bytes(in) + at : call.Receive(round, member).data(),
+                     piece.bytes, bytes * call.size());
+      }
+    };
+    Stream(call, bytes, PieceBytes(call.part_capacity(), call.size() - 1), send, receive);
+  };
+  Call::Run(Access::StateOf(team), "all_to_all", {CountTerm(count), TypeTerm(dtype)}, check, body);
+}
+
+}  // namespace tileweave

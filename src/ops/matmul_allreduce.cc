@@ -1,0 +1,140 @@
+#include <optional>
+
+#include "compute/convert.h"
+#include "ops/arguments.h"
+#include "ops/fused_call.h"
+#include "ops/partial_sums.h"
+#include "ops/reduction_plan.h"
+#include "tileweave/fused.h"
+
+namespace tileweave {
+namespace internal {
+namespace {
+
+// The GEMM writes each block's partial sums straight into the outbox. Either every rank adds up
+// whole blocks, or each adds up one slice and passes that on, already rounded. Each stage runs a
+// block behind the one before it, so a rank waits for a slower one only at the very end.
+class MultiplyAndReduce final : Sink {
+ public:
+  explicit MultiplyAndReduce(const FusedCall& fused)
+      : fused_(fused),
+        call_(fused.call),
+        sliced_(ShouldReduceBySlices(call_.size(),
+                                     fused.out.rows * fused.out.cols * sizeof(float))) {}
+
+  void Run() {
+    if (fused_.out.empty()) {
+      call_.Synchronize();
+      return;
+    }
+    const size_t capacity =
+        sliced_ ? call_.size() * call_.part_capacity() : call_.message_capacity();
+    const BlockShape shape = ChooseBlockShape(fused_.out.rows, fused_.out.cols, capacity, 256);
+    GridSchedule schedule(fused_.out.rows, fused_.operands.weight(), shape.rows, shape.cols);
+    MatrixSource source(fused_.operands.a());
+    RunGemm(schedule, source, *this, &fused_.executor);
+    while (unsummed_ || uncollected_) Advance(std::nullopt);
+  }
+
+ private:
+  struct Step {
+    Round round;
+    Block block;
+  };
+
+  // The elements of a block that `member` adds up.
+  Range Slice(const Block& block, int member) const {
+    const int64_t elements = block.rows.size * block.cols.size;
+    return sliced_ ? SplitEvenly(elements, call_.size(), member) : Range{0, elements};
+  }
+
+  void Open(const Block& block) override {
+    current_ = {call_.Open(), block};
+    outbox_ = MatrixView::RowMajor(call_.Outbox(current_.round), DType::kFp32, block.rows.size,
+                                   block.cols.size);
+  }
+
+  void Store(int64_t row, int64_t col, const ConstMatrixView& sums) override {
+    Convert(sums, outbox_.Slice(row - current_.block.rows.begin, sums.rows,
+                                col - current_.block.cols.begin, sums.cols));
+  }
+
+  void Commit(const Block& block) override {
+    for (int step = 1; step <= call_.size(); ++step) {
+      const int member = (call_.rank() + step) % call_.size();
+      const Range slice = Slice(block, member);
+      call_.Send(current_.round, member, slice.begin * sizeof(float), slice.size * sizeof(float));
+    }
+    Advance(current_);
+    call_.CheckPeers();
+  }
+
+  void Advance(const std::optional<Step>& computed) {
+    if (unsummed_) {
+      const Block& block = unsummed_->block;
+      SumPartials(fused_, unsummed_->round, block.rows, block.cols, Slice(block, call_.rank()));
+      call_.Close(unsummed_->round);
+    }
+    if (uncollected_) Collect(*uncollected_);
+    uncollected_ = sliced_ && unsummed_ ? std::optional(PassOn(unsummed_->block)) : std::nullopt;
+    unsummed_ = computed;
+  }
+
+  // Calls visit(piece of out, its position in bytes) for each row of a member's slice.
+  void ForEachPiece(const Block& block, int member,
+                    FunctionRef<void(const MatrixView&, int64_t)> visit) const {
+    ForEachRowPiece(Slice(block, member), block.cols.size, [&](int64_t row, Range cols, int64_t at) {
+      visit(fused_.out.Slice(block.rows.begin + row, 1, block.cols.begin + cols.begin, cols.size),
+            at * Width(fused_.out.dtype));
+    });
+  }
+
+  Step PassOn(const Block& block) {
+    const Round round = call_.Open();
+    ForEachPiece(block, call_.rank(), [&](const MatrixView& piece, int64_t at) {
+      Convert(piece, MatrixView::RowMajor(call_.Outbox(round) + at, piece.dtype, 1, piece.cols));
+    });
+    call_.Share(round, Slice(block, call_.rank()).size * SizeOf(fused_.out.dtype));
+    return {round, block};
+  }
+
+  void Collect(const Step& step) {
+    for (int i = 1; i < call_.size(); ++i) {
+      const int member = (call_.rank() + i) % call_.size();
+      const std::byte* message = call_.Receive(step.round, member).data();
+      ForEachPiece(step.block, member, [&](const MatrixView& piece, int64_t at) {
+        Convert(ConstMatrixView::RowMajor(message + at, piece.dtype, 1, piece.cols), piece);
+      });
+    }
+    call_.Close(step.round);
+  }
+
+  const FusedCall& fused_;
+  Call& call_;
+  bool sliced_;
+  Step current_{};
+  MatrixView outbox_;
+  std::optional<Step> unsummed_;
+  std::optional<Step> uncollected_;
+};
+
+}  // namespace
+}  // namespace internal
+
+void MatmulAllReduce(Team& team, const ConstMatrixView& a, const WeightRef& b,
+                     const MatrixView& out, const MatmulOptions& options) {
+  const auto check = [&](const internal::Operands& operands) {
+    operands.CheckOutput("out", out, a.rows, operands.weight().cols());
+  };
+  internal::RunFused(
+      team, "matmul_allreduce",
+      {{"M", a.rows},
+       {"N", out.cols},
+       internal::TypeTerm(a.dtype, "a"),
+       internal::TypeTerm(out.dtype, "out"),
+       {"bias", options.bias ? 1 : 0, options.bias ? "given" : "none"}},
+      {a, b, out, options}, check,
+      [](const internal::FusedCall& fused) { internal::MultiplyAndReduce(fused).Run(); });
+}
+
+}  // namespace tileweave

@@ -1,0 +1,134 @@
+#include <algorithm>
+#include <optional>
+
+#include "base/check.h"
+#include "compute/convert.h"
+#include "ops/arguments.h"
+#include "ops/fused_call.h"
+#include "ops/partial_sums.h"
+#include "ops/row_stack.h"
+#include "tileweave/fused.h"
+
+namespace tileweave {
+namespace internal {
+namespace {
+
+// Each round covers one block of every member's rows. The GEMM writes partial sums straight into
+// the outbox, the peers' first. A round is summed only after the next has been computed, so a rank
+// waits for a slower one only at the very end.
+class MultiplyAndScatter final : Schedule, Source, Sink {
+ public:
+  explicit MultiplyAndScatter(const FusedCall& fused)
+      : fused_(fused),
+        call_(fused.call),
+        a_(fused.operands.a()),
+        shape_(ChooseBlockShape(Shard(0).size, fused.out.cols, call_.part_capacity(),
+                                CeilDiv<int64_t>(256, call_.size()))),
+        grid_(Shard(0).size, fused.operands.weight(), shape_.rows, shape_.cols) {}
+
+  void Run() { RunGemm(*this, *this, *this, &fused_.executor); }
+
+ private:
+  struct Step {
+    Round round;
+    Block block;  // Its rows are counted within each member's shard.
+  };
+
+  Range Shard(int member) const { return SplitEvenly(a_.rows, call_.size(), member); }
+
+  // A shard may be one row shorter than the first, for which the blocks were chosen.
+  int64_t Height(const Step& step, int member) const {
+    return std::min(step.block.rows.size, Shard(member).size - step.block.rows.begin);
+  }
+
+  size_t OutboxOffset(int member) const {
+    return member * shape_.rows * shape_.cols * sizeof(float);
+  }
+
+  std::optional<Block> Next() override {
+    if (!stack_.NextGroup()) {
+      if (unsummed_) Sum(*unsummed_);
+      unsummed_ = started_ ? std::optional(current_) : std::nullopt;
+      const std::optional<Block> block = grid_.Next();
+      if (!block) {
+        if (unsummed_) Sum(*unsummed_);
+        if (!started_) call_.Synchronize();
+        return std::nullopt;
+      }
+      started_ = true;
+      current_ = {call_.Open(), *block};
+      stack_.Reset(call_.size(), call_.rank() + 1, [&](int m) { return Height(current_, m); });
+      stack_.NextGroup();
+    }
+    return Block{stack_.group_rows(), current_.block.cols, current_.block.weight};
+  }
+
+  ConstMatrixView Rows(Range rows) const override {
+    const RowStack::Run run = stack_.Locate(rows);
+    return a_.Rows(Shard(run.member).begin + current_.block.rows.begin + run.rows.begin,
+                   run.rows.size);
+  }
+
+  void Store(int64_t row, int64_t col, const ConstMatrixView& sums) override {
+    const Range cols = current_.block.cols;
+    stack_.ForEachRun({row, sums.rows}, [&](const RowStack::Run& run, int64_t offset) {
+      const auto message = MatrixView::RowMajor(
+          call_.Outbox(current_.round) + OutboxOffset(run.member), DType::kFp32, 0, cols.size);
+      Convert(sums.Rows(offset, run.rows.size),
+              message.Slice(run.rows.begin, run.rows.size, col - cols.begin, sums.cols));
+    });
+  }
+
+  void Commit(const Block& block) override {
+    stack_.ForEachInGroup([&](int member) {
+      call_.Send(current_.round, member, OutboxOffset(member),
+                 Height(current_, member) * block.cols.size * sizeof(float));
+    });
+    call_.CheckPeers();
+  }
+
+  void Sum(const Step& step) {
+    SumPartials(fused_, step.round, step.block.rows, step.block.cols,
+                {0, Height(step, call_.rank()) * step.block.cols.size});
+    call_.Close(step.round);
+  }
+
+  const FusedCall& fused_;
+  Call& call_;
+  ConstMatrixView a_;
+  BlockShape shape_;
+  GridSchedule grid_;
+  RowStack stack_;
+  bool started_ = false;
+  Step current_{};
+  std::optional<Step> unsummed_;
+};
+
+}  // namespace
+}  // namespace internal
+
+void MatmulReduceScatter(Team& team, const ConstMatrixView& a, const WeightRef& b,
+                         const MatrixView& out, const MatmulOptions& options) {
+  const auto check = [&](const internal::Operands& operands) {
+    operands.CheckOutput("out", out, ShardOfRows(a.rows, team.size(), team.rank()).count,
+                         operands.weight().cols());
+  };
+  internal::RunFused(
+      team, "matmul_reduce_scatter",
+      {{"M", a.rows},
+       {"N", out.cols},
+       internal::TypeTerm(a.dtype, "a"),
+       internal::TypeTerm(out.dtype, "out")},
+      {a, b, out, options}, check,
+      [](const internal::FusedCall& fused) { internal::MultiplyAndScatter(fused).Run(); });
+}
+
+RowShard ShardOfRows(int64_t rows, int ranks, int rank) {
+  internal::Require(rows >= 0 && rank >= 0 && rank < ranks,
+                    "rows is {}, ranks {} and rank {}; it needs rows >= 0 and 0 <= rank < ranks",
+                    rows, ranks, rank);
+  const internal::Range shard = internal::SplitEvenly(rows, ranks, rank);
+  return {shard.begin, shard.size};
+}
+
+}  // namespace tileweave

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+
+#include "runtime/connect.h"
+#include "runtime/team_state.h"
+#include "tileweave/runtime.h"
+#include "tileweave/team.h"
+
+namespace tileweave::internal {
+
+// The library's way into its public classes.
+struct Access {
+  static TeamState& StateOf(const Team& team) { return *team.state_; }
+  static Team MakeTeam(std::shared_ptr<TeamState> state) { return Team(std::move(state)); }
+
+  // A runtime over any transport.
+  static std::unique_ptr<Runtime> MakeRuntime(Connection connection, const WaitPolicy& policy);
+};
+
+// Runs an operation that is not collective. An error in it fails the job, because no other rank
+// could otherwise know not to wait for it.
+template <typename Operation>
+auto RunOneSided(Job& job, std::string_view name, const Operation& operation) {
+  job.CheckUsable();
+  try {
+    return operation();
+  } catch (const Error& error) {
+    if (!job.usable()) throw;
+    const bool unnamed = error.kind() == ErrorKind::kInvalidArgument;
+    job.Abort(unnamed ? Error(error.kind(), fmt::format("{}: {}", name, error.what())) : error);
+    job.CheckUsable();
+    throw;
+  }
+}
+
+}  // namespace tileweave::internal

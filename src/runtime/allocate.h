@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/function_ref.h"
+#include "runtime/call.h"
+#include "runtime/region.h"
+
+namespace tileweave::internal {
+
+// One round that gives every member each member's value.
+template <typename T>
+std::vector<T> GatherValues(Call& call, const T& mine) {
+  const Round round = call.Open();
+  CopyBytes(call.Outbox(round), &mine, sizeof(T));
+  call.Share(round, sizeof(T));
+  std::vector<T> values(call.size());
+  for (int member = 0; member < call.size(); ++member) {
+    CopyBytes(&values[member], call.Receive(round, member).data(), sizeof(T));
+  }
+  call.Close(round);
+  return values;
+}
+
+// Finds `bytes` that are free at one offset on all of `group`, which are ranks of the calling
+// team. All ranks of that team take part, each with its own group; with an empty one the result is
+// null. It returns once every member has run `prepare` on its part.
+std::unique_ptr<const SymmetricRegion> AllocateRegion(
+    Call& call, std::span<const int> group, size_t bytes,
+    FunctionRef<void(const SymmetricRegion&)> prepare);
+
+}  // namespace tileweave::internal

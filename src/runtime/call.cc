@@ -1,0 +1,175 @@
+#include "runtime/call.h"
+
+#include <algorithm>
+#include <cassert>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/check.h"
+#include "base/text.h"
+#include "runtime/exclusive_use.h"
+
+namespace tileweave::internal {
+namespace {
+
+// The tag of a member that refuses the call. Its message is the reason. Other tags are odd.
+constexpr uint64_t kRefusal = 0;
+
+// The finaliser of SplitMix64.
+uint64_t Mix(uint64_t x) {
+  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
+  x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
+  return x ^ (x >> 31);
+}
+
+std::string_view AsText(const Exchange::Message& message) {
+  return {reinterpret_cast<const char*>(message.data.data()), message.data.size()};
+}
+
+}  // namespace
+
+Call::Call(TeamState& team, std::string_view name, std::initializer_list<Term> terms)
+    : team_(team), exchange_(team.exchange()), name_(name), terms_(terms), tag_(Hash(name)) {
+  for (const Term& term : terms) tag_ = Mix(tag_ + static_cast<uint64_t>(term.value));
+  tag_ |= 1;
+}
+
+void Call::Run(TeamState& team, std::string_view name, std::initializer_list<Term> terms,
+               FunctionRef<void()> check, FunctionRef<void(Call&)> body) {
+  team.job().CheckUsable();
+  Call call(team, name, terms);
+  try {
+    const ExclusiveUse use(team.calling(), "another thread is in a collective call of this team");
+    call.Execute(check, body);
+  } catch (const Error& error) {
+    call.survivable_ ? team.job().NoteError(error) : team.job().Abort(error);
+    throw;
+  } catch (const std::exception& other) {  // Out of memory, or thrown by the user's executor.
+    team.job().Abort({ErrorKind::kSystem, fmt::format("{}: {}", call.Activity(), other.what())});
+    throw;
+  }
+}
+
+void Call::Execute(FunctionRef<void()> check, FunctionRef<void(Call&)> body) {
+  number_ = team_.CountCall();
+  if (exchange_.oldest_open() != exchange_.next_round()) {  // This rank refused the last call.
+    AwaitAll(exchange_.oldest_open());
+    exchange_.CloseOldest();
+  }
+  first_ = exchange_.next_round();
+  try {
+    check();
+  } catch (const Error& error) {
+    ShareText(kRefusal, fmt::format("{}: {}", name_, error.what()));
+    team_.job().Quiet();
+    survivable_ = true;
+    Throw(error.kind(), "{}: {}", name_, error.what());
+  }
+  body(*this);
+  // A transport that needs driving would otherwise keep the peers waiting until the next call.
+  team_.job().Quiet();
+  assert(verified_ && exchange_.oldest_open() == exchange_.next_round());
+}
+
+std::string Call::Activity() const { return fmt::format("{} #{}{}", name_, number_, team_.label()); }
+
+std::string Call::Describe() const {
+  std::string terms;
+  for (const Term& term : terms_) {
+    terms += fmt::format("{}{}={}", terms.empty() ? "" : ", ", term.name,
+                         term.text.empty() ? std::to_string(term.value) : std::string(term.text));
+  }
+  return fmt::format("{}({})", name_, terms);
+}
+
+void Call::AwaitAll(Round round) const {
+  exchange_.AwaitAll(round, [&] { return Activity(); });
+}
+
+Round Call::ShareText(uint64_t tag, std::string_view text) {
+  const Round round = exchange_.Open();
+  const size_t bytes = std::min(text.size(), Exchange::kInlineBytes);
+  CopyBytes(Outbox(round), text.data(), bytes);
+  for (int member = 0; member < size(); ++member) exchange_.Send(round, member, tag, 0, bytes);
+  return round;
+}
+
+void Call::Verify() {
+  exchange_.SendRest(first_, tag_);
+  AwaitAll(first_);
+  for (int member = 0; member < size(); ++member) {
+    if (exchange_.Read(first_, member).tag != tag_) Disagree();
+  }
+  verified_ = true;
+}
+
+void Call::Disagree() {
+  exchange_.Rewind(first_);
+  verified_ = true;
+  for (int member = 0; member < size(); ++member) {
+    const Exchange::Message message = exchange_.Read(first_, member);
+    if (message.tag != kRefusal) continue;
+    Refuse(first_, ErrorKind::kPeerFailed,
+           fmt::format("rank {} refused its arguments: {}", team_.WorldRank(member),
+                       AsText(message)));
+  }
+  exchange_.CloseOldest();
+
+  // Hashes say that there is a difference. One more round says what it is.
+  const Round round = ShareText(tag_, Describe());
+  AwaitAll(round);
+  std::vector<std::pair<std::string_view, std::vector<int>>> sides;
+  for (int member = 0; member < size(); ++member) {
+    const std::string_view text = AsText(exchange_.Read(round, member));
+    auto side = std::ranges::find(sides, text, [](const auto& entry) { return entry.first; });
+    if (side == sides.end()) side = sides.insert(side, {text, {}});
+    side->second.push_back(team_.WorldRank(member));
+  }
+  std::string shown;
+  for (const auto& [text, ranks] : sides) {
+    shown += fmt::format("{}{} called {}", shown.empty() ? "" : "; ", FormatRanks(ranks), text);
+  }
+  Refuse(round, ErrorKind::kMismatch, "the ranks disagree: " + shown);
+}
+
+void Call::Refuse(Round round, ErrorKind kind, std::string_view reason) {
+  const std::string message = fmt::format("{}: {}", Activity(), reason);
+  Close(round);
+  team_.job().Quiet();
+  survivable_ = true;
+  throw Error(kind, message);
+}
+
+void Call::Send(Round round, int member, size_t offset, size_t bytes) {
+  if (!verified_ && round != first_) Verify();
+  exchange_.Send(round, member, tag_, offset, bytes);
+}
+
+void Call::Share(Round round, size_t bytes) {
+  for (int step = 1; step <= size(); ++step) Send(round, (rank() + step) % size(), 0, bytes);
+}
+
+void Call::SendRest(Round round) {
+  if (!verified_ && round != first_) Verify();
+  exchange_.SendRest(round, tag_);
+}
+
+std::span<const std::byte> Call::Receive(Round round, int member) {
+  if (!verified_) Verify();
+  exchange_.Await(round, member, [&] { return Activity(); });
+  return exchange_.Read(round, member).data;
+}
+
+void Call::Close(Round round) {
+  assert(round == exchange_.oldest_open());
+  if (!verified_) Verify();
+  exchange_.SendRest(round, tag_);
+  AwaitAll(round);
+  exchange_.CloseOldest();
+}
+
+void Call::CheckPeers() {
+  team_.job().CheckPeers([&] { return Activity(); });
+}
+
+}  // namespace tileweave::internal

@@ -1,0 +1,151 @@
+#include "runtime/exchange.h"
+
+#include <algorithm>
+#include <cassert>
+#include <cstring>
+
+#include "base/arithmetic.h"
+#include "base/bytes.h"
+
+namespace tileweave::internal {
+namespace {
+
+// What follows the signal of a mailbox.
+struct Letter {
+  uint64_t tag;
+  uint32_t offset;  // In the sender's outbox.
+  uint32_t bytes;
+  std::array<std::byte, Exchange::kInlineBytes> data;
+};
+
+constexpr size_t kMailboxBytes = sizeof(uint64_t) + sizeof(Letter);
+static_assert(kMailboxBytes % (2 * kCacheLine) == 0);
+
+// A message adds 2 to its signal: at once, or 1 with the letter and 1 with the data, which the
+// transport may deliver in either order.
+constexpr uint64_t kPerMessage = 2;
+
+constexpr size_t kMaxSlotBytes = size_t{1} << 30;  // Offsets are 32 bits.
+
+}  // namespace
+
+size_t Exchange::MinBytes(int members) {
+  const auto count = static_cast<size_t>(members);
+  return kSlots * count * (kMailboxBytes + 2 * RoundUp(16 * count + 512, kCacheLine));
+}
+
+void Exchange::Prepare(std::byte* memory, int members) {
+  std::memset(memory, 0, kSlots * kMailboxBytes * members);
+}
+
+Exchange::Exchange(const SymmetricRegion& region, size_t bytes) : region_(region) {
+  const size_t members = region.members.size();
+  for (int member = 0; member < region.size(); ++member) {
+    peers_.push_back(region.PeerPointer(member));
+  }
+  for (std::vector<uint8_t>& sent : sent_) sent.resize(members);
+  slot_bytes_ =
+      RoundDown(std::min(bytes / kSlots - members * kMailboxBytes, kMaxSlotBytes), kCacheLine);
+  // Sharing memory is transitive: if one member needs inboxes, all do. They take half the slot.
+  const bool inboxes = std::ranges::count(peers_, nullptr) > 0;
+  part_capacity_ = RoundDown(slot_bytes_ / members / (inboxes ? 2 : 1), kCacheLine);
+  message_capacity_ = inboxes ? part_capacity_ : slot_bytes_;
+}
+
+size_t Exchange::MailboxOffset(Round round, int sender) const {
+  return (round % kSlots * peers_.size() + sender) * kMailboxBytes;
+}
+
+size_t Exchange::SlotOffset(Round round) const {
+  return kSlots * peers_.size() * kMailboxBytes + round % kSlots * slot_bytes_;
+}
+
+size_t Exchange::InboxOffset(Round round, int sender) const {
+  return SlotOffset(round) + (peers_.size() + sender) * part_capacity_;
+}
+
+Round Exchange::Open() {
+  assert(next_ - oldest_ < kMaxOpen);
+  std::ranges::fill(sent_[next_ % kSlots], 0);
+  return next_++;
+}
+
+std::byte* Exchange::Outbox(Round round) const { return peers_[region_.rank] + SlotOffset(round); }
+
+void Exchange::Send(Round round, int member, uint64_t tag, size_t offset, size_t bytes) {
+  assert(bytes <= message_capacity_ && sent_[round % kSlots][member] == 0);
+  sent_[round % kSlots][member] = 1;
+  const std::byte* data = Outbox(round) + offset;
+  if (member == region_.rank) {
+    to_self_[round % kSlots] = {tag, {data, bytes}};
+    return;
+  }
+  Letter letter;
+  letter.tag = tag;
+  letter.offset = static_cast<uint32_t>(offset);
+  letter.bytes = static_cast<uint32_t>(bytes);
+  const size_t inline_bytes = bytes <= kInlineBytes ? bytes : 0;
+  CopyBytes(letter.data.data(), data, inline_bytes);
+
+  Transport& transport = region_.job->transport();
+  const Address mailbox = region_.At(member, MailboxOffset(round, region_.rank));
+  const bool separate = inline_bytes != bytes && peers_[member] == nullptr;
+  if (separate) {
+    transport.PutSignal(region_.At(member, InboxOffset(round, region_.rank)),
+                        {data, bytes, /*borrowed=*/true}, mailbox.offset, 1);
+  }
+  transport.PutSignal({mailbox.rank, mailbox.offset + sizeof(uint64_t)},
+                      {&letter, offsetof(Letter, data) + inline_bytes}, mailbox.offset,
+                      separate ? 1 : kPerMessage);
+}
+
+void Exchange::SendRest(Round round, uint64_t tag) {
+  for (int member = 0; member < region_.size(); ++member) {
+    if (sent_[round % kSlots][member] == 0) Send(round, member, tag, 0, 0);
+  }
+}
+
+bool Exchange::HasArrived(Round round, int member) const {
+  return member == region_.rank ||
+         LoadSignal(peers_[region_.rank] + MailboxOffset(round, member)) >=
+             (round / kSlots + 1) * kPerMessage;
+}
+
+Pending Exchange::Describe(Round round, int first, int last, std::string activity) const {
+  Pending pending = {std::move(activity), {}, false, ""};
+  for (int member = first; member <= last; ++member) {
+    if (!HasArrived(round, member)) pending.ranks.push_back(region_.members[member]);
+  }
+  return pending;
+}
+
+void Exchange::Await(Round round, int member, FunctionRef<std::string()> activity) const {
+  if (HasArrived(round, member)) return;
+  region_.job->Wait([&] { return HasArrived(round, member); },
+                    [&] { return Describe(round, member, member, activity()); });
+}
+
+void Exchange::AwaitAll(Round round, FunctionRef<std::string()> activity) const {
+  int next = 0;
+  const auto ready = [&] {
+    while (next < region_.size() && HasArrived(round, next)) ++next;
+    return next == region_.size();
+  };
+  if (ready()) return;
+  region_.job->Wait(ready, [&] { return Describe(round, next, region_.size() - 1, activity()); });
+}
+
+Exchange::Message Exchange::Read(Round round, int member) const {
+  if (member == region_.rank) return to_self_[round % kSlots];
+  const std::byte* local = peers_[region_.rank];
+  const auto* letter =
+      reinterpret_cast<const Letter*>(local + MailboxOffset(round, member) + sizeof(uint64_t));
+  const std::byte* data = letter->data.data();
+  if (letter->bytes > kInlineBytes) {
+    data = peers_[member] != nullptr ? peers_[member] + SlotOffset(round) + letter->offset
+                                     : local + InboxOffset(round, member);
+  }
+  return {letter->tag, {data, letter->bytes}};
+}
+
+}  // namespace tileweave::internal

@@ -1,0 +1,34 @@
+#include "runtime/placement.h"
+
+#include <algorithm>
+#include <set>
+
+namespace tileweave::internal {
+
+Placement PlaceRank(const Topology& topology, std::span<const CpuSet> masks, int index,
+                    int threads) {
+  const CpuSet& mask = masks[index];
+  const auto sharers = static_cast<int>(std::ranges::count(masks, mask));
+  const auto position = std::ranges::count(masks.first(index), mask);
+
+  Placement placement;
+  placement.share = topology.Distribute(mask, sharers)[position];
+  if (threads == 0) threads = topology.CountCores(placement.share);
+
+  std::set<int> host_cpus;
+  for (const CpuSet& other : masks) host_cpus.insert(other.begin(), other.end());
+  placement.crowded =
+      sharers * threads > std::ssize(mask) || masks.size() > host_cpus.size();
+  if (placement.crowded) {
+    // The scheduler balances more threads than CPUs better than any fixed assignment.
+    placement.share = mask;
+    placement.threads.assign(threads, mask);
+    return placement;
+  }
+  placement.threads = topology.Distribute(placement.share, threads);
+  // The caller keeps the whole share, because threads that it starts later inherit its mask.
+  placement.threads[0] = placement.share;
+  return placement;
+}
+
+}  // namespace tileweave::internal

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/topology.h"
+
+namespace tileweave::internal {
+
+// Where one rank's threads run.
+struct Placement {
+  CpuSet share;                 // Always inside the mask that the rank was given.
+  std::vector<CpuSet> threads;  // Inside the share. The calling thread is first.
+  bool crowded = false;         // The host's ranks have more threads than CPUs.
+};
+
+// `masks` are those of the ranks on this host, of which this rank is number `index`. Ranks that
+// were given the same mask divide it. With `threads` 0 there is one for each core of the share.
+Placement PlaceRank(const Topology& topology, std::span<const CpuSet> masks, int index,
+                    int threads);
+
+}  // namespace tileweave::internal

@@ -1,0 +1,263 @@
+#include "runtime/rendezvous.h"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <deque>
+#include <thread>
+
+#include "base/arithmetic.h"
+#include "base/bytes.h"
+#include "base/check.h"
+#include "base/text.h"
+#include "runtime/frame_stream.h"
+#include "runtime/socket.h"
+
+namespace tileweave::internal {
+namespace {
+
+constexpr size_t kMaxFrameBytes = 64 * kMiB;
+
+// Connections that have not said who they are. Beyond this, the oldest is dropped.
+constexpr size_t kMaxStrangers = 128;
+
+// After a failure, rank 0 goes on listening this long to tell ranks that are still starting. The
+// others wait this much past the deadline, to hear from rank 0 who is missing.
+constexpr Seconds kGrace{1};
+
+struct Hello {
+  uint64_t version;  // Ranks share data structures, so they must run the same release.
+  uint64_t job;
+  int32_t rank;
+  int32_t size;
+};
+
+Hello HelloFrom(const Settings& settings) {
+  return {Hash(TILEWEAVE_VERSION), Hash(settings.job_id), settings.rank, settings.size};
+}
+
+std::string EncodeError(const Error& error) {
+  return static_cast<char>(error.kind()) + std::string(error.what());
+}
+
+Error DecodeError(std::string_view payload) {
+  const auto kind = static_cast<ErrorKind>(Decode<uint8_t>(payload));
+  // A shortage or a disagreement is the whole job's. Anything else happened to the sender alone.
+  const bool shared =
+      kind == ErrorKind::kOutOfMemory || kind == ErrorKind::kMismatch || kind == ErrorKind::kTimeout;
+  return {shared ? kind : ErrorKind::kPeerFailed,
+          Printable(payload.substr(std::min<size_t>(1, payload.size())), 1000)};
+}
+
+// What the other ranks should say about an error of `rank`.
+std::string EncodeOwnError(const Error& error, int rank) {
+  if (DecodeError(EncodeError(error)).kind() == error.kind()) return EncodeError(error);
+  return EncodeError({error.kind(), fmt::format("rank {} failed: {}", rank, error.what())});
+}
+
+// The next data frame of `rank`, if it has arrived. Throws if that rank has failed.
+std::optional<std::string> TryReceiveData(FrameStream& stream, int rank) {
+  std::optional<Frame> frame = stream.TryReceive(kMaxFrameBytes);
+  if (frame && frame->type == FrameType::kError) throw DecodeError(frame->payload);
+  if (stream.ended()) Throw(ErrorKind::kPeerFailed, "start-up: rank {} died", rank);
+  if (!frame) return std::nullopt;
+  return std::move(frame->payload);
+}
+
+class Server final : public Bootstrap {
+ public:
+  explicit Server(const Settings& settings)
+      : Bootstrap(0, settings.size),
+        hello_(HelloFrom(settings)),
+        policy_(settings.wait),
+        endpoint_(settings.rendezvous),
+        members_(settings.size),
+        received_(settings.size) {
+    if (size() > 1) listener_ = endpoint_.Listen();
+  }
+
+  std::vector<std::string> AllGather(const std::string& mine) override {
+    received_[0] = mine;
+    for (const Deadline deadline(policy_.timeout);; Poll()) {
+      Admit();
+      CheckPeers();
+      const std::vector<int> missing = Missing();
+      if (missing.empty()) break;
+      CheckInterrupt(policy_, "start-up");
+      if (deadline.Expired()) {
+        Throw(ErrorKind::kTimeout, "start-up: {} did not arrive at {} within {:g} s",
+              FormatRanks(missing), endpoint_.url(), policy_.timeout.count());
+      }
+    }
+    listener_ = {};
+    strangers_.clear();
+    std::vector<std::string> values;
+    std::string joined;
+    for (std::optional<std::string>& value : received_) {
+      values.push_back(std::exchange(value, std::nullopt).value_or(""));
+      joined += Encode(values.back().size()) + values.back();
+    }
+    // A rank that cannot be reached is found dead by the next call, or by the transport.
+    for (int rank = 1; rank < size(); ++rank) members_[rank].Send(FrameType::kData, joined);
+    return values;
+  }
+
+  void CheckPeers() override {
+    for (int rank = 1; rank < size(); ++rank) {
+      if (!members_[rank].socket()) continue;
+      while (auto data = TryReceiveData(members_[rank], rank)) received_[rank] = std::move(data);
+    }
+  }
+
+  void Abort(const Error& error) override {
+    const std::string payload = EncodeOwnError(error, 0);
+    std::vector<bool> told(size());
+    for (const Deadline deadline(kGrace);; std::this_thread::sleep_for(kCheckInterval)) {
+      Admit();
+      for (int rank = 1; rank < size(); ++rank) {
+        if (told[rank] || !members_[rank].socket()) continue;
+        members_[rank].Send(FrameType::kError, payload);
+        told[rank] = true;
+      }
+      const bool all = std::count(told.begin(), told.end(), true) == size() - 1;
+      if (all || deadline.Expired() || error.kind() == ErrorKind::kTimeout) return;
+    }
+  }
+
+ private:
+  std::vector<int> Missing() const {
+    std::vector<int> missing;
+    for (int rank = 0; rank < size(); ++rank) {
+      if (!received_[rank]) missing.push_back(rank);
+    }
+    return missing;
+  }
+
+  void Poll() {
+    std::vector<pollfd> fds = {{listener_.get(), POLLIN, 0}};
+    for (const FrameStream& stream : members_) fds.push_back({stream.socket().get(), POLLIN, 0});
+    for (const FrameStream& stream : strangers_) fds.push_back({stream.socket().get(), POLLIN, 0});
+    poll(fds.data(), fds.size(), kCheckInterval.count());
+  }
+
+  // Why the sender of `hello` may not join; empty if it may.
+  std::string Objection(const Hello& hello) const {
+    if (hello.job != hello_.job) return "it belongs to another job (the job ids differ)";
+    if (hello.version != hello_.version) {
+      return "it does not run Tileweave " TILEWEAVE_VERSION ", as rank 0 does";
+    }
+    if (hello.size != size()) {
+      return fmt::format("its world size is {} and rank 0's is {}", hello.size, size());
+    }
+    if (hello.rank < 1 || hello.rank >= size() || members_[hello.rank].socket()) {
+      return "that rank is taken";
+    }
+    return "";
+  }
+
+  // Returns whether the stranger has been dealt with.
+  bool Greet(FrameStream& stranger) {
+    const std::optional<Frame> frame = stranger.TryReceive(sizeof(Hello));
+    if (!frame || frame->type != FrameType::kHello) return frame || stranger.ended();
+    const auto hello = Decode<Hello>(frame->payload);
+    const std::string objection = Objection(hello);
+    if (objection.empty()) {
+      members_[hello.rank] = std::move(stranger);
+      return true;
+    }
+    const std::string message = fmt::format("start-up: rank {} was turned away at {}: {}",
+                                            hello.rank, endpoint_.url(), objection);
+    stranger.Send(FrameType::kError, EncodeError({ErrorKind::kMismatch, message}));
+    if (!std::exchange(warned_, true)) Warn(message);
+    return true;
+  }
+
+  void Admit() {
+    for (size_t i = 0; listener_ && i < kMaxStrangers; ++i) {
+      UniqueFd socket = TryAccept(listener_);
+      if (!socket) break;
+      if (!endpoint_.is_local() || IsSameUser(socket)) strangers_.emplace_back(std::move(socket));
+    }
+    std::deque<FrameStream> silent;
+    for (FrameStream& stranger : strangers_) {
+      if (!Greet(stranger)) silent.push_back(std::move(stranger));
+    }
+    while (silent.size() > kMaxStrangers) silent.pop_front();
+    strangers_ = std::move(silent);
+  }
+
+  Hello hello_;
+  WaitPolicy policy_;
+  Endpoint endpoint_;
+  UniqueFd listener_;
+  std::deque<FrameStream> strangers_;
+  std::vector<FrameStream> members_;
+  std::vector<std::optional<std::string>> received_;
+  bool warned_ = false;
+};
+
+class Client final : public Bootstrap {
+ public:
+  explicit Client(const Settings& settings)
+      : Bootstrap(settings.rank, settings.size), policy_(settings.wait) {
+    const Endpoint endpoint(settings.rendezvous);
+    const Deadline deadline(policy_.timeout);
+    std::string why;
+    for (std::chrono::milliseconds pause(1);; pause = std::min(2 * pause, kCheckInterval)) {
+      server_ = FrameStream(endpoint.TryConnect(why));
+      if (server_.socket()) break;
+      CheckInterrupt(policy_, "start-up");
+      if (deadline.Expired()) {
+        Throw(ErrorKind::kTimeout, "start-up: rank 0 did not answer at {} within {:g} s ({})",
+              endpoint.url(), policy_.timeout.count(), why);
+      }
+      std::this_thread::sleep_for(pause);
+    }
+    server_.Send(FrameType::kHello, Encode(HelloFrom(settings)));
+  }
+
+  std::vector<std::string> AllGather(const std::string& mine) override {
+    server_.Send(FrameType::kData, mine);  // If this fails, the reason is waiting to be read.
+    for (const Deadline deadline(policy_.timeout + kGrace);;) {
+      if (const auto joined = TryReceiveData(server_, 0)) return SplitValues(*joined);
+      CheckInterrupt(policy_, "start-up");
+      if (deadline.Expired()) {
+        Throw(ErrorKind::kTimeout, "start-up: rank 0 did not reply within {:g} s",
+              policy_.timeout.count());
+      }
+      PollBriefly(server_.socket(), POLLIN);
+    }
+  }
+
+  void CheckPeers() override { TryReceiveData(server_, 0); }
+
+  void Abort(const Error& error) override {
+    server_.Send(FrameType::kError, EncodeOwnError(error, rank()));
+  }
+
+ private:
+  std::vector<std::string> SplitValues(std::string_view joined) const {
+    std::vector<std::string> values;
+    while (joined.size() >= sizeof(size_t)) {
+      const auto bytes = Decode<size_t>(joined);
+      values.emplace_back(joined.substr(sizeof(size_t), bytes));
+      joined.remove_prefix(sizeof(size_t) + values.back().size());
+    }
+    if (std::ssize(values) != size()) {
+      Throw(ErrorKind::kPeerFailed, "start-up: rank 0 sent a damaged message");
+    }
+    return values;
+  }
+
+  WaitPolicy policy_;
+  FrameStream server_;
+};
+
+}  // namespace
+
+std::unique_ptr<Bootstrap> OpenRendezvous(const Settings& settings) {
+  if (settings.rank == 0) return std::make_unique<Server>(settings);
+  return std::make_unique<Client>(settings);
+}
+
+}  // namespace tileweave::internal

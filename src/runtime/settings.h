@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "base/arithmetic.h"
+#include "runtime/wait_policy.h"
+#include "tileweave/runtime.h"
+
+namespace tileweave::internal {
+
+inline constexpr int kMaxRanks = 1024;
+inline constexpr int kMaxThreads = 1024;
+
+// RuntimeOptions, completed from the environment and checked.
+struct Settings {
+  int rank = 0;
+  int size = 1;
+  std::string rendezvous;
+  std::string job_id;
+  size_t heap_bytes = 64 * kMiB;
+  int threads = 0;  // 0: one for each core of the rank's share.
+  bool bind = true;
+  WaitPolicy wait;
+};
+
+// Every TILEWEAVE_ variable of the runtime is read here. Throws kInvalidArgument.
+Settings ResolveSettings(const RuntimeOptions& options);
+
+}  // namespace tileweave::internal

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "runtime/bootstrap.h"
+#include "runtime/shm/shm_transport.h"
+#include "runtime/wait_policy.h"
+
+namespace tileweave::internal {
+
+// Collective. Exchanges segments with every rank that can share memory with this one.
+//
+// Host names prove nothing in containers, so each rank probes: it tries to reach the others' Unix
+// sockets. Descriptors travel over those sockets, and only between processes of one user.
+std::vector<ShmPeer> AttachPeers(Bootstrap& bootstrap, const std::shared_ptr<Segment>& own,
+                                 size_t heap_bytes, const WaitPolicy& policy);
+
+}  // namespace tileweave::internal

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/unique_fd.h"
+#include "runtime/shm/segment.h"
+#include "runtime/transport.h"
+
+namespace tileweave::internal {
+
+struct ShmPeer {
+  std::shared_ptr<Segment> segment;  // Null if the peer cannot share memory with this rank.
+  UniqueFd lifeline;                 // Becomes readable when the peer's process ends.
+};
+
+// Every operation is a load, store or atomic on a mapped heap, and complete when it returns.
+class ShmTransport final : public Transport {
+ public:
+  ShmTransport(int rank, size_t heap_bytes, std::vector<ShmPeer> peers);
+
+  std::byte* PeerPointer(int rank) const override { return peers_[rank].segment->heap(); }
+  void Put(Address to, Payload payload) override;
+  void Get(Address from, void* to, size_t bytes) override;
+  void PutSignal(Address to, Payload payload, size_t signal_offset, uint64_t value) override;
+  void AtomicAdd(Address signal, uint64_t value, uint64_t* previous) override;
+  bool IsQuiet() override;
+  void Progress() override {}
+  void Sleep(FunctionRef<bool()> ready, std::chrono::nanoseconds limit) override;
+  std::vector<int> EndedRanks() override;
+  void Abandon() override {}
+
+ private:
+  std::vector<ShmPeer> peers_;
+};
+
+}  // namespace tileweave::internal

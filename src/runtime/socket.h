@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/unique_fd.h"
+
+// Stream sockets for start-up. All are non-blocking and closed on exec.
+namespace tileweave::internal {
+
+// "tcp://host:port", or "local://name": a Unix socket in Linux's abstract namespace, which has no
+// file and vanishes with its process.
+class Endpoint {
+ public:
+  // Throws kInvalidArgument.
+  explicit Endpoint(std::string_view url);
+
+  const std::string& url() const { return url_; }
+  bool is_local() const { return port_.empty(); }
+
+  // Listens on this address only.
+  UniqueFd Listen() const;
+
+  // One attempt, of at most about a second. On failure, returns no descriptor and sets `why`.
+  UniqueFd TryConnect(std::string& why) const;
+
+ private:
+  std::string url_;
+  std::string host_;  // Or the local name.
+  std::string port_;
+};
+
+// No descriptor if nobody is waiting.
+UniqueFd TryAccept(const UniqueFd& listener);
+
+// Whether the other end of a Unix socket runs as this user.
+bool IsSameUser(const UniqueFd& socket);
+
+// Waits for `events`, at most for kCheckInterval.
+bool PollBriefly(const UniqueFd& fd, int16_t events);
+
+}  // namespace tileweave::internal

@@ -1,0 +1,56 @@
+#include "runtime/team_state.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+
+namespace tileweave::internal {
+namespace {
+
+// The world's workspace is half the heap. Beyond this size, more would make no round faster.
+constexpr size_t kMaxWorldWorkspace = 64 * kMiB;
+
+size_t ChannelBytes(const SymmetricRegion& workspace) {
+  const size_t spare = workspace.bytes - MinWorkspaceBytes(workspace.size());
+  return Channels::MinBytes(workspace.size()) + RoundDown(spare / 16, 2 * kCacheLine);
+}
+
+size_t ExchangeBytes(const SymmetricRegion& workspace) {
+  return RoundDown(workspace.bytes - ChannelBytes(workspace), 2 * kCacheLine);
+}
+
+}  // namespace
+
+size_t MinWorkspaceBytes(int members) {
+  return Exchange::MinBytes(members) + Channels::MinBytes(members);
+}
+
+size_t MinHeapBytes(int ranks) { return 2 * MinWorkspaceBytes(ranks); }
+
+std::shared_ptr<TeamState> TeamState::World(const std::shared_ptr<Job>& job) {
+  const int size = job->transport().size();
+  const size_t bytes = std::min(job->transport().heap_bytes() / 2,
+                                std::max(kMaxWorldWorkspace, MinWorkspaceBytes(size)));
+  std::vector<int> members(size);
+  std::iota(members.begin(), members.end(), 0);
+  const std::optional<size_t> block = job->allocator().Reserve(0, bytes, size);
+  Require(block.has_value(), "the heap is too small for {} ranks", size);
+  return std::make_shared<TeamState>(
+      std::make_unique<SymmetricRegion>(job, std::move(members), block.value_or(0), bytes), true);
+}
+
+void TeamState::Prepare(const SymmetricRegion& workspace) {
+  Exchange::Prepare(workspace.local(), workspace.size());
+  Channels::Prepare(workspace.local() + ExchangeBytes(workspace), ChannelBytes(workspace),
+                    workspace.size());
+}
+
+TeamState::TeamState(std::unique_ptr<const SymmetricRegion> workspace, bool is_world)
+    : workspace_(std::move(workspace)),
+      exchange_(*workspace_, ExchangeBytes(*workspace_)),
+      channels_(*workspace_, ExchangeBytes(*workspace_), ChannelBytes(*workspace_)),
+      label_(is_world ? "" : " of the team of " + FormatRanks(workspace_->members)) {}
+
+}  // namespace tileweave::internal

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/channels.h"
+#include "runtime/exchange.h"
+#include "runtime/region.h"
+
+namespace tileweave::internal {
+
+// The smallest workspace for a team, and the smallest heap for a job.
+size_t MinWorkspaceBytes(int members);
+size_t MinHeapBytes(int ranks);
+
+// What stands behind a Team: a workspace in the heap, shared by an Exchange and Channels.
+class TeamState {
+ public:
+  // The team of all ranks. Needs no communication, because a new heap is all zeros.
+  static std::shared_ptr<TeamState> World(const std::shared_ptr<Job>& job);
+
+  // Zeroes what must start as zero in a workspace. All members must have before any uses it.
+  static void Prepare(const SymmetricRegion& workspace);
+
+  TeamState(std::unique_ptr<const SymmetricRegion> workspace, bool is_world);
+
+  int rank() const { return workspace_->rank; }
+  int size() const { return workspace_->size(); }
+  int WorldRank(int member) const { return workspace_->members[member]; }
+  Job& job() const { return *workspace_->job; }
+  const SymmetricRegion& workspace() const { return *workspace_; }
+  Exchange& exchange() { return exchange_; }
+  Channels& channels() { return channels_; }
+
+  // Follows the name of a call in messages: empty, or " of the team of ranks 0 and 2".
+  const std::string& label() const { return label_; }
+
+  // Set during a collective call.
+  std::atomic<bool>& calling() { return calling_; }
+  // The number of the call that begins, from 1.
+  uint64_t CountCall() { return ++calls_; }
+
+ private:
+  std::unique_ptr<const SymmetricRegion> workspace_;
+  Exchange exchange_;
+  Channels channels_;
+  std::string label_;
+  std::atomic<bool> calling_ = false;
+  uint64_t calls_ = 0;
+};
+
+}  // namespace tileweave::internal

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "base/function_ref.h"
+
+namespace tileweave::internal {
+
+// A place in the heap of a world rank.
+struct Address {
+  int rank;
+  size_t offset;
+};
+
+struct Payload {
+  const void* data = nullptr;
+  size_t bytes = 0;
+  // If set, the caller leaves the data unchanged until it knows of its arrival, and the transport
+  // may read it until then. Otherwise the data may be reused as soon as the call returns.
+  bool borrowed = false;
+};
+
+// Moves bytes between the heaps of a job's ranks. Thread-safe.
+//
+// Nothing but Sleep blocks, so a transport cannot hang: every wait is a loop in Job::Wait, which
+// has the deadline. Operations may complete in any order. There are just two guarantees:
+//  - whoever sees the addition of a PutSignal sees that call's payload;
+//  - once IsQuiet returns true, every earlier operation of this rank is complete.
+// Signals are 8-byte aligned, and are read with LoadSignal.
+class Transport {
+ public:
+  Transport(int rank, int size, size_t heap_bytes)
+      : rank_(rank), size_(size), heap_bytes_(heap_bytes) {}
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+  virtual ~Transport() = default;
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  size_t heap_bytes() const { return heap_bytes_; }
+
+  // The heap of `rank`, or null if loads and stores cannot reach it. Never null for this rank. If
+  // not null, this thread's earlier stores to either heap are seen along with its signals to `rank`.
+  virtual std::byte* PeerPointer(int rank) const = 0;
+
+  virtual void Put(Address to, Payload payload) = 0;
+  virtual void Get(Address from, void* to, size_t bytes) = 0;
+
+  // Put, then add `value` to the signal at `signal_offset` of the same rank.
+  virtual void PutSignal(Address to, Payload payload, size_t signal_offset, uint64_t value) = 0;
+
+  // On completion `previous`, unless null, holds the signal's value before the addition.
+  virtual void AtomicAdd(Address signal, uint64_t value, uint64_t* previous) = 0;
+
+  virtual bool IsQuiet() = 0;
+
+  // Does whatever work is due for incoming and outgoing operations.
+  virtual void Progress() = 0;
+
+  // Unless `ready`, blocks until a signal of this rank changes, Progress has work, or `limit` has
+  // passed. May return early.
+  virtual void Sleep(FunctionRef<bool()> ready, std::chrono::nanoseconds limit) = 0;
+
+  // The ranks whose processes have ended.
+  virtual std::vector<int> EndedRanks() = 0;
+
+  // Gives up on incomplete operations. They touch no memory of the caller after this.
+  virtual void Abandon() = 0;
+
+ private:
+  int rank_;
+  int size_;
+  size_t heap_bytes_;
+};
+
+inline std::atomic_ref<uint64_t> SignalAt(std::byte* address) {
+  return std::atomic_ref(*reinterpret_cast<uint64_t*>(address));
+}
+
+// Sequentially consistent, not just acquiring: a sleeper announces itself and then loads the
+// signal, while a signaller adds and then looks for sleepers, and one must see the other.
+inline uint64_t LoadSignal(std::byte* address) { return SignalAt(address).load(); }
+
+}  // namespace tileweave::internal
