@@ -42,3 +42,17 @@ target_include_directories(tileweave PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(tileweave PRIVATE
   $<BUILD_INTERFACE:tileweave_options> fmt::fmt PkgConfig::hwloc Threads::Threads)
+
+tileweave_add_layer(cli
+  SOURCES
+    bench.cc collective_cases.cc csv.cc fused_fixture.cc info.cc inputs.cc job_flags.cc launch.cc
+    output_file.cc progress.cc reference.cc run.cc shapes_file.cc supervisor.cc timing.cc
+    workload.cc
+  USES ops
+  LIBRARIES nlohmann_json::nlohmann_json)
+
+add_executable(tileweave_command cli/main.cc)
+set_target_properties(tileweave_command PROPERTIES OUTPUT_NAME tileweave)
+target_link_libraries(tileweave_command PRIVATE tileweave_cli CLI11::CLI11)
+# Nearly all of this file is the argument parser, and optimising that only slows the build.
+target_compile_options(tileweave_command PRIVATE -O0)

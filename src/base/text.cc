@@ -90,12 +90,6 @@ std::string Printable(std::string_view text, size_t limit) {
   return text.size() > limit ? shown + "..." : shown;
 }
 
-uint64_t Hash(std::string_view bytes) {
-  uint64_t hash = 0xCBF29CE484222325;
-  for (const char c : bytes) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001B3;
-  return hash;
-}
-
 std::string RandomId() {
   std::random_device source("/dev/urandom");
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", source(), source(), source(), source());

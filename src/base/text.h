@@ -30,9 +30,6 @@ std::string ToLower(std::string_view text);
 // Cuts foreign text short and replaces its control characters, for use in a message.
 std::string Printable(std::string_view text, size_t limit = 60);
 
-// FNV-1a. Not for secrets.
-uint64_t Hash(std::string_view bytes);
-
 // 32 hexadecimal digits from the system's random source.
 std::string RandomId();
 

@@ -15,7 +15,8 @@ namespace tileweave::internal {
 // The checked inputs of a · b + bias.
 class Operands {
  public:
-  Operands(const ConstMatrixView& a, const WeightRef& b, const std::optional<ConstMatrixView>& bias);
+  Operands(const ConstMatrixView& a, const WeightRef& b,
+           const std::optional<ConstMatrixView>& bias);
 
   // Checks that `out` is [rows,cols] and overlaps no input.
   void CheckOutput(std::string_view name, const MatrixView& out, int64_t rows, int64_t cols) const;

@@ -27,7 +27,7 @@ void Divide(void* values, int64_t count, size_t divisor) {
 
 template <typename T>
 void AverageIntegers(Inputs inputs, void* out, int64_t count) {
-  __extension__ using Wide = std::conditional_t<sizeof(T) == 8, __int128, int64_t>;
+  __extension__ using Wide = std::conditional_t < sizeof(T) == 8, __int128, int64_t > ;
   for (int64_t i = 0; i < count; ++i) {
     Wide sum = 0;
     for (const void* input : inputs) sum += static_cast<const T*>(input)[i];

@@ -28,7 +28,8 @@ struct Scratch {
 void PackRows(const Source& source, Range rows, Range depth, const MatrixView& to) {
   for (int64_t done = 0; done < rows.size;) {
     const ConstMatrixView run = source.Rows({rows.begin + done, rows.size - done});
-    Convert(run.Slice(0, run.rows, depth.begin, depth.size), to.Slice(done, run.rows, 0, depth.size));
+    Convert(run.Slice(0, run.rows, depth.begin, depth.size),
+            to.Slice(done, run.rows, 0, depth.size));
     done += run.rows;
   }
   for (int64_t row = 0; row < rows.size && to.cols > depth.size; ++row) {
@@ -132,7 +133,8 @@ class PanelLoop {
       micro.prefetch_lines = next.count > 0 ? lines_per_group : 0;
       (*micro_kernels_)[rows - 1](micro);
       if (last) {
-        sink_.Store(tile_.rows.begin + row, col, {micro.c, DType::kFp32, rows, cols, panel_cols_, 1});
+        sink_.Store(tile_.rows.begin + row, col,
+                    {micro.c, DType::kFp32, rows, cols, panel_cols_, 1});
       }
       next.begin += micro.prefetch_lines * groups * static_cast<int64_t>(kCacheLine);
       next.count -= micro.prefetch_lines * groups;

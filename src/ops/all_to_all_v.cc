@@ -14,8 +14,9 @@ namespace {
 using Counts = std::span<const size_t>;
 
 Memory CheckParts(std::string_view name, const void* data, Counts counts, DType dtype, int ranks) {
-  Require(std::ssize(counts) == ranks, "{}_counts has {} entries; it needs one for each of {} ranks",
-          name, counts.size(), ranks);
+  Require(std::ssize(counts) == ranks,
+          "{}_counts has {} entries; it needs one for each of {} ranks", name, counts.size(),
+          ranks);
   size_t total = 0;
   for (const size_t count : counts) {
     CheckBuffer(name, data, count, dtype);

@@ -147,10 +147,11 @@ void AllGatherMatmul(Team& team, const ConstMatrixView& a, const WeightRef& b,
     operands.CheckOutput("gathered", *gathered, out.rows, a.cols);
     internal::CheckDisjoint("gathered", *gathered, "out", out);
   };
-  internal::RunFused(
-      team, "allgather_matmul", {{"M", a.rows}, {"K", a.cols}, internal::TypeTerm(a.dtype, "a")},
-      {a, b, out, options}, check,
-      [&](const internal::FusedCall& fused) { internal::GatherAndMultiply(fused, gathered).Run(); });
+  internal::RunFused(team, "allgather_matmul",
+                     {{"M", a.rows}, {"K", a.cols}, internal::TypeTerm(a.dtype, "a")},
+                     {a, b, out, options}, check, [&](const internal::FusedCall& fused) {
+                       internal::GatherAndMultiply(fused, gathered).Run();
+                     });
   if (gathered && team.size() == 1) internal::Convert(a, *gathered);
 }
 

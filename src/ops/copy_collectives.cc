@@ -41,8 +41,9 @@ void AllGather(Team& team, const void* in, void* out, size_t count, DType dtype)
     CheckApartOrInPlace(CheckBuffer("in", in, count, dtype),
                         CheckBuffer("out", out, count, dtype, team.size()), team.rank());
   };
-  Call::Run(Access::StateOf(team), "all_gather", {CountTerm(count), TypeTerm(dtype)}, check,
-            [&](Call& call) { StreamAllGather(call, Bytes(in), Bytes(out), count * SizeOf(dtype)); });
+  Call::Run(
+      Access::StateOf(team), "all_gather", {CountTerm(count), TypeTerm(dtype)}, check,
+      [&](Call& call) { StreamAllGather(call, Bytes(in), Bytes(out), count * SizeOf(dtype)); });
 }
 
 void Gather(Team& team, const void* in, void* out, size_t count, DType dtype, int root) {
@@ -50,7 +51,8 @@ void Gather(Team& team, const void* in, void* out, size_t count, DType dtype, in
   const bool is_root = team.rank() == root;
   const auto check = [&] {
     const internal::Memory part = CheckBuffer("in", in, count, dtype);
-    if (is_root) CheckApartOrInPlace(part, CheckBuffer("out", out, count, dtype, team.size()), root);
+    if (is_root)
+      CheckApartOrInPlace(part, CheckBuffer("out", out, count, dtype, team.size()), root);
   };
   RunRooted(team, "gather", count, dtype, root, check, [&](Call& call) {
     const auto send = [&](Round round, Piece piece) {
@@ -102,7 +104,8 @@ void Broadcast(Team& team, void* data, size_t count, DType dtype, int root) {
     };
     const auto receive = [&](Round round, Piece piece) {
       if (is_root) return;
-      CopyToResult(Bytes(data) + piece.offset, call.Receive(round, root).data(), piece.bytes, bytes);
+      CopyToResult(Bytes(data) + piece.offset, call.Receive(round, root).data(), piece.bytes,
+                   bytes);
     };
     Stream(call, bytes, PieceBytes(call.message_capacity()), send, receive);
   });
@@ -122,8 +125,9 @@ void AllToAll(Team& team, const void* in, void* out, size_t count, DType dtype) 
       for (int step = 0; step < call.size(); ++step) {
         const int member = (call.rank() + step) % call.size();
         const size_t at = member * bytes + piece.offset;
-        CopyToResult(Bytes(out) + at, step == 0 ? Bytes(in) + at : call.Receive(round, member).data(),
-                     piece.bytes, bytes * call.size());
+        CopyToResult(Bytes(out) + at,
+                     step == 0 ? Bytes(in) + at : call.Receive(round, member).data(), piece.bytes,
+                     bytes * call.size());
       }
     };
     Stream(call, bytes, PieceBytes(call.part_capacity(), call.size() - 1), send, receive);

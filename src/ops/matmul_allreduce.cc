@@ -19,8 +19,8 @@ class MultiplyAndReduce final : Sink {
   explicit MultiplyAndReduce(const FusedCall& fused)
       : fused_(fused),
         call_(fused.call),
-        sliced_(ShouldReduceBySlices(call_.size(),
-                                     fused.out.rows * fused.out.cols * sizeof(float))) {}
+        sliced_(
+            ShouldReduceBySlices(call_.size(), fused.out.rows * fused.out.cols * sizeof(float))) {}
 
   void Run() {
     if (fused_.out.empty()) {
@@ -83,10 +83,12 @@ class MultiplyAndReduce final : Sink {
   // Calls visit(piece of out, its position in bytes) for each row of a member's slice.
   void ForEachPiece(const Block& block, int member,
                     FunctionRef<void(const MatrixView&, int64_t)> visit) const {
-    ForEachRowPiece(Slice(block, member), block.cols.size, [&](int64_t row, Range cols, int64_t at) {
-      visit(fused_.out.Slice(block.rows.begin + row, 1, block.cols.begin + cols.begin, cols.size),
-            at * Width(fused_.out.dtype));
-    });
+    ForEachRowPiece(
+        Slice(block, member), block.cols.size, [&](int64_t row, Range cols, int64_t at) {
+          visit(
+              fused_.out.Slice(block.rows.begin + row, 1, block.cols.begin + cols.begin, cols.size),
+              at * Width(fused_.out.dtype));
+        });
   }
 
   Step PassOn(const Block& block) {
@@ -126,15 +128,15 @@ void MatmulAllReduce(Team& team, const ConstMatrixView& a, const WeightRef& b,
   const auto check = [&](const internal::Operands& operands) {
     operands.CheckOutput("out", out, a.rows, operands.weight().cols());
   };
-  internal::RunFused(
-      team, "matmul_allreduce",
-      {{"M", a.rows},
-       {"N", out.cols},
-       internal::TypeTerm(a.dtype, "a"),
-       internal::TypeTerm(out.dtype, "out"),
-       {"bias", options.bias ? 1 : 0, options.bias ? "given" : "none"}},
-      {a, b, out, options}, check,
-      [](const internal::FusedCall& fused) { internal::MultiplyAndReduce(fused).Run(); });
+  internal::RunFused(team, "matmul_allreduce",
+                     {{"M", a.rows},
+                      {"N", out.cols},
+                      internal::TypeTerm(a.dtype, "a"),
+                      internal::TypeTerm(out.dtype, "out"),
+                      {"bias", options.bias ? 1 : 0, options.bias ? "given" : "none"}},
+                     {a, b, out, options}, check, [](const internal::FusedCall& fused) {
+                       internal::MultiplyAndReduce(fused).Run();
+                     });
 }
 
 }  // namespace tileweave

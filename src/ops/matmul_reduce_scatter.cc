@@ -113,14 +113,14 @@ void MatmulReduceScatter(Team& team, const ConstMatrixView& a, const WeightRef& 
     operands.CheckOutput("out", out, ShardOfRows(a.rows, team.size(), team.rank()).count,
                          operands.weight().cols());
   };
-  internal::RunFused(
-      team, "matmul_reduce_scatter",
-      {{"M", a.rows},
-       {"N", out.cols},
-       internal::TypeTerm(a.dtype, "a"),
-       internal::TypeTerm(out.dtype, "out")},
-      {a, b, out, options}, check,
-      [](const internal::FusedCall& fused) { internal::MultiplyAndScatter(fused).Run(); });
+  internal::RunFused(team, "matmul_reduce_scatter",
+                     {{"M", a.rows},
+                      {"N", out.cols},
+                      internal::TypeTerm(a.dtype, "a"),
+                      internal::TypeTerm(out.dtype, "out")},
+                     {a, b, out, options}, check, [](const internal::FusedCall& fused) {
+                       internal::MultiplyAndScatter(fused).Run();
+                     });
 }
 
 RowShard ShardOfRows(int64_t rows, int ranks, int rank) {

@@ -14,8 +14,8 @@ BlockShape ChooseBlockShape(int64_t rows, int64_t cols, size_t capacity, int64_t
   constexpr int64_t kWideCols = 2048;
   const auto elements = static_cast<int64_t>(capacity / sizeof(float));
   const int64_t width = RoundUp(std::clamp<int64_t>(cols, 1, kWideCols), kMaxPanelCols);
-  const int64_t most_rows = std::min({std::max(elements / width, min_rows), kMaxRoundRows,
-                                      elements / kMaxPanelCols});
+  const int64_t most_rows =
+      std::min({std::max(elements / width, min_rows), kMaxRoundRows, elements / kMaxPanelCols});
   const int64_t block_rows = EvenStep(rows, most_rows);
   const int64_t most_cols = RoundDown(elements / block_rows, kMaxPanelCols);
   return {block_rows, EvenStep(cols, most_cols, kMaxPanelCols)};

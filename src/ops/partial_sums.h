@@ -20,7 +20,8 @@ BlockShape ChooseBlockShape(int64_t rows, int64_t cols, size_t capacity, int64_t
 
 // Cuts `elements` of a dense block with rows of `cols` into pieces of single rows, and calls
 // visit(row, columns, offset), `offset` being the piece's position within `elements`.
-void ForEachRowPiece(Range elements, int64_t cols, FunctionRef<void(int64_t, Range, int64_t)> visit);
+void ForEachRowPiece(Range elements, int64_t cols,
+                     FunctionRef<void(int64_t, Range, int64_t)> visit);
 
 // Every member's message in `round` holds `elements` of a block. Adds them in rank order, adds the
 // bias, and rounds the result into the same elements of the block's place in fused.out.

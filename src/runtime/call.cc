@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "base/check.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "runtime/exclusive_use.h"
 
@@ -14,13 +15,6 @@ namespace {
 
 // The tag of a member that refuses the call. Its message is the reason. Other tags are odd.
 constexpr uint64_t kRefusal = 0;
-
-// The finaliser of SplitMix64.
-uint64_t Mix(uint64_t x) {
-  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
-  x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
-  return x ^ (x >> 31);
-}
 
 std::string_view AsText(const Exchange::Message& message) {
   return {reinterpret_cast<const char*>(message.data.data()), message.data.size()};
@@ -71,7 +65,9 @@ void Call::Execute(FunctionRef<void()> check, FunctionRef<void(Call&)> body) {
   assert(verified_ && exchange_.oldest_open() == exchange_.next_round());
 }
 
-std::string Call::Activity() const { return fmt::format("{} #{}{}", name_, number_, team_.label()); }
+std::string Call::Activity() const {
+  return fmt::format("{} #{}{}", name_, number_, team_.label());
+}
 
 std::string Call::Describe() const {
   std::string terms;
@@ -109,9 +105,9 @@ void Call::Disagree() {
   for (int member = 0; member < size(); ++member) {
     const Exchange::Message message = exchange_.Read(first_, member);
     if (message.tag != kRefusal) continue;
-    Refuse(first_, ErrorKind::kPeerFailed,
-           fmt::format("rank {} refused its arguments: {}", team_.WorldRank(member),
-                       AsText(message)));
+    Refuse(
+        first_, ErrorKind::kPeerFailed,
+        fmt::format("rank {} refused its arguments: {}", team_.WorldRank(member), AsText(message)));
   }
   exchange_.CloseOldest();
 

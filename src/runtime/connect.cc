@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/check.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "runtime/available_memory.h"
 #include "runtime/shm/attach.h"

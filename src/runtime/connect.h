@@ -17,7 +17,8 @@ struct Connection {
   Placement placement;
 };
 
-// Collective. Places this rank, allocates its heap and reaches its peers. If one rank fails, all do.
+// Collective. Places this rank, allocates its heap and reaches its peers. If one rank fails, all
+// do.
 Connection Connect(const Settings& settings, Bootstrap& bootstrap);
 
 }  // namespace tileweave::internal

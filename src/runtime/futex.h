@@ -22,9 +22,9 @@ inline void SpinPause() {
 #endif
 }
 
-// Lets threads of any process sleep until a condition holds. All zeros is its initial state. Ringing
-// costs one load while nobody sleeps. The condition must be written and read with sequentially
-// consistent operations.
+// Lets threads of any process sleep until a condition holds. All zeros is its initial state.
+// Ringing costs one load while nobody sleeps. The condition must be written and read with
+// sequentially consistent operations.
 class Doorbell {
  public:
   // Call after making the condition true.

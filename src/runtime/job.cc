@@ -173,9 +173,9 @@ std::optional<Error> Job::Diagnose(const Pending& pending) {
   std::vector<int> left = pending.ranks;
   std::erase_if(left, [&](int rank) { return NoticeFrom(rank) == nullptr; });
   if (left.empty() || (pending.any && left.size() < pending.ranks.size())) return std::nullopt;
-  return Error(ErrorKind::kPeerFailed, fmt::format("{}: {} left the job without taking part{}",
-                                                   pending.activity, FormatRanks(left),
-                                                   pending.detail));
+  return Error(ErrorKind::kPeerFailed,
+               fmt::format("{}: {} left the job without taking part{}", pending.activity,
+                           FormatRanks(left), pending.detail));
 }
 
 void Job::CheckUsable() {

@@ -6,6 +6,7 @@
 #include <initializer_list>
 
 #include "base/check.h"
+#include "base/hash.h"
 #include "base/text.h"
 
 namespace tileweave::internal {

@@ -17,8 +17,7 @@ Placement PlaceRank(const Topology& topology, std::span<const CpuSet> masks, int
 
   std::set<int> host_cpus;
   for (const CpuSet& other : masks) host_cpus.insert(other.begin(), other.end());
-  placement.crowded =
-      sharers * threads > std::ssize(mask) || masks.size() > host_cpus.size();
+  placement.crowded = sharers * threads > std::ssize(mask) || masks.size() > host_cpus.size();
   if (placement.crowded) {
     // The scheduler balances more threads than CPUs better than any fixed assignment.
     placement.share = mask;

@@ -9,6 +9,7 @@
 #include "base/arithmetic.h"
 #include "base/bytes.h"
 #include "base/check.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "runtime/frame_stream.h"
 #include "runtime/socket.h"
@@ -43,8 +44,8 @@ std::string EncodeError(const Error& error) {
 Error DecodeError(std::string_view payload) {
   const auto kind = static_cast<ErrorKind>(Decode<uint8_t>(payload));
   // A shortage or a disagreement is the whole job's. Anything else happened to the sender alone.
-  const bool shared =
-      kind == ErrorKind::kOutOfMemory || kind == ErrorKind::kMismatch || kind == ErrorKind::kTimeout;
+  const bool shared = kind == ErrorKind::kOutOfMemory || kind == ErrorKind::kMismatch ||
+                      kind == ErrorKind::kTimeout;
   return {shared ? kind : ErrorKind::kPeerFailed,
           Printable(payload.substr(std::min<size_t>(1, payload.size())), 1000)};
 }

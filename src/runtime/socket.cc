@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/check.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "runtime/wait_policy.h"
 

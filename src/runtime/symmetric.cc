@@ -109,10 +109,10 @@ uint64_t Signals::WaitUntil(size_t index, uint64_t value, int from) const {
       } else if (ranks.size() > 1) {
         ranks.erase(ranks.begin() + region.rank);
       }
-      return internal::Pending{"wait_until", ranks, ranks.size() > 1,
-                               fmt::format(" (signal {} of rank {} is {}, expected {})", index,
-                                           region.members[region.rank],
-                                           internal::LoadSignal(signal), value)};
+      return internal::Pending{
+          "wait_until", ranks, ranks.size() > 1,
+          fmt::format(" (signal {} of rank {} is {}, expected {})", index,
+                      region.members[region.rank], internal::LoadSignal(signal), value)};
     };
     region.job->Wait([&] { return internal::LoadSignal(signal) >= value; }, pending);
     return internal::LoadSignal(signal);

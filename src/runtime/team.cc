@@ -28,8 +28,7 @@ void Team::Quiet() {
 
 void Team::Barrier() {
   Quiet();
-  Call::Run(
-      *state_, "barrier", {}, [] {}, [](Call& call) { call.Synchronize(); });
+  Call::Run(*state_, "barrier", {}, [] {}, [](Call& call) { call.Synchronize(); });
 }
 
 std::optional<Team> Team::Split(int color, int key, size_t workspace_bytes) {
@@ -48,10 +47,10 @@ std::optional<Team> Team::Split(int color, int key, size_t workspace_bytes) {
     const size_t bytes = std::max(
         workspace_bytes != 0 ? workspace_bytes : state_->job().transport().heap_bytes() / 16,
         internal::MinWorkspaceBytes(static_cast<int>(group.size())));
-    auto workspace = internal::AllocateRegion(call, group, bytes, [](const auto& region) {
-      internal::TeamState::Prepare(region);
-    });
-    if (workspace) result = Team(std::make_shared<internal::TeamState>(std::move(workspace), false));
+    auto workspace = internal::AllocateRegion(
+        call, group, bytes, [](const auto& region) { internal::TeamState::Prepare(region); });
+    if (workspace)
+      result = Team(std::make_shared<internal::TeamState>(std::move(workspace), false));
   };
   Call::Run(
       *state_, "split", {{"workspace_bytes", static_cast<int64_t>(workspace_bytes)}}, [] {}, body);

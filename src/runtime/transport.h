@@ -44,7 +44,8 @@ class Transport {
   size_t heap_bytes() const { return heap_bytes_; }
 
   // The heap of `rank`, or null if loads and stores cannot reach it. Never null for this rank. If
-  // not null, this thread's earlier stores to either heap are seen along with its signals to `rank`.
+  // not null, this thread's earlier stores to either heap are seen along with its signals to
+  // `rank`.
   virtual std::byte* PeerPointer(int rank) const = 0;
 
   virtual void Put(Address to, Payload payload) = 0;

@@ -22,7 +22,8 @@ void MultiplyMicroTile(const MicroTile& tile) {
   static_assert(kPrefetchDepth == 4);
   for (int64_t groups = tile.depth / 4; groups > 0; --groups) {
 #pragma GCC unroll 1
-    for (const std::byte* end = prefetch + prefetch_bytes; prefetch != end; prefetch += kCacheLine) {
+    for (const std::byte* end = prefetch + prefetch_bytes; prefetch != end;
+         prefetch += kCacheLine) {
       PrefetchToL2(prefetch);
     }
     Step::Apply(a, b, sums);

@@ -11,9 +11,7 @@
 #define HWY_IS_DEBUG_BUILD 0
 
 // The function `name` as compiled for `target`, or null.
-#define TILEWEAVE_FOR_TARGET(target, name)                                                   \
-  std::array<decltype(&HWY_STATIC_DISPATCH(name)), 5> {                                      \
-    HWY_CHOOSE_FALLBACK(name), HWY_CHOOSE_SSE4(name), HWY_CHOOSE_AVX2(name),                 \
-        HWY_CHOOSE_AVX3(name), HWY_CHOOSE_NEON(name)                                         \
-  }                                                                                          \
-  [static_cast<size_t>(target)]
+#define TILEWEAVE_FOR_TARGET(target, name)                                     \
+  std::array<decltype(&HWY_STATIC_DISPATCH(name)), 5>{                         \
+      HWY_CHOOSE_FALLBACK(name), HWY_CHOOSE_SSE4(name), HWY_CHOOSE_AVX2(name), \
+      HWY_CHOOSE_AVX3(name), HWY_CHOOSE_NEON(name)}[static_cast<size_t>(target)]

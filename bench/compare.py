@@ -1,0 +1,83 @@
+"""Measure Tileweave against its peers and print tables. docs/performance.md has the method."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from results import Case
+from tables import TABLES
+
+ROOT = Path(__file__).resolve().parent.parent
+PROGRAM = ROOT / "build/dev/bin/tileweave_compare"
+SECONDS = {"fused": 8.0, "collectives": 0.5, "threads": 4.0, "bf16": 3.0, "unpacked": 4.0}
+
+
+def environment(suite: str) -> dict[str, str]:
+    threads = "2" if suite == "threads" else "1"
+    settings = {"TILEWEAVE_THREADS": threads, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    settings |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    # The job is on one host, so Open MPI has no reason to use any other interface.
+    settings |= {"OMPI_MCA_btl": "^tcp", "OMPI_MCA_oob_tcp_if_include": "lo"}
+    return {**os.environ, **settings}
+
+
+def measure(suite: str, seconds: float, only: str) -> list[Case]:
+    ranks = ["-n", "2", "--bind-to", "core"]
+    alone = ["-n", "1", "--bind-to", "none" if suite == "threads" else "core"]
+    launcher = ["mpirun", *(ranks if suite in ("fused", "collectives") else alone)]
+    command = [*launcher, str(PROGRAM), suite, str(seconds), only]
+    cases = []
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(suite)) as process:
+        for line in process.stdout or ():
+            cases.append(Case(json.loads(line)))
+            if sys.stderr.isatty():
+                print(f"\r{suite}: {len(cases)} cases\033[K", end="\r", file=sys.stderr)
+    if process.returncode != 0:
+        sys.exit(f"the {suite} suite failed")
+    return cases
+
+
+def update_docs(results: dict[str, list[Case]]) -> None:
+    page = ROOT / "docs/performance.md"
+    text = page.read_text()
+    for suite, cases in results.items():
+        table = re.compile(rf"(<!-- {suite} -->\n).*?(<!-- end -->)", re.DOTALL)
+        text = table.sub(rf"\1{TABLES[suite](cases)}\n\2", text)
+    draft = page.with_suffix(".partial")
+    draft.write_text(text)
+    draft.replace(page)
+    if "fused" in results and "collectives" in results:
+        import plot
+
+        plot.draw(results["fused"], results["collectives"], draft)
+        draft.replace(page.with_suffix(".png"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(TABLES)}")
+    parser.add_argument("--seconds", type=float, help="time to spend on each case")
+    part = parser.add_mutually_exclusive_group()
+    part.add_argument("--only", default="", help="cases whose label has this, such as 'rows=8 '")
+    part.add_argument("--docs", action="store_true", help="rewrite the tables and plot in docs/")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(TABLES):
+        parser.error(f"no such suite: {', '.join(sorted(unknown))}")
+
+    results = {}
+    for suite in arguments.suites or TABLES:
+        if cases := measure(suite, arguments.seconds or SECONDS[suite], arguments.only):
+            results[suite] = cases
+        print(f"## {suite}\n\n{TABLES[suite](cases) if cases else 'No cases.'}\n", flush=True)
+    if arguments.docs:
+        update_docs(results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+// Times one suite and prints a line of JSON for each case. bench/run starts it.
+#include <mpi.h>
+
+#include <cstdio>
+#include <map>
+#include <string>
+
+#include "base/text.h"
+#include "session.h"
+
+int main(int argc, char** argv) {
+  using tileweave::bench::Session;
+  const std::map<std::string, void (*)(const Session&)> suites = {
+      {"fused", &tileweave::bench::CompareFused},
+      {"collectives", &tileweave::bench::CompareCollectives},
+      {"threads", &tileweave::bench::CompareThreads},
+      {"bf16", &tileweave::bench::CompareBf16},
+      {"unpacked", &tileweave::bench::CompareUnpacked},
+  };
+  if (argc != 4 || !suites.contains(argv[1])) {
+    std::fputs("usage: tileweave_compare SUITE SECONDS FILTER; use bench/run instead\n", stderr);
+    return 2;
+  }
+  MPI_Init(nullptr, nullptr);
+  try {
+    tileweave::Runtime runtime;
+    suites.at(argv[1])({runtime, tileweave::internal::ParseSeconds("SECONDS", argv[2]), argv[3]});
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "error: %s\n", error.what());
+    MPI_Abort(MPI_COMM_WORLD, 1);
+  }
+  MPI_Finalize();
+  return 0;
+}

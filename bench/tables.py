@@ -1,0 +1,111 @@
+"""Markdown tables of the suites."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from results import Case, format_bytes
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] + ["---:"] * (len(header) - 1), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def milliseconds(case: Case, variant: str) -> str:
+    seconds = case.seconds(variant)
+    return f"{seconds * 1e3:.{2 if seconds < 0.1 else 0}f}"
+
+
+def speedup(case: Case, theirs: str, ours: str) -> str:
+    return f"{case.ratio(theirs, ours):.2f} ± {case.spread(theirs, ours):.2f}"
+
+
+def fused(cases: Sequence[Case]) -> str:
+    def row(case: Case) -> list[str]:
+        peer = case.best_peer("fused")
+        dtype = "" if case["dtype"] == "fp32" else f", {case['dtype'].upper()}"
+        return [
+            f"{case['rows']} × {case['k']} × {case['n']}{dtype}",
+            case["op"].replace("matmul", "").strip("_"),
+            milliseconds(case, peer),
+            milliseconds(case, "gemm+mpi"),
+            milliseconds(case, "fused"),
+            f"**{speedup(case, peer, 'fused')}**",
+            f"{case.ratio(peer, 'gemm+mpi'):.2f}",
+            f"{case.ratio('gemm+mpi', 'fused'):.2f}",
+            f"{case.ratio('fused', 'gemm'):.3f}",
+            f"{case.ratio('fused', 'unfused'):.3f}",
+            f"{case.share_of_peak('fused'):.0%}" if case["rows"] >= 32 else "",
+        ]
+
+    header = ["Rows × K × N", "Collective", "Peer, ms", "Our GEMM + MPI, ms", "Fused, ms"]
+    header += ["Speed-up", "From the kernel", "From fusion", "Time over GEMM alone"]
+    return markdown([*header, "Time over unfused", "Of FMA peak"], map(row, cases))
+
+
+def collectives(cases: Sequence[Case]) -> str:
+    sizes = sorted({case["bytes"] for case in cases})
+    by_op: dict[str, dict[int, Case]] = {}
+    for case in cases:
+        by_op.setdefault(case["op"], {})[case["bytes"]] = case
+
+    def row(label: str, op: str, cell: Callable[[Case], float]) -> list[str]:
+        values = [cell(by_op[op][size]) if size in by_op[op] else None for size in sizes]
+        return [label, *("" if v is None else f"{v:.{2 if v < 100 else 0}f}" for v in values)]
+
+    first = next(iter(by_op))
+    rows = [
+        row(f"{first}, ours, µs", first, lambda case: case.seconds("tileweave") * 1e6),
+        row(f"{first}, Open MPI, µs", first, lambda case: case.seconds("mpi") * 1e6),
+        *(row(op, op, lambda case: case.ratio("mpi", "tileweave")) for op in by_op),
+    ]
+    return markdown(["Speed-up", *map(format_bytes, sizes)], rows)
+
+
+def by_rows(cases: Sequence[Case], lines: dict[str, Callable[[Case], str]]) -> str:
+    return markdown(
+        ["Rows", *(str(case["rows"]) for case in cases)],
+        ([label, *map(cell, cases)] for label, cell in lines.items()),
+    )
+
+
+def threads(cases: Sequence[Case]) -> str:
+    count = cases[0]["threads"]
+    return by_rows(
+        cases,
+        {
+            "1 thread, ms": lambda case: milliseconds(case, "one"),
+            f"{count} threads, ms": lambda case: milliseconds(case, "all"),
+            "Speed-up": lambda case: speedup(case, "one", "all"),
+            "Speed-up of bare FMA": lambda case: f"{count * case.ratio('peak', 'peak on all'):.2f}",
+        },
+    )
+
+
+def bf16(cases: Sequence[Case]) -> str:
+    return by_rows(
+        cases,
+        {
+            "oneDNN, ms": lambda case: milliseconds(case, "onednn"),
+            "Tileweave, ms": lambda case: milliseconds(case, "tileweave"),
+            "Speed-up": lambda case: speedup(case, "onednn", "tileweave"),
+        },
+    )
+
+
+def unpacked(cases: Sequence[Case]) -> str:
+    def against_blas(variant: str) -> Callable[[Case], str]:
+        return lambda case: speedup(case, case.best_peer(variant), variant)
+
+    labels = {"packed": "Packed", "[K,N]": "Stored as [K,N]", "[N,K]": "Stored as [N,K]"}
+    return by_rows(cases, {label: against_blas(variant) for variant, label in labels.items()})
+
+
+TABLES: dict[str, Callable[[Sequence[Case]], str]] = {
+    "fused": fused,
+    "collectives": collectives,
+    "threads": threads,
+    "bf16": bf16,
+    "unpacked": unpacked,
+}

@@ -1,0 +1,100 @@
+#include "cli/csv.h"
+
+#include <fstream>
+
+#include "base/check.h"
+#include "base/text.h"
+
+namespace tileweave::cli {
+namespace {
+
+using internal::Require;
+
+// Characters beyond the basic plane come out garbled, which only a title or a note could contain.
+std::string FromUtf16(std::string_view bytes, bool big_endian) {
+  std::string text;
+  for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
+    const unsigned unit = static_cast<unsigned char>(bytes[i + (big_endian ? 0 : 1)]) << 8 |
+                          static_cast<unsigned char>(bytes[i + (big_endian ? 1 : 0)]);
+    if (unit < 0x80) {
+      text += static_cast<char>(unit);
+      continue;
+    }
+    if (unit >= 0x800) text += static_cast<char>(0xE0 | unit >> 12);
+    text += static_cast<char>(unit >= 0x800 ? 0x80 | (unit >> 6 & 0x3F) : 0xC0 | unit >> 6);
+    text += static_cast<char>(0x80 | (unit & 0x3F));
+  }
+  return text;
+}
+
+std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (size_t at = 0; (at = text.find(from)) != std::string::npos;) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
+// Reads one cell from the start of `text`, leaving its terminator.
+std::string TakeCell(std::string_view& text, char separator, int& line) {
+  const auto is_blank = [&](char c) { return c == ' ' || (c == '\t' && separator != '\t'); };
+  while (!text.empty() && is_blank(text.front())) text.remove_prefix(1);
+  std::string cell;
+  // A quote that is never closed is an ordinary character.
+  while (text.starts_with('"') && text.find('"', 1) != std::string::npos) {
+    const size_t close = text.find('"', 1);
+    cell += text.substr(1, close - 1);
+    text.remove_prefix(close + 1);
+    if (text.starts_with('"')) cell += '"';
+  }
+  for (const char c : cell) line += c == '\n' ? 1 : 0;
+  const std::string ends = {'\n', separator, separator == ' ' ? '\t' : separator};
+  const size_t end = std::min(text.find_first_of(ends), text.size());
+  cell += text.substr(0, end);
+  text.remove_prefix(end);
+  return std::string(internal::Trim(cell));
+}
+
+}  // namespace
+
+std::string ReadTextFile(const std::filesystem::path& path, size_t max_bytes) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text(max_bytes + 1, '\0');
+  if (!file || file.read(text.data(), std::ssize(text)).bad()) {
+    internal::ThrowErrno("cannot read " + path.string());
+  }
+  text.resize(file.gcount());
+  Require(text.size() <= max_bytes, "{} is larger than the limit of {}", path.string(),
+          internal::FormatBytes(static_cast<double>(max_bytes)));
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    text = FromUtf16(text, text[0] == '\xFE');
+  }
+  Require(text.find('\0') == std::string::npos, "{} is not a text file; save it as CSV in UTF-8",
+          path.string());
+  text = ReplaceAll(ReplaceAll(text, "\r\n", "\n"), "\r", "\n");
+  // Byte order marks, DOS's end-of-file mark, and the two no-break spaces.
+  text = ReplaceAll(ReplaceAll(text, "\xEF\xBB\xBF", ""), "\x1A", "");
+  return ReplaceAll(ReplaceAll(text, "\xC2\xA0", " "), "\xE2\x80\xAF", " ");
+}
+
+std::vector<CsvRow> SplitCsv(std::string_view text, char separator) {
+  std::vector<CsvRow> rows;
+  for (int line = 1; !text.empty(); ++line) {
+    CsvRow row = {line, {}};
+    const size_t first = text.find_first_not_of(" \t");
+    if (first != std::string::npos && text[first] == '#') {
+      text.remove_prefix(std::min(text.find('\n'), text.size()));
+    }
+    for (bool more = true; more;) {
+      row.cells.push_back(TakeCell(text, separator, line));
+      more = !text.empty() && text.front() != '\n';
+      if (!text.empty()) text.remove_prefix(1);
+    }
+    while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
+    if (!row.cells.empty()) rows.push_back(std::move(row));
+  }
+  return rows;
+}
+
+}  // namespace tileweave::cli

@@ -1,0 +1,189 @@
+// The tileweave command. Exit status: 0 success; 1 rejected input, a failed check or a failed rank;
+// 2 wrong usage.
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "base/check.h"
+#include "base/text.h"
+#include "cli/collective_cases.h"
+#include "cli/commands.h"
+#include "cli/shapes_file.h"
+#include "runtime/settings.h"
+
+namespace tileweave::cli {
+namespace {
+
+using internal::ParseInteger;
+
+constexpr std::array kTypes = {DType::kFp32, DType::kBf16, DType::kFp16};
+constexpr std::string_view kAllOperators = "all";
+
+// Values are kept as text, so that all are checked, and refused, in the same words.
+struct Flags {
+  std::string op;
+  std::string ranks;
+  std::optional<std::string> m, k, n, shapes, data_dir, threads, heap, timeout;
+  std::string dtype = "fp32";
+  std::string seconds = "1";
+  std::vector<std::string> bytes;
+  std::vector<std::string> command;
+  bool json = false;
+};
+
+std::vector<std::string> OperatorNames(bool with_collectives) {
+  std::vector<std::string> names = {std::string(kAllOperators)};
+  for (const Operator op : kOperators) names.emplace_back(Name(op));
+  if (!with_collectives) return names;
+  for (const CollectiveCase& collective : CollectiveCases()) names.emplace_back(collective.name);
+  return names;
+}
+
+void AddRanks(CLI::App& command, Flags& flags) {
+  command.add_option("--ranks", flags.ranks, "How many processes to start")
+      ->type_name("R")
+      ->required();
+}
+
+void AddJobFlags(CLI::App& command, Flags& flags, bool with_collectives) {
+  const auto add = [&](const char* name, auto& value, const char* type, const char* help) {
+    return command.add_option(name, value, help)->type_name(type);
+  };
+  const auto same_name = [](std::string name) {
+    std::erase_if(name, [](char c) { return c == '-' || c == '_'; });
+    return internal::ToLower(name);
+  };
+  add("OP", flags.op, "NAME", "What to run; `all` is the three fused operators")
+      ->required()
+      ->transform(CLI::IsMember(OperatorNames(with_collectives), same_name));
+  AddRanks(command, flags);
+  CLI::Option* m = add("--m", flags.m, "M", "Rows of each rank's a");
+  CLI::Option* k = add("--k", flags.k, "K", "Columns of each rank's a, and rows of its b");
+  CLI::Option* n = add("--n", flags.n, "N", "Columns of each rank's b");
+  add("--shapes", flags.shapes, "FILE.csv", "A table with columns M, K and N")->excludes(m, k, n);
+  add("--dtype", flags.dtype, "TYPE", "Of operands and results; fp32 by default")
+      ->transform(CLI::IsMember({"fp32", "bf16", "fp16"}, CLI::ignore_case));
+  add("--threads", flags.threads, "T", "Per rank; by default the ranks divide the cores");
+  add("--heap", flags.heap, "SIZE", "Shared memory per rank, such as 256M; 64M by default");
+  add("--timeout", flags.timeout, "SECONDS", "The longest that a rank waits; 300 by default");
+  command.add_flag("--json", flags.json, "Print one JSON object instead of text");
+}
+
+int ParseRanks(const Flags& flags) {
+  return static_cast<int>(ParseInteger("--ranks", flags.ranks, 1, internal::kMaxRanks));
+}
+
+DType ParseType(const Flags& flags) {
+  return *std::ranges::find(kTypes, flags.dtype, [](DType type) { return tileweave::Name(type); });
+}
+
+JobFlags ParseJob(const Flags& flags) {
+  JobFlags job = {.ranks = ParseRanks(flags), .options = {}, .json = flags.json};
+  if (flags.threads) {
+    job.options.threads = ParseInteger("--threads", *flags.threads, 1, internal::kMaxThreads);
+  }
+  if (flags.heap) job.options.heap_bytes = internal::ParseBytes("--heap", *flags.heap);
+  if (flags.timeout) {
+    job.options.timeout = internal::Seconds(internal::ParseSeconds("--timeout", *flags.timeout));
+  }
+  return job;
+}
+
+std::vector<Shape> ParseShapes(const Flags& flags) {
+  if (flags.shapes) return ReadShapes(*flags.shapes);
+  if (!flags.m || !flags.k || !flags.n) {
+    throw CLI::ValidationError("give all of --m, --k and --n, or else --shapes");
+  }
+  return {{ParseInteger("--m", *flags.m, 0, kMaxDimension),
+           ParseInteger("--k", *flags.k, 0, kMaxDimension),
+           ParseInteger("--n", *flags.n, 0, kMaxDimension)}};
+}
+
+std::vector<Workload> ParseWorkloads(const Flags& flags) {
+  std::vector<Workload> workloads;
+  for (const Shape& shape : ParseShapes(flags)) {
+    for (const Operator op : kOperators) {
+      if (flags.op != kAllOperators && flags.op != Name(op)) continue;
+      workloads.push_back({op, shape, ParseType(flags), ParseRanks(flags)});
+    }
+  }
+  return workloads;
+}
+
+int Bench(const Flags& flags) {
+  const double seconds = internal::ParseSeconds("--seconds", flags.seconds);
+  if (std::ranges::count(CollectiveCases(), flags.op, &CollectiveCase::name) == 0) {
+    if (!flags.bytes.empty()) throw CLI::ValidationError("--bytes is only for collectives");
+    return BenchFused(ParseJob(flags), ParseWorkloads(flags), seconds);
+  }
+  if (flags.m || flags.k || flags.n || flags.shapes) {
+    throw CLI::ValidationError(flags.op + " takes --bytes, not shapes");
+  }
+  std::vector<size_t> sizes;
+  for (const std::string& size : flags.bytes)
+    sizes.push_back(internal::ParseBytes("--bytes", size));
+  if (sizes.empty()) sizes = {8, 1 << 10, 16 << 10, 128 << 10, 1 << 20, 32 << 20};
+  return BenchCollective(ParseJob(flags), flags.op, sizes, ParseType(flags), seconds);
+}
+
+int Main(int argc, char** argv) {
+  Flags flags;
+  CLI::App app("Kernels that compute and communicate at once.", "tileweave");
+  app.set_version_flag("--version", "tileweave " TILEWEAVE_VERSION);
+  app.require_subcommand(0, 1);
+
+  CLI::App* run = app.add_subcommand("run", "Run a fused operator and check it against float64");
+  AddJobFlags(*run, flags, false);
+  run->add_option("--data-dir", flags.data_dir,
+                  "Read rank_R_a.bin and rank_R_b.bin (raw, row-major), and write output.bin")
+      ->type_name("DIR");
+
+  CLI::App* bench = app.add_subcommand("bench", "Time a fused operator or a collective");
+  AddJobFlags(*bench, flags, true);
+  bench->add_option("--bytes", flags.bytes, "Sizes for a collective, such as 8,16K,32M")
+      ->type_name("SIZES")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  bench->add_option("--seconds", flags.seconds, "Time to spend on each case; 1 by default")
+      ->type_name("SECONDS");
+
+  CLI::App* launch = app.add_subcommand("launch", "Start the ranks of a program on this host");
+  AddRanks(*launch, flags);
+  launch->add_option("PROGRAM", flags.command, "The program and its arguments, after --")
+      ->required();
+
+  CLI::App* info = app.add_subcommand("info", "Show the CPU, kernels, NUMA layout and transports");
+  info->add_flag("--json", flags.json, "Print one JSON object instead of text");
+
+  // What follows "--" is the program's, and must reach it untouched by the parser.
+  char** const end = argv + argc;
+  char** const dashes = std::find(argv, end, std::string_view("--"));
+  const bool split =
+      argc > 1 && argv[1] == launch->get_name() && dashes != end && dashes + 1 != end;
+  if (split) launch->remove_option(launch->get_option("PROGRAM"));
+  try {
+    app.parse(split ? static_cast<int>(dashes - argv) : argc, argv);
+    if (split) flags.command.assign(dashes + 1, end);
+    if (*run) return Run(ParseJob(flags), ParseWorkloads(flags), flags.data_dir);
+    if (*bench) return Bench(flags);
+    if (*launch) return Launch(ParseRanks(flags), flags.command);
+    if (*info) return Info(flags.json);
+    std::fputs(app.help().c_str(), stderr);
+    return 2;
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+}
+
+}  // namespace
+}  // namespace tileweave::cli
+
+int main(int argc, char** argv) {
+  try {
+    return tileweave::cli::Main(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "tileweave: error: %s\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <string>
+
+#include "cli/workload.h"
+#include "compute/isa.h"
+
+// What the reports of `run` and `bench` have in common.
+namespace tileweave::cli {
+
+using Json = nlohmann::ordered_json;
+
+// Of the layout of every --json output. Fields may be added without changing it.
+inline constexpr int kJsonVersion = 1;
+
+inline Json JobJson(Runtime& runtime) {
+  return {{"version", kJsonVersion},
+          {"ranks", runtime.world().size()},
+          {"threads", runtime.executor().threads()},
+          {"kernels", internal::ActiveIsa().name},
+          {"cases", Json::array()}};
+}
+
+inline std::string JobHeading(Runtime& runtime) {
+  const int threads = runtime.executor().threads();
+  const int ranks = runtime.world().size();
+  return std::to_string(ranks) + (ranks == 1 ? " rank of " : " ranks of ") +
+         std::to_string(threads) + (threads == 1 ? " thread, " : " threads, ") +
+         std::string(internal::ActiveIsa().name) + " kernels";
+}
+
+inline Json WorkloadJson(const Workload& workload) {
+  return {{"op", Name(workload.op)},
+          {"m", workload.shape.m},
+          {"k", workload.shape.k},
+          {"n", workload.shape.n},
+          {"dtype", Name(workload.dtype)}};
+}
+
+}  // namespace tileweave::cli
