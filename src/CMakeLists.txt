@@ -25,9 +25,9 @@ target_link_libraries(tileweave_runtime PRIVATE PkgConfig::hwloc)
 
 tileweave_add_layer(ops
   SOURCES
-    all_to_all_v.cc allgather_matmul.cc arguments.cc copy_collectives.cc fused_call.cc
-    matmul_allreduce.cc matmul_reduce_scatter.cc partial_sums.cc point_to_point.cc reductions.cc
-    row_stack.cc stream.cc
+    all_to_all_v.cc allgather_matmul.cc arguments.cc copy_collectives.cc direct_copy.cc
+    fused_call.cc matmul_allreduce.cc matmul_reduce_scatter.cc outbox_copy.cc partial_sums.cc
+    point_to_point.cc reductions.cc row_stack.cc stream.cc
   USES runtime compute)
 
 # The library that users link: the four layers, with only the public API exported.

@@ -1,0 +1,64 @@
+if(CMAKE_CROSSCOMPILING)
+  # Debian's googletest package holds the sources.
+  add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
+else()
+  find_package(GTest REQUIRED)
+endif()
+
+function(tileweave_add_test_program name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gtest_main)
+endfunction()
+
+add_library(test_matrices STATIC support/test_matrix.cc)
+target_include_directories(test_matrices PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(test_matrices PUBLIC tileweave_compute GTest::gmock)
+# Tests are not timed, and their macros are slow to optimise. References are worth it.
+add_compile_options(-O1)
+
+tileweave_add_test_program(compute_test
+  SOURCES
+    base/matrix_checks_test.cc base/text_test.cc
+    compute/convert_test.cc compute/gemm_test.cc compute/matmul_test.cc compute/reduce_test.cc
+  LIBRARIES test_matrices)
+
+# Once for each instruction set. A run is skipped if this CPU lacks the instructions.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+  set(isas neon scalar)
+else()
+  set(isas avx512bf16 avx512 avx2 sse4 scalar)
+endif()
+foreach(isa IN LISTS isas)
+  add_test(NAME compute.${isa} COMMAND compute_test)
+  set_tests_properties(compute.${isa} PROPERTIES ENVIRONMENT TILEWEAVE_ISA=${isa} SKIP_RETURN_CODE 77)
+endforeach()
+
+if(TILEWEAVE_COMPUTE_ONLY)
+  return()
+endif()
+
+add_library(test_ranks STATIC
+  support/collective_checks.cc support/delaying_transport.cc support/fused_checks.cc
+  support/processes.cc support/ranks.cc support/seccomp.cc)
+target_link_libraries(test_ranks PUBLIC test_matrices tileweave_ops)
+
+tileweave_add_test_program(runtime_test
+  SOURCES
+    runtime/available_memory_test.cc runtime/conformance_test.cc runtime/placement_test.cc
+    runtime/settings_test.cc runtime/startup_test.cc runtime/team_test.cc
+    runtime/thread_pool_test.cc
+  LIBRARIES test_ranks)
+tileweave_add_test_program(ops_test
+  SOURCES
+    ops/agreement_test.cc ops/collectives_test.cc ops/failure_test.cc ops/fused_test.cc
+    ops/stress_test.cc
+  LIBRARIES test_ranks)
+tileweave_add_test_program(cli_test
+  SOURCES cli/reference_test.cc cli/shapes_file_test.cc
+  LIBRARIES test_matrices tileweave_cli)
+
+include(GoogleTest)
+foreach(program runtime_test ops_test cli_test)
+  gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+endforeach()

@@ -14,9 +14,10 @@ bool HasAdjacentColumns(const ConstMatrixView& view) {
   return view.col_stride == 1 || view.cols == 1;
 }
 
-void ConvertAdjacent(const ConstMatrixView& from, const MatrixView& to, const float* bias) {
+void ConvertAdjacent(const ConstMatrixView& from, const MatrixView& to, const float* bias,
+                     bool claim_next = false) {
   ActiveIsa().vector->convert[Index(from.dtype)][Index(to.dtype)](
-      {from.data, from.row_stride, to.data, to.row_stride, from.rows, from.cols, bias});
+      {from.data, from.row_stride, to.data, to.row_stride, from.rows, from.cols, bias, claim_next});
 }
 
 template <typename T>
@@ -71,6 +72,11 @@ void Convert(const ConstMatrixView& from, const MatrixView& to, const float* bia
   } else {
     ConvertStrided(from, to, bias);
   }
+}
+
+void StoreSums(const ConstMatrixView& sums, const MatrixView& to, const float* bias) {
+  if (!HasAdjacentColumns(to)) return Convert(sums, to, bias);
+  ConvertAdjacent(sums, to, bias, /*claim_next=*/to.cols <= kMaxPanelCols);
 }
 
 }  // namespace internal

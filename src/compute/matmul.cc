@@ -15,7 +15,7 @@ class MatrixSink final : public Sink {
   MatrixSink(const MatrixView& out, const Operands& operands) : out_(out), operands_(operands) {}
 
   void Store(int64_t row, int64_t col, const ConstMatrixView& sums) override {
-    Convert(sums, out_.Slice(row, sums.rows, col, sums.cols), operands_.bias(col));
+    StoreSums(sums, out_.Slice(row, sums.rows, col, sums.cols), operands_.bias(col));
   }
 
  private:

@@ -1,7 +1,9 @@
 #include "compute/tile.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <span>
 
 #include "base/buffer.h"
 #include "compute/convert.h"
@@ -37,8 +39,11 @@ void PackRows(const Source& source, Range rows, Range depth, const MatrixView& t
   }
 }
 
-// The loop nest around the microkernel. For each depth block the tile's rows of A are packed into
-// L2, each panel is read from memory once, and it meets all the rows while the next is prefetched.
+// The loop nest around the microkernel. For each depth block, each panel is read from memory once
+// and meets all the tile's rows of A, which are in L2.
+//
+// Nothing waits for memory: while the kernel runs it prefetches the next panel, and during the
+// first panel also the rows of A that are to be packed next.
 class PanelLoop {
  public:
   PanelLoop(const Block& tile, const Source& source, Sink& sink, Scratch& scratch)
@@ -63,15 +68,15 @@ class PanelLoop {
       widen_ = kernels.widen[Index(format)];
     }
     micro_tiles_ = CeilDiv(tile.rows.size, micro_rows);
-    a_ = scratch.a.Reserve<std::byte>(tile.rows.size * kDepthBlock * Width(a_type_));
+    short_rows_ = tile.rows.size / micro_tiles_;
+    a_pitch_ = kDepthBlock * Width(a_type_);
+    a_ = scratch.a.Reserve<std::byte>(tile.rows.size * a_pitch_);
     c_ = scratch.c.Reserve<float>(tile.rows.size * RoundUp(tile.cols.size, panel_cols_));
   }
 
   void Run() {
     for (int64_t k = 0; k < weight_.depth(); k += kDepthBlock) {
       const Range depth = {k, std::min(kDepthBlock, weight_.depth() - k)};
-      PackRows(source_, tile_.rows, depth,
-               {a_, a_type_, tile_.rows.size, RoundUp(depth.size, 2), kDepthBlock, 1});
       const int64_t panel_bytes = weight_.PanelBytes(k);
       for (int64_t begin = tile_.cols.begin; begin < tile_.cols.end(); begin += kStripCols) {
         const Range strip = {begin, std::min(kStripCols, tile_.cols.end() - begin)};
@@ -84,64 +89,72 @@ class PanelLoop {
   }
 
  private:
-  struct Lines {
-    const std::byte* begin = nullptr;
-    int64_t count = 0;
-  };
+  // The rows of micro tile `index`, counted within the tile. All have about the same number.
+  Range MicroRows(int64_t index) const {
+    const int64_t taller = tile_.rows.size - short_rows_ * micro_tiles_;
+    return {index * short_rows_ + std::min(index, taller), short_rows_ + (index < taller ? 1 : 0)};
+  }
 
-  // The panel that follows (k, col) in this tile.
-  Lines NextPanel(int64_t k, int64_t col) const {
+  // The panel that follows (k, col) in this tile, if it is worth prefetching. A single micro tile
+  // reads memory in order, which the hardware prefetches best unaided.
+  std::span<const std::byte> NextPanel(int64_t k, int64_t col) const {
     col += panel_cols_;
     if (col >= tile_.cols.end()) {
       col = tile_.cols.begin;
       k += kDepthBlock;
     }
-    if (weight_.unpacked() || k >= weight_.depth()) return {};
-    return {weight_.PackedPanel(k, col), weight_.PanelBytes(k) / static_cast<int64_t>(kCacheLine)};
+    if (micro_tiles_ == 1 || weight_.unpacked() || k >= weight_.depth()) return {};
+    return {weight_.PackedPanel(k, col), static_cast<size_t>(weight_.PanelBytes(k))};
+  }
+
+  // Packs the rows of a micro tile, and returns the cache lines that the next one is packed from.
+  std::span<const void* const> PackMicroRows(int64_t index, Range depth) {
+    const Range rows = MicroRows(index);
+    PackRows(
+        source_, {tile_.rows.begin + rows.begin, rows.size}, depth,
+        {a_ + rows.begin * a_pitch_, a_type_, rows.size, RoundUp(depth.size, 2), kDepthBlock, 1});
+    if (index + 1 == micro_tiles_) return {};
+    const ConstMatrixView next =
+        source_.Rows({tile_.rows.begin + rows.end(), MicroRows(index + 1).size});
+    size_t count = 0;
+    const int64_t bytes = depth.size * Width(next.dtype);
+    for (int64_t row = 0; row < next.rows && next.col_stride == 1; ++row) {
+      const auto* begin = static_cast<const std::byte*>(next.At(row, depth.begin));
+      for (int64_t at = 0; at < bytes; at += kLine) a_lines_[count++] = begin + at;
+    }
+    return std::span(a_lines_).first(count);
   }
 
   void MultiplyPanel(const std::byte* panel, Range depth, int64_t col) {
-    MicroTile micro = {a_,
-                       panel,
-                       c_ + (col - tile_.cols.begin) * tile_.rows.size,
-                       RoundUp(depth.size, 2),
-                       depth.begin > 0,
-                       nullptr,
-                       0};
-    const bool last = depth.end() == weight_.depth();
-    // With a single depth block nothing is carried over, and one micro tile of C serves for all.
-    const bool carried = weight_.depth() > kDepthBlock;
-    if (!carried) micro.c = c_;
+    MicroTile micro = {.b = panel, .depth = RoundUp(depth.size, 2), .accumulate = depth.begin > 0};
     if (widen_ != nullptr) {
       auto* widened = scratch_.widened.Reserve<float>(kDepthBlock * panel_cols_);
       widen_(panel, micro.depth, widened);
       micro.b = widened;
     }
-    // A single micro tile reads memory in order, which the hardware prefetches best unaided.
-    Lines next = micro_tiles_ > 1 ? NextPanel(depth.begin, col) : Lines{};
+    const std::span<const std::byte> next = NextPanel(depth.begin, col);
     const int64_t groups = std::max<int64_t>(micro.depth / kPrefetchDepth, 1);
-    const int64_t lines_per_group = CeilDiv(next.count, groups * micro_tiles_);
-    const int64_t a_pitch = kDepthBlock * Width(a_type_);
+    const int64_t lines_per_group = CeilDiv(std::ssize(next) / kLine, groups * micro_tiles_);
     const int64_t cols = std::min(panel_cols_, tile_.cols.end() - col);
-    const Range shortest = SplitEvenly(tile_.rows.size, micro_tiles_, micro_tiles_ - 1);
-    const int64_t taller = tile_.rows.size - shortest.size * micro_tiles_;
-    int64_t row = 0;
+    // With a single depth block nothing is carried over, and one micro tile of C serves for all.
+    const bool carried = weight_.depth() > kDepthBlock;
+    float* sums = c_ + (col - tile_.cols.begin) * tile_.rows.size;
     for (int64_t i = 0; i < micro_tiles_; ++i) {
-      const int64_t rows = shortest.size + (i < taller ? 1 : 0);
-      micro.a = a_ + row * a_pitch;
-      micro.prefetch = next.begin;
-      micro.prefetch_lines = next.count > 0 ? lines_per_group : 0;
-      (*micro_kernels_)[rows - 1](micro);
-      if (last) {
-        sink_.Store(tile_.rows.begin + row, col,
-                    {micro.c, DType::kFp32, rows, cols, panel_cols_, 1});
-      }
-      next.begin += micro.prefetch_lines * groups * static_cast<int64_t>(kCacheLine);
-      next.count -= micro.prefetch_lines * groups;
-      if (carried) micro.c += rows * panel_cols_;
-      row += rows;
+      const Range rows = MicroRows(i);
+      const int64_t prefetched = i * groups * lines_per_group * kLine;
+      micro.a = a_ + rows.begin * a_pitch_;
+      micro.c = carried ? sums + rows.begin * panel_cols_ : c_;
+      micro.prefetch = next.data() + std::min(prefetched, std::ssize(next));
+      micro.prefetch_lines = prefetched < std::ssize(next) ? lines_per_group : 0;
+      if (col == tile_.cols.begin) micro.prefetch_also = PackMicroRows(i, depth);
+      (*micro_kernels_)[rows.size - 1](micro);
+      if (depth.end() < weight_.depth()) continue;
+      sink_.Store(tile_.rows.begin + rows.begin, col,
+                  {micro.c, DType::kFp32, rows.size, cols, panel_cols_, 1});
     }
   }
+
+  static constexpr auto kLine = static_cast<int64_t>(kCacheLine);
 
   const Block& tile_;
   const Weight& weight_;
@@ -153,8 +166,11 @@ class PanelLoop {
   void (*widen_)(const void*, int64_t, float*) = nullptr;
   DType a_type_ = DType::kFp32;
   int64_t micro_tiles_;
+  int64_t short_rows_;
+  int64_t a_pitch_;
   std::byte* a_;  // [rows][kDepthBlock]
   float* c_;      // [panels][rows][panel_cols]
+  std::array<const void*, kMicroRows * kDepthBlock * sizeof(float) / kCacheLine> a_lines_;
 };
 
 // Multiplies a few rows by an unpacked weight without copying it. Returns how many of the tile's
@@ -193,7 +209,7 @@ void StoreZeros(const Block& tile, Sink& sink, Scratch& scratch) {
 int64_t MaxTileRows() {
   // Packed A takes up to half of L2. The rest is for two panels and the passing tiles of C.
   constexpr int64_t kRowBytes = kDepthBlock * sizeof(float);
-  return std::clamp<int64_t>(L2CacheBytes() / 2 / kRowBytes, 128, 512);
+  return std::clamp<int64_t>(L2CacheBytes() / 2 / kRowBytes, 96, 256);
 }
 
 int64_t MaxTileCols(int64_t rows) {

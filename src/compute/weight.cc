@@ -107,8 +107,13 @@ void Weight::Unpack(const MatrixView& out) const {
         ActiveIsa().gemm->widen[Index(dtype())](panel, RoundUp(rows, 2), widened);
         panel = widened;
       }
-      const MatrixView to = out.Slice(k, rows, col, std::min(width, cols() - col));
-      Convert({panel, DType::kFp32, to.rows, to.cols, width, 1}, to);
+      for (int64_t parity = 0; parity < std::min<int64_t>(rows, 2); ++parity) {
+        MatrixView to =
+            out.Slice(k + parity, CeilDiv(rows - parity, 2), col, std::min(width, cols() - col));
+        to.row_stride *= 2;
+        const float* from = static_cast<const float*>(panel) + (1 - parity) * width;
+        Convert({from, DType::kFp32, to.rows, to.cols, 2 * width, 1}, to);
+      }
     }
   }
 }

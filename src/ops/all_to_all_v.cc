@@ -1,8 +1,12 @@
 #include <algorithm>
+#include <numeric>
+#include <vector>
 
 #include "base/arithmetic.h"
 #include "base/bytes.h"
 #include "ops/arguments.h"
+#include "ops/direct_copy.h"
+#include "ops/outbox_copy.h"
 #include "ops/stream.h"
 #include "runtime/access.h"
 #include "tileweave/collectives.h"
@@ -25,8 +29,9 @@ Memory CheckParts(std::string_view name, const void* data, Counts counts, DType 
   return CheckBuffer(name, data, total, dtype);
 }
 
-// Each message of the first round starts with all the sender's counts. So without a round of its
-// own, every rank learns how many rounds there will be, and finds the same faults in the counts.
+// Each message of the first round holds all the sender's counts, and its part if that is short. So
+// short parts take one round, in which every rank also learns how long the longest part is and
+// finds the same faults in the counts.
 class VariableExchange {
  public:
   VariableExchange(Call& call, const std::byte* in, Counts in_counts, std::byte* out,
@@ -38,70 +43,67 @@ class VariableExchange {
         out_counts_(out_counts),
         width_(width),
         header_bytes_(2 * in_counts.size_bytes()),
-        piece_bytes_(PieceBytes(call.part_capacity() - header_bytes_, call.size() - 1)) {
+        long_bytes_(std::min(kDirectReadBytes, call.part_capacity() - header_bytes_)) {
     for (const size_t count : out_counts) result_bytes_ += count * width;
   }
 
   void Run() {
     const Round first = call_.Open();
-    Send(first, {0, piece_bytes_});
+    SendShortParts(first);
     const size_t longest = CompareCounts(first);
-    Receive(first, {0, piece_bytes_});
+    const bool more = longest >= long_bytes_;
+    std::vector<size_t> starts;  // Of this rank's part in each sender's input.
+    ForEachPart(out_, out_counts_, [&](int member, std::byte* part, size_t bytes) {
+      const size_t* sent = CountsOf(first, member);
+      if (more) starts.push_back(std::accumulate(sent, sent + call_.rank(), size_t{0}) * width_);
+      if (bytes < long_bytes_) CopyBytes(part, sent + 2 * in_counts_.size(), bytes);
+    });
     call_.Close(first);
-    if (longest <= piece_bytes_) return;
-    const auto later = [&](Piece piece) { return Piece{piece.offset + piece_bytes_, piece.bytes}; };
-    Stream(
-        call_, longest - piece_bytes_, piece_bytes_,
-        [&](Round round, Piece piece) { Send(round, later(piece)); },
-        [&](Round round, Piece piece) { Receive(round, later(piece)); });
+    if (!more) return;
+    const auto reads = [&](DirectRead read) {
+      ForEachPart(out_, out_counts_, [&](int member, std::byte* part, size_t bytes) {
+        if (bytes >= long_bytes_) read(member, starts[member], part, bytes);
+      });
+    };
+    if (ShouldCopyDirectly(call_, longest) && TryDirectCopy(call_, in_, result_bytes_, reads))
+      return;
+    StreamLongParts(longest, in_ + starts[call_.rank()]);
   }
 
  private:
-  // How much of `piece` lies within a part of `count` elements.
-  size_t Overlap(Piece piece, size_t count) const {
-    return std::min(piece.bytes, count * width_ - std::min(piece.offset, count * width_));
+  template <typename Byte, typename Visit>
+  void ForEachPart(Byte* data, Counts counts, const Visit& visit) const {
+    for (int member = 0; member < call_.size(); data += counts[member++] * width_) {
+      visit(member, data, counts[member] * width_);
+    }
   }
 
-  void Send(Round round, Piece piece) {
-    const size_t header = piece.offset == 0 ? header_bytes_ : 0;
-    const std::byte* part = in_;
+  // What the member sends to each rank, then what it expects from each.
+  const size_t* CountsOf(Round first, int member) const {
+    return reinterpret_cast<const size_t*>(call_.Receive(first, member).data());
+  }
+
+  void SendShortParts(Round round) {
     size_t offset = 0;
-    for (int member = 0; member < call_.size(); part += in_counts_[member++] * width_) {
-      const bool self = member == call_.rank();
-      const size_t bytes = self ? 0 : Overlap(piece, in_counts_[member]);
+    ForEachPart(in_, in_counts_, [&](int member, const std::byte* part, size_t bytes) {
+      if (bytes >= long_bytes_) bytes = 0;
       std::byte* message = call_.Outbox(round) + offset;
-      CopyBytes(message, in_counts_.data(), header / 2);
-      CopyBytes(message + header / 2, out_counts_.data(), header / 2);
-      if (bytes != 0) CopyBytes(message + header, part + piece.offset, bytes);
-      call_.Send(round, member, offset, header + bytes);
-      offset += RoundUp(header + bytes, kCacheLine);
-      if (self) own_part_ = part;
-    }
-  }
-
-  void Receive(Round round, Piece piece) {
-    const size_t header = piece.offset == 0 ? header_bytes_ : 0;
-    std::byte* part = out_;
-    for (int member = 0; member < call_.size(); part += out_counts_[member++] * width_) {
-      const size_t bytes = Overlap(piece, out_counts_[member]);
-      if (bytes == 0) continue;
-      const std::byte* from = member == call_.rank() ? own_part_ + piece.offset
-                                                     : call_.Receive(round, member).data() + header;
-      CopyToResult(part + piece.offset, from, bytes, result_bytes_);
-    }
+      CopyBytes(message, in_counts_.data(), header_bytes_ / 2);
+      CopyBytes(message + header_bytes_ / 2, out_counts_.data(), header_bytes_ / 2);
+      (member == call_.rank() ? CopyBytes : CopyToOutbox)(message + header_bytes_, part, bytes);
+      call_.Send(round, member, offset, header_bytes_ + bytes);
+      offset += RoundUp(header_bytes_ + bytes, kCacheLine);
+    });
   }
 
   // Returns the bytes of the longest part that any rank sends.
   size_t CompareCounts(Round round) {
     const int size = call_.size();
-    const auto counts_of = [&](int member) {
-      return reinterpret_cast<const size_t*>(call_.Receive(round, member).data());
-    };
     size_t longest = 0;
     for (int sender = 0; sender < size; ++sender) {
-      const size_t* sent = counts_of(sender);
+      const size_t* sent = CountsOf(round, sender);
       for (int receiver = 0; receiver < size; ++receiver) {
-        const size_t expected = counts_of(receiver)[size + sender];
+        const size_t expected = CountsOf(round, receiver)[size + sender];
         longest = std::max(longest, expected * width_);
         if (sent[receiver] == expected) continue;
         call_.Refuse(round, ErrorKind::kMismatch,
@@ -114,6 +116,32 @@ class VariableExchange {
     return longest;
   }
 
+  void StreamLongParts(size_t longest, const std::byte* own_part) {
+    const auto overlap = [&](Piece piece, size_t bytes) {
+      return bytes < long_bytes_ ? 0 : std::min(piece.bytes, bytes - std::min(piece.offset, bytes));
+    };
+    const auto send = [&](Round round, Piece piece) {
+      size_t offset = 0;
+      ForEachPart(in_, in_counts_, [&](int member, const std::byte* part, size_t whole) {
+        const size_t bytes = overlap(piece, whole);
+        if (bytes == 0 || member == call_.rank()) return;
+        CopyToOutbox(call_.Outbox(round) + offset, part + piece.offset, bytes);
+        call_.Send(round, member, offset, bytes);
+        offset += RoundUp(bytes, kCacheLine);
+      });
+    };
+    const auto receive = [&](Round round, Piece piece) {
+      ForEachPart(out_, out_counts_, [&](int member, std::byte* part, size_t whole) {
+        const size_t bytes = overlap(piece, whole);
+        if (bytes == 0) return;
+        const std::byte* from =
+            member == call_.rank() ? own_part + piece.offset : call_.Receive(round, member).data();
+        CopyToResult(part + piece.offset, from, bytes, result_bytes_);
+      });
+    };
+    Stream(call_, longest, PieceBytes(call_.part_capacity(), call_.size() - 1), send, receive);
+  }
+
   Call& call_;
   const std::byte* in_;
   Counts in_counts_;
@@ -121,9 +149,8 @@ class VariableExchange {
   Counts out_counts_;
   size_t width_;
   size_t header_bytes_;
-  size_t piece_bytes_;
+  size_t long_bytes_;  // The least that counts as long.
   size_t result_bytes_ = 0;
-  const std::byte* own_part_ = nullptr;
 };
 
 }  // namespace

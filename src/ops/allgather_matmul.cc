@@ -114,8 +114,9 @@ class GatherAndMultiply final : Schedule, Source, Sink {
   void Store(int64_t row, int64_t col, const ConstMatrixView& sums) override {
     stack_.ForEachRun({row, sums.rows}, [&](const RowStack::Run& run, int64_t offset) {
       const int64_t out_row = run.member * a_.rows + rows_.begin + run.rows.begin;
-      Convert(sums.Rows(offset, run.rows.size),
-              fused_.out.Slice(out_row, run.rows.size, col, sums.cols), fused_.operands.bias(col));
+      StoreSums(sums.Rows(offset, run.rows.size),
+                fused_.out.Slice(out_row, run.rows.size, col, sums.cols),
+                fused_.operands.bias(col));
     });
   }
 

@@ -1,6 +1,7 @@
 // Collectives that move equal parts without combining them.
-#include "base/bytes.h"
 #include "ops/arguments.h"
+#include "ops/direct_copy.h"
+#include "ops/outbox_copy.h"
 #include "ops/stream.h"
 #include "runtime/access.h"
 #include "tileweave/collectives.h"
@@ -11,9 +12,10 @@ using internal::Access;
 using internal::Call;
 using internal::CheckApartOrInPlace;
 using internal::CheckBuffer;
-using internal::CopyBytes;
+using internal::CopyToOutbox;
 using internal::CopyToResult;
 using internal::CountTerm;
+using internal::DirectRead;
 using internal::Piece;
 using internal::PieceBytes;
 using internal::Round;
@@ -55,9 +57,10 @@ void Gather(Team& team, const void* in, void* out, size_t count, DType dtype, in
       CheckApartOrInPlace(part, CheckBuffer("out", out, count, dtype, team.size()), root);
   };
   RunRooted(team, "gather", count, dtype, root, check, [&](Call& call) {
+    if (TryDirectGather(call, Bytes(in), 0, is_root ? Bytes(out) : nullptr, bytes)) return;
     const auto send = [&](Round round, Piece piece) {
       if (is_root) return;
-      CopyBytes(call.Outbox(round), Bytes(in) + piece.offset, piece.bytes);
+      CopyToOutbox(call.Outbox(round), Bytes(in) + piece.offset, piece.bytes);
       call.Send(round, root, 0, piece.bytes);
     };
     const auto receive = [&](Round round, Piece piece) {
@@ -80,6 +83,8 @@ void Scatter(Team& team, const void* in, void* out, size_t count, DType dtype, i
     if (is_root) CheckApartOrInPlace(CheckBuffer("in", in, count, dtype, team.size()), part, root);
   };
   RunRooted(team, "scatter", count, dtype, root, check, [&](Call& call) {
+    const auto reads = [&](DirectRead read) { read(root, call.rank() * bytes, Bytes(out), bytes); };
+    if (ShouldCopyDirectly(call, bytes) && TryDirectCopy(call, Bytes(in), bytes, reads)) return;
     const auto send = [&](Round round, Piece piece) {
       if (is_root) SendParts(call, round, Bytes(in) + piece.offset, bytes, piece.bytes);
     };
@@ -99,7 +104,7 @@ void Broadcast(Team& team, void* data, size_t count, DType dtype, int root) {
   RunRooted(team, "broadcast", count, dtype, root, check, [&](Call& call) {
     const auto send = [&](Round round, Piece piece) {
       if (!is_root) return;
-      CopyBytes(call.Outbox(round), Bytes(data) + piece.offset, piece.bytes);
+      CopyToOutbox(call.Outbox(round), Bytes(data) + piece.offset, piece.bytes);
       call.Share(round, piece.bytes);
     };
     const auto receive = [&](Round round, Piece piece) {
@@ -118,6 +123,9 @@ void AllToAll(Team& team, const void* in, void* out, size_t count, DType dtype) 
                         CheckBuffer("out", out, count, dtype, team.size()), 0);
   };
   const auto body = [&](Call& call) {
+    if (TryDirectGather(call, Bytes(in), call.rank() * bytes, Bytes(out), bytes,
+                        /*willing=*/in != out))
+      return;
     const auto send = [&](Round round, Piece piece) {
       SendParts(call, round, Bytes(in) + piece.offset, bytes, piece.bytes);
     };

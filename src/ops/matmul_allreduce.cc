@@ -55,8 +55,8 @@ class MultiplyAndReduce final : Sink {
   }
 
   void Store(int64_t row, int64_t col, const ConstMatrixView& sums) override {
-    Convert(sums, outbox_.Slice(row - current_.block.rows.begin, sums.rows,
-                                col - current_.block.cols.begin, sums.cols));
+    StoreSums(sums, outbox_.Slice(row - current_.block.rows.begin, sums.rows,
+                                  col - current_.block.cols.begin, sums.cols));
   }
 
   void Commit(const Block& block) override {

@@ -74,8 +74,8 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
     stack_.ForEachRun({row, sums.rows}, [&](const RowStack::Run& run, int64_t offset) {
       const auto message = MatrixView::RowMajor(
           call_.Outbox(current_.round) + OutboxOffset(run.member), DType::kFp32, 0, cols.size);
-      Convert(sums.Rows(offset, run.rows.size),
-              message.Slice(run.rows.begin, run.rows.size, col - cols.begin, sums.cols));
+      StoreSums(sums.Rows(offset, run.rows.size),
+                message.Slice(run.rows.begin, run.rows.size, col - cols.begin, sums.cols));
     });
   }
 

@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "base/arithmetic.h"
-#include "base/bytes.h"
 #include "compute/reduce.h"
 #include "ops/arguments.h"
+#include "ops/outbox_copy.h"
 #include "ops/reduction_plan.h"
 #include "ops/stream.h"
 #include "runtime/access.h"
@@ -53,7 +53,7 @@ void Deliver(Call& call, Round round, const Reduction& reduction, size_t bytes) 
 void ReduceDirectly(Call& call, const Reduction& reduction) {
   const auto send = [&](Round round, Piece piece) {
     if (reduction.root == call.rank()) return;
-    CopyBytes(call.Outbox(round), reduction.in + piece.offset, piece.bytes);
+    CopyToOutbox(call.Outbox(round), reduction.in + piece.offset, piece.bytes);
     Deliver(call, round, reduction, piece.bytes);
   };
   const auto receive = [&](Round round, Piece piece) {
@@ -78,7 +78,7 @@ void ReduceBySlices(Call& call, const Reduction& reduction) {
     for (int step = 1; step < call.size(); ++step) {
       const int member = (call.rank() + step) % call.size();
       const Piece part = slice(member);
-      CopyBytes(call.Outbox(inputs) + member * stride, reduction.in + part.offset, part.bytes);
+      CopyToOutbox(call.Outbox(inputs) + member * stride, reduction.in + part.offset, part.bytes);
       call.Send(inputs, member, member * stride, part.bytes);
     }
     const Round results = call.Open();

@@ -5,15 +5,21 @@
 #include "base/arithmetic.h"
 #include "base/bytes.h"
 #include "compute/isa.h"
+#include "ops/direct_copy.h"
+#include "ops/outbox_copy.h"
 
 namespace tileweave::internal {
 namespace {
 
 // What a rank writes per round. The rounds in flight then stay in its L2 cache.
-constexpr size_t kRoundBytes = 64 * kKiB;
+constexpr size_t kRoundBytes = 256 * kKiB;
 
 // With many ranks, smaller pieces than this would cost more in signals than they save in misses.
 constexpr size_t kMinPieceBytes = 16 * kKiB;
+
+// The kernel pins the pages of a direct read under a lock, at which more readers of one rank would
+// queue. Through the workspace, they share the cost of the extra copy.
+constexpr int kMaxDirectReaders = 3;
 
 constexpr size_t kUncachedResultBytes = 8 * kMiB;
 
@@ -26,6 +32,8 @@ size_t PieceBytes(size_t capacity, int parts) {
 
 void Stream(Call& call, size_t total, size_t piece_bytes, PieceFunction send,
             PieceFunction receive) {
+  // A short message still gets several pieces, so that the receiver can start early.
+  piece_bytes = std::min(piece_bytes, std::max(RoundUp(total / 8, kCacheLine), kMinPieceBytes));
   const auto start = [&](size_t offset) {
     const Round round = call.Open();
     send(round, {offset, std::min(piece_bytes, total - offset)});
@@ -46,7 +54,7 @@ void SendParts(Call& call, Round round, const std::byte* parts, size_t stride, s
   size_t offset = 0;
   for (int step = 1; step < call.size(); ++step, offset += RoundUp(bytes, kCacheLine)) {
     const int member = (call.rank() + step) % call.size();
-    CopyBytes(call.Outbox(round) + offset, parts + member * stride, bytes);
+    CopyToOutbox(call.Outbox(round) + offset, parts + member * stride, bytes);
     call.Send(round, member, offset, bytes);
   }
 }
@@ -62,8 +70,9 @@ void CopyToResult(std::byte* to, const std::byte* from, size_t bytes, size_t res
 
 void StreamAllGather(Call& call, const std::byte* in, std::byte* out, size_t bytes) {
   const size_t result_bytes = bytes * call.size();
+  if (call.size() - 1 <= kMaxDirectReaders && TryDirectGather(call, in, 0, out, bytes)) return;
   const auto send = [&](Round round, Piece piece) {
-    CopyBytes(call.Outbox(round), in + piece.offset, piece.bytes);
+    CopyToOutbox(call.Outbox(round), in + piece.offset, piece.bytes);
     call.Share(round, piece.bytes);
   };
   const auto receive = [&](Round round, Piece piece) {

@@ -5,7 +5,6 @@
 #include <span>
 #include <vector>
 
-#include "base/bytes.h"
 #include "base/function_ref.h"
 #include "runtime/call.h"
 #include "runtime/region.h"
@@ -15,12 +14,10 @@ namespace tileweave::internal {
 // One round that gives every member each member's value.
 template <typename T>
 std::vector<T> GatherValues(Call& call, const T& mine) {
-  const Round round = call.Open();
-  CopyBytes(call.Outbox(round), &mine, sizeof(T));
-  call.Share(round, sizeof(T));
+  const Round round = call.ShareValue(mine);
   std::vector<T> values(call.size());
   for (int member = 0; member < call.size(); ++member) {
-    CopyBytes(&values[member], call.Receive(round, member).data(), sizeof(T));
+    values[member] = call.ValueFrom<T>(round, member);
   }
   call.Close(round);
   return values;

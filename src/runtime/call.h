@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
 #include <span>
 #include <string>
@@ -56,6 +57,22 @@ class Call {
 
   // Sends what is left, and waits for all messages. Rounds close in the order that they opened.
   void Close(Round round);
+
+  // Opens a round, and shares one small struct in it.
+  template <typename T>
+  Round ShareValue(const T& value) {
+    const Round round = Open();
+    std::memcpy(Outbox(round), &value, sizeof(T));
+    Share(round, sizeof(T));
+    return round;
+  }
+
+  template <typename T>
+  T ValueFrom(Round round, int member) {
+    T value;
+    std::memcpy(&value, Receive(round, member).data(), sizeof(T));
+    return value;
+  }
 
   // A round that carries no data.
   void Synchronize() { Close(Open()); }

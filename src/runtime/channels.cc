@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/bytes.h"
@@ -13,7 +14,9 @@ namespace tileweave::internal {
 namespace {
 
 constexpr uint64_t kRingChunks = 8;
+// Two signals: the chunks that the receiver is done with, and the direct reads it was refused.
 constexpr size_t kAckBytes = 2 * kCacheLine;
+constexpr size_t kRefusalOffset = sizeof(uint64_t);
 
 // Small enough that the receiver copies one chunk while the sender copies the next.
 constexpr size_t kMaxChunkBytes = 32 * kKiB;
@@ -21,7 +24,8 @@ constexpr size_t kMaxChunkBytes = 32 * kKiB;
 // A chunk's first cache line is a signal and this. Data that does not fit here follows that line.
 struct Envelope {
   uint64_t count;
-  uint64_t dtype;
+  uint32_t dtype;
+  uint32_t direct;  // If set, `data` is the address of the whole message in the sender's memory.
   std::array<std::byte, kCacheLine - 24> data;
 };
 
@@ -51,19 +55,26 @@ class Channels::Sender {
 
   bool CanStep() const {
     if (done_) return false;
-    if (progress_.chunks - progress_.acknowledged < kRingChunks) return true;
-    progress_.acknowledged =
-        LoadSignal(channels_.region_.local() + channels_.AckOffset(transfer_.member));
-    return progress_.chunks - progress_.acknowledged < kRingChunks;
+    const uint64_t limit = offered_ ? 1 : kRingChunks;
+    if (progress_.chunks - progress_.acknowledged < limit) return true;
+    progress_.acknowledged = LoadSignal(Ack());
+    return progress_.chunks - progress_.acknowledged < limit;
   }
 
   void Step() {
+    if (std::exchange(offered_, false)) {
+      progress_.direct = LoadSignal(Ack() + kRefusalOffset) == 0;
+      done_ = progress_.direct;
+      return;
+    }
     const SymmetricRegion& region = channels_.region_;
     Transport& transport = region.job->transport();
     const Address chunk =
         region.At(transfer_.member, channels_.ChunkOffset(region.rank, progress_.chunks++));
-    const size_t bytes = std::min(left_, channels_.chunk_bytes_ - kCacheLine);
-    Envelope envelope = {transfer_.count, static_cast<uint64_t>(transfer_.dtype), {}};
+    offered_ = progress_.direct && left_ >= kDirectReadBytes;
+    const size_t bytes = offered_ ? 0 : std::min(left_, channels_.chunk_bytes_ - kCacheLine);
+    Envelope envelope = {transfer_.count, static_cast<uint32_t>(transfer_.dtype), offered_, {}};
+    if (offered_) CopyBytes(envelope.data.data(), &transfer_.data, sizeof(transfer_.data));
     const bool separate = bytes > envelope.data.size();
     if (separate) {
       transport.PutSignal({chunk.rank, chunk.offset + kCacheLine}, {next_, bytes}, chunk.offset, 1);
@@ -78,12 +89,17 @@ class Channels::Sender {
   }
 
  private:
+  std::byte* Ack() const {
+    return channels_.region_.local() + channels_.AckOffset(transfer_.member);
+  }
+
   Channels& channels_;
   Transfer<const void> transfer_;
   Progress& progress_;
   ExclusiveUse use_;
   size_t left_;
   const std::byte* next_ = static_cast<const std::byte*>(transfer_.data);
+  bool offered_ = false;  // The receiver is reading the message from this rank's memory.
   bool done_ = false;
 };
 
@@ -116,9 +132,7 @@ class Channels::Receiver {
             number(), region.members[transfer_.member], envelope.count, Name(dtype),
             region.members[region.rank], transfer_.count, Name(transfer_.dtype));
     }
-    const size_t bytes = std::min(left_, channels_.chunk_bytes_ - kCacheLine);
-    CopyBytes(next_, bytes > envelope.data.size() ? Chunk() + kCacheLine : envelope.data.data(),
-              bytes);
+    const size_t bytes = envelope.direct != 0 ? ReadDirectly(envelope) : CopyOut(envelope);
     ++progress_.chunks;
     region.job->transport().AtomicAdd(region.At(transfer_.member, channels_.AckOffset(region.rank)),
                                       1, nullptr);
@@ -128,6 +142,26 @@ class Channels::Receiver {
   }
 
  private:
+  // These two return how many bytes they have received.
+  size_t CopyOut(const Envelope& envelope) const {
+    const size_t bytes = std::min(left_, channels_.chunk_bytes_ - kCacheLine);
+    CopyBytes(next_, bytes > envelope.data.size() ? Chunk() + kCacheLine : envelope.data.data(),
+              bytes);
+    return bytes;
+  }
+
+  size_t ReadDirectly(const Envelope& envelope) const {
+    const SymmetricRegion& region = channels_.region_;
+    const void* from = nullptr;
+    CopyBytes(static_cast<void*>(&from), envelope.data.data(), sizeof(from));
+    if (region.job->ReadDirectly(region.members[transfer_.member], from, next_, left_))
+      return left_;
+    region.job->transport().AtomicAdd(
+        region.At(transfer_.member, channels_.AckOffset(region.rank) + kRefusalOffset), 1, nullptr);
+    region.job->Quiet();  // The refusal must be there before the acknowledgement.
+    return 0;
+  }
+
   std::byte* Chunk() const {
     return channels_.region_.local() + channels_.ChunkOffset(transfer_.member, progress_.chunks);
   }

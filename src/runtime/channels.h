@@ -12,7 +12,8 @@
 namespace tileweave::internal {
 
 // Ordered messages between pairs of members. Each pair has a ring of chunks in the receiver's
-// heap. The receiver acknowledges each chunk that it has copied out, which frees it.
+// heap. The receiver acknowledges each chunk that it has copied out, which frees it. A long message
+// is instead read straight from the sender's memory, where the system allows that.
 class Channels {
  public:
   template <typename Void>
@@ -45,6 +46,7 @@ class Channels {
     uint64_t messages = 0;
     uint64_t chunks = 0;
     uint64_t acknowledged = 0;  // When last looked at.
+    bool direct = true;         // No direct read has been refused.
   };
 
   size_t AckOffset(int receiver) const;

@@ -141,6 +141,19 @@ void Job::Quiet() {
        [&] { return Pending{"quiet", {transport_->rank()}, false, " to complete its transfers"}; });
 }
 
+bool Job::ReadDirectly(int rank, const void* from, void* to, size_t bytes) {
+  constexpr size_t kStep = 256 * kMiB;  // Keeps each system call short, and within its limit.
+  for (size_t done = 0; done < bytes; done += kStep) {
+    if (done > 0) CheckPeers([] { return std::string("copy"); });
+    if (!transport_->ReadDirectly(rank, static_cast<const std::byte*>(from) + done,
+                                  static_cast<std::byte*>(to) + done,
+                                  std::min(kStep, bytes - done))) {
+      return false;
+    }
+  }
+  return NoticeFrom(rank) == nullptr;
+}
+
 void Job::CheckPeers(FunctionRef<std::string()> activity) {
   transport_->Progress();
   const Clock::time_point now = Clock::now();

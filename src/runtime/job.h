@@ -18,6 +18,9 @@
 
 namespace tileweave::internal {
 
+// From this size on, a system call and an extra round cost less than an extra copy.
+inline constexpr size_t kDirectReadBytes = size_t{16} << 10;
+
 // What a wait still lacks. Computed only when the wait has become long.
 struct Pending {
   std::string activity;    // "all_reduce #12"
@@ -52,6 +55,10 @@ class Job {
 
   // Waits for this rank's operations to complete.
   void Quiet();
+
+  // Transport::ReadDirectly, for memory that `rank` keeps unchanged until told. A rank that fails
+  // stops waiting to be told, so this is false if the job has failed by the end of the read.
+  bool ReadDirectly(int rank, const void* from, void* to, size_t bytes);
 
   // For long computations: throws if a rank has died or failed. Cheap when called often.
   void CheckPeers(FunctionRef<std::string()> activity);

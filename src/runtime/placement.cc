@@ -1,5 +1,7 @@
 #include "runtime/placement.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <set>
 
@@ -25,9 +27,17 @@ Placement PlaceRank(const Topology& topology, std::span<const CpuSet> masks, int
     return placement;
   }
   placement.threads = topology.Distribute(placement.share, threads);
-  // The caller keeps the whole share, because threads that it starts later inherit its mask.
-  placement.threads[0] = placement.share;
   return placement;
+}
+
+void PlaceThread(const Topology& topology, const Placement& placement, int thread) {
+  const CpuSet& cpus = placement.threads[thread];
+  if (thread > 0) return topology.BindThread(cpus);
+  if (std::ranges::binary_search(cpus, sched_getcpu())) return;
+  const CpuSet mask = topology.CurrentCpus();
+  if (!std::ranges::includes(mask, cpus)) return;
+  topology.BindThread(cpus);
+  topology.BindThread(mask);
 }
 
 }  // namespace tileweave::internal

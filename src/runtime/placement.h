@@ -19,4 +19,8 @@ struct Placement {
 Placement PlaceRank(const Topology& topology, std::span<const CpuSet> masks, int index,
                     int threads);
 
+// Binds a worker to its CPUs. Thread 0 is the application's own, and threads that it starts later
+// inherit its mask; so it is only moved, if it is on a worker's CPU, and keeps the mask it had.
+void PlaceThread(const Topology& topology, const Placement& placement, int thread);
+
 }  // namespace tileweave::internal

@@ -14,8 +14,8 @@ std::shared_ptr<internal::Job> MakeJob(internal::Connection& connection,
                                        internal::WaitPolicy policy) {
   const internal::Placement& placement = connection.placement;
   policy.crowded = placement.crowded;
-  const auto bind = [topology = connection.topology, cpus = placement.threads](int thread) {
-    if (topology) topology->BindThread(cpus[thread]);
+  const auto bind = [topology = connection.topology, placement](int thread) {
+    if (topology) PlaceThread(*topology, placement, thread);
   };
   auto pool = std::make_unique<internal::ThreadPool>(static_cast<int>(placement.threads.size()),
                                                      !placement.crowded, bind);
@@ -31,9 +31,9 @@ struct Runtime::State {
         world(internal::Access::MakeTeam(internal::TeamState::World(job))) {
     if (!connection.topology) return;
     original_cpus = connection.topology->CurrentCpus();
-    if (original_cpus == connection.placement.threads[0]) return;
+    if (original_cpus == connection.placement.share) return;
     topology = connection.topology;
-    topology->BindThread(connection.placement.threads[0]);
+    topology->BindThread(connection.placement.share);
   }
 
   static std::unique_ptr<State> Join(const RuntimeOptions& options) {

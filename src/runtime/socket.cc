@@ -84,6 +84,13 @@ bool IsConnectedToItself(const UniqueFd& fd) {
          std::memcmp(self.get(), peer.get(), self.size) == 0;
 }
 
+ucred PeerCredentials(const UniqueFd& socket) {
+  ucred peer = {0, static_cast<uid_t>(-1), static_cast<gid_t>(-1)};
+  socklen_t size = sizeof(peer);
+  getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer;
+}
+
 // Returns 0 or an errno.
 int Connect(const UniqueFd& fd, SocketAddress& address) {
   if (!fd) return EAFNOSUPPORT;
@@ -151,12 +158,9 @@ UniqueFd TryAccept(const UniqueFd& listener) {
   return fd;
 }
 
-bool IsSameUser(const UniqueFd& socket) {
-  ucred peer{};
-  socklen_t size = sizeof(peer);
-  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-         peer.uid == geteuid();
-}
+bool IsSameUser(const UniqueFd& socket) { return PeerCredentials(socket).uid == geteuid(); }
+
+pid_t PeerProcess(const UniqueFd& socket) { return PeerCredentials(socket).pid; }
 
 bool PollBriefly(const UniqueFd& fd, int16_t events) {
   pollfd waiting = {fd.get(), events, 0};

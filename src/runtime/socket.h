@@ -37,6 +37,9 @@ UniqueFd TryAccept(const UniqueFd& listener);
 // Whether the other end of a Unix socket runs as this user.
 bool IsSameUser(const UniqueFd& socket);
 
+// The id of the process at the other end; 0 if this process cannot see it.
+pid_t PeerProcess(const UniqueFd& socket);
+
 // Waits for `events`, at most for kCheckInterval.
 bool PollBriefly(const UniqueFd& fd, int16_t events);
 

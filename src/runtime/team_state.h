@@ -39,6 +39,10 @@ class TeamState {
   // Follows the name of a call in messages: empty, or " of the team of ranks 0 and 2".
   const std::string& label() const { return label_; }
 
+  // Whether collectives should try to read each other's memory. All members stop in the same call.
+  bool reads_directly() const { return reads_directly_; }
+  void StopReadingDirectly() { reads_directly_ = false; }
+
   // Set during a collective call.
   std::atomic<bool>& calling() { return calling_; }
   // The number of the call that begins, from 1.
@@ -51,6 +55,7 @@ class TeamState {
   std::string label_;
   std::atomic<bool> calling_ = false;
   uint64_t calls_ = 0;
+  bool reads_directly_ = true;
 };
 
 }  // namespace tileweave::internal

@@ -16,11 +16,11 @@ constexpr std::chrono::microseconds kSpinTime{200};
 }  // namespace
 
 ThreadPool::ThreadPool(int threads, bool spin, const std::function<void(int)>& prepare)
-    : spin_(spin), owner_(getpid()) {
+    : prepare_(prepare), spin_(spin), owner_(getpid()) {
   try {
     for (int i = 1; i < threads; ++i) {
-      workers_.emplace_back([this, prepare, i] {
-        prepare(i);
+      workers_.emplace_back([this, i] {
+        prepare_(i);
         while (!stopping_) {
           RunTasks();
           Await(work_, [&] { return stopping_ || HasTask(); });
@@ -48,6 +48,7 @@ void ThreadPool::Run(int count, const std::function<void(int)>& task) {
     for (int i = 0; i < count; ++i) task(i);
     return;
   }
+  prepare_(0);
   task_ = &task;
   unfinished_ = count;
   unclaimed_ = count;

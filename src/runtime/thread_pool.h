@@ -19,7 +19,8 @@ namespace tileweave::internal {
 // While one Run is in progress, another runs on its calling thread alone.
 class ThreadPool final : public Executor {
  public:
-  // Worker i (from 1) first calls prepare(i). With `spin` off, nobody waits busily.
+  // Worker i (from 1) first calls prepare(i), and each Run begins with prepare(0). With `spin` off,
+  // nobody waits busily.
   ThreadPool(int threads, bool spin, const std::function<void(int)>& prepare);
   ~ThreadPool() override;
 
@@ -32,6 +33,7 @@ class ThreadPool final : public Executor {
   void Await(Doorbell& doorbell, FunctionRef<bool()> ready) const;
   void Stop();
 
+  std::function<void(int)> prepare_;
   bool spin_;
   pid_t owner_;
   std::vector<std::thread> workers_;

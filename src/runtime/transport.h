@@ -59,6 +59,12 @@ class Transport {
 
   virtual bool IsQuiet() = 0;
 
+  // Optional: reads any memory of the process of `rank`, not only its heap. False if that is not
+  // possible, in which case `to` may have been partly written.
+  virtual bool ReadDirectly(int /*rank*/, const void* /*from*/, void* /*to*/, size_t /*bytes*/) {
+    return false;
+  }
+
   // Does whatever work is due for incoming and outgoing operations.
   virtual void Progress() = 0;
 

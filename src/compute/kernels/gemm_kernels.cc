@@ -25,9 +25,9 @@ struct DotStep {
 
   template <int kRows>
   static HWY_INLINE void Apply(const A* a, const B* b, FloatVec (&sums)[kRows][kPanelVectors]) {
-    __m512i weights[kPanelVectors];
+    FloatVec weights[kPanelVectors];
 #pragma GCC unroll 4
-    for (int v = 0; v < kPanelVectors; ++v) weights[v] = _mm512_load_si512(b + 2 * kLanes * v);
+    for (int v = 0; v < kPanelVectors; ++v) weights[v].raw = _mm512_load_ps(b + 2 * kLanes * v);
 #pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
       int32_t pair = 0;
@@ -36,7 +36,8 @@ struct DotStep {
 #pragma GCC unroll 4
       for (int v = 0; v < kPanelVectors; ++v) {
         sums[row][v].raw =
-            _mm512_dpbf16_ps(sums[row][v].raw, x, reinterpret_cast<__m512bh>(weights[v]));
+            _mm512_dpbf16_ps(sums[row][v].raw, x, reinterpret_cast<__m512bh>(weights[v].raw));
+        Pin(sums[row][v], {reinterpret_cast<__m512>(x)}, weights[v]);
       }
     }
   }
@@ -63,7 +64,7 @@ HWY_INLINE FloatVec Decode(const Element<kType>* pair, int half, int v) {
     const WordVec words = hn::Load(Words(), reinterpret_cast<const uint32_t*>(pair) + v * kLanes);
     return WidenHalfOfWords<kType>(words, half);
   } else {
-    return LoadWidened<kType>(pair + half * kPanelCols + v * kLanes);
+    return LoadWidened<kType>(pair + (1 - half) * kPanelCols + v * kLanes);
   }
 }
 
@@ -85,6 +86,7 @@ struct FmaStep {
 #pragma GCC unroll 4
         for (int v = 0; v < kPanelVectors; ++v) {
           sums[row][v] = hn::MulAdd(x, weights[v], sums[row][v]);
+          Pin(sums[row][v], x, weights[v]);
         }
       }
     }
@@ -103,7 +105,7 @@ void WidenPanel(const void* panel, int64_t depth, float* out) {
     const auto* pair = static_cast<const Element<kType>*>(panel) + k * kPanelCols;
 #pragma GCC unroll 8
     for (int i = 0; i < 2 * kPanelVectors; ++i) {
-      hn::Store(Decode<kType>(pair, i / kPanelVectors, i % kPanelVectors), Floats(),
+      hn::Store(Decode<kType>(pair, 1 - i / kPanelVectors, i % kPanelVectors), Floats(),
                 out + k * kPanelCols + i * kLanes);
     }
   }

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "base/dtype.h"
 #include "tileweave/reduce_op.h"
@@ -11,7 +12,8 @@
 //
 // A *panel* holds up to kDepthBlock rows (values of k) of `panel_cols` columns of a weight. Its
 // depth is padded to an even number and its columns to `panel_cols`, with zeros.
-//   FP32, FP16: [depth][panel_cols]
+//   FP32, FP16: [depth][panel_cols], with the rows in the order of summation given below, so
+//               that memory is read strictly forwards.
 //   BF16:       [depth/2][panel_cols][2], so one 32-bit lane holds k and k+1 of a column.
 //
 // Every kernel sums in one order, so a result does not depend on which of them ran: each block
@@ -21,7 +23,7 @@ namespace tileweave::internal {
 
 // Long enough that loading and storing C costs about 1% of a microkernel call; short enough that
 // a few hundred rows of A fit in L2, and that rounding error grows slowly with K.
-inline constexpr int64_t kDepthBlock = 256;
+inline constexpr int64_t kDepthBlock = 512;
 
 // 6 rows of 4 vectors (32 registers) or of 2 (16 registers) leave room for B and a broadcast.
 inline constexpr int kMicroRows = 6;
@@ -35,14 +37,17 @@ inline constexpr int64_t kMaxPanelCols = 64;
 inline constexpr int64_t kInPlaceRows = 4;
 
 struct MicroTile {
-  const void* a;    // [rows][kDepthBlock], zero-padded to an even depth. FP32, or BF16 for `dot`.
-  const void* b;    // One panel.
-  float* c;         // [rows][panel_cols]. Never read unless `accumulate`.
-  int64_t depth;    // Even.
-  bool accumulate;  // C += A·B rather than C = A·B.
-  // For every kPrefetchDepth values of k, the next `prefetch_lines` cache lines are prefetched.
-  const std::byte* prefetch;
-  int64_t prefetch_lines;
+  // [rows][kDepthBlock], zero-padded to an even depth. FP32, or BF16 for `dot`.
+  const void* a = nullptr;
+  const void* b = nullptr;  // One panel.
+  float* c = nullptr;       // [rows][panel_cols]. Never read unless `accumulate`.
+  int64_t depth = 0;        // Even.
+  bool accumulate = false;  // C += A·B rather than C = A·B.
+  // For every kPrefetchDepth values of k, the kernel prefetches the next `prefetch_lines` cache
+  // lines from `prefetch`, and the next two of `prefetch_also`.
+  const std::byte* prefetch = nullptr;
+  int64_t prefetch_lines = 0;
+  std::span<const void* const> prefetch_also = {};
 };
 inline constexpr int64_t kPrefetchDepth = 4;
 
@@ -96,6 +101,7 @@ struct RowCopy {
   int64_t rows;
   int64_t cols;
   const float* bias;
+  bool claim_next = false;  // Also prefetch as many rows of `to` again, for writing.
 };
 
 inline constexpr size_t kNumReduceOps = static_cast<size_t>(ReduceOp::kMax) + 1;

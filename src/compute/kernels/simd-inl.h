@@ -37,6 +37,27 @@ using Element = std::conditional_t<kType == DType::kFp32, float, uint16_t>;
 
 HWY_INLINE void PrefetchToL2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
+// Makes the compiler finish `v` here, in a register, while it still holds `x` and `y`. Left alone,
+// GCC shuffles a microkernel's sums between registers until it spills them, and reads weights out
+// of order, which defeats the hardware's prefetcher.
+HWY_INLINE void Pin([[maybe_unused]] FloatVec& v, [[maybe_unused]] FloatVec x,
+                    [[maybe_unused]] FloatVec y) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  asm volatile("" : "+v"(v.raw) : "v"(x.raw), "v"(y.raw));
+#elif HWY_TARGET == HWY_NEON
+  asm volatile("" : "+w"(v.raw) : "w"(x.raw), "w"(y.raw));
+#endif
+}
+
+// Also takes the line away from other cores' caches.
+HWY_INLINE void PrefetchForWrite(const void* address) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  asm volatile("prefetchw (%0)" : : "r"(address));  // Haswell ignores it.
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 // Highway's emulation of FP16 conversions mishandles infinity and NaN, so targets without the
 // instructions convert lane by lane.
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON

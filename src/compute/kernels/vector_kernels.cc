@@ -44,21 +44,23 @@ HWY_NOINLINE void ConvertEdge(const Element<kFrom>* from, const float* bias, Ele
 
 template <DType kFrom, DType kTo>
 void Convert(const RowCopy& copy) {
-  // Rows are often short runs in separate pages, which hardware prefetchers do not follow.
-  constexpr int64_t kRowsAhead = 4;
   const int64_t whole = RoundDown(copy.cols, kLanes);
   const float* bias = copy.bias;
   for (int64_t row = 0; row < copy.rows; ++row) {
     const auto* from = static_cast<const Element<kFrom>*>(copy.from) + row * copy.from_stride;
-    const auto* ahead = row + kRowsAhead < copy.rows ? from + kRowsAhead * copy.from_stride : from;
     auto* to = static_cast<Element<kTo>*>(copy.to) + row * copy.to_stride;
     for (int64_t i = 0; i < whole; i += kLanes) {
-      PrefetchToL2(ahead + i);
       ConvertVector<kFrom, kTo>(from + i, bias != nullptr ? bias + i : nullptr, to + i);
     }
     if (whole == copy.cols) continue;
     ConvertEdge<kFrom, kTo>(from + whole, bias != nullptr ? bias + whole : nullptr, to + whole,
                             copy.cols - whole);
+  }
+  constexpr int64_t kPerLine = kCacheLine / sizeof(Element<kTo>);
+  for (int64_t row = copy.rows; copy.claim_next && row < 2 * copy.rows; ++row) {
+    const auto* to = static_cast<Element<kTo>*>(copy.to) + row * copy.to_stride;
+    for (int64_t i = 0; i < copy.cols; i += kPerLine) PrefetchForWrite(to + i);
+    PrefetchForWrite(to + copy.cols - 1);
   }
 }
 
@@ -101,7 +103,9 @@ constexpr std::array<VectorKernels::Combine, kNumReduceOps> Combiners() {
 void StreamCopy(void* to, const void* from, size_t bytes) {
   auto* out = static_cast<uint8_t*>(to);
   const auto* in = static_cast<const uint8_t*>(from);
-#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+// Sanitizers cannot see streaming stores.
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128 && !HWY_IS_ASAN && \
+    !HWY_IS_TSAN
   const hn::ScalableTag<uint8_t> d;
   const size_t head = std::min(bytes, -reinterpret_cast<uintptr_t>(out) % kCacheLine);
   const size_t end = head + RoundDown(bytes - head, kCacheLine);

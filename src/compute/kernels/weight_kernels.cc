@@ -96,23 +96,24 @@ void PackRows(const StridedWeight& b, void* panels) {
                   reinterpret_cast<uint32_t*>(pair) + lane);
       } else {
         const hn::Rebind<T, Floats> d;
-        hn::Store(hn::LoadU(d, even + col), d, pair + lane);
-        hn::Store(hn::LoadU(d, odd + col), d, pair + kPanelCols + lane);
+        hn::Store(hn::LoadU(d, odd + col), d, pair + lane);
+        hn::Store(hn::LoadU(d, even + col), d, pair + kPanelCols + lane);
       }
     }
   }
 }
 
-// Stores transposed words, which hold one or two values of k, at `row` of a panel.
+// Stores transposed words, which hold `k`, or `k` and the next, in a panel.
 template <DType kType>
-HWY_INLINE void StoreWords(WordVec words, Element<kType>* row, int64_t lane) {
+HWY_INLINE void StoreWords(WordVec words, Element<kType>* panel, int64_t k, int64_t lane) {
+  Element<kType>* row = panel + (kType == DType::kFp32 ? k ^ 1 : k) * kPanelCols;
   if constexpr (kType == DType::kFp32) {
     hn::Store(hn::BitCast(Floats(), words), Floats(), row + lane);
   } else if constexpr (kType == DType::kBf16) {
     hn::Store(words, Words(), reinterpret_cast<uint32_t*>(row) + lane);
   } else {
-    hn::Store(HalfOfWords(words, 0), Halves(), row + lane);
-    hn::Store(HalfOfWords(words, 1), Halves(), row + kPanelCols + lane);
+    hn::Store(HalfOfWords(words, 1), Halves(), row + lane);
+    hn::Store(HalfOfWords(words, 0), Halves(), row + kPanelCols + lane);
   }
 }
 
@@ -157,14 +158,14 @@ void PackCols(const StridedWeight& b, void* panels) {
       LoadTransposed(from + k * kWidth, pitch, words);
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) {
-        StoreWords<kType>(words[i], panel + (k + i * kPerWord<kType>)*kPanelCols, lane);
+        StoreWords<kType>(words[i], panel, k + i * kPerWord<kType>, lane);
       }
     }
     if (k == b.depth) continue;
     WordVec edge[4];
     LoadTransposedEdge(from + k * kWidth, pitch, (b.depth - k) * kWidth, edge);
     for (int i = 0; k < b.depth; ++i, k += kPerWord<kType>) {
-      StoreWords<kType>(edge[i], panel + k * kPanelCols, lane);
+      StoreWords<kType>(edge[i], panel, k, lane);
     }
   }
 }

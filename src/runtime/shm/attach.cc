@@ -132,7 +132,8 @@ class Attacher {
     }
     std::memcpy(fds.data(), CMSG_DATA(rights), sizeof(fds));
     const UniqueFd heap(fds[0]);
-    peers_.at(parcel.rank) = {std::make_shared<Segment>(heap, heap_bytes_), UniqueFd(fds[1])};
+    peers_.at(parcel.rank) = {std::make_shared<Segment>(heap, heap_bytes_), UniqueFd(fds[1]),
+                              PeerProcess(socket)};
     return true;
   }
 

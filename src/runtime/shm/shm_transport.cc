@@ -1,6 +1,7 @@
 #include "runtime/shm/shm_transport.h"
 
 #include <poll.h>
+#include <sys/uio.h>
 
 #include <cstring>
 
@@ -32,6 +33,13 @@ void ShmTransport::AtomicAdd(Address signal, uint64_t value, uint64_t* previous)
 
 // Other ranks learn of earlier stores only through a later signal, which releases them.
 bool ShmTransport::IsQuiet() { return true; }
+
+bool ShmTransport::ReadDirectly(int rank, const void* from, void* to, size_t bytes) {
+  const iovec local = {to, bytes};
+  const iovec remote = {const_cast<void*>(from), bytes};
+  return process_vm_readv(peers_[rank].pid, &local, 1, &remote, 1, 0) ==
+         static_cast<ssize_t>(bytes);
+}
 
 void ShmTransport::Sleep(FunctionRef<bool()> ready, std::chrono::nanoseconds limit) {
   peers_[rank()].segment->doorbell().Sleep(ready, limit);

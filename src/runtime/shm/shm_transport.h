@@ -12,6 +12,7 @@ namespace tileweave::internal {
 struct ShmPeer {
   std::shared_ptr<Segment> segment;  // Null if the peer cannot share memory with this rank.
   UniqueFd lifeline;                 // Becomes readable when the peer's process ends.
+  pid_t pid = 0;                     // 0 if the peer is hidden in another PID namespace.
 };
 
 // Every operation is a load, store or atomic on a mapped heap, and complete when it returns.
@@ -25,6 +26,7 @@ class ShmTransport final : public Transport {
   void PutSignal(Address to, Payload payload, size_t signal_offset, uint64_t value) override;
   void AtomicAdd(Address signal, uint64_t value, uint64_t* previous) override;
   bool IsQuiet() override;
+  bool ReadDirectly(int rank, const void* from, void* to, size_t bytes) override;
   void Progress() override {}
   void Sleep(FunctionRef<bool()> ready, std::chrono::nanoseconds limit) override;
   std::vector<int> EndedRanks() override;

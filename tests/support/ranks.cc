@@ -1,0 +1,70 @@
+#include "support/ranks.h"
+
+#include <thread>
+
+#include "runtime/access.h"
+#include "runtime/shm/shm_transport.h"
+#include "support/delaying_transport.h"
+
+namespace tileweave::test {
+namespace {
+
+using Segments = std::vector<std::shared_ptr<internal::Segment>>;
+
+std::unique_ptr<Runtime> MakeThreadRank(Fabric fabric, const internal::Settings& settings,
+                                        const Segments& segments) {
+  std::vector<internal::ShmPeer> peers;
+  for (const auto& segment : segments) peers.push_back({segment, {}, getpid()});
+  internal::Connection connection;
+  connection.transport = std::make_unique<internal::ShmTransport>(
+      settings.rank, settings.heap_bytes, std::move(peers));
+  if (fabric != Fabric::kThreads) {
+    connection.transport = std::make_unique<DelayingTransport>(std::move(connection.transport),
+                                                               fabric == Fabric::kMixed ? 2 : 1);
+  }
+  connection.placement.threads.resize(settings.threads);
+  connection.placement.crowded = true;
+  return internal::Access::MakeRuntime(std::move(connection), settings.wait);
+}
+
+void RunThreads(Fabric fabric, const JobOptions& job, const RankBody& body) {
+  const internal::Settings first = internal::ResolveSettings(job(0));
+  Segments segments(first.size);
+  for (auto& segment : segments) segment = std::make_shared<internal::Segment>(first.heap_bytes);
+  std::vector<std::jthread> threads;
+  threads.reserve(first.size);
+  for (int rank = 0; rank < first.size; ++rank) {
+    threads.emplace_back([&, rank] {
+      try {
+        body(*MakeThreadRank(fabric, internal::ResolveSettings(job(rank)), segments));
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << "rank " << rank << ": " << error.what();
+      }
+    });
+  }
+}
+
+}  // namespace
+
+std::deque<Process> StartRanks(const JobOptions& job, const RankBody& body) {
+  std::deque<Process> processes;
+  for (int rank = 0; rank < job.common.world_size; ++rank) {
+    processes.emplace_back([&] {
+      Runtime runtime(job(rank));
+      body(runtime);
+    });
+  }
+  return processes;
+}
+
+void RunRanks(Fabric fabric, const JobOptions& job, const RankBody& body) {
+  if (fabric != Fabric::kProcesses) return RunThreads(fabric, job, body);
+  for (Process& process : StartRanks(job, body)) EXPECT_TRUE(process.Succeeds());
+}
+
+std::string FabricName(const testing::TestParamInfo<Fabric>& info) {
+  constexpr std::array kNames = {"Processes", "Threads", "Delayed", "Mixed"};
+  return kNames[static_cast<size_t>(info.param)];
+}
+
+}  // namespace tileweave::test
