@@ -5,10 +5,13 @@ else()
   find_package(GTest REQUIRED)
 endif()
 
+add_custom_target(test_programs)
+
 function(tileweave_add_test_program name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
   add_executable(${name} ${ARG_SOURCES})
   target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gtest_main)
+  add_dependencies(test_programs ${name})
 endfunction()
 
 add_library(test_matrices STATIC support/test_matrix.cc)

@@ -1,0 +1,53 @@
+# Shared by the scripts, which source it. Leaves them in the project's root.
+# shellcheck shell=bash
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+say() { printf '==> %s\n' "$*"; }
+
+fail() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+# Installs those of the given Debian packages that are missing.
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "This is no Debian or Ubuntu system, so nothing is installed. Needed are: $*"
+    return
+  fi
+  local package missing=() sudo=()
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed* ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || fail "without root or sudo, cannot install: ${missing[*]}"
+    sudo=(sudo)
+  fi
+  say "Installing with ${sudo[*]:+sudo }apt-get: ${missing[*]}"
+  "${sudo[@]}" apt-get update -qq || say "Could not update every package list; going on"
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Installs what the library and the command need, and any further packages given.
+install_core_packages() {
+  install_packages g++ cmake ninja-build pkg-config libcli11-dev libfmt-dev libhwloc-dev \
+    libhwy-dev nlohmann-json3-dev "$@"
+}
+
+# Configures and builds a CMake preset. Further arguments go to the build.
+build() {
+  local preset=$1
+  shift
+  say "Building in build/$preset"
+  cmake --preset "$preset" --log-level=WARNING >/dev/null
+  if [[ -t 1 ]]; then
+    cmake --build --preset "$preset" "$@"
+  else
+    cmake --build --preset "$preset" "$@" | { grep -v '^\[[0-9]*/[0-9]*\] ' || true; }
+  fi
+}
