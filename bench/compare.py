@@ -15,7 +15,7 @@ from tables import TABLES
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = ROOT / "build/dev/bin/tileweave_compare"
-SECONDS = {"fused": 8.0, "collectives": 0.5, "threads": 4.0, "bf16": 3.0, "unpacked": 4.0}
+SECONDS = {"fused": 8, "fusion": 3, "collectives": 0.5, "threads": 4, "bf16": 3, "unpacked": 4}
 
 
 def environment(suite: str) -> dict[str, str]:
@@ -30,7 +30,7 @@ def environment(suite: str) -> dict[str, str]:
 def measure(suite: str, seconds: float, only: str) -> list[Case]:
     ranks = ["-n", "2", "--bind-to", "core"]
     alone = ["-n", "1", "--bind-to", "none" if suite == "threads" else "core"]
-    launcher = ["mpirun", *(ranks if suite in ("fused", "collectives") else alone)]
+    launcher = ["mpirun", *(ranks if suite in ("fused", "fusion", "collectives") else alone)]
     command = [*launcher, str(PROGRAM), suite, str(seconds), only]
     cases = []
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(suite)) as process:

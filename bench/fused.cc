@@ -55,6 +55,14 @@ cli::Communicator MpiCommunicator(int ranks) {
   };
 }
 
+cli::Json Record(std::string_view suite, const Workload& workload) {
+  cli::Json record = cli::WorkloadJson(workload);
+  record["suite"] = suite;
+  record["rows"] = workload.ProductRows();
+  record["flops"] = workload.FlopsPerRank();
+  return record;
+}
+
 // The peer has only FP32, so a narrow workload is compared with the FP32 one of its shape.
 void Compare(const Session& session, const Workload& workload) {
   Workload wide = workload;
@@ -62,16 +70,13 @@ void Compare(const Session& session, const Workload& workload) {
   cli::FusedFixture ours(workload, session.runtime);
   cli::FusedFixture theirs(wide, session.runtime);
   const cli::Communicator mpi = MpiCommunicator(workload.ranks);
-  const cli::Communicator own = cli::TileweaveCommunicator(session.runtime.world());
   const std::vector<BlasGemm> gemms = BlasGemms(theirs.b().view(), workload.ProductRows());
 
-  cli::Json record = cli::WorkloadJson(workload);
-  record["suite"] = "fused";
-  record["rows"] = workload.ProductRows();
-  record["flops"] = workload.FlopsPerRank();
+  cli::Json record = Record("fused", workload);
   std::vector<Variant> variants = {
-      {"fused", [&] { ours.RunFused(); }},          {"gemm", [&] { ours.RunGemmAlone(); }},
-      {"gemm+mpi", [&] { ours.RunUnfused(mpi); }},  {"unfused", [&] { ours.RunUnfused(own); }},
+      {"fused", [&] { ours.RunFused(); }},
+      {"gemm", [&] { ours.RunGemmAlone(); }},
+      {"gemm+mpi", [&] { ours.RunUnfused(mpi); }},
       PeakVariant(workload.FlopsPerRank(), record),
   };
 
@@ -95,20 +100,34 @@ void Compare(const Session& session, const Workload& workload) {
   session.Measure(record, variants);
 }
 
+void CompareWithUnfused(const Session& session, const Workload& workload) {
+  cli::FusedFixture fixture(workload, session.runtime);
+  const cli::Communicator own = cli::TileweaveCommunicator(session.runtime.world());
+  session.Measure(Record("fusion", workload), {{"fused", [&] { fixture.RunFused(); }},
+                                               {"unfused", [&] { fixture.RunUnfused(own); }}});
+}
+
+void ForEachOperator(const Session& session, const Case& one,
+                     void (*compare)(const Session&, const Workload&)) {
+  const int ranks = session.runtime.world().size();
+  for (const Operator op : cli::kOperators) {
+    const int64_t m =
+        op == Operator::kAllGatherMatmul ? internal::CeilDiv(one.rows, ranks) : one.rows;
+    const Workload workload = {op, {m, one.k, one.n}, one.dtype, ranks};
+    if (session.Wants(fmt::format("{} rows={} ", workload.Describe(), one.rows)))
+      compare(session, workload);
+  }
+}
+
 }  // namespace
 
 void CompareFused(const Session& session) {
-  const int ranks = session.runtime.world().size();
-  for (const Case& one : kCases) {
-    for (const Operator op : cli::kOperators) {
-      const int64_t m =
-          op == Operator::kAllGatherMatmul ? internal::CeilDiv(one.rows, ranks) : one.rows;
-      const Workload workload = {op, {m, one.k, one.n}, one.dtype, ranks};
-      if (session.Wants(fmt::format("{} rows={} ", workload.Describe(), one.rows))) {
-        Compare(session, workload);
-      }
-    }
-  }
+  for (const Case& one : kCases) ForEachOperator(session, one, &Compare);
+}
+
+void CompareFusion(const Session& session) {
+  for (const int64_t rows : {1, 4, 16, 64, 256, 1024, 4096})
+    ForEachOperator(session, {rows, 2048, 2048}, &CompareWithUnfused);
 }
 
 }  // namespace tileweave::bench

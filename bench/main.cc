@@ -12,6 +12,7 @@ int main(int argc, char** argv) {
   using tileweave::bench::Session;
   const std::map<std::string, void (*)(const Session&)> suites = {
       {"fused", &tileweave::bench::CompareFused},
+      {"fusion", &tileweave::bench::CompareFusion},
       {"collectives", &tileweave::bench::CompareCollectives},
       {"threads", &tileweave::bench::CompareThreads},
       {"bf16", &tileweave::bench::CompareBf16},

@@ -37,7 +37,7 @@ class Case:
 
     def best_peer(self, ours: str) -> str:
         """The peer against which `ours` does worst."""
-        peers = [name for name in self.record["samples"] if name.startswith("peer: ")]
+        peers: list[str] = [name for name in self.record["samples"] if name.startswith("peer: ")]
         return min(peers, key=lambda peer: self.ratio(peer, ours))
 
     def share_of_peak(self, variant: str) -> float:

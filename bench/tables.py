@@ -35,13 +35,23 @@ def fused(cases: Sequence[Case]) -> str:
             f"{case.ratio(peer, 'gemm+mpi'):.2f}",
             f"{case.ratio('gemm+mpi', 'fused'):.2f}",
             f"{case.ratio('fused', 'gemm'):.3f}",
-            f"{case.ratio('fused', 'unfused'):.3f}",
             f"{case.share_of_peak('fused'):.0%}" if case["rows"] >= 32 else "",
         ]
 
     header = ["Rows × K × N", "Collective", "Peer, ms", "Our GEMM + MPI, ms", "Fused, ms"]
     header += ["Speed-up", "From the kernel", "From fusion", "Time over GEMM alone"]
-    return markdown([*header, "Time over unfused", "Of FMA peak"], map(row, cases))
+    return markdown([*header, "Of FMA peak"], map(row, cases))
+
+
+def fusion(cases: Sequence[Case]) -> str:
+    by_op: dict[str, list[Case]] = {}
+    for case in cases:
+        by_op.setdefault(case["op"], []).append(case)
+    rows = [str(case["rows"]) for case in list(by_op.values())[-1]]
+    return markdown(
+        ["Rows", *rows],
+        ([op, *(f"{c.ratio('fused', 'unfused'):.3f}" for c in own)] for op, own in by_op.items()),
+    )
 
 
 def collectives(cases: Sequence[Case]) -> str:
@@ -104,6 +114,7 @@ def unpacked(cases: Sequence[Case]) -> str:
 
 TABLES: dict[str, Callable[[Sequence[Case]], str]] = {
     "fused": fused,
+    "fusion": fusion,
     "collectives": collectives,
     "threads": threads,
     "bf16": bf16,

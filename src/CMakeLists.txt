@@ -18,8 +18,9 @@ tileweave_add_layer(runtime
   SOURCES
     shm/attach.cc shm/segment.cc shm/shm_transport.cc
     allocate.cc available_memory.cc call.cc channels.cc connect.cc exchange.cc frame_stream.cc
-    heap_allocator.cc job.cc launcher_env.cc placement.cc region.cc rendezvous.cc runtime.cc
-    settings.cc socket.cc symmetric.cc team.cc team_state.cc thread_pool.cc topology.cc
+    heap_allocator.cc job.cc launcher_env.cc notice_board.cc placement.cc region.cc rendezvous.cc
+    runtime.cc settings.cc socket.cc symmetric.cc team.cc team_state.cc thread_pool.cc
+    topology.cc
   USES base)
 target_link_libraries(tileweave_runtime PRIVATE PkgConfig::hwloc)
 
@@ -35,7 +36,9 @@ add_library(tileweave SHARED
   $<TARGET_OBJECTS:tileweave_base> $<TARGET_OBJECTS:tileweave_compute>
   $<TARGET_OBJECTS:tileweave_runtime> $<TARGET_OBJECTS:tileweave_ops>)
 add_library(tileweave::tileweave ALIAS tileweave)
-set_target_properties(tileweave PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+# Sources stay compatible between releases, but option structs grow, so binaries do not.
+set_target_properties(tileweave PROPERTIES VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_compile_features(tileweave PUBLIC cxx_std_20)
 target_include_directories(tileweave PUBLIC

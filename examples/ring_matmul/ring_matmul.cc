@@ -15,7 +15,7 @@ namespace {
 // before it multiplies it, so the shard travels while the product is computed.
 class RingMatmul {
  public:
-  RingMatmul(tw::Team& team, int64_t m, int64_t k)
+  RingMatmul(const tw::Team& team, int64_t m, int64_t k)
       : team_(team),
         m_(m),
         k_(k),

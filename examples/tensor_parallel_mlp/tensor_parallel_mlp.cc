@@ -25,8 +25,8 @@ bool Run() {
 
   // Weights are packed once, here as BF16, and their sources can then be freed.
   std::vector<float> weights(kWidth * kHidden, 1.0F / kWidth);
-  const tw::PackedWeight up(View(weights, kHidden), tw::DType::kBf16);
-  const tw::PackedWeight down(View(weights, kWidth), tw::DType::kBf16);
+  const tw::PackedWeight up(View(weights, kHidden), tw::WeightFormat::kBf16);
+  const tw::PackedWeight down(View(weights, kWidth), tw::WeightFormat::kBf16);
 
   const auto token = static_cast<float>(world.rank() + 1);
   std::vector<float> x(kTokens * kWidth, token);

@@ -15,18 +15,19 @@ namespace tileweave {
 
 // out [R·M,N] = (every rank's a, stacked) · b + bias. Ranks must agree on M, K and the type of `a`.
 // The stacked matrix [R·M,K] is built only if `gathered` is given.
-TILEWEAVE_API void AllGatherMatmul(Team& team, const ConstMatrixView& a, const WeightRef& b,
+TILEWEAVE_API void AllGatherMatmul(const Team& team, const ConstMatrixView& a, const WeightRef& b,
                                    const MatrixView& out, const MatmulOptions& options = {},
                                    const std::optional<MatrixView>& gathered = std::nullopt);
 
 // out = this rank's rows of Σ a · b, plus this rank's bias. Ranks must agree on M, N and the types
 // of `a` and `out`. `out` has ShardOfRows(M, R, rank).count rows.
-TILEWEAVE_API void MatmulReduceScatter(Team& team, const ConstMatrixView& a, const WeightRef& b,
-                                       const MatrixView& out, const MatmulOptions& options = {});
+TILEWEAVE_API void MatmulReduceScatter(const Team& team, const ConstMatrixView& a,
+                                       const WeightRef& b, const MatrixView& out,
+                                       const MatmulOptions& options = {});
 
 // out [M,N] = Σ a · b + bias, bit-identical on all ranks. Ranks must agree on M, N and the types of
-// `a` and `out`. The bias is added once: all ranks pass the same one, or none does.
-TILEWEAVE_API void MatmulAllReduce(Team& team, const ConstMatrixView& a, const WeightRef& b,
+// `a` and `out`. The bias is added once: all ranks pass one or none does, and rank 0's is used.
+TILEWEAVE_API void MatmulAllReduce(const Team& team, const ConstMatrixView& a, const WeightRef& b,
                                    const MatrixView& out, const MatmulOptions& options = {});
 
 struct RowShard {

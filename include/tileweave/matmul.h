@@ -16,15 +16,19 @@ namespace internal {
 class Weight;
 }
 
+// How a PackedWeight stores its values.
+enum class WeightFormat : uint8_t { kFp32, kBf16, kFp16 };
+
 // An immutable copy of a [K,N] weight, laid out for this CPU's kernels. Copies share the memory.
 class TILEWEAVE_API PackedWeight {
  public:
-  // Stores `b` as `format` (FP32, BF16 or FP16), by default its own type.
-  explicit PackedWeight(const ConstMatrixView& b, std::optional<DType> format = std::nullopt);
+  // Stores `b` in `format`, by default that of its own type.
+  explicit PackedWeight(const ConstMatrixView& b,
+                        std::optional<WeightFormat> format = std::nullopt);
 
   int64_t rows() const;
   int64_t cols() const;
-  DType dtype() const;
+  WeightFormat format() const;
   size_t bytes() const;
 
   // Writes the stored values to a [K,N] matrix.

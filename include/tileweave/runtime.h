@@ -30,8 +30,8 @@ struct RuntimeOptions {
   std::optional<int> threads = std::nullopt;
   // Whether to bind those threads, and the heap, to the rank's share of the machine. On by default.
   std::optional<bool> bind = std::nullopt;
-  // A waiting thread calls this about every 20 ms, and throws kInterrupted if it returns true.
-  // For programs that handle SIGINT themselves.
+  // A thread inside the library calls this about every 20 ms, and throws kInterrupted if it returns
+  // true. For programs that handle SIGINT themselves.
   std::function<bool()> interrupted = nullptr;
 };
 

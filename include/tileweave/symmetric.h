@@ -19,7 +19,7 @@ struct SymmetricRegion;
 // An array of 64-bit counters on every member. They start at zero and only grow.
 class TILEWEAVE_API Signals {
  public:
-  Signals(Team& team, size_t count);
+  Signals(const Team& team, size_t count);
 
   size_t size() const;
 
@@ -45,7 +45,7 @@ class TILEWEAVE_API Signals {
 // The same number of bytes on every member: zeroed, aligned to 64, and open to all of them.
 class TILEWEAVE_API SymmetricBuffer {
  public:
-  SymmetricBuffer(Team& team, size_t bytes);
+  SymmetricBuffer(const Team& team, size_t bytes);
 
   size_t size() const;
 

@@ -29,20 +29,20 @@ class TILEWEAVE_API Team {
   int size() const;
   int WorldRank(int rank) const;
 
-  // False once the job has failed; every call then throws. It stays true after a collective call
-  // that all members refused because of its arguments.
+  // False once a call has found that the job has failed; every call then throws. It stays true
+  // after a collective call that all members refused because of its arguments.
   bool usable() const;
 
-  // Returns once every put and add that this rank has issued is visible at its target.
-  void Quiet();
+  // Returns once every put and add that this rank has issued to a member is visible there.
+  void Quiet() const;
 
   // Collective. Quiet, then waits for all members.
-  void Barrier();
+  void Barrier() const;
 
   // Collective. Members with the same `color` form a team, ordered by `key` and then by rank. A
   // negative color joins none. The team's collectives stream through `workspace_bytes` of the
-  // heap; 0 means a sixteenth of it.
-  std::optional<Team> Split(int color, int key = 0, size_t workspace_bytes = 0);
+  // heap; 0 means 4 MiB, or a sixteenth of a smaller heap.
+  std::optional<Team> Split(int color, int key = 0, size_t workspace_bytes = 0) const;
 
  private:
   friend struct internal::Access;

@@ -36,6 +36,14 @@ std::string ReplaceAll(std::string_view text, std::string_view from, std::string
   return result.append(text);
 }
 
+// A spreadsheet's error value also starts with #, and must not make its row vanish.
+bool IsComment(std::string_view line) {
+  for (const char* error : {"#N/A", "#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"}) {
+    if (line.starts_with(error)) return false;
+  }
+  return line.starts_with('#') || line.starts_with("```");
+}
+
 // Reads one cell from the start of `text`, leaving its terminator.
 std::string TakeCell(std::string_view& text, char separator, int& line) {
   const auto is_blank = [&](char c) { return c == ' ' || (c == '\t' && separator != '\t'); };
@@ -82,15 +90,17 @@ std::vector<CsvRow> SplitCsv(std::string_view text, char separator) {
   std::vector<CsvRow> rows;
   for (int line = 1; !text.empty(); ++line) {
     CsvRow row = {line, {}};
-    const size_t first = text.find_first_not_of(" \t");
-    if (first != std::string::npos && text[first] == '#') {
-      text.remove_prefix(std::min(text.find('\n'), text.size()));
-    }
+    const std::string_view whole = text.substr(0, text.find('\n'));
+    row.comment = IsComment(internal::Trim(whole));
+    // A comment ends with its line, even inside quotes.
+    std::string_view comment = row.comment ? internal::Trim(whole).substr(1) : "";
+    std::string_view& source = row.comment ? comment : text;
     for (bool more = true; more;) {
-      row.cells.push_back(TakeCell(text, separator, line));
-      more = !text.empty() && text.front() != '\n';
-      if (!text.empty()) text.remove_prefix(1);
+      row.cells.push_back(TakeCell(source, separator, line));
+      more = !source.empty() && source.front() != '\n';
+      if (!source.empty()) source.remove_prefix(1);
     }
+    if (row.comment) text.remove_prefix(std::min(whole.size() + 1, text.size()));
     while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
     if (!row.cells.empty()) rows.push_back(std::move(row));
   }

@@ -14,9 +14,10 @@ std::string ReadTextFile(const std::filesystem::path& path, size_t max_bytes);
 struct CsvRow {
   int line;
   std::vector<std::string> cells;  // Unquoted and trimmed, without empty ones at the end.
+  bool comment = false;            // The line began with #, which is not in the cells.
 };
 
-// The rows that are neither empty nor comments (#). A separator of ' ' means any run of blanks.
+// The rows that are not empty. A separator of ' ' means any run of blanks.
 std::vector<CsvRow> SplitCsv(std::string_view text, char separator);
 
 }  // namespace tileweave::cli

@@ -181,7 +181,9 @@ int Main(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return tileweave::cli::Main(argc, argv);
+    const int status = tileweave::cli::Main(argc, argv);
+    if (std::fflush(stdout) != 0) tileweave::internal::ThrowErrno("cannot write the output");
+    return status;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "tileweave: error: %s\n", error.what());
     return 1;

@@ -16,7 +16,12 @@ OutputFile::OutputFile(std::filesystem::path path, size_t bytes)
     : path_(std::move(path)), draft_(path_.string() + ".partial-" + internal::RandomId()) {
   internal::Require(!std::filesystem::is_directory(path_), "cannot write {}: it is a folder",
                     path_.string());
-  fd_ = internal::UniqueFd(open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  // A file without a name leaves nothing behind, even after SIGKILL. Not every file system has
+  // them.
+  const std::filesystem::path folder = std::filesystem::absolute(path_).parent_path();
+  fd_ = internal::UniqueFd(open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
+  if (!fd_)
+    fd_ = internal::UniqueFd(open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!fd_) ThrowErrno("cannot write " + path_.string());
   const int error = bytes == 0 ? 0 : posix_fallocate(fd_.get(), 0, static_cast<off_t>(bytes));
   if (error == 0) return;
@@ -35,7 +40,11 @@ void OutputFile::Write(size_t offset, const void* data, size_t bytes) const {
 }
 
 void OutputFile::Commit() {
-  if (fsync(fd_.get()) != 0 || std::rename(draft_.c_str(), path_.c_str()) != 0) {
+  const std::string self = fmt::format("/proc/self/fd/{}", fd_.get());
+  const bool named =
+      std::filesystem::exists(draft_) ||
+      linkat(AT_FDCWD, self.c_str(), AT_FDCWD, draft_.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  if (!named || fsync(fd_.get()) != 0 || std::rename(draft_.c_str(), path_.c_str()) != 0) {
     ThrowErrno("cannot write " + path_.string());
   }
   fd_ = {};

@@ -58,7 +58,9 @@ std::optional<Columns> AsHeader(const CsvRow& row, const std::string& file) {
 // the data, the others are titles, so the last one counts.
 std::optional<Table> FindHeadedTable(std::string_view text, const std::string& file) {
   for (const char separator : kSeparators) {
-    const std::vector<CsvRow> rows = SplitCsv(text, separator);
+    std::vector<CsvRow> rows = SplitCsv(text, separator);
+    // NumPy writes the header as a comment.
+    std::erase_if(rows, [&](const CsvRow& row) { return row.comment && !AsHeader(row, file); });
     for (auto row = rows.begin(); row != rows.end(); ++row) {
       const std::optional<Columns> columns = AsHeader(*row, file);
       if (!columns) continue;
@@ -80,7 +82,8 @@ std::optional<Table> FindHeadedTable(std::string_view text, const std::string& f
 // Without a header the order is a convention, so nothing that could be a header is passed over.
 Table FindBareTable(std::string_view text, const std::string& file) {
   for (const char separator : kSeparators) {
-    const std::vector<CsvRow> rows = SplitCsv(text, separator);
+    std::vector<CsvRow> rows = SplitCsv(text, separator);
+    std::erase_if(rows, [](const CsvRow& row) { return row.comment; });
     const auto first = std::ranges::find_if(rows, IsThreeNumbers);
     if (first == rows.end()) continue;
     for (auto row = rows.begin(); row != first; ++row) {
@@ -96,9 +99,22 @@ Table FindBareTable(std::string_view text, const std::string& file) {
                   file);
 }
 
+// Rewrites "4.096e+03" without the exponent. "4.1E+03" may have been rounded, and is left to be
+// refused.
+std::string WithoutExponent(const std::string& cell) {
+  const size_t at = internal::ToLower(cell).find("e+0");
+  if (at == std::string::npos || at + 4 != cell.size() || !IsDigits(cell.substr(at + 3)))
+    return cell;
+  const size_t shift = cell.back() - '0';
+  if (at == 1 && shift == 0) return cell.substr(0, 1);
+  if (cell[1] != '.' || at < shift + 2) return cell;
+  return cell[0] + cell.substr(2, shift) + ".0000" + cell.substr(shift + 2, at - shift - 2);
+}
+
 // Also takes "4096.0" and "4,096", as spreadsheets write them.
 int64_t ParseDimension(const std::string& name, std::string cell) {
   if (cell.starts_with('+')) cell.erase(0, 1);
+  cell = WithoutExponent(cell);
   const size_t mark = cell.find_first_of(",.' _");
   if (mark == std::string::npos || !IsDigits(cell.substr(0, mark))) {
     return internal::ParseInteger(name, cell, 0, kMaxDimension);

@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <set>
 #include <sstream>
 #include <vector>
 
@@ -32,9 +33,9 @@ constexpr Seconds kCleanUpTime{3};
 
 void Say(std::string_view message) { fmt::print(stderr, "tileweave: {}\n", message); }
 
-// This process's children, which include the orphans of its descendants.
-std::vector<pid_t> Children() {
-  std::vector<pid_t> children;
+// All of them, since this process adopts the orphans.
+std::vector<pid_t> Descendants() {
+  std::multimap<pid_t, pid_t> children;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
     const std::string name = entry.path().filename();
@@ -46,9 +47,13 @@ std::vector<pid_t> Children() {
     char state = 0;
     pid_t parent = 0;
     std::istringstream(stat.substr(stat.rfind(')') + 1)) >> state >> parent;
-    if (parent == getpid()) children.push_back(std::stoi(name));
+    children.emplace(parent, std::stoi(name));
   }
-  return children;
+  std::vector<pid_t> found = {getpid()};
+  for (size_t i = 0; i < found.size(); ++i) {
+    while (const auto child = children.extract(found[i])) found.push_back(child.mapped());
+  }
+  return {found.begin() + 1, found.end()};
 }
 
 class Supervisor {
@@ -87,10 +92,7 @@ class Supervisor {
     if (signal_ == 0) Await(kReportTime);
     if (signal_ == 0) Signal(SIGTERM);
     Await(kCleanUpTime);
-    Signal(SIGKILL);
-    for (std::vector<pid_t> left; !(left = Children()).empty() || !running_.empty(); Poll()) {
-      for (const pid_t pid : left) kill(pid, SIGKILL);
-    }
+    for (; AnyLeft(); Poll()) Signal(SIGKILL);
     return signal_;
   }
 
@@ -123,14 +125,19 @@ class Supervisor {
 
   void Signal(int signal) {
     ending_ = true;
-    for (const auto& [pid, rank] : running_) {
+    std::set<pid_t> targets;
+    for (const pid_t pid : Descendants()) targets.insert(pid);
+    for (const auto& [pid, rank] : running_) targets.insert(pid);  // In case /proc is not there.
+    for (const pid_t pid : targets) {
       kill(pid, signal);
       kill(pid, SIGCONT);  // A stopped rank would not act on it.
     }
   }
 
+  bool AnyLeft() const { return !running_.empty() || !Descendants().empty(); }
+
   void Await(Seconds limit) {
-    for (const Deadline deadline(limit); !running_.empty() && !deadline.Expired();) Poll();
+    for (const Deadline deadline(limit); AnyLeft() && !deadline.Expired();) Poll();
   }
 
   void Poll() {

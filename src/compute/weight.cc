@@ -120,17 +120,23 @@ void Weight::Unpack(const MatrixView& out) const {
 
 }  // namespace internal
 
-PackedWeight::PackedWeight(const ConstMatrixView& b, std::optional<DType> format) {
+static_assert(static_cast<DType>(WeightFormat::kFp32) == DType::kFp32 &&
+              static_cast<DType>(WeightFormat::kBf16) == DType::kBf16 &&
+              static_cast<DType>(WeightFormat::kFp16) == DType::kFp16);
+
+PackedWeight::PackedWeight(const ConstMatrixView& b, std::optional<WeightFormat> format) {
   internal::CheckInput("b", b);
-  const DType dtype = format.value_or(b.dtype);
-  internal::Require(internal::IsMatmulType(dtype), "format is {}; it must be fp32, bf16 or fp16",
-                    Name(dtype));
+  const DType dtype = format ? static_cast<DType>(*format) : b.dtype;
+  internal::Require(internal::IsMatmulType(dtype), "format is {}, which is no WeightFormat",
+                    internal::Index(dtype));
   weight_ = internal::Weight::Pack(b, dtype);
 }
 
 int64_t PackedWeight::rows() const { return internal::Weight(*this).depth(); }
 int64_t PackedWeight::cols() const { return internal::Weight(*this).cols(); }
-DType PackedWeight::dtype() const { return internal::Weight(*this).dtype(); }
+WeightFormat PackedWeight::format() const {
+  return static_cast<WeightFormat>(internal::Weight(*this).dtype());
+}
 size_t PackedWeight::bytes() const { return weight_ ? weight_->packed_bytes() : 0; }
 
 void PackedWeight::Unpack(const MatrixView& out) const {

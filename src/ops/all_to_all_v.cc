@@ -156,7 +156,7 @@ class VariableExchange {
 }  // namespace
 }  // namespace internal
 
-void AllToAllV(Team& team, const void* in, std::span<const size_t> in_counts, void* out,
+void AllToAllV(const Team& team, const void* in, std::span<const size_t> in_counts, void* out,
                std::span<const size_t> out_counts, DType dtype) {
   const auto check = [&] {
     CheckApart(internal::CheckParts("in", in, in_counts, dtype, team.size()),

@@ -139,7 +139,7 @@ class GatherAndMultiply final : Schedule, Source, Sink {
 }  // namespace
 }  // namespace internal
 
-void AllGatherMatmul(Team& team, const ConstMatrixView& a, const WeightRef& b,
+void AllGatherMatmul(const Team& team, const ConstMatrixView& a, const WeightRef& b,
                      const MatrixView& out, const MatmulOptions& options,
                      const std::optional<MatrixView>& gathered) {
   const auto check = [&](const internal::Operands& operands) {

@@ -26,7 +26,7 @@ namespace {
 const std::byte* Bytes(const void* data) { return static_cast<const std::byte*>(data); }
 std::byte* Bytes(void* data) { return static_cast<std::byte*>(data); }
 
-void RunRooted(Team& team, std::string_view name, size_t count, DType dtype, int root,
+void RunRooted(const Team& team, std::string_view name, size_t count, DType dtype, int root,
                internal::FunctionRef<void()> check, internal::FunctionRef<void(Call&)> body) {
   internal::TeamState& state = Access::StateOf(team);
   const auto check_all = [&] {
@@ -38,7 +38,7 @@ void RunRooted(Team& team, std::string_view name, size_t count, DType dtype, int
 
 }  // namespace
 
-void AllGather(Team& team, const void* in, void* out, size_t count, DType dtype) {
+void AllGather(const Team& team, const void* in, void* out, size_t count, DType dtype) {
   const auto check = [&] {
     CheckApartOrInPlace(CheckBuffer("in", in, count, dtype),
                         CheckBuffer("out", out, count, dtype, team.size()), team.rank());
@@ -48,7 +48,7 @@ void AllGather(Team& team, const void* in, void* out, size_t count, DType dtype)
       [&](Call& call) { StreamAllGather(call, Bytes(in), Bytes(out), count * SizeOf(dtype)); });
 }
 
-void Gather(Team& team, const void* in, void* out, size_t count, DType dtype, int root) {
+void Gather(const Team& team, const void* in, void* out, size_t count, DType dtype, int root) {
   const size_t bytes = count * SizeOf(dtype);
   const bool is_root = team.rank() == root;
   const auto check = [&] {
@@ -75,7 +75,7 @@ void Gather(Team& team, const void* in, void* out, size_t count, DType dtype, in
   });
 }
 
-void Scatter(Team& team, const void* in, void* out, size_t count, DType dtype, int root) {
+void Scatter(const Team& team, const void* in, void* out, size_t count, DType dtype, int root) {
   const size_t bytes = count * SizeOf(dtype);
   const bool is_root = team.rank() == root;
   const auto check = [&] {
@@ -97,7 +97,7 @@ void Scatter(Team& team, const void* in, void* out, size_t count, DType dtype, i
   });
 }
 
-void Broadcast(Team& team, void* data, size_t count, DType dtype, int root) {
+void Broadcast(const Team& team, void* data, size_t count, DType dtype, int root) {
   const size_t bytes = count * SizeOf(dtype);
   const bool is_root = team.rank() == root;
   const auto check = [&] { CheckBuffer("data", data, count, dtype); };
@@ -116,7 +116,7 @@ void Broadcast(Team& team, void* data, size_t count, DType dtype, int root) {
   });
 }
 
-void AllToAll(Team& team, const void* in, void* out, size_t count, DType dtype) {
+void AllToAll(const Team& team, const void* in, void* out, size_t count, DType dtype) {
   const size_t bytes = count * SizeOf(dtype);
   const auto check = [&] {
     CheckApartOrInPlace(CheckBuffer("in", in, count, dtype, team.size()),

@@ -8,7 +8,7 @@
 
 namespace tileweave::internal {
 
-void RunFused(Team& team, std::string_view name, std::initializer_list<Term> terms,
+void RunFused(const Team& team, std::string_view name, std::initializer_list<Term> terms,
               const FusedArguments& arguments, FunctionRef<void(const Operands&)> check,
               FunctionRef<void(const FusedCall&)> body) {
   TeamState& state = Access::StateOf(team);

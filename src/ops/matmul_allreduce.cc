@@ -55,8 +55,10 @@ class MultiplyAndReduce final : Sink {
   }
 
   void Store(int64_t row, int64_t col, const ConstMatrixView& sums) override {
-    StoreSums(sums, outbox_.Slice(row - current_.block.rows.begin, sums.rows,
-                                  col - current_.block.cols.begin, sums.cols));
+    StoreSums(sums,
+              outbox_.Slice(row - current_.block.rows.begin, sums.rows,
+                            col - current_.block.cols.begin, sums.cols),
+              call_.rank() == 0 ? fused_.operands.bias(col) : nullptr);
   }
 
   void Commit(const Block& block) override {
@@ -72,7 +74,8 @@ class MultiplyAndReduce final : Sink {
   void Advance(const std::optional<Step>& computed) {
     if (unsummed_) {
       const Block& block = unsummed_->block;
-      SumPartials(fused_, unsummed_->round, block.rows, block.cols, Slice(block, call_.rank()));
+      SumPartials(fused_, unsummed_->round, block.rows, block.cols, Slice(block, call_.rank()),
+                  nullptr);
       call_.Close(unsummed_->round);
     }
     if (uncollected_) Collect(*uncollected_);
@@ -123,7 +126,7 @@ class MultiplyAndReduce final : Sink {
 }  // namespace
 }  // namespace internal
 
-void MatmulAllReduce(Team& team, const ConstMatrixView& a, const WeightRef& b,
+void MatmulAllReduce(const Team& team, const ConstMatrixView& a, const WeightRef& b,
                      const MatrixView& out, const MatmulOptions& options) {
   const auto check = [&](const internal::Operands& operands) {
     operands.CheckOutput("out", out, a.rows, operands.weight().cols());

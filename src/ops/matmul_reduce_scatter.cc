@@ -89,7 +89,7 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
 
   void Sum(const Step& step) {
     SumPartials(fused_, step.round, step.block.rows, step.block.cols,
-                {0, Height(step, call_.rank()) * step.block.cols.size});
+                {0, Height(step, call_.rank()) * step.block.cols.size}, fused_.operands.bias());
     call_.Close(step.round);
   }
 
@@ -107,7 +107,7 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
 }  // namespace
 }  // namespace internal
 
-void MatmulReduceScatter(Team& team, const ConstMatrixView& a, const WeightRef& b,
+void MatmulReduceScatter(const Team& team, const ConstMatrixView& a, const WeightRef& b,
                          const MatrixView& out, const MatmulOptions& options) {
   const auto check = [&](const internal::Operands& operands) {
     operands.CheckOutput("out", out, ShardOfRows(a.rows, team.size(), team.rank()).count,

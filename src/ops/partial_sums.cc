@@ -31,7 +31,8 @@ void ForEachRowPiece(Range elements, int64_t cols,
   }
 }
 
-void SumPartials(const FusedCall& fused, Round round, Range rows, Range cols, Range elements) {
+void SumPartials(const FusedCall& fused, Round round, Range rows, Range cols, Range elements,
+                 const float* bias) {
   constexpr int64_t kChunk = 2048;  // Of the sums, which stay in L1.
   constexpr int64_t kGrain = 16 * kChunk;
   std::vector<const float*> partials(fused.call.size());
@@ -44,7 +45,8 @@ void SumPartials(const FusedCall& fused, Round round, Range rows, Range cols, Ra
     const auto store = [&](int64_t row, Range piece, int64_t offset) {
       const int64_t col = cols.begin + piece.begin;
       Convert(ConstMatrixView::RowMajor(&sums[offset], DType::kFp32, 1, piece.size),
-              fused.out.Slice(rows.begin + row, 1, col, piece.size), fused.operands.bias(col));
+              fused.out.Slice(rows.begin + row, 1, col, piece.size),
+              bias != nullptr ? bias + col : nullptr);
     };
     for (int64_t begin = part.begin; begin < part.end(); begin += kChunk) {
       const int64_t count = std::min(kChunk, part.end() - begin);

@@ -23,8 +23,10 @@ BlockShape ChooseBlockShape(int64_t rows, int64_t cols, size_t capacity, int64_t
 void ForEachRowPiece(Range elements, int64_t cols,
                      FunctionRef<void(int64_t, Range, int64_t)> visit);
 
-// Every member's message in `round` holds `elements` of a block. Adds them in rank order, adds the
-// bias, and rounds the result into the same elements of the block's place in fused.out.
-void SumPartials(const FusedCall& fused, Round round, Range rows, Range cols, Range elements);
+// Every member's message in `round` holds `elements` of a block. Adds them in rank order, adds
+// `bias` unless it is null, and rounds the result into the same elements of the block's place in
+// fused.out.
+void SumPartials(const FusedCall& fused, Round round, Range rows, Range cols, Range elements,
+                 const float* bias);
 
 }  // namespace tileweave::internal

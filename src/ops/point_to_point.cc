@@ -10,7 +10,7 @@ namespace {
 using Outgoing = internal::Channels::Transfer<const void>;
 using Incoming = internal::Channels::Transfer<void>;
 
-void RunTransfers(Team& team, std::string_view name, const std::optional<Outgoing>& send,
+void RunTransfers(const Team& team, std::string_view name, const std::optional<Outgoing>& send,
                   const std::optional<Incoming>& receive) {
   internal::TeamState& state = internal::Access::StateOf(team);
   RunOneSided(state.job(), name, [&] {
@@ -35,16 +35,16 @@ void RunTransfers(Team& team, std::string_view name, const std::optional<Outgoin
 
 }  // namespace
 
-void Send(Team& team, const void* in, size_t count, DType dtype, int to) {
+void Send(const Team& team, const void* in, size_t count, DType dtype, int to) {
   RunTransfers(team, "send", Outgoing{to, in, count, dtype}, std::nullopt);
 }
 
-void Receive(Team& team, void* out, size_t count, DType dtype, int from) {
+void Receive(const Team& team, void* out, size_t count, DType dtype, int from) {
   RunTransfers(team, "receive", std::nullopt, Incoming{from, out, count, dtype});
 }
 
-void SendReceive(Team& team, const void* in, size_t in_count, int to, void* out, size_t out_count,
-                 int from, DType dtype) {
+void SendReceive(const Team& team, const void* in, size_t in_count, int to, void* out,
+                 size_t out_count, int from, DType dtype) {
   RunTransfers(team, "send_receive", Outgoing{to, in, in_count, dtype},
                Incoming{from, out, out_count, dtype});
 }

@@ -97,7 +97,7 @@ void ReduceBySlices(Call& call, const Reduction& reduction) {
   }
 }
 
-void RunReduction(Team& team, std::string_view name, std::initializer_list<Term> terms,
+void RunReduction(const Team& team, std::string_view name, std::initializer_list<Term> terms,
                   size_t count, const Reduction& reduction) {
   TeamState& state = Access::StateOf(team);
   const auto check = [&] {
@@ -130,18 +130,20 @@ using internal::CountTerm;
 using internal::OpTerm;
 using internal::TypeTerm;
 
-void AllReduce(Team& team, const void* in, void* out, size_t count, DType dtype, ReduceOp op) {
+void AllReduce(const Team& team, const void* in, void* out, size_t count, DType dtype,
+               ReduceOp op) {
   RunReduction(team, "all_reduce", {CountTerm(count), TypeTerm(dtype), OpTerm(op)}, count,
                internal::Describe(in, out, count, dtype, op));
 }
 
-void Reduce(Team& team, const void* in, void* out, size_t count, DType dtype, int root,
+void Reduce(const Team& team, const void* in, void* out, size_t count, DType dtype, int root,
             ReduceOp op) {
   RunReduction(team, "reduce", {CountTerm(count), TypeTerm(dtype), OpTerm(op), {"root", root}},
                count, internal::Describe(in, out, count, dtype, op, root));
 }
 
-void ReduceScatter(Team& team, const void* in, void* out, size_t count, DType dtype, ReduceOp op) {
+void ReduceScatter(const Team& team, const void* in, void* out, size_t count, DType dtype,
+                   ReduceOp op) {
   const internal::Reduction reduction = internal::Describe(in, out, count, dtype, op);
   const auto check = [&] {
     internal::CheckOp(op);

@@ -22,15 +22,16 @@ struct Access {
 // could otherwise know not to wait for it.
 template <typename Operation>
 auto RunOneSided(Job& job, std::string_view name, const Operation& operation) {
-  job.CheckUsable();
+  job.Check([&] { return std::string(name); });
   try {
     return operation();
   } catch (const Error& error) {
     if (!job.usable()) throw;
     const bool unnamed = error.kind() == ErrorKind::kInvalidArgument;
-    job.Abort(unnamed ? Error(error.kind(), fmt::format("{}: {}", name, error.what())) : error);
-    job.CheckUsable();
-    throw;
+    const Error named =
+        unnamed ? Error(error.kind(), fmt::format("{}: {}", name, error.what())) : error;
+    job.Abort(named);
+    throw Error(named);
   }
 }
 

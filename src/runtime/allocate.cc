@@ -54,7 +54,7 @@ std::unique_ptr<const SymmetricRegion> AllocateRegion(
     FunctionRef<void(const SymmetricRegion&)> prepare) {
   TeamState& team = call.team();
   // Checks the arguments before anything is reserved, and delivers the news of earlier frees.
-  team.job().Quiet();
+  team.workspace().Quiet();
   call.Synchronize();
   std::unique_ptr<const SymmetricRegion> region;
   if (const std::optional<size_t> block = AgreeOnBlock(call, group, bytes)) {

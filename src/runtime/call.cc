@@ -30,7 +30,7 @@ Call::Call(TeamState& team, std::string_view name, std::initializer_list<Term> t
 
 void Call::Run(TeamState& team, std::string_view name, std::initializer_list<Term> terms,
                FunctionRef<void()> check, FunctionRef<void(Call&)> body) {
-  team.job().CheckUsable();
+  team.job().Check([&] { return std::string(name); });
   Call call(team, name, terms);
   try {
     const ExclusiveUse use(team.calling(), "another thread is in a collective call of this team");
@@ -55,13 +55,13 @@ void Call::Execute(FunctionRef<void()> check, FunctionRef<void(Call&)> body) {
     check();
   } catch (const Error& error) {
     ShareText(kRefusal, fmt::format("{}: {}", name_, error.what()));
-    team_.job().Quiet();
+    team_.workspace().Quiet();
     survivable_ = true;
     Throw(error.kind(), "{}: {}", name_, error.what());
   }
   body(*this);
   // A transport that needs driving would otherwise keep the peers waiting until the next call.
-  team_.job().Quiet();
+  team_.workspace().Quiet();
   assert(verified_ && exchange_.oldest_open() == exchange_.next_round());
 }
 
@@ -131,7 +131,7 @@ void Call::Disagree() {
 void Call::Refuse(Round round, ErrorKind kind, std::string_view reason) {
   const std::string message = fmt::format("{}: {}", Activity(), reason);
   Close(round);
-  team_.job().Quiet();
+  team_.workspace().Quiet();
   survivable_ = true;
   throw Error(kind, message);
 }
@@ -165,7 +165,7 @@ void Call::Close(Round round) {
 }
 
 void Call::CheckPeers() {
-  team_.job().CheckPeers([&] { return Activity(); });
+  team_.job().Check([&] { return Activity(); });
 }
 
 }  // namespace tileweave::internal

@@ -158,7 +158,7 @@ class Channels::Receiver {
       return left_;
     region.job->transport().AtomicAdd(
         region.At(transfer_.member, channels_.AckOffset(region.rank) + kRefusalOffset), 1, nullptr);
-    region.job->Quiet();  // The refusal must be there before the acknowledgement.
+    region.Quiet(transfer_.member);  // The refusal must be there before the acknowledgement.
     return 0;
   }
 
@@ -225,7 +225,9 @@ void Channels::Run(const std::optional<Transfer<const void>>& send,
     if (sender && can_send()) sender->Step();
     if (receiver && can_receive()) receiver->Step();
   }
-  region_.job->Quiet();  // As at the end of a collective call.
+  // As at the end of a collective call.
+  if (send) region_.Quiet(send->member);
+  if (receive) region_.Quiet(receive->member);
 }
 
 }  // namespace tileweave::internal

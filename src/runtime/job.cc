@@ -4,8 +4,8 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
+#include <ctime>
 #include <set>
 
 #include "base/arithmetic.h"
@@ -28,7 +28,15 @@ constexpr microseconds kCrowdedYieldTime{50};
 // A notice that cannot be delivered in this time is given up.
 constexpr Seconds kNoticeTime{1};
 
-constexpr size_t kNoticeSlotBytes = 1024;
+// How long a rank that has timed out gives the others to say what they are waiting for.
+constexpr Seconds kAnswerTime = 10 * kCheckInterval;
+
+// Counts check intervals, on a clock that is several times cheaper to read than the exact one.
+int64_t Tick() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return (now.tv_sec * 1000 + now.tv_nsec / 1'000'000) / kCheckInterval.count();
+}
 
 // The jobs of this process. Never destroyed, because an exit handler uses it.
 struct Registry {
@@ -43,28 +51,14 @@ Registry& GetRegistry() {
 
 }  // namespace
 
-// Follows a signal in the sender's slot of every heap.
-struct Job::Notice {
-  Notice() = default;
-  Notice(ErrorKind error_kind, std::string_view message) : failed(true), kind(error_kind) {
-    message.copy(text.data(), text.size() - 1);
-  }
-
-  bool failed = false;
-  ErrorKind kind = ErrorKind::kPeerFailed;
-  std::array<char, kNoticeSlotBytes - 32> text{};
-};
-
-size_t Job::ReservedBytes(int ranks) { return ranks * kNoticeSlotBytes; }
-
 Job::Job(std::unique_ptr<Transport> transport, WaitPolicy policy,
          std::unique_ptr<Executor> executor)
     : transport_(std::move(transport)),
       policy_(std::move(policy)),
       executor_(std::move(executor)),
       heap_(transport_->PeerPointer(transport_->rank())),
-      allocator_(heap_, ReservedBytes(transport_->size()), transport_->heap_bytes()),
-      last_check_(Clock::now()) {
+      board_(*transport_),
+      allocator_(heap_, NoticeBoard::Bytes(transport_->size()), transport_->heap_bytes()) {
   static std::once_flag once;
   std::call_once(once, [] {
     std::atexit(&LeaveAll);
@@ -88,7 +82,10 @@ void Job::LeaveAll() {
 
 // A forked child shares the heaps, and must not speak for its parent.
 void Job::DisownAll() {
-  for (Job* job : GetRegistry().jobs) job->usable_ = false;
+  for (Job* job : GetRegistry().jobs) {
+    job->usable_ = false;
+    job->forked_ = true;
+  }
   GetRegistry().mutex.unlock();
 }
 
@@ -105,6 +102,7 @@ void Job::WaitSlowly(FunctionRef<bool()> ready, FunctionRef<Pending()> pending) 
   const Clock::time_point start = Clock::now();
   const microseconds yield_time = policy_.crowded ? kCrowdedYieldTime : kYieldTime;
   Clock::time_point next_check = start + kCheckInterval;
+  Seconds waited{0};
   for (; !ready(); transport_->Progress()) {
     const Clock::time_point now = Clock::now();
     if (now - start < yield_time) {
@@ -115,76 +113,83 @@ void Job::WaitSlowly(FunctionRef<bool()> ready, FunctionRef<Pending()> pending) 
       transport_->Sleep(ready, next_check - now);
       continue;
     }
+    // A longer gap means that this process was suspended, most likely along with its peers.
+    waited += std::min<Seconds>(now - next_check + kCheckInterval, Seconds(1));
     next_check = now + kCheckInterval;
     CheckUsable();
     const Pending lacking = pending();
-    std::optional<Error> error = Diagnose(lacking);
-    if (!error && now - start >= policy_.timeout) {
-      error.emplace(ErrorKind::kTimeout,
-                    fmt::format("{}: timed out after {:g} s waiting for {}{}{}", lacking.activity,
-                                policy_.timeout.count(), lacking.any ? "any of " : "",
-                                FormatRanks(lacking.ranks), lacking.detail));
-    }
-    if (policy_.interrupted && policy_.interrupted()) {
-      error.emplace(ErrorKind::kInterrupted, fmt::format("{}: interrupted", lacking.activity));
-    } else if (ready() || (error && pending().ranks != lacking.ranks)) {
-      continue;  // A rank did its part between `pending` and its departure.
-    }
-    if (!error) continue;
-    Abort(*error);
-    throw Error(*error);
+    const std::optional<Error> error = Diagnose(lacking);
+    // A rank may have done its part between `pending` and its departure.
+    if (ready() || (error && pending().ranks != lacking.ranks)) continue;
+    if (error) Fail(*error);
+    if (waited >= policy_.timeout) Fail(InvestigateTimeout(lacking));
+    if (board_.AnyWaitPosted()) ShareWait(lacking);
   }
 }
 
-void Job::Quiet() {
-  Wait([&] { return transport_->IsQuiet(); },
-       [&] { return Pending{"quiet", {transport_->rank()}, false, " to complete its transfers"}; });
+void Job::ShareWait(const Pending& pending) {
+  if (!wait_shared_.exchange(true)) board_.PostWait(pending);
+}
+
+// The awaited rank may itself be waiting for the one at fault. Posting this wait makes all that
+// wait post theirs.
+Error Job::InvestigateTimeout(const Pending& pending) {
+  ShareWait(pending);
+  for (const Deadline deadline(kAnswerTime); !deadline.Expired(); transport_->Progress()) {
+    transport_->Sleep([] { return false; }, kCheckInterval);
+  }
+  return {ErrorKind::kTimeout,
+          fmt::format("{}: rank {} timed out after {:g} s waiting for {}{}{}{}", pending.activity,
+                      transport_->rank(), policy_.timeout.count(), pending.any ? "any of " : "",
+                      FormatRanks(pending.ranks), pending.detail, board_.ExplainStall(pending))};
+}
+
+void Job::Quiet(std::span<const int> ranks) {
+  const auto is_quiet = [&](int rank) { return transport_->IsQuiet(rank); };
+  Wait([&] { return std::ranges::all_of(ranks, is_quiet); },
+       [&] {
+         Pending pending = {"quiet", {ranks.begin(), ranks.end()}, false, ""};
+         std::erase_if(pending.ranks, is_quiet);
+         return pending;
+       });
 }
 
 bool Job::ReadDirectly(int rank, const void* from, void* to, size_t bytes) {
   constexpr size_t kStep = 256 * kMiB;  // Keeps each system call short, and within its limit.
   for (size_t done = 0; done < bytes; done += kStep) {
-    if (done > 0) CheckPeers([] { return std::string("copy"); });
+    if (done > 0) Check([] { return std::string("copy"); });
     if (!transport_->ReadDirectly(rank, static_cast<const std::byte*>(from) + done,
                                   static_cast<std::byte*>(to) + done,
                                   std::min(kStep, bytes - done))) {
       return false;
     }
   }
-  return NoticeFrom(rank) == nullptr;
+  return !board_.HasEnded(rank);
 }
 
-void Job::CheckPeers(FunctionRef<std::string()> activity) {
-  transport_->Progress();
-  const Clock::time_point now = Clock::now();
-  if (now - last_check_.load(std::memory_order_relaxed) < kCheckInterval) return;
-  last_check_.store(now, std::memory_order_relaxed);
+void Job::Check(FunctionRef<std::string()> activity) {
   CheckUsable();
-  if (const std::optional<Error> error = Diagnose({activity(), {}, false, ""})) {
-    Abort(*error);
-    throw Error(*error);
-  }
-}
-
-const Job::Notice* Job::NoticeFrom(int rank) const {
-  std::byte* slot = heap_ + rank * kNoticeSlotBytes;
-  return LoadSignal(slot) != 0 ? reinterpret_cast<const Notice*>(slot + sizeof(uint64_t)) : nullptr;
+  transport_->Progress();
+  const int64_t tick = Tick();
+  if (checked_tick_.load(std::memory_order_relaxed) == tick) return;
+  checked_tick_.store(tick, std::memory_order_relaxed);
+  if (const std::optional<Error> error = Diagnose({activity(), {}, false, ""})) Fail(*error);
 }
 
 std::optional<Error> Job::Diagnose(const Pending& pending) {
-  // A notice is written before its process ends, so look for the end first.
+  if (policy_.interrupted && policy_.interrupted()) {
+    return Error(ErrorKind::kInterrupted, fmt::format("{}: interrupted", pending.activity));
+  }
+  // A rank posts its end before its process ends, so look at the processes first.
   std::vector<int> dead = transport_->EndedRanks();
-  std::erase_if(dead, [&](int rank) { return NoticeFrom(rank) != nullptr; });
+  std::erase_if(dead, [&](int rank) { return board_.HasEnded(rank); });
   if (!dead.empty()) {
     return Error(ErrorKind::kPeerFailed,
                  fmt::format("{}: {} died", pending.activity, FormatRanks(dead)));
   }
-  for (int rank = 0; rank < transport_->size(); ++rank) {
-    const Notice* notice = NoticeFrom(rank);
-    if (notice != nullptr && notice->failed) return Error(notice->kind, notice->text.data());
-  }
   std::vector<int> left = pending.ranks;
-  std::erase_if(left, [&](int rank) { return NoticeFrom(rank) == nullptr; });
+  std::erase_if(left, [&](int rank) { return !board_.HasEnded(rank); });
+  if (std::optional<Error> failure = board_.FirstFailure()) return failure;
   if (left.empty() || (pending.any && left.size() < pending.ranks.size())) return std::nullopt;
   return Error(ErrorKind::kPeerFailed,
                fmt::format("{}: {} left the job without taking part{}", pending.activity,
@@ -195,33 +200,32 @@ void Job::CheckUsable() {
   if (usable()) [[likely]] {
     return;
   }
+  Require(!forked_, "a Runtime cannot be used in a process forked from its own");
   const std::lock_guard lock(mutex_);
   if (end_reason_) throw Error(*end_reason_);
-  Throw(ErrorKind::kInvalidArgument, "a Runtime cannot be used in a process forked from its own");
 }
 
-void Job::End(const Error& reason, const Notice& notice) {
-  static_assert(sizeof(uint64_t) + sizeof(Notice) <= kNoticeSlotBytes);
-  if (!usable()) return;
-  {
-    const std::lock_guard lock(mutex_);
-    if (end_reason_) return;
-    end_reason_ = reason;
-    usable_ = false;
-  }
+void Job::Fail(const Error& error) {
+  Abort(error);
+  throw Error(error);
+}
+
+void Job::End(const Error& reason, const std::optional<Error>& for_others) {
+  if (forked_) return;
+  const std::lock_guard lock(mutex_);
+  if (end_reason_) return;
+  end_reason_ = reason;
+  usable_ = false;
   const auto drain = [&](Seconds limit) {
-    for (const Deadline deadline(limit); !transport_->IsQuiet() && !deadline.Expired();) {
-      transport_->Progress();
-      sched_yield();
+    const Deadline deadline(limit);
+    for (int rank = 0; rank < transport_->size(); ++rank) {
+      for (; !transport_->IsQuiet(rank) && !deadline.Expired(); sched_yield())
+        transport_->Progress();
     }
   };
-  // A notice must not overtake this rank's last messages.
-  drain(notice.failed ? kNoticeTime : policy_.timeout);
-  const size_t slot = transport_->rank() * kNoticeSlotBytes;
-  for (int rank = 0; rank < transport_->size(); ++rank) {
-    if (rank == transport_->rank()) continue;
-    transport_->PutSignal({rank, slot + sizeof(uint64_t)}, {&notice, sizeof(notice)}, slot, 1);
-  }
+  // The notice must not overtake this rank's last messages.
+  drain(for_others ? kNoticeTime : policy_.timeout);
+  board_.PostEnd(for_others);
   drain(kNoticeTime);
   transport_->Abandon();
 }
@@ -230,9 +234,9 @@ void Job::Abort(const Error& error) {
   // These already name the rank at fault, and mean the same to everyone.
   const bool shared = error.kind() == ErrorKind::kPeerFailed ||
                       error.kind() == ErrorKind::kTimeout || error.kind() == ErrorKind::kMismatch;
-  End(error, shared ? Notice(error.kind(), error.what())
-                    : Notice(ErrorKind::kPeerFailed,
-                             fmt::format("rank {} failed: {}", transport_->rank(), error.what())));
+  End(error, shared ? error
+                    : Error(ErrorKind::kPeerFailed,
+                            fmt::format("rank {} failed: {}", transport_->rank(), error.what())));
 }
 
 void Job::NoteError(const Error& error) {
@@ -244,7 +248,7 @@ void Job::Leave(bool by_exception) {
   if (!usable()) return;
   const Error gone(ErrorKind::kInvalidArgument, "this rank has left the job: its Runtime is gone");
   if (!by_exception) {
-    End(gone, Notice());
+    End(gone, std::nullopt);
     return;
   }
   std::string message = fmt::format("rank {} left the job on an exception", transport_->rank());
@@ -252,7 +256,7 @@ void Job::Leave(bool by_exception) {
     const std::lock_guard lock(mutex_);
     if (!last_error_.empty()) message += "; its last error was: " + last_error_;
   }
-  End(gone, Notice(ErrorKind::kPeerFailed, message));
+  End(gone, Error(ErrorKind::kPeerFailed, message));
 }
 
 }  // namespace tileweave::internal

@@ -1,16 +1,16 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <atomic>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
-#include <vector>
 
 #include "base/function_ref.h"
 #include "runtime/heap_allocator.h"
+#include "runtime/notice_board.h"
 #include "runtime/transport.h"
 #include "runtime/wait_policy.h"
 #include "tileweave/error.h"
@@ -21,24 +21,13 @@ namespace tileweave::internal {
 // From this size on, a system call and an extra round cost less than an extra copy.
 inline constexpr size_t kDirectReadBytes = size_t{16} << 10;
 
-// What a wait still lacks. Computed only when the wait has become long.
-struct Pending {
-  std::string activity;    // "all_reduce #12"
-  std::vector<int> ranks;  // World ranks.
-  bool any = false;        // One of the ranks would do, rather than all.
-  std::string detail;      // "signal 3 is 0, expected 1"
-};
-
 // One rank's view of a running job: its transport, its heap, and whether all is well. Thread-safe.
 //
-// The first rank to meet a failure writes a notice into every heap, so the others throw the same
-// cause instead of waiting for their own deadlines. A rank that leaves in good order also leaves a
-// notice; a process that ends without one has died.
+// The first rank to meet a failure posts it, so the others throw the same cause instead of waiting
+// for their own deadlines. A rank that leaves in good order posts that; a process that ends without
+// a word has died.
 class Job {
  public:
-  // The start of each heap that is kept for notices.
-  static size_t ReservedBytes(int ranks);
-
   Job(std::unique_ptr<Transport> transport, WaitPolicy policy, std::unique_ptr<Executor> executor);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
@@ -53,19 +42,20 @@ class Job {
   // sleeps. Fails the job on the deadline, an interrupt, or the end of a rank that matters.
   void Wait(FunctionRef<bool()> ready, FunctionRef<Pending()> pending);
 
-  // Waits for this rank's operations to complete.
-  void Quiet();
+  // Waits for this rank's operations on these ranks to complete.
+  void Quiet(std::span<const int> ranks);
 
   // Transport::ReadDirectly, for memory that `rank` keeps unchanged until told. A rank that fails
   // stops waiting to be told, so this is false if the job has failed by the end of the read.
   bool ReadDirectly(int rank, const void* from, void* to, size_t bytes);
 
-  // For long computations: throws if a rank has died or failed. Cheap when called often.
-  void CheckPeers(FunctionRef<std::string()> activity);
+  // Throws if the job has ended for this rank. Every kCheckInterval it also looks for an interrupt,
+  // and for ranks that have died or failed. Every operation starts with it, and a long one repeats
+  // it; it takes a few nanoseconds.
+  void Check(FunctionRef<std::string()> activity);
 
   // False after a failure or Leave, and in a forked child.
   bool usable() const { return usable_.load(std::memory_order_relaxed); }
-  void CheckUsable();
 
   // Ends the job for all ranks because of an error on this one. Only the first call has effect.
   void Abort(const Error& error);
@@ -77,23 +67,29 @@ class Job {
   void Leave(bool by_exception);
 
  private:
-  struct Notice;
-
   static void LeaveAll();
   static void DisownAll();
 
+  void CheckUsable();
   void WaitSlowly(FunctionRef<bool()> ready, FunctionRef<Pending()> pending);
   std::optional<Error> Diagnose(const Pending& pending);
-  const Notice* NoticeFrom(int rank) const;
-  void End(const Error& reason, const Notice& notice);
+  void ShareWait(const Pending& pending);
+  Error InvestigateTimeout(const Pending& pending);
+  [[noreturn]] void Fail(const Error& error);
+  void End(const Error& reason, const std::optional<Error>& for_others);
 
   std::unique_ptr<Transport> transport_;
   WaitPolicy policy_;
   std::unique_ptr<Executor> executor_;
   std::byte* heap_;
+  NoticeBoard board_;
   HeapAllocator allocator_;
   std::atomic<bool> usable_ = true;
-  std::atomic<Clock::time_point> last_check_;
+  std::atomic<bool> wait_shared_ = false;
+  std::atomic<int64_t> checked_tick_ = 0;
+  bool forked_ = false;
+  // Held while the job ends, so that no thread throws before the transport has let go of its
+  // memory.
   std::mutex mutex_;
   std::optional<Error> end_reason_;
   std::string last_error_;

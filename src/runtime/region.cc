@@ -17,7 +17,7 @@ SymmetricRegion::SymmetricRegion(std::shared_ptr<Job> owner, std::vector<int> wo
 SymmetricRegion::~SymmetricRegion() {
   if (!job->usable()) return;
   try {
-    job->Quiet();  // No put of this rank may land in the block's next life.
+    Quiet();  // No put of this rank may land in the block's next life.
     for (const int member : members) {
       job->transport().AtomicAdd({member, offset - HeapAllocator::kHeaderBytes}, 1, nullptr);
     }

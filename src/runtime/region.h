@@ -26,6 +26,10 @@ struct SymmetricRegion {
   // Null if loads and stores cannot reach the member.
   std::byte* PeerPointer(int member) const;
 
+  // Waits for this rank's operations on all members, or on one, to complete.
+  void Quiet() const { job->Quiet(members); }
+  void Quiet(int member) const { job->Quiet({&members[member], 1}); }
+
   // Throws kInvalidArgument unless `member` is one.
   void CheckMember(std::string_view name, int member) const;
 

@@ -21,8 +21,8 @@ constexpr size_t kSignalBytes = internal::kCacheLine;
 
 using RegionPtr = std::shared_ptr<const SymmetricRegion>;
 
-RegionPtr AllocateZeroed(Team& team, std::string_view name, std::string_view unit, size_t count,
-                         size_t width) {
+RegionPtr AllocateZeroed(const Team& team, std::string_view name, std::string_view unit,
+                         size_t count, size_t width) {
   RegionPtr region;
   const auto check = [&] {
     Require(count <= (size_t{1} << 50), "{} is {}; it must be at most 2^50", unit, count);
@@ -66,7 +66,7 @@ Address DataAddress(const SymmetricRegion& buffer, int rank, size_t offset, cons
 
 }  // namespace
 
-Signals::Signals(Team& team, size_t count)
+Signals::Signals(const Team& team, size_t count)
     : region_(AllocateZeroed(team, "allocate_signals", "count", count, kSignalBytes)) {}
 
 size_t Signals::size() const { return Live(region_).bytes / kSignalBytes; }
@@ -83,7 +83,7 @@ uint64_t Signals::FetchAdd(int rank, size_t index, uint64_t value) const {
   uint64_t previous = 0;
   RunOneSided(*region.job, "fetch_add", [&] {
     region.job->transport().AtomicAdd(SignalAddress(region, rank, index), value, &previous);
-    region.job->Quiet();
+    region.Quiet(rank);
   });
   return previous;
 }
@@ -91,8 +91,6 @@ uint64_t Signals::FetchAdd(int rank, size_t index, uint64_t value) const {
 uint64_t Signals::Load(size_t index) const {
   const SymmetricRegion& region = Live(region_);
   return RunOneSided(*region.job, "load", [&] {
-    // A loop that polls must still learn of a dead peer.
-    region.job->CheckPeers([] { return std::string("load"); });
     return internal::LoadSignal(region.local() + SignalOffset(region, index));
   });
 }
@@ -119,7 +117,7 @@ uint64_t Signals::WaitUntil(size_t index, uint64_t value, int from) const {
   });
 }
 
-SymmetricBuffer::SymmetricBuffer(Team& team, size_t bytes)
+SymmetricBuffer::SymmetricBuffer(const Team& team, size_t bytes)
     : region_(AllocateZeroed(team, "allocate_buffer", "bytes", bytes, 1)) {}
 
 size_t SymmetricBuffer::size() const { return Live(region_).bytes; }
@@ -158,7 +156,7 @@ void SymmetricBuffer::Get(int rank, size_t offset, void* to, size_t bytes) const
   const SymmetricRegion& region = Live(region_);
   RunOneSided(*region.job, "get", [&] {
     region.job->transport().Get(DataAddress(region, rank, offset, to, bytes), to, bytes);
-    region.job->Quiet();
+    region.Quiet(rank);
   });
 }
 

@@ -10,6 +10,8 @@ namespace tileweave {
 
 using internal::Call;
 
+constexpr size_t kDefaultWorkspaceBytes = size_t{4} << 20;
+
 Team::Team(std::shared_ptr<internal::TeamState> state) : state_(std::move(state)) {}
 
 int Team::rank() const { return state_->rank(); }
@@ -21,17 +23,20 @@ int Team::WorldRank(int rank) const {
   return state_->WorldRank(rank);
 }
 
-void Team::Quiet() {
-  state_->job().CheckUsable();
-  state_->job().Quiet();
+void Team::Quiet() const {
+  RunOneSided(state_->job(), "quiet", [&] { state_->workspace().Quiet(); });
 }
 
-void Team::Barrier() {
-  Quiet();
-  Call::Run(*state_, "barrier", {}, [] {}, [](Call& call) { call.Synchronize(); });
+void Team::Barrier() const {
+  Call::Run(
+      *state_, "barrier", {}, [] {},
+      [](Call& call) {
+        call.team().workspace().Quiet();
+        call.Synchronize();
+      });
 }
 
-std::optional<Team> Team::Split(int color, int key, size_t workspace_bytes) {
+std::optional<Team> Team::Split(int color, int key, size_t workspace_bytes) const {
   struct Choice {
     int color;
     int key;
@@ -45,7 +50,9 @@ std::optional<Team> Team::Split(int color, int key, size_t workspace_bytes) {
     }
     std::ranges::stable_sort(group, {}, [&](int member) { return choices[member].key; });
     const size_t bytes = std::max(
-        workspace_bytes != 0 ? workspace_bytes : state_->job().transport().heap_bytes() / 16,
+        workspace_bytes != 0
+            ? workspace_bytes
+            : std::min(state_->job().transport().heap_bytes() / 16, kDefaultWorkspaceBytes),
         internal::MinWorkspaceBytes(static_cast<int>(group.size())));
     auto workspace = internal::AllocateRegion(
         call, group, bytes, [](const auto& region) { internal::TeamState::Prepare(region); });

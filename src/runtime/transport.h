@@ -29,7 +29,7 @@ struct Payload {
 // Nothing but Sleep blocks, so a transport cannot hang: every wait is a loop in Job::Wait, which
 // has the deadline. Operations may complete in any order. There are just two guarantees:
 //  - whoever sees the addition of a PutSignal sees that call's payload;
-//  - once IsQuiet returns true, every earlier operation of this rank is complete.
+//  - once IsQuiet(r) returns true, every earlier operation on rank r is complete.
 // Signals are 8-byte aligned, and are read with LoadSignal.
 class Transport {
  public:
@@ -57,7 +57,7 @@ class Transport {
   // On completion `previous`, unless null, holds the signal's value before the addition.
   virtual void AtomicAdd(Address signal, uint64_t value, uint64_t* previous) = 0;
 
-  virtual bool IsQuiet() = 0;
+  virtual bool IsQuiet(int rank) = 0;
 
   // Optional: reads any memory of the process of `rank`, not only its heap. False if that is not
   // possible, in which case `to` may have been partly written.

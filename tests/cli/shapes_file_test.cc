@@ -24,6 +24,8 @@ TEST(ShapesFile, ReadsFilesAsPeopleSaveThem) {
       "sep=;\nN;layer;M;K\n3;\"a; \"\"b\"\"\nc\";1;4.096\n6;d;4,0;5\n",
       ",M,K,N\n0,1.0,\"4,096\",3\n1,4,5,6.00\n",
       "M,K,N\n1,4096,3\nM,K,N\n4,5,6\n",
+      "# N K M\n3.000e+00 4.0960e+03 1E+00\n6 5 4\n",
+      "```csv\n# a \"quote\n#,M,K,N\n1,1,4096,3\n2,4,5,6\n```\n",
   };
   for (const std::string& form : forms) {
     EXPECT_EQ(Read(form), (std::vector<cli::Shape>{{1, 4096, 3}, {4, 5, 6}})) << form;
@@ -35,6 +37,8 @@ TEST(ShapesFile, NamesTheLineAndTheCause) {
       {"", "has no shapes"},
       {"M,K,N\n", "no shapes"},
       {"M,K,N\n1,2,3\n\n4,x,6\n", "shapes.csv:4: K is 'x'"},
+      {"M,K,N\n1,2,3\n#N/A,2,3\n", "M is '#N/A'"},
+      {"M,K,N\n1,4.1E+03,3\n", "K is '4.1E+03'"},
       {"M,K,N\n1,2\n", ":2: N is ''"},
       {"M,K,N\n1,-2,3\n", "K is '-2'"},
       {"M,K,N\n1,2.5,3\n", "K is '2.5'"},

@@ -11,6 +11,9 @@ namespace {
 
 using internal::kDepthBlock;
 
+// In the order of kFloatTypes.
+constexpr std::array kFormats = {WeightFormat::kFp32, WeightFormat::kBf16, WeightFormat::kFp16};
+
 Dense Product(const Dense& a, const Dense& b) {
   Dense product(a.rows, b.cols);
   product.AddProduct(a, b);
@@ -39,7 +42,7 @@ void CheckExact(int64_t m, int64_t k, int64_t n, uint64_t seed) {
   if (random() % 2 == 0) {
     Matmul(store(a).view(), stored_b.view(), out.view(), options);
   } else {
-    Matmul(store(a).view(), PackedWeight(stored_b.view(), Pick(kFloatTypes, random)), out.view(),
+    Matmul(store(a).view(), PackedWeight(stored_b.view(), Pick(kFormats, random)), out.view(),
            options);
   }
   ASSERT_TRUE(out.Equals(expected));
@@ -152,9 +155,10 @@ TEST(Matmul, NanAndInfinityStayInTheirRowOrColumn) {
 
 TEST(PackedWeight, KeepsItsValuesAndStaysNarrow) {
   const Dense b = Normals(kDepthBlock + 1, 128, DType::kFp32, 1);
-  for (const DType format : kFloatTypes) {
-    const PackedWeight packed(TestMatrix(b, DType::kFp32, Layout::kTransposed).view(), format);
-    EXPECT_EQ(packed.dtype(), format);
+  for (size_t i = 0; i < kFormats.size(); ++i) {
+    const DType format = kFloatTypes[i];
+    const PackedWeight packed(TestMatrix(b, DType::kFp32, Layout::kTransposed).view(), kFormats[i]);
+    EXPECT_EQ(packed.format(), kFormats[i]);
     EXPECT_EQ(packed.bytes(), (b.rows + 1) * b.cols * SizeOf(format));
     const TestMatrix out(packed.rows(), packed.cols(), DType::kFp32, Layout::kPadded);
     packed.Unpack(out.view());

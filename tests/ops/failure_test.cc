@@ -90,11 +90,71 @@ TEST(Failure, AStoppedOrIdleRankIsNamedAtTheDeadline) {
       CheckFused(runtime.world(), Fused::kAllReduce, 3, 4, 5, 1);
     });
     for (const int rank : {0, 2}) {
-      EXPECT_TRUE(ranks[rank].Raises(
-          ErrorKind::kTimeout, {"matmul_allreduce #3: timed out after 1 s waiting for rank 1"}));
+      EXPECT_TRUE(
+          ranks[rank].Raises(ErrorKind::kTimeout,
+                             {"matmul_allreduce #3: ", "timed out after 1 s waiting for rank 1;"}));
     }
     EXPECT_GE(SecondsSince(start), 1);
   }
+}
+
+TEST(Failure, ATimeoutNamesTheRankAtTheEndOfTheChain) {
+  JobOptions job(4);
+  job.common.timeout = std::chrono::seconds(1);
+  std::deque<Process> ranks = StartRanks(job, [](Runtime& runtime) {
+    const int rank = runtime.world().rank();
+    if (rank == 3) raise(SIGSTOP);
+    SleepFor(0.1 * rank);
+    Receive(runtime.world(), nullptr, 0, DType::kFp32, rank + 1);
+  });
+  for (const int rank : {0, 1, 2}) {
+    EXPECT_TRUE(ranks[rank].Raises(ErrorKind::kTimeout, {"rank 3 is stopped"}));
+  }
+}
+
+TEST(Failure, ADeadlockShowsBothCalls) {
+  JobOptions job(2);
+  job.common.timeout = std::chrono::seconds(1);
+  const auto body = [](Runtime& runtime) {
+    const Team& team = runtime.world();
+    team.rank() == 0 ? team.Barrier() : Receive(team, nullptr, 0, DType::kFp32, 0);
+  };
+  for (Process& rank : StartRanks(job, body)) {
+    EXPECT_TRUE(rank.Raises(ErrorKind::kTimeout, {"deadlock", "barrier #1", "receive #1"}));
+  }
+}
+
+TEST(Failure, RanksThatNeverWaitStillNoticeADeath) {
+  std::deque<Process> ranks = StartRanks(JobOptions(3), [](Runtime& runtime) {
+    const int rank = runtime.world().rank();
+    const Signals signals(runtime.world(), 1);
+    const Team alone = runtime.world().Split(rank).value_or(runtime.world());
+    if (rank == 2) raise(SIGKILL);
+    for (const Clock::time_point start = Clock::now(); SecondsSince(start) < 2;) {
+      rank == 0 ? alone.Barrier() : static_cast<void>(signals.FetchAdd(2, 0));
+    }
+  });
+  for (const int rank : {0, 1})
+    EXPECT_TRUE(ranks[rank].Raises(ErrorKind::kPeerFailed, {"rank 2 died"}));
+}
+
+TEST(Failure, ASuspendedJobCarriesOn) {
+  JobOptions job(2);
+  job.common.timeout = std::chrono::seconds(2);
+  const Shared<std::atomic<int>> ready;
+  std::deque<Process> ranks = StartRanks(job, [&](Runtime& runtime) {
+    ++*ready;
+    if (runtime.world().rank() == 1) AwaitCondition([&] { return *ready == 3; });
+    SumOnce(runtime.world());
+  });
+  AwaitCondition([&] { return *ready == 2; });
+  SleepFor(0.05);
+  ranks[0].Signal(SIGSTOP);
+  SleepFor(2.2);
+  ranks[0].Signal(SIGCONT);
+  SleepFor(0.1);
+  *ready = 3;
+  for (Process& rank : ranks) EXPECT_TRUE(rank.Succeeds());
 }
 
 // The sender gives up and reuses its buffer while the receiver is away.

@@ -44,6 +44,14 @@ def test_one_failure_ends_all_ranks_and_their_children(tmp_path, ending, message
     assert [is_running(pid) for pid in recorded(tmp_path)] == [False] * 4
 
 
+def test_a_program_behind_a_wrapper_may_clean_up(tmp_path):
+    inner = """trap 'sleep 0.2; touch "$0/clean"; exit' TERM; touch "$0/up"; sleep 100 & wait"""
+    failing = 'until [ -e "$0/up" ]; do sleep 0.01; done; exit 1'
+    script = f'if [ $TILEWEAVE_RANK = 1 ]; then {failing}; fi; sh -c "$1" "$0"; true'
+    tileweave("launch --ranks 2 -- sh -c", script, tmp_path, inner, status=1)
+    assert (tmp_path / "clean").exists()
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_ranks_do_not_outlive_the_launcher(tmp_path, number):
     script = 'echo $$ > "$0/tmp$$"; mv "$0/tmp$$" "$0/$TILEWEAVE_RANK"; exec sleep 100'

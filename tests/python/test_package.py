@@ -64,7 +64,7 @@ def test_with_the_variables_of_other_launchers(ring, variables):
 
 
 def test_the_library_exports_nothing_internal():
-    (library,) = PREFIX.glob("lib*/**/libtileweave.so")
+    library = next(PREFIX.glob("lib*/libtileweave.so"))
     symbols = run("nm", "-DC", "--defined-only", "--format=just-symbols", library).stdout
     assert "tileweave::AllReduce(" in symbols
     assert not [line for line in symbols.splitlines() if line.startswith("tileweave::internal")]

@@ -129,9 +129,9 @@ TEST_P(Conformance, AWaitThatNobodyEndsReportsWhatItSaw) {
   RunRanks(GetParam(), job, [](Runtime& runtime) {
     const Signals signals(runtime.world(), 4);
     signals.Add(runtime.world().rank(), 3, 2);
-    EXPECT_TRUE(Raises(
-        [&] { signals.WaitUntil(3, 5); }, ErrorKind::kTimeout,
-        {"wait_until: timed out after 1 s waiting for rank", "signal 3", "is 2, expected 5"}));
+    EXPECT_TRUE(Raises([&] { signals.WaitUntil(3, 5); }, ErrorKind::kTimeout,
+                       {"wait_until: rank ", "timed out after 1 s waiting for rank", "signal 3",
+                        "is 2, expected 5"}));
     EXPECT_FALSE(runtime.world().usable());
   });
 }

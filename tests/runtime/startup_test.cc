@@ -216,6 +216,14 @@ TEST(Startup, TheHeapHasNoNameAndIsForItsOwnerOnly) {
   EXPECT_EQ(heaps, 1);
 }
 
+TEST(Startup, TheHeapNeverBecomesAClosedStandardStream) {
+  EXPECT_TRUE(Process([] {
+                close(STDIN_FILENO);
+                const Runtime runtime(JobOptions(1)(0));
+                EXPECT_LT(fcntl(STDIN_FILENO, F_GETFD), 0);
+              }).Succeeds());
+}
+
 bool BecomeNobody() { return geteuid() == 0 && setuid(65534) == 0; }
 
 TEST(Startup, TheProbeFindsRanksThatCannotShareMemory) {

@@ -1,5 +1,7 @@
 #include "support/delaying_transport.h"
 
+#include <algorithm>
+
 namespace tileweave::test {
 
 using internal::Address;
@@ -18,7 +20,7 @@ std::byte* DelayingTransport::PeerPointer(int peer) const {
 void DelayingTransport::Issue(int peer, Operation operation) {
   if (PeerPointer(peer) != nullptr) return operation();
   const std::lock_guard lock(mutex_);
-  pending_.push_back(std::move(operation));
+  pending_.emplace_back(peer, std::move(operation));
 }
 
 DelayingTransport::Operation DelayingTransport::Write(Address to, Payload payload) const {
@@ -47,22 +49,26 @@ void DelayingTransport::AtomicAdd(Address signal, uint64_t value, uint64_t* prev
   Issue(signal.rank, [=, this] { inner_->AtomicAdd(signal, value, previous); });
 }
 
-bool DelayingTransport::IsQuiet() {
+bool DelayingTransport::IsQuiet(int peer) {
   const std::lock_guard lock(mutex_);
-  return pending_.empty();
+  return std::ranges::none_of(pending_, [&](const auto& entry) { return entry.first == peer; });
 }
 
 void DelayingTransport::Progress() {
   const std::lock_guard lock(mutex_);
   while (!pending_.empty() && random_() % 3 != 0) {
     std::swap(pending_[random_() % pending_.size()], pending_.back());
-    pending_.back()();
+    pending_.back().second();
     pending_.pop_back();
   }
 }
 
 void DelayingTransport::Sleep(internal::FunctionRef<bool()> ready, std::chrono::nanoseconds limit) {
-  if (IsQuiet()) inner_->Sleep(ready, limit);
+  {
+    const std::lock_guard lock(mutex_);
+    if (!pending_.empty()) return;
+  }
+  inner_->Sleep(ready, limit);
 }
 
 void DelayingTransport::Abandon() {

@@ -23,7 +23,7 @@ class DelayingTransport final : public internal::Transport {
   void PutSignal(internal::Address to, internal::Payload payload, size_t signal_offset,
                  uint64_t value) override;
   void AtomicAdd(internal::Address signal, uint64_t value, uint64_t* previous) override;
-  bool IsQuiet() override;
+  bool IsQuiet(int rank) override;
   void Progress() override;
   void Sleep(internal::FunctionRef<bool()> ready, std::chrono::nanoseconds limit) override;
   std::vector<int> EndedRanks() override { return inner_->EndedRanks(); }
@@ -38,7 +38,7 @@ class DelayingTransport final : public internal::Transport {
   std::unique_ptr<Transport> inner_;
   int ranks_per_host_;
   std::mutex mutex_;
-  std::vector<Operation> pending_;
+  std::vector<std::pair<int, Operation>> pending_;  // With their target ranks.
   std::mt19937_64 random_;
 };
 

@@ -51,14 +51,15 @@ testing::AssertionResult CheckFused(Team& team, Fused op, int64_t m, int64_t k, 
 
   const TestMatrix a(a_of(team.rank()), Pick(kFloatTypes, common), Pick(kLayouts, own));
   const TestMatrix b(b_of(team.rank()), Pick(kFloatTypes, own), Pick(kLayouts, own));
-  const TestMatrix bias(SmallIntegers(1, n, seed), Pick(kFloatTypes, own), Pick(kLayouts, own));
+  const TestMatrix bias(SmallIntegers(1, n, seed + team.rank()), Pick(kFloatTypes, own),
+                        Pick(kLayouts, own));
   const TestMatrix out(expected.rows, n, Pick(kFloatTypes, common), Pick(kLayouts, own));
   const PackedWeight packed(b.view());
   const WeightRef weight = own() % 2 == 0 ? WeightRef(packed) : WeightRef(b.view());
   MatmulOptions options;
   if (common() % 2 == 0) {
     options.bias = bias.view();
-    expected.AddToEveryRow(bias.Values());
+    expected.AddToEveryRow(op == Fused::kAllReduce ? SmallIntegers(1, n, seed) : bias.Values());
   }
   testing::AssertionResult result = testing::AssertionSuccess();
   if (gathers && own() % 2 == 0) {

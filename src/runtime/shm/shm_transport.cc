@@ -32,7 +32,7 @@ void ShmTransport::AtomicAdd(Address signal, uint64_t value, uint64_t* previous)
 }
 
 // Other ranks learn of earlier stores only through a later signal, which releases them.
-bool ShmTransport::IsQuiet() { return true; }
+bool ShmTransport::IsQuiet(int /*rank*/) { return true; }
 
 bool ShmTransport::ReadDirectly(int rank, const void* from, void* to, size_t bytes) {
   const iovec local = {to, bytes};

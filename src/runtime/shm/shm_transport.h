@@ -25,7 +25,7 @@ class ShmTransport final : public Transport {
   void Get(Address from, void* to, size_t bytes) override;
   void PutSignal(Address to, Payload payload, size_t signal_offset, uint64_t value) override;
   void AtomicAdd(Address signal, uint64_t value, uint64_t* previous) override;
-  bool IsQuiet() override;
+  bool IsQuiet(int rank) override;
   bool ReadDirectly(int rank, const void* from, void* to, size_t bytes) override;
   void Progress() override {}
   void Sleep(FunctionRef<bool()> ready, std::chrono::nanoseconds limit) override;
