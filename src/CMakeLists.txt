@@ -17,10 +17,10 @@ endif()
 tileweave_add_layer(runtime
   SOURCES
     shm/attach.cc shm/segment.cc shm/shm_transport.cc
-    allocate.cc available_memory.cc call.cc channels.cc connect.cc exchange.cc frame_stream.cc
-    heap_allocator.cc job.cc launcher_env.cc notice_board.cc placement.cc region.cc rendezvous.cc
-    runtime.cc settings.cc socket.cc symmetric.cc team.cc team_state.cc thread_pool.cc
-    topology.cc
+    allocate.cc available_memory.cc brief_wait.cc call.cc channels.cc connect.cc exchange.cc
+    frame_stream.cc heap_allocator.cc job.cc launcher_env.cc notice_board.cc placement.cc region.cc
+    rendezvous.cc runtime.cc settings.cc socket.cc symmetric.cc team.cc team_state.cc
+    thread_pool.cc topology.cc
   USES base)
 target_link_libraries(tileweave_runtime PRIVATE PkgConfig::hwloc)
 

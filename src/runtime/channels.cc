@@ -74,7 +74,9 @@ class Channels::Sender {
     offered_ = progress_.direct && left_ >= kDirectReadBytes;
     const size_t bytes = offered_ ? 0 : std::min(left_, channels_.chunk_bytes_ - kCacheLine);
     Envelope envelope = {transfer_.count, static_cast<uint32_t>(transfer_.dtype), offered_, {}};
-    if (offered_) CopyBytes(envelope.data.data(), &transfer_.data, sizeof(transfer_.data));
+    if (offered_)
+      CopyBytes(envelope.data.data(), static_cast<const void*>(&transfer_.data),
+                sizeof(transfer_.data));
     const bool separate = bytes > envelope.data.size();
     if (separate) {
       transport.PutSignal({chunk.rank, chunk.offset + kCacheLine}, {next_, bytes}, chunk.offset, 1);

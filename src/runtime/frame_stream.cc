@@ -31,7 +31,7 @@ bool FrameStream::Send(FrameType type, std::string_view payload) {
   for (size_t sent = 0; sent < frame.size();) {
     const ssize_t count =
         send(socket_.get(), frame.data() + sent, frame.size() - sent, MSG_NOSIGNAL);
-    if (count > 0) {
+    if (count >= 0) {
       sent += count;
       stalled = Deadline(Seconds(1));
     } else if ((errno != EAGAIN && errno != EINTR) || stalled.Expired()) {

@@ -10,6 +10,7 @@
 
 #include "base/arithmetic.h"
 #include "base/text.h"
+#include "runtime/brief_wait.h"
 #include "runtime/futex.h"
 
 namespace tileweave::internal {
@@ -95,20 +96,19 @@ void Job::Wait(FunctionRef<bool()> ready, FunctionRef<Pending()> pending) {
     transport_->Progress();
     SpinPause();
   }
-  WaitSlowly(ready, pending);
+  const auto poll = [&] {
+    transport_->Progress();
+    return ready();
+  };
+  if (!WaitBriefly(poll, policy_.crowded ? kCrowdedYieldTime : kYieldTime))
+    WaitSlowly(ready, pending);
 }
 
 void Job::WaitSlowly(FunctionRef<bool()> ready, FunctionRef<Pending()> pending) {
-  const Clock::time_point start = Clock::now();
-  const microseconds yield_time = policy_.crowded ? kCrowdedYieldTime : kYieldTime;
-  Clock::time_point next_check = start + kCheckInterval;
+  Clock::time_point next_check = Clock::now() + kCheckInterval;
   Seconds waited{0};
   for (; !ready(); transport_->Progress()) {
     const Clock::time_point now = Clock::now();
-    if (now - start < yield_time) {
-      sched_yield();
-      continue;
-    }
     if (now < next_check) {
       transport_->Sleep(ready, next_check - now);
       continue;

@@ -48,7 +48,8 @@ std::optional<Team> Team::Split(int color, int key, size_t workspace_bytes) cons
     for (int member = 0; member < size() && color >= 0; ++member) {
       if (choices[member].color == color) group.push_back(member);
     }
-    std::ranges::stable_sort(group, {}, [&](int member) { return choices[member].key; });
+    std::ranges::sort(group, {},
+                      [&](int member) { return std::pair(choices[member].key, member); });
     const size_t bytes = std::max(
         workspace_bytes != 0
             ? workspace_bytes

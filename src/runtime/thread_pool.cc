@@ -1,11 +1,11 @@
 #include "runtime/thread_pool.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <utility>
 
-#include "runtime/wait_policy.h"
+#include "base/check.h"
+#include "runtime/brief_wait.h"
 
 namespace tileweave::internal {
 namespace {
@@ -77,9 +77,7 @@ void ThreadPool::RunTasks() {
 }
 
 void ThreadPool::Await(Doorbell& doorbell, FunctionRef<bool()> ready) const {
-  for (const Deadline deadline(kSpinTime); spin_ && !deadline.Expired(); sched_yield()) {
-    if (ready()) return;
-  }
+  if (spin_ && WaitBriefly(ready, kSpinTime)) return;
   while (!ready()) doorbell.Sleep(ready, std::chrono::hours(1));
 }
 
