@@ -15,7 +15,7 @@ from tables import TABLES
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = ROOT / "build/dev/bin/tileweave_compare"
-SECONDS = {"fused": 8, "fusion": 3, "collectives": 0.5, "threads": 4, "bf16": 3, "unpacked": 4}
+SECONDS = {"fused": 6, "fusion": 2, "collectives": 0.5, "threads": 4, "bf16": 3, "unpacked": 4}
 
 
 def environment(suite: str) -> dict[str, str]:

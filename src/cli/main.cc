@@ -120,9 +120,10 @@ int Bench(const Flags& flags) {
   if (flags.m || flags.k || flags.n || flags.shapes) {
     throw CLI::ValidationError(flags.op + " takes --bytes, not shapes");
   }
-  std::vector<size_t> sizes;
-  for (const std::string& size : flags.bytes)
-    sizes.push_back(internal::ParseBytes("--bytes", size));
+  std::vector<size_t> sizes(flags.bytes.size());
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    sizes[i] = internal::ParseBytes("--bytes", flags.bytes[i]);
+  }
   if (sizes.empty()) sizes = {8, 1 << 10, 16 << 10, 128 << 10, 1 << 20, 32 << 20};
   return BenchCollective(ParseJob(flags), flags.op, sizes, ParseType(flags), seconds);
 }

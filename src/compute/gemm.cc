@@ -11,11 +11,8 @@ namespace {
 // Waking a thread costs about as much as this many multiply-adds.
 constexpr double kMinWorkPerThread = 1 << 19;
 
-// Each tile packs its own rows of A, which costs a few percent at this width.
-constexpr int64_t kEfficientCols = 512;
-
-// Spare tiles let the other threads make up for a slow one.
-constexpr int64_t kTilesPerThread = 4;
+// Each tile packs its own rows of A, which would cost over a tenth of one narrower than this.
+constexpr int64_t kMinTilePanels = 2;
 
 int ThreadsFor(const Block& block, const Executor* executor) {
   if (executor == nullptr) return 1;
@@ -27,65 +24,65 @@ int ThreadsFor(const Block& block, const Executor* executor) {
       std::clamp<double>(work / kMinWorkPerThread, 1, std::max(executor->threads(), 1)));
 }
 
-struct Grid {
-  int64_t rows;  // Tiles along each axis.
-  int64_t cols;
-};
-
-Grid ChooseGrid(const Block& block, int threads) {
-  const int64_t rows = block.rows.size;
-  const int64_t panels = CeilDiv(block.cols.size, kMaxPanelCols);
-  Grid grid = {CeilDiv(rows, MaxTileRows()), 1};
-  grid.cols = CeilDiv(panels, MaxTileCols(CeilDiv(rows, grid.rows)) / kMaxPanelCols);
-  if (threads == 1) return grid;
-  // Cut the longer side until every thread has a tile: a tile's packing and weight traffic go
-  // with its perimeter, and its arithmetic with its area.
-  while (grid.rows * grid.cols < threads) {
-    if (grid.cols < panels && block.cols.size / grid.cols >= rows / grid.rows) {
-      ++grid.cols;
-    } else if (rows / (grid.rows + 1) >= kMicroRows) {
-      ++grid.rows;
-    } else {
-      break;
+// Cuts a block into bands of rows, and hands each out in runs of columns. Tiles start wide, to pack
+// A seldom, and get narrower, so that threads of unequal speed still finish together.
+class TileQueue {
+ public:
+  TileQueue(const Block& block, int threads)
+      : block_(block),
+        threads_(threads),
+        panels_(CeilDiv(block.cols.size, kMaxPanelCols)),
+        bands_(CeilDiv(block.rows.size, MaxTileRows())) {
+    while (bands_ * panels_ < kMinTilePanels * threads && threads > 1 &&
+           block.rows.size / (bands_ + 1) >= kMicroRows) {
+      ++bands_;
     }
+    const int64_t most = MaxTileCols(CeilDiv(block.rows.size, bands_)) / kMaxPanelCols;
+    widest_ = EvenStep(panels_, most);
+    const int64_t share = CeilDiv(bands_ * panels_, threads);
+    // Few rows are bound by memory, which wants long runs more than it wants balance.
+    narrowest_ =
+        threads == 1 || block.rows.size <= kInPlaceRows ? share : std::min(share, kMinTilePanels);
   }
-  const int64_t wanted = CeilDiv(kTilesPerThread * threads, grid.rows);
-  grid.cols = std::max(grid.cols, std::min(wanted, block.cols.size / kEfficientCols));
-  // With few tiles, one left over would leave most threads idle while it runs.
-  const auto waste = [&](int64_t cols) {
-    const int64_t tiles = grid.rows * cols;
-    return static_cast<double>(RoundUp<int64_t>(tiles, threads)) / static_cast<double>(tiles);
-  };
-  while (grid.cols < panels && waste(grid.cols) > 1.1) ++grid.cols;
-  return grid;
-}
 
-Block TileOf(const Block& block, Grid grid, int64_t index) {
-  const Range rows = SplitEvenly(block.rows.size, grid.rows, index / grid.cols);
-  const Range panels =
-      SplitEvenly(CeilDiv(block.cols.size, kMaxPanelCols), grid.cols, index % grid.cols);
-  const int64_t begin = panels.begin * kMaxPanelCols;
-  const int64_t end = std::min(panels.end() * kMaxPanelCols, block.cols.size);
-  return {{block.rows.begin + rows.begin, rows.size},
-          {block.cols.begin + begin, end - begin},
-          block.weight};
-}
+  // Thread-safe.
+  std::optional<Block> Claim() {
+    const int64_t total = bands_ * panels_;
+    for (int64_t first = next_; first < total;) {
+      const int64_t panel = first % panels_;
+      const int64_t wanted = std::max((total - first) / (threads_ + 1), narrowest_);
+      const int64_t count = std::min({wanted, widest_, panels_ - panel});
+      if (!next_.compare_exchange_weak(first, first + count)) continue;
+      const Range rows = SplitEvenly(block_.rows.size, bands_, first / panels_);
+      const int64_t col = block_.cols.begin + panel * kMaxPanelCols;
+      return Block{{block_.rows.begin + rows.begin, rows.size},
+                   {col, std::min(count * kMaxPanelCols, block_.cols.end() - col)},
+                   block_.weight};
+    }
+    return std::nullopt;
+  }
+
+ private:
+  const Block& block_;
+  int threads_;
+  int64_t panels_;  // Of kMaxPanelCols columns.
+  int64_t bands_;
+  int64_t widest_;
+  int64_t narrowest_;
+  std::atomic<int64_t> next_ = 0;  // Counts panels, band after band.
+};
 
 void ComputeBlock(const Block& block, const Source& source, Sink& sink, Executor* executor) {
   if (block.rows.size == 0 || block.cols.size == 0) return;
   const int threads = ThreadsFor(block, executor);
-  const Grid grid = ChooseGrid(block, threads);
-  const int64_t tiles = grid.rows * grid.cols;
-  std::atomic<int64_t> next = 0;
+  TileQueue tiles(block, threads);
   const auto work = [&](int /*thread*/) {
-    for (int64_t i = next++; i < tiles; i = next++) {
-      ComputeTile(TileOf(block, grid, i), source, sink);
-    }
+    while (const std::optional<Block> tile = tiles.Claim()) ComputeTile(*tile, source, sink);
   };
-  if (threads == 1 || tiles == 1) {
-    work(0);
+  if (executor != nullptr && threads > 1) {
+    executor->Run(threads, std::cref(work));
   } else {
-    executor->Run(static_cast<int>(std::min<int64_t>(threads, tiles)), std::cref(work));
+    work(0);
   }
 }
 

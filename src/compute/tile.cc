@@ -16,8 +16,8 @@ namespace {
 // it, widening each panel once is cheaper.
 constexpr int64_t kWidenInRegistersRows = 3 * kWideningMicroRows;
 
-// An unpacked weight is packed this many columns at a time: runs of 1 KiB, in 256 KiB of L2.
-constexpr int64_t kStripCols = 256;
+// An unpacked weight is packed this many columns at a time: runs of 512 bytes, in 256 KiB of L2.
+constexpr int64_t kStripCols = 128;
 
 struct Scratch {
   Buffer a;

@@ -17,13 +17,13 @@ class DelayingTransport final : public internal::Transport {
  public:
   DelayingTransport(std::unique_ptr<Transport> inner, int ranks_per_host);
 
-  std::byte* PeerPointer(int rank) const override;
+  std::byte* PeerPointer(int peer) const override;
   void Put(internal::Address to, internal::Payload payload) override;
   void Get(internal::Address from, void* to, size_t bytes) override;
   void PutSignal(internal::Address to, internal::Payload payload, size_t signal_offset,
                  uint64_t value) override;
   void AtomicAdd(internal::Address signal, uint64_t value, uint64_t* previous) override;
-  bool IsQuiet(int rank) override;
+  bool IsQuiet(int peer) override;
   void Progress() override;
   void Sleep(internal::FunctionRef<bool()> ready, std::chrono::nanoseconds limit) override;
   std::vector<int> EndedRanks() override { return inner_->EndedRanks(); }
@@ -32,7 +32,7 @@ class DelayingTransport final : public internal::Transport {
  private:
   using Operation = std::function<void()>;
 
-  void Issue(int rank, Operation operation);
+  void Issue(int peer, Operation operation);
   Operation Write(internal::Address to, internal::Payload payload) const;
 
   std::unique_ptr<Transport> inner_;

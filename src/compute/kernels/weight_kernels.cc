@@ -65,14 +65,6 @@ HWY_INLINE void LoadTransposed(const uint8_t* from, int64_t pitch, WordVec (&wor
 
 #endif
 
-// As LoadTransposed, where only the first `bytes` of each row exist and the rest count as zero.
-HWY_NOINLINE void LoadTransposedEdge(const uint8_t* from, int64_t pitch, int64_t bytes,
-                                     WordVec (&words)[4]) {
-  uint8_t padded[kLanes * 16] = {};
-  for (int64_t i = 0; i < kLanes; ++i) std::memcpy(padded + 16 * i, from + i * pitch, bytes);
-  LoadTransposed(padded, 16, words);
-}
-
 template <DType kType>
 void PackRows(const StridedWeight& b, void* panels) {
   using T = Element<kType>;
@@ -117,55 +109,74 @@ HWY_INLINE void StoreWords(WordVec words, Element<kType>* panel, int64_t k, int6
   }
 }
 
-// Walks the kLanes columns after the ones being read, in address order, prefetching as many bytes
-// per step as a step reads. Reading kLanes streams at once would get much less from DRAM.
-class ColumnPrefetcher {
+// Reads kLanes columns of a weight whose rows are adjacent, four words of each at a time.
+//
+// The columns are often a power of two apart, and so evict each other from L1. Whole cache lines
+// are therefore copied to a small buffer first, which also pads the end with zeros.
+template <DType kType>
+class ColumnReader {
  public:
-  ColumnPrefetcher(const uint8_t* next_columns, int64_t pitch, int64_t column_bytes)
-      : column_(next_columns), pitch_(pitch), column_bytes_(column_bytes) {}
+  ColumnReader(const StridedWeight& b, int64_t col)
+      : pitch_(b.stride * kWidth),
+        bytes_(b.depth * kWidth),
+        data_(static_cast<const uint8_t*>(b.data) + col * pitch_) {}
 
-  HWY_INLINE void Step() {
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < kLanes * 16; i += kLine) PrefetchToL2(column_ + offset_ + i);
-    offset_ += kLanes * 16;
-    if (offset_ >= column_bytes_) {
-      column_ += pitch_;
-      offset_ = 0;
-    }
+  // Values k to k + kPerQuad - 1. Must be called for each multiple of kPerQuad in turn.
+  HWY_INLINE void Read(int64_t k, WordVec (&words)[4]) {
+    const int64_t at = k * kWidth;
+    if (at % kLine == 0) at + kLine <= bytes_ ? Fill(at) : FillLast(at);
+    LoadTransposed(staged_ + at % kLine, kLine, words);
   }
 
  private:
-  const uint8_t* column_;
+  static constexpr int64_t kWidth = sizeof(Element<kType>);
+
+  HWY_INLINE void Fill(int64_t at) {
+    const hn::ScalableTag<uint8_t> d;
+    for (int64_t i = 0; i < kLanes; ++i) {
+      const uint8_t* from = data_ + i * pitch_ + at;
+#pragma GCC unroll 8
+      for (int64_t j = 0; j < kLine; j += static_cast<int64_t>(hn::MaxLanes(d))) {
+        hn::Store(hn::LoadU(d, from + j), d, staged_ + i * kLine + j);
+      }
+      // The next columns, in address order: kLanes streams at once would get much less from DRAM.
+      PrefetchToL2(ahead_ + ahead_at_);
+      ahead_at_ += kLine;
+      if (ahead_at_ < bytes_) continue;
+      ahead_ += pitch_;
+      ahead_at_ = 0;
+    }
+  }
+
+  void FillLast(int64_t at) {
+    std::memset(staged_, 0, sizeof(staged_));
+    for (int64_t i = 0; i < kLanes; ++i) {
+      std::memcpy(staged_ + i * kLine, data_ + i * pitch_ + at, bytes_ - at);
+    }
+  }
+
   int64_t pitch_;
-  int64_t column_bytes_;
-  int64_t offset_ = 0;
+  int64_t bytes_;
+  const uint8_t* data_;
+  const uint8_t* ahead_ = data_ + kLanes * pitch_;
+  int64_t ahead_at_ = 0;
+  alignas(kCacheLine) uint8_t staged_[kLanes * kLine];
 };
 
 template <DType kType>
 void PackCols(const StridedWeight& b, void* panels) {
-  using T = Element<kType>;
-  constexpr int64_t kWidth = sizeof(T);
-  const int64_t pitch = b.stride * kWidth;
   for (int64_t col = 0; col < b.cols; col += kLanes) {
-    const uint8_t* from = static_cast<const uint8_t*>(b.data) + col * pitch;
     const int64_t lane = col % kPanelCols;
-    T* panel = static_cast<T*>(panels) + (col - lane) * b.depth;
-    ColumnPrefetcher prefetcher(from + kLanes * pitch, pitch, b.depth * kWidth);
-    int64_t k = 0;
-    for (; k + kPerQuad<kType> <= b.depth; k += kPerQuad<kType>) {
+    auto* panel = static_cast<Element<kType>*>(panels) + (col - lane) * b.depth;
+    ColumnReader<kType> reader(b, col);
+    for (int64_t first = 0; first < b.depth; first += kPerQuad<kType>) {
       WordVec words[4];
-      prefetcher.Step();
-      LoadTransposed(from + k * kWidth, pitch, words);
+      reader.Read(first, words);
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) {
-        StoreWords<kType>(words[i], panel, k + i * kPerWord<kType>, lane);
+        const int64_t k = first + i * kPerWord<kType>;
+        if (k < b.depth) StoreWords<kType>(words[i], panel, k, lane);
       }
-    }
-    if (k == b.depth) continue;
-    WordVec edge[4];
-    LoadTransposedEdge(from + k * kWidth, pitch, (b.depth - k) * kWidth, edge);
-    for (int i = 0; k < b.depth; ++i, k += kPerWord<kType>) {
-      StoreWords<kType>(edge[i], panel, k, lane);
     }
   }
 }
@@ -243,30 +254,20 @@ HWY_INLINE void AddQuad(const WordVec (&words)[4], const float* const (&a)[kRows
 template <DType kType, int kRows>
 void InPlaceColsOf(const float* a, int64_t a_stride, int64_t rows, const StridedWeight& b,
                    float* c) {
-  constexpr int64_t kWidth = sizeof(Element<kType>);
   const Floats d;
-  const int64_t pitch = b.stride * kWidth;
   const float* a_rows[kRows];
   for (int row = 0; row < kRows; ++row) a_rows[row] = a + (row < rows ? row * a_stride : 0);
   for (int64_t col = 0; col < b.cols; col += kLanes) {
-    const uint8_t* from = static_cast<const uint8_t*>(b.data) + col * pitch;
-    ColumnPrefetcher prefetcher(from + kLanes * pitch, pitch, b.depth * kWidth);
+    ColumnReader<kType> reader(b, col);
     for (int64_t begin = 0; begin < b.depth; begin += kDepthBlock) {
       const int64_t end = std::min(begin + kDepthBlock, b.depth);
       FloatVec sums[kRows];
 #pragma GCC unroll 4
       for (FloatVec& sum : sums) sum = hn::Zero(d);
-      int64_t k = begin;
-      for (; k + kPerQuad<kType> <= end; k += kPerQuad<kType>) {
+      for (int64_t k = begin; k < end; k += kPerQuad<kType>) {
         WordVec words[4];
-        prefetcher.Step();
-        LoadTransposed(from + k * kWidth, pitch, words);
+        reader.Read(k, words);
         AddQuad<kType>(words, a_rows, k, sums);
-      }
-      if (k < end) {
-        WordVec edge[4];
-        LoadTransposedEdge(from + k * kWidth, pitch, (end - k) * kWidth, edge);
-        AddQuad<kType>(edge, a_rows, k, sums);
       }
 #pragma GCC unroll 4
       for (int row = 0; row < kRows; ++row) {
