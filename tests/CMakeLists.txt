@@ -62,6 +62,10 @@ tileweave_add_test_program(cli_test
   LIBRARIES test_matrices tileweave_cli)
 
 include(GoogleTest)
+# These have short deadlines, which another test's dozens of ranks could make them miss.
+set(timed "Failure.*:Startup.*:Crowding.*:*.AWaitThatNobodyEnds*")
 foreach(program runtime_test ops_test cli_test)
-  gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+  gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER "-${timed}")
+  gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER "${timed}"
+    PROPERTIES RUN_SERIAL TRUE)
 endforeach()

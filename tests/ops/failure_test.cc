@@ -4,6 +4,7 @@
 #include <atomic>
 #include <csignal>
 
+#include "runtime/access.h"
 #include "support/collective_checks.h"
 #include "support/fused_checks.h"
 #include "support/ranks.h"
@@ -172,6 +173,10 @@ TEST(Failure, ALateReceiverGetsAnErrorAndNeverWrongData) {
       return AwaitCondition([&] { return *stage == 2; });
     }
     AwaitCondition([&] { return *stage == 1; });
+    // As if the sender had given up during the read. `job` has the same address in both processes.
+    EXPECT_FALSE(internal::Access::StateOf(runtime.world())
+                     .job()
+                     .ReadDirectly(0, &job, data.data(), sizeof(job)));
     EXPECT_TRUE(
         Raises([&] { Receive(runtime.world(), data.data(), data.size(), DType::kInt32, 0); },
                ErrorKind::kTimeout, {"send #1"}));
