@@ -18,9 +18,9 @@ tileweave_add_layer(runtime
   SOURCES
     shm/attach.cc shm/segment.cc shm/shm_transport.cc
     allocate.cc available_memory.cc brief_wait.cc call.cc channels.cc connect.cc exchange.cc
-    frame_stream.cc heap_allocator.cc job.cc launcher_env.cc notice_board.cc placement.cc region.cc
-    rendezvous.cc runtime.cc settings.cc socket.cc symmetric.cc team.cc team_state.cc
-    thread_pool.cc topology.cc
+    frame_stream.cc heap_allocator.cc job.cc launcher_env.cc meeting_point.cc notice_board.cc
+    placement.cc region.cc rendezvous.cc runtime.cc settings.cc socket.cc symmetric.cc team.cc
+    team_state.cc thread_pool.cc topology.cc
   USES base)
 target_link_libraries(tileweave_runtime PRIVATE PkgConfig::hwloc)
 
@@ -31,10 +31,13 @@ tileweave_add_layer(ops
     point_to_point.cc reductions.cc row_stack.cc stream.cc
   USES runtime compute)
 
-# The library that users link: the four layers, with only the public API exported.
-add_library(tileweave SHARED
+set(core_objects
   $<TARGET_OBJECTS:tileweave_base> $<TARGET_OBJECTS:tileweave_compute>
   $<TARGET_OBJECTS:tileweave_runtime> $<TARGET_OBJECTS:tileweave_ops>)
+set(core_libraries fmt::fmt PkgConfig::hwloc Threads::Threads)
+
+# The library that users link: the four layers, with only the public API exported.
+add_library(tileweave SHARED ${core_objects})
 add_library(tileweave::tileweave ALIAS tileweave)
 # Sources stay compatible between releases, but option structs grow, so binaries do not.
 set_target_properties(tileweave PROPERTIES VERSION ${PROJECT_VERSION}
@@ -43,8 +46,17 @@ set_target_properties(tileweave PROPERTIES VERSION ${PROJECT_VERSION}
 target_compile_features(tileweave PUBLIC cxx_std_20)
 target_include_directories(tileweave PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(tileweave PRIVATE
-  $<BUILD_INTERFACE:tileweave_options> fmt::fmt PkgConfig::hwloc Threads::Threads)
+target_link_libraries(tileweave PRIVATE $<BUILD_INTERFACE:tileweave_options> ${core_libraries})
+
+tileweave_add_layer(bridge
+  SOURCES call_queue.cc group.cc helper_thread.cc mailroom.cc operators.cc packed.cc
+  USES ops)
+
+# What the PyTorch adapter links. It is private to the Python package.
+add_library(tileweave_bridge_library SHARED ${core_objects} $<TARGET_OBJECTS:tileweave_bridge>)
+set_target_properties(tileweave_bridge_library PROPERTIES OUTPUT_NAME tileweave_bridge
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+target_link_libraries(tileweave_bridge_library PRIVATE tileweave_options ${core_libraries})
 
 tileweave_add_layer(cli
   SOURCES

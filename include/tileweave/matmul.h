@@ -50,7 +50,10 @@ class WeightRef {
 
  private:
   friend class internal::Weight;
+  explicit WeightRef(const internal::Weight* weight) : weight_(weight) {}
+
   const PackedWeight* packed_ = nullptr;
+  const internal::Weight* weight_ = nullptr;
   ConstMatrixView view_;
 };
 

@@ -50,27 +50,42 @@ void PackBlock(const ConstMatrixView& b, DType format, std::byte* panels) {
 }  // namespace
 
 Weight::Weight(const WeightRef& ref) : view_(ref.view_) {
-  if (ref.packed_ == nullptr) {
+  if (ref.packed_ == nullptr && ref.weight_ == nullptr) {
     CheckInput("b", view_);
     return;
   }
-  const Weight* source = ref.packed_->weight_.get();
+  const Weight* source = ref.packed_ != nullptr ? ref.packed_->weight_.get() : ref.weight_;
   Require(source != nullptr, "b is a PackedWeight that was moved from");
   view_ = source->view_;
   is_packed_ = true;
   packed_ = source->packed_;
 }
 
-std::shared_ptr<const Weight> Weight::Pack(const ConstMatrixView& b, DType format) {
+size_t Weight::PackedBytes(int64_t depth, int64_t cols, DType format) {
+  return RoundUp(depth, 2) * RoundUp(cols, PanelCols()) * Width(format);
+}
+
+Weight Weight::InMemory(const std::byte* memory, int64_t depth, int64_t cols, DType format) {
   Weight weight;
-  weight.view_ = ConstMatrixView::RowMajor(nullptr, format, b.rows, b.cols);
-  weight.storage_ = Buffer(RoundUp(b.rows, 2) * RoundUp(b.cols, PanelCols()) * Width(format));
+  weight.view_ = ConstMatrixView::RowMajor(nullptr, format, depth, cols);
   weight.is_packed_ = true;
-  weight.packed_ = weight.storage_.data();
+  weight.packed_ = memory;
+  return weight;
+}
+
+void Weight::PackInto(const ConstMatrixView& b, DType format, std::byte* memory) {
+  const Weight weight = InMemory(memory, b.rows, b.cols, format);
   for (int64_t k = 0; k < b.rows && b.cols > 0; k += kDepthBlock) {
     PackBlock(b.Rows(k, std::min(kDepthBlock, b.rows - k)), format,
-              weight.storage_.data() + (weight.PackedPanel(k, 0) - weight.packed_));
+              memory + (weight.PackedPanel(k, 0) - memory));
   }
+}
+
+std::shared_ptr<const Weight> Weight::Pack(const ConstMatrixView& b, DType format) {
+  Buffer storage(PackedBytes(b.rows, b.cols, format));
+  PackInto(b, format, storage.data());
+  Weight weight = InMemory(storage.data(), b.rows, b.cols, format);
+  weight.storage_ = std::move(storage);
   return std::make_shared<const Weight>(std::move(weight));
 }
 
@@ -114,6 +129,20 @@ void Weight::Unpack(const MatrixView& out) const {
         const float* from = static_cast<const float*>(panel) + (1 - parity) * width;
         Convert({from, DType::kFp32, to.rows, to.cols, 2 * width, 1}, to);
       }
+    }
+  }
+}
+
+void Weight::UnpackColumn(int64_t col, const MatrixView& out) const {
+  const int64_t width = PanelCols();
+  const int64_t lane = col % width;
+  for (int64_t k = 0; k < depth(); k += kDepthBlock) {
+    const int64_t rows = std::min(kDepthBlock, depth() - k);
+    for (int64_t parity = 0; parity < std::min<int64_t>(rows, 2); ++parity) {
+      const int64_t first = dtype() == DType::kBf16 ? 2 * lane + parity : (1 - parity) * width + lane;
+      MatrixView to = out.Slice(0, 1, k + parity, CeilDiv(rows - parity, 2));
+      to.col_stride *= 2;
+      Convert({PackedPanel(k, col) + first * Width(dtype()), dtype(), 1, to.cols, 0, 2 * width}, to);
     }
   }
 }

@@ -26,6 +26,14 @@ class Weight {
   // A packed copy of a checked matrix.
   static std::shared_ptr<const Weight> Pack(const ConstMatrixView& b, DType format);
 
+  // The same in memory of the caller: PackedBytes, aligned to a cache line.
+  static size_t PackedBytes(int64_t depth, int64_t cols, DType format);
+  static void PackInto(const ConstMatrixView& b, DType format, std::byte* memory);
+  static Weight InMemory(const std::byte* memory, int64_t depth, int64_t cols, DType format);
+
+  // For the public functions. It refers to this object, which must be packed.
+  WeightRef Ref() const { return WeightRef(this); }
+
   int64_t depth() const { return view_.rows; }
   int64_t cols() const { return view_.cols; }
   DType dtype() const { return view_.dtype; }
@@ -35,6 +43,9 @@ class Weight {
 
   size_t packed_bytes() const { return storage_.size(); }
   void Unpack(const MatrixView& out) const;
+
+  // Writes one column to a [1,K] matrix. Only if packed.
+  void UnpackColumn(int64_t col, const MatrixView& out) const;
 
   // The size of each panel of the depth block that starts at `k`.
   int64_t PanelBytes(int64_t k) const;

@@ -137,23 +137,27 @@ class GatherAndMultiply final : Schedule, Source, Sink {
 };
 
 }  // namespace
+
+void RunAllGatherMatmul(const Team& team, const FusedArguments& arguments, const std::optional<MatrixView>& gathered, int64_t row_unit) {
+  const ConstMatrixView& a = arguments.a;
+  const MatrixView& out = arguments.out;
+  const auto check = [&](const Operands& operands) {
+    operands.CheckOutput("out", out, team.size() * a.rows, operands.weight().cols());
+    if (!gathered) return;
+    operands.CheckOutput("gathered", *gathered, out.rows, a.cols);
+    CheckDisjoint("gathered", *gathered, "out", out);
+  };
+  RunFused(team, "allgather_matmul", {{"M", a.rows / row_unit}, {"K", a.cols}, TypeTerm(a.dtype, "a"), {"batch", row_unit}},
+           arguments, check, [&](const FusedCall& fused) { GatherAndMultiply(fused, gathered).Run(); });
+  if (gathered && team.size() == 1) Convert(a, *gathered);
+}
+
 }  // namespace internal
 
 void AllGatherMatmul(const Team& team, const ConstMatrixView& a, const WeightRef& b,
                      const MatrixView& out, const MatmulOptions& options,
                      const std::optional<MatrixView>& gathered) {
-  const auto check = [&](const internal::Operands& operands) {
-    operands.CheckOutput("out", out, team.size() * a.rows, operands.weight().cols());
-    if (!gathered) return;
-    operands.CheckOutput("gathered", *gathered, out.rows, a.cols);
-    internal::CheckDisjoint("gathered", *gathered, "out", out);
-  };
-  internal::RunFused(team, "allgather_matmul",
-                     {{"M", a.rows}, {"K", a.cols}, internal::TypeTerm(a.dtype, "a")},
-                     {a, b, out, options}, check, [&](const internal::FusedCall& fused) {
-                       internal::GatherAndMultiply(fused, gathered).Run();
-                     });
-  if (gathered && team.size() == 1) internal::Convert(a, *gathered);
+  internal::RunAllGatherMatmul(team, {a, b, out, options}, gathered, 1);
 }
 
 }  // namespace tileweave

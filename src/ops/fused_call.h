@@ -30,6 +30,19 @@ struct FusedArguments {
   const MatmulOptions& options;
 };
 
+// Variants of the reducing operators that frameworks need.
+struct ReductionForm {
+  // Reduce-scatter keeps runs of this many rows together. It is positive, and divides M.
+  int64_t row_unit = 1;
+  // The result is Σ (a · b + bias), each rank with its own bias or none.
+  bool partial_bias = false;
+};
+
+// `row_unit` only has to be the same on all ranks.
+void RunAllGatherMatmul(const Team& team, const FusedArguments& arguments, const std::optional<MatrixView>& gathered, int64_t row_unit);
+void RunMatmulReduceScatter(const Team& team, const FusedArguments& arguments, ReductionForm form);
+void RunMatmulAllReduce(const Team& team, const FusedArguments& arguments, ReductionForm form);
+
 // Call::Run for a fused operator. `check` adds to the checks on the inputs. In a team of one, a
 // local matmul takes the place of `body`.
 void RunFused(const Team& team, std::string_view name, std::initializer_list<Term> terms,

@@ -16,9 +16,10 @@ namespace {
 // block behind the one before it, so a rank waits for a slower one only at the very end.
 class MultiplyAndReduce final : Sink {
  public:
-  explicit MultiplyAndReduce(const FusedCall& fused)
+  MultiplyAndReduce(const FusedCall& fused, ReductionForm form)
       : fused_(fused),
         call_(fused.call),
+        adds_bias_(form.partial_bias || call_.rank() == 0),
         sliced_(
             ShouldReduceBySlices(call_.size(), fused.out.rows * fused.out.cols * sizeof(float))) {}
 
@@ -58,7 +59,7 @@ class MultiplyAndReduce final : Sink {
     StoreSums(sums,
               outbox_.Slice(row - current_.block.rows.begin, sums.rows,
                             col - current_.block.cols.begin, sums.cols),
-              call_.rank() == 0 ? fused_.operands.bias(col) : nullptr);
+              adds_bias_ ? fused_.operands.bias(col) : nullptr);
   }
 
   void Commit(const Block& block) override {
@@ -116,6 +117,7 @@ class MultiplyAndReduce final : Sink {
 
   const FusedCall& fused_;
   Call& call_;
+  bool adds_bias_;
   bool sliced_;
   Step current_{};
   MatrixView outbox_;
@@ -124,22 +126,26 @@ class MultiplyAndReduce final : Sink {
 };
 
 }  // namespace
+
+void RunMatmulAllReduce(const Team& team, const FusedArguments& arguments, ReductionForm form) {
+  const ConstMatrixView& a = arguments.a;
+  const MatrixView& out = arguments.out;
+  const auto check = [&](const Operands& operands) {
+    operands.CheckOutput("out", out, a.rows, operands.weight().cols());
+  };
+  const Term bias = form.partial_bias        ? Term{"bias", 2, "partial"}
+                    : arguments.options.bias ? Term{"bias", 1, "given"}
+                                             : Term{"bias", 0, "none"};
+  RunFused(team, "matmul_allreduce",
+           {{"M", a.rows}, {"N", out.cols}, TypeTerm(a.dtype, "a"), TypeTerm(out.dtype, "out"), bias},
+           arguments, check, [&](const FusedCall& fused) { MultiplyAndReduce(fused, form).Run(); });
+}
+
 }  // namespace internal
 
 void MatmulAllReduce(const Team& team, const ConstMatrixView& a, const WeightRef& b,
                      const MatrixView& out, const MatmulOptions& options) {
-  const auto check = [&](const internal::Operands& operands) {
-    operands.CheckOutput("out", out, a.rows, operands.weight().cols());
-  };
-  internal::RunFused(team, "matmul_allreduce",
-                     {{"M", a.rows},
-                      {"N", out.cols},
-                      internal::TypeTerm(a.dtype, "a"),
-                      internal::TypeTerm(out.dtype, "out"),
-                      {"bias", options.bias ? 1 : 0, options.bias ? "given" : "none"}},
-                     {a, b, out, options}, check, [](const internal::FusedCall& fused) {
-                       internal::MultiplyAndReduce(fused).Run();
-                     });
+  internal::RunMatmulAllReduce(team, {a, b, out, options}, {});
 }
 
 }  // namespace tileweave

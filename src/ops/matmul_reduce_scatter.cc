@@ -13,13 +13,18 @@ namespace tileweave {
 namespace internal {
 namespace {
 
+Range ShardOf(int64_t rows, int64_t unit, int members, int member) {
+  const Range runs = SplitEvenly(rows / unit, members, member);
+  return {runs.begin * unit, runs.size * unit};
+}
+
 // Each round covers one block of every member's rows. The GEMM writes partial sums straight into
 // the outbox, the peers' first. A round is summed only after the next has been computed, so a rank
 // waits for a slower one only at the very end.
 class MultiplyAndScatter final : Schedule, Source, Sink {
  public:
-  explicit MultiplyAndScatter(const FusedCall& fused)
-      : fused_(fused),
+  MultiplyAndScatter(const FusedCall& fused, ReductionForm form)
+      : fused_(fused), form_(form),
         call_(fused.call),
         a_(fused.operands.a()),
         shape_(ChooseBlockShape(Shard(0).size, fused.out.cols, call_.part_capacity(),
@@ -34,11 +39,11 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
     Block block;  // Its rows are counted within each member's shard.
   };
 
-  Range Shard(int member) const { return SplitEvenly(a_.rows, call_.size(), member); }
+  Range Shard(int member) const { return ShardOf(a_.rows, form_.row_unit, call_.size(), member); }
 
-  // A shard may be one row shorter than the first, for which the blocks were chosen.
+  // A shard may be shorter than the first, for which the blocks were chosen.
   int64_t Height(const Step& step, int member) const {
-    return std::min(step.block.rows.size, Shard(member).size - step.block.rows.begin);
+    return std::clamp<int64_t>(Shard(member).size - step.block.rows.begin, 0, step.block.rows.size);
   }
 
   size_t OutboxOffset(int member) const {
@@ -75,7 +80,7 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
       const auto message = MatrixView::RowMajor(
           call_.Outbox(current_.round) + OutboxOffset(run.member), DType::kFp32, 0, cols.size);
       StoreSums(sums.Rows(offset, run.rows.size),
-                message.Slice(run.rows.begin, run.rows.size, col - cols.begin, sums.cols));
+                message.Slice(run.rows.begin, run.rows.size, col - cols.begin, sums.cols), form_.partial_bias ? fused_.operands.bias(col) : nullptr);
     });
   }
 
@@ -89,11 +94,12 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
 
   void Sum(const Step& step) {
     SumPartials(fused_, step.round, step.block.rows, step.block.cols,
-                {0, Height(step, call_.rank()) * step.block.cols.size}, fused_.operands.bias());
+                {0, Height(step, call_.rank()) * step.block.cols.size}, form_.partial_bias ? nullptr : fused_.operands.bias());
     call_.Close(step.round);
   }
 
   const FusedCall& fused_;
+  ReductionForm form_;
   Call& call_;
   ConstMatrixView a_;
   BlockShape shape_;
@@ -105,22 +111,24 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
 };
 
 }  // namespace
+
+void RunMatmulReduceScatter(const Team& team, const FusedArguments& arguments, ReductionForm form) {
+  const ConstMatrixView& a = arguments.a;
+  const MatrixView& out = arguments.out;
+  const auto check = [&](const Operands& operands) {
+    operands.CheckOutput("out", out, ShardOf(a.rows, form.row_unit, team.size(), team.rank()).size,
+                         operands.weight().cols());
+  };
+  RunFused(team, "matmul_reduce_scatter",
+           {{"M", a.rows / form.row_unit}, {"N", out.cols}, TypeTerm(a.dtype, "a"), TypeTerm(out.dtype, "out"), {"batch", form.row_unit}},
+           arguments, check, [&](const FusedCall& fused) { MultiplyAndScatter(fused, form).Run(); });
+}
+
 }  // namespace internal
 
 void MatmulReduceScatter(const Team& team, const ConstMatrixView& a, const WeightRef& b,
                          const MatrixView& out, const MatmulOptions& options) {
-  const auto check = [&](const internal::Operands& operands) {
-    operands.CheckOutput("out", out, ShardOfRows(a.rows, team.size(), team.rank()).count,
-                         operands.weight().cols());
-  };
-  internal::RunFused(team, "matmul_reduce_scatter",
-                     {{"M", a.rows},
-                      {"N", out.cols},
-                      internal::TypeTerm(a.dtype, "a"),
-                      internal::TypeTerm(out.dtype, "out")},
-                     {a, b, out, options}, check, [](const internal::FusedCall& fused) {
-                       internal::MultiplyAndScatter(fused).Run();
-                     });
+  internal::RunMatmulReduceScatter(team, {a, b, out, options}, {});
 }
 
 RowShard ShardOfRows(int64_t rows, int ranks, int rank) {

@@ -30,8 +30,9 @@ struct Reduction {
 
 Term OpTerm(ReduceOp op) { return {"op", static_cast<int64_t>(op), Name(op)}; }
 
-void CheckOp(ReduceOp op) {
-  Require(op <= ReduceOp::kMax, "op is {}, which is no ReduceOp", static_cast<int>(op));
+void CheckOp(ReduceOp op, DType dtype) {
+  Require(op <= ReduceOp::kXor, "op is {}, which is no ReduceOp", static_cast<int>(op));
+  Require(op < ReduceOp::kAnd || dtype >= DType::kInt8, "op is a bitwise {} and dtype is {}; it needs integers", Name(op), Name(dtype));
 }
 
 // out = the round's messages, with `own` in place of this rank's, combined in rank order.
@@ -101,7 +102,7 @@ void RunReduction(const Team& team, std::string_view name, std::initializer_list
                   size_t count, const Reduction& reduction) {
   TeamState& state = Access::StateOf(team);
   const auto check = [&] {
-    CheckOp(reduction.op);
+    CheckOp(reduction.op, reduction.dtype);
     if (reduction.root) state.workspace().CheckMember("root", *reduction.root);
     const Memory in = CheckBuffer("in", reduction.in, count, reduction.dtype);
     if (!reduction.Wants(state.rank())) return;
@@ -146,7 +147,7 @@ void ReduceScatter(const Team& team, const void* in, void* out, size_t count, DT
                    ReduceOp op) {
   const internal::Reduction reduction = internal::Describe(in, out, count, dtype, op);
   const auto check = [&] {
-    internal::CheckOp(op);
+    internal::CheckOp(op, dtype);
     CheckApartOrInPlace(internal::CheckBuffer("in", in, count, dtype, team.size()),
                         internal::CheckBuffer("out", out, count, dtype), team.rank());
   };

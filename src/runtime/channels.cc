@@ -8,7 +8,6 @@
 #include "base/arithmetic.h"
 #include "base/bytes.h"
 #include "base/check.h"
-#include "runtime/exclusive_use.h"
 
 namespace tileweave::internal {
 namespace {
@@ -24,13 +23,18 @@ constexpr size_t kMaxChunkBytes = 32 * kKiB;
 // A chunk's first cache line is a signal and this. Data that does not fit here follows that line.
 struct Envelope {
   uint64_t count;
-  uint32_t dtype;
-  uint32_t direct;  // If set, `data` is the address of the whole message in the sender's memory.
+  int32_t tag;
+  uint16_t dtype;
+  uint16_t direct;  // If set, `data` is the address of the whole message in the sender's memory.
   std::array<std::byte, kCacheLine - 24> data;
 };
 
 // As in Exchange: an envelope and its data each add 1, or the envelope alone adds 2.
 constexpr uint64_t kPerChunk = 2;
+
+const Envelope& EnvelopeOf(const std::byte* chunk) {
+  return *reinterpret_cast<const Envelope*>(chunk + sizeof(uint64_t));
+}
 
 size_t ChunkBytes(size_t bytes, int members) {
   const size_t fitting = RoundDown((bytes / members - kAckBytes) / kRingChunks, kCacheLine);
@@ -39,9 +43,7 @@ size_t ChunkBytes(size_t bytes, int members) {
 
 }  // namespace
 
-class Channels::Sender {
- public:
-  Sender(Channels& channels, const Transfer<const void>& transfer)
+Channels::Sender::Sender(Channels& channels, const Transfer<const void>& transfer)
       : channels_(channels),
         transfer_(transfer),
         progress_(channels.sending_[transfer.member]),
@@ -50,10 +52,7 @@ class Channels::Sender {
     ++progress_.messages;
   }
 
-  bool done() const { return done_; }
-  uint64_t number() const { return progress_.messages; }
-
-  bool CanStep() const {
+  bool Channels::Sender::CanStep() const {
     if (done_) return false;
     const uint64_t limit = offered_ ? 1 : kRingChunks;
     if (progress_.chunks - progress_.acknowledged < limit) return true;
@@ -61,7 +60,7 @@ class Channels::Sender {
     return progress_.chunks - progress_.acknowledged < limit;
   }
 
-  void Step() {
+  void Channels::Sender::Step() {
     if (std::exchange(offered_, false)) {
       progress_.direct = LoadSignal(Ack() + kRefusalOffset) == 0;
       done_ = progress_.direct;
@@ -73,7 +72,7 @@ class Channels::Sender {
         region.At(transfer_.member, channels_.ChunkOffset(region.rank, progress_.chunks++));
     offered_ = progress_.direct && left_ >= kDirectReadBytes;
     const size_t bytes = offered_ ? 0 : std::min(left_, channels_.chunk_bytes_ - kCacheLine);
-    Envelope envelope = {transfer_.count, static_cast<uint32_t>(transfer_.dtype), offered_, {}};
+    Envelope envelope = {transfer_.count, transfer_.tag, static_cast<uint16_t>(transfer_.dtype), offered_, {}};
     if (offered_)
       CopyBytes(envelope.data.data(), static_cast<const void*>(&transfer_.data),
                 sizeof(transfer_.data));
@@ -90,92 +89,61 @@ class Channels::Sender {
     done_ = left_ == 0;
   }
 
- private:
-  std::byte* Ack() const {
+std::byte* Channels::Sender::Ack() const {
     return channels_.region_.local() + channels_.AckOffset(transfer_.member);
-  }
+}
 
-  Channels& channels_;
-  Transfer<const void> transfer_;
-  Progress& progress_;
-  ExclusiveUse use_;
-  size_t left_;
-  const std::byte* next_ = static_cast<const std::byte*>(transfer_.data);
-  bool offered_ = false;  // The receiver is reading the message from this rank's memory.
-  bool done_ = false;
-};
-
-class Channels::Receiver {
- public:
-  Receiver(Channels& channels, const Transfer<void>& transfer)
+Channels::Receiver::Receiver(Channels& channels, const Transfer<void>& transfer)
       : channels_(channels),
         transfer_(transfer),
         progress_(channels.receiving_[transfer.member]),
         use_(progress_.busy, "another thread is receiving from the same rank"),
         left_(transfer.count * SizeOf(transfer.dtype)) {
     ++progress_.messages;
-  }
+}
 
-  bool done() const { return done_; }
-  uint64_t number() const { return progress_.messages; }
-
-  bool CanStep() const {
-    return !done_ && LoadSignal(Chunk()) >= (progress_.chunks / kRingChunks + 1) * kPerChunk;
-  }
-
-  void Step() {
+void Channels::Receiver::Step() {
     const SymmetricRegion& region = channels_.region_;
-    const auto& envelope = *reinterpret_cast<const Envelope*>(Chunk() + sizeof(uint64_t));
-    const auto dtype = static_cast<DType>(envelope.dtype);
-    if (envelope.count != transfer_.count || dtype != transfer_.dtype) {
-      Throw(ErrorKind::kMismatch,
-            "receive #{}: the ranks disagree: rank {} sent count={}, dtype={}; rank {} expected "
-            "count={}, dtype={}",
-            number(), region.members[transfer_.member], envelope.count, Name(dtype),
-            region.members[region.rank], transfer_.count, Name(transfer_.dtype));
-    }
-    const size_t bytes = envelope.direct != 0 ? ReadDirectly(envelope) : CopyOut(envelope);
+    const std::byte* chunk = channels_.Arrived(transfer_.member);
+    const Envelope& envelope = EnvelopeOf(chunk);
+    CheckExpected([&] { return fmt::format("receive #{}", number()); },
+        {region.members[transfer_.member], nullptr, envelope.count, static_cast<DType>(envelope.dtype)},
+        {region.members[region.rank], nullptr, transfer_.count, transfer_.dtype});
+    const size_t bytes = envelope.direct != 0 ? ReadDirectly(chunk) : CopyOut(chunk);
     ++progress_.chunks;
     region.job->transport().AtomicAdd(region.At(transfer_.member, channels_.AckOffset(region.rank)),
                                       1, nullptr);
     next_ += bytes;
     left_ -= bytes;
     done_ = left_ == 0;
-  }
+}
 
- private:
-  // These two return how many bytes they have received.
-  size_t CopyOut(const Envelope& envelope) const {
+size_t Channels::Receiver::CopyOut(const std::byte* chunk) const {
+    const Envelope& envelope = EnvelopeOf(chunk);
     const size_t bytes = std::min(left_, channels_.chunk_bytes_ - kCacheLine);
-    CopyBytes(next_, bytes > envelope.data.size() ? Chunk() + kCacheLine : envelope.data.data(),
-              bytes);
+    CopyBytes(next_, bytes > envelope.data.size() ? chunk + kCacheLine : envelope.data.data(), bytes);
     return bytes;
-  }
+}
 
-  size_t ReadDirectly(const Envelope& envelope) const {
+size_t Channels::Receiver::ReadDirectly(const std::byte* chunk) const {
     const SymmetricRegion& region = channels_.region_;
     const void* from = nullptr;
-    CopyBytes(static_cast<void*>(&from), envelope.data.data(), sizeof(from));
+    CopyBytes(static_cast<void*>(&from), EnvelopeOf(chunk).data.data(), sizeof(from));
     if (region.job->ReadDirectly(region.members[transfer_.member], from, next_, left_))
       return left_;
     region.job->transport().AtomicAdd(
         region.At(transfer_.member, channels_.AckOffset(region.rank) + kRefusalOffset), 1, nullptr);
     region.Quiet(transfer_.member);  // The refusal must be there before the acknowledgement.
     return 0;
-  }
+}
 
-  std::byte* Chunk() const {
-    return channels_.region_.local() + channels_.ChunkOffset(transfer_.member, progress_.chunks);
-  }
-
-  Channels& channels_;
-  Transfer<void> transfer_;
-  Progress& progress_;
-  ExclusiveUse use_;
-  size_t left_;
-  std::byte* next_ = static_cast<std::byte*>(transfer_.data);
-  bool done_ = false;
-};
+void CheckExpected(FunctionRef<std::string()> activity, const Channels::Transfer<void>& sent,
+                   const Channels::Transfer<void>& expected) {
+  if (sent.count == expected.count && sent.dtype == expected.dtype) return;
+  Throw(ErrorKind::kMismatch,
+        "{}: the ranks disagree: rank {} sent count={}, dtype={}; rank {} expected count={}, dtype={}",
+        activity(), sent.member, sent.count, Name(sent.dtype), expected.member, expected.count, Name(expected.dtype));
+}
 
 size_t Channels::MinBytes(int members) {
   return members * (kAckBytes + kRingChunks * 4 * kCacheLine);
@@ -199,6 +167,19 @@ size_t Channels::AckOffset(int receiver) const { return offset_ + receiver * kAc
 
 size_t Channels::ChunkOffset(int sender, uint64_t chunk) const {
   return AckOffset(region_.size()) + (sender * kRingChunks + chunk % kRingChunks) * chunk_bytes_;
+}
+
+const std::byte* Channels::Arrived(int sender) const {
+  const uint64_t index = receiving_[sender].chunks;
+  std::byte* chunk = region_.local() + ChunkOffset(sender, index);
+  return LoadSignal(chunk) >= (index / kRingChunks + 1) * kPerChunk ? chunk : nullptr;
+}
+
+std::optional<Channels::Transfer<void>> Channels::Peek(int member) const {
+  const std::byte* chunk = Arrived(member);
+  if (chunk == nullptr) return std::nullopt;
+  const Envelope& envelope = EnvelopeOf(chunk);
+  return Transfer<void>{member, nullptr, envelope.count, static_cast<DType>(envelope.dtype), envelope.tag};
 }
 
 void Channels::Run(const std::optional<Transfer<const void>>& send,

@@ -8,6 +8,7 @@
 
 #include "runtime/region.h"
 #include "tileweave/dtype.h"
+#include "runtime/exclusive_use.h"
 
 namespace tileweave::internal {
 
@@ -22,7 +23,12 @@ class Channels {
     Void* data;
     size_t count;
     DType dtype;
+    int32_t tag = 0;  // Means nothing here.
   };
+
+  // One message on its way out or in. Nothing waits: Step may be called whenever CanStep is true.
+  class Sender;
+  class Receiver;
 
   static size_t MinBytes(int members);
 
@@ -36,10 +42,11 @@ class Channels {
   void Run(const std::optional<Transfer<const void>>& send,
            const std::optional<Transfer<void>>& receive);
 
- private:
-  class Sender;
-  class Receiver;
+  // The next message from `member`, without its data, if it has begun to arrive. Only while there
+  // is no Receiver for that member.
+  std::optional<Transfer<void>> Peek(int member) const;
 
+ private:
   // One direction of one pair, as this rank has counted it.
   struct Progress {
     std::atomic<bool> busy = false;
@@ -52,11 +59,63 @@ class Channels {
   size_t AckOffset(int receiver) const;
   size_t ChunkOffset(int sender, uint64_t chunk) const;
 
+  // The next chunk from `sender`, or null if it has not arrived.
+  const std::byte* Arrived(int sender) const;
+
   const SymmetricRegion& region_;
   size_t offset_;
   size_t chunk_bytes_;  // With its header.
   std::vector<Progress> sending_;
   std::vector<Progress> receiving_;
 };
+
+class Channels::Sender {
+ public:
+  Sender(Channels& channels, const Transfer<const void>& transfer);
+
+  bool done() const { return done_; }
+  uint64_t number() const { return progress_.messages; }
+  bool CanStep() const;
+  void Step();
+
+ private:
+  std::byte* Ack() const;
+
+  Channels& channels_;
+  Transfer<const void> transfer_;
+  Progress& progress_;
+  ExclusiveUse use_;
+  size_t left_;
+  const std::byte* next_ = static_cast<const std::byte*>(transfer_.data);
+  bool offered_ = false;  // The receiver is reading the message from this rank's memory.
+  bool done_ = false;
+};
+
+class Channels::Receiver {
+ public:
+  Receiver(Channels& channels, const Transfer<void>& transfer);
+
+  bool done() const { return done_; }
+  uint64_t number() const { return progress_.messages; }
+  bool CanStep() const { return !done_ && channels_.Arrived(transfer_.member) != nullptr; }
+  void Step();
+
+ private:
+  // These two return how many bytes they have received.
+  size_t CopyOut(const std::byte* chunk) const;
+  size_t ReadDirectly(const std::byte* chunk) const;
+
+  Channels& channels_;
+  Transfer<void> transfer_;
+  Progress& progress_;
+  ExclusiveUse use_;
+  size_t left_;
+  std::byte* next_ = static_cast<std::byte*>(transfer_.data);
+  bool done_ = false;
+};
+
+// Throws kMismatch unless two transfers, whose members are world ranks, have one count and type.
+void CheckExpected(FunctionRef<std::string()> activity, const Channels::Transfer<void>& sent,
+                   const Channels::Transfer<void>& expected);
 
 }  // namespace tileweave::internal

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "runtime/brief_wait.h"
 #include "runtime/futex.h"
+#include <utility>
 
 namespace tileweave::internal {
 namespace {
@@ -50,12 +51,19 @@ Registry& GetRegistry() {
   return *registry;
 }
 
+thread_local std::optional<Seconds> thread_timeout;
+
 }  // namespace
+
+ScopedTimeout::ScopedTimeout(std::optional<Seconds> timeout) : previous_(std::exchange(thread_timeout, timeout)) {}
+
+ScopedTimeout::~ScopedTimeout() { thread_timeout = previous_; }
 
 Job::Job(std::unique_ptr<Transport> transport, WaitPolicy policy,
          std::unique_ptr<Executor> executor)
     : transport_(std::move(transport)),
       policy_(std::move(policy)),
+      timeout_(policy_.timeout),
       executor_(std::move(executor)),
       heap_(transport_->PeerPointer(transport_->rank())),
       board_(*transport_),
@@ -90,6 +98,8 @@ void Job::DisownAll() {
   GetRegistry().mutex.unlock();
 }
 
+Seconds Job::timeout() const { return thread_timeout.value_or(timeout_); }
+
 void Job::Wait(FunctionRef<bool()> ready, FunctionRef<Pending()> pending) {
   for (int spins = policy_.crowded ? 1 : kBusySpins; spins > 0; --spins) {
     if (ready()) return;
@@ -122,7 +132,7 @@ void Job::WaitSlowly(FunctionRef<bool()> ready, FunctionRef<Pending()> pending) 
     // A rank may have done its part between `pending` and its departure.
     if (ready() || (error && pending().ranks != lacking.ranks)) continue;
     if (error) Fail(*error);
-    if (waited >= policy_.timeout) Fail(InvestigateTimeout(lacking));
+    if (waited >= timeout()) Fail(InvestigateTimeout(lacking));
     if (board_.AnyWaitPosted()) ShareWait(lacking);
   }
 }
@@ -140,7 +150,7 @@ Error Job::InvestigateTimeout(const Pending& pending) {
   }
   return {ErrorKind::kTimeout,
           fmt::format("{}: rank {} timed out after {:g} s waiting for {}{}{}{}", pending.activity,
-                      transport_->rank(), policy_.timeout.count(), pending.any ? "any of " : "",
+                      transport_->rank(), timeout().count(), pending.any ? "any of " : "",
                       FormatRanks(pending.ranks), pending.detail, board_.ExplainStall(pending))};
 }
 
@@ -224,7 +234,7 @@ void Job::End(const Error& reason, const std::optional<Error>& for_others) {
     }
   };
   // The notice must not overtake this rank's last messages.
-  drain(for_others ? kNoticeTime : policy_.timeout);
+  drain(for_others ? kNoticeTime : timeout());
   board_.PostEnd(for_others);
   drain(kNoticeTime);
   transport_->Abandon();
@@ -244,9 +254,9 @@ void Job::NoteError(const Error& error) {
   last_error_ = error.what();
 }
 
-void Job::Leave(bool by_exception) {
+void Job::Leave(bool by_exception, std::string_view why) {
   if (!usable()) return;
-  const Error gone(ErrorKind::kInvalidArgument, "this rank has left the job: its Runtime is gone");
+  const Error gone(ErrorKind::kInvalidArgument, fmt::format("this rank has left the job: {}", why));
   if (!by_exception) {
     End(gone, std::nullopt);
     return;

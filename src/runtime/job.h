@@ -21,6 +21,18 @@ namespace tileweave::internal {
 // From this size on, a system call and an extra round cost less than an extra copy.
 inline constexpr size_t kDirectReadBytes = size_t{16} << 10;
 
+// While it lives, this thread's waits have another deadline than their job's.
+class ScopedTimeout {
+ public:
+  explicit ScopedTimeout(std::optional<Seconds> timeout);
+  ScopedTimeout(const ScopedTimeout&) = delete;
+  ScopedTimeout& operator=(const ScopedTimeout&) = delete;
+  ~ScopedTimeout();
+
+ private:
+  std::optional<Seconds> previous_;
+};
+
 // One rank's view of a running job: its transport, its heap, and whether all is well. Thread-safe.
 //
 // The first rank to meet a failure posts it, so the others throw the same cause instead of waiting
@@ -37,6 +49,10 @@ class Job {
   Executor& executor() const { return *executor_; }
   HeapAllocator& allocator() { return allocator_; }
   std::byte* heap() const { return heap_; }
+
+  // The deadline of each wait.
+  Seconds timeout() const;
+  void set_timeout(Seconds timeout) { timeout_ = timeout; }
 
   // The only place where a rank waits for another. Drives the transport, spins briefly, then
   // sleeps. Fails the job on the deadline, an interrupt, or the end of a rank that matters.
@@ -64,7 +80,7 @@ class Job {
   void NoteError(const Error& error);
 
   // Tells the others that this rank is done. If `by_exception`, that fails the job.
-  void Leave(bool by_exception);
+  void Leave(bool by_exception, std::string_view why = "its Runtime is gone");
 
  private:
   static void LeaveAll();
@@ -80,6 +96,7 @@ class Job {
 
   std::unique_ptr<Transport> transport_;
   WaitPolicy policy_;
+  std::atomic<Seconds> timeout_;
   std::unique_ptr<Executor> executor_;
   std::byte* heap_;
   NoticeBoard board_;

@@ -33,8 +33,8 @@ struct Hello {
   int32_t size;
 };
 
-Hello HelloFrom(const Settings& settings) {
-  return {Hash(TILEWEAVE_VERSION), Hash(settings.job_id), settings.rank, settings.size};
+Hello HelloFrom(const Settings& settings, const MeetingPoint& point) {
+  return {Hash(TILEWEAVE_VERSION), Hash(point.job_id()), settings.rank, settings.size};
 }
 
 std::string EncodeError(const Error& error) {
@@ -67,14 +67,14 @@ std::optional<std::string> TryReceiveData(FrameStream& stream, int rank) {
 
 class Server final : public Bootstrap {
  public:
-  explicit Server(const Settings& settings)
+  Server(const Settings& settings, std::unique_ptr<MeetingPoint> point)
       : Bootstrap(0, settings.size),
-        hello_(HelloFrom(settings)),
+        point_(std::move(point)),
+        hello_(HelloFrom(settings, *point_)),
         policy_(settings.wait),
-        endpoint_(settings.rendezvous),
         members_(settings.size),
         received_(settings.size) {
-    if (size() > 1) listener_ = endpoint_.Listen();
+    if (size() > 1) point_->Open();
   }
 
   std::vector<std::string> AllGather(const std::string& mine) override {
@@ -87,10 +87,10 @@ class Server final : public Bootstrap {
       CheckInterrupt(policy_, "start-up");
       if (deadline.Expired()) {
         Throw(ErrorKind::kTimeout, "start-up: {} did not arrive at {} within {:g} s",
-              FormatRanks(missing), endpoint_.url(), policy_.timeout.count());
+              FormatRanks(missing), point_->url(), policy_.timeout.count());
       }
     }
-    listener_ = {};
+    point_->Close();
     strangers_.clear();
     std::vector<std::string> values;
     std::string joined;
@@ -135,7 +135,8 @@ class Server final : public Bootstrap {
   }
 
   void Poll() {
-    std::vector<pollfd> fds = {{listener_.get(), POLLIN, 0}};
+    std::vector<pollfd> fds;
+    for (const UniqueFd& listener : point_->listeners()) fds.push_back({listener.get(), POLLIN, 0});
     for (const FrameStream& stream : members_) fds.push_back({stream.socket().get(), POLLIN, 0});
     for (const FrameStream& stream : strangers_) fds.push_back({stream.socket().get(), POLLIN, 0});
     poll(fds.data(), fds.size(), kCheckInterval.count());
@@ -167,17 +168,17 @@ class Server final : public Bootstrap {
       return true;
     }
     const std::string message = fmt::format("start-up: rank {} was turned away at {}: {}",
-                                            hello.rank, endpoint_.url(), objection);
+                                            hello.rank, point_->url(), objection);
     stranger.Send(FrameType::kError, EncodeError({ErrorKind::kMismatch, message}));
     if (!std::exchange(warned_, true)) Warn(message);
     return true;
   }
 
   void Admit() {
-    for (size_t i = 0; listener_ && i < kMaxStrangers; ++i) {
-      UniqueFd socket = TryAccept(listener_);
+    for (size_t i = 0; i < kMaxStrangers; ++i) {
+      UniqueFd socket = point_->TryAccept();
       if (!socket) break;
-      if (!endpoint_.is_local() || IsSameUser(socket)) strangers_.emplace_back(std::move(socket));
+      strangers_.emplace_back(std::move(socket));
     }
     std::deque<FrameStream> silent;
     for (FrameStream& stranger : strangers_) {
@@ -187,10 +188,9 @@ class Server final : public Bootstrap {
     strangers_ = std::move(silent);
   }
 
+  std::unique_ptr<MeetingPoint> point_;
   Hello hello_;
   WaitPolicy policy_;
-  Endpoint endpoint_;
-  UniqueFd listener_;
   std::deque<FrameStream> strangers_;
   std::vector<FrameStream> members_;
   std::vector<std::optional<std::string>> received_;
@@ -199,22 +199,21 @@ class Server final : public Bootstrap {
 
 class Client final : public Bootstrap {
  public:
-  explicit Client(const Settings& settings)
+  Client(const Settings& settings, MeetingPoint& point)
       : Bootstrap(settings.rank, settings.size), policy_(settings.wait) {
-    const Endpoint endpoint(settings.rendezvous);
     const Deadline deadline(policy_.timeout);
     std::string why;
     for (std::chrono::milliseconds pause(1);; pause = std::min(2 * pause, kCheckInterval)) {
-      server_ = FrameStream(endpoint.TryConnect(why));
+      server_ = FrameStream(point.TryConnect(why));
       if (server_.socket()) break;
       CheckInterrupt(policy_, "start-up");
       if (deadline.Expired()) {
         Throw(ErrorKind::kTimeout, "start-up: rank 0 did not answer at {} within {:g} s ({})",
-              endpoint.url(), policy_.timeout.count(), why);
+              point.url(), policy_.timeout.count(), why);
       }
       std::this_thread::sleep_for(pause);
     }
-    server_.Send(FrameType::kHello, Encode(HelloFrom(settings)));
+    server_.Send(FrameType::kHello, Encode(HelloFrom(settings, point)));
   }
 
   std::vector<std::string> AllGather(const std::string& mine) override {
@@ -256,9 +255,10 @@ class Client final : public Bootstrap {
 
 }  // namespace
 
-std::unique_ptr<Bootstrap> OpenRendezvous(const Settings& settings) {
-  if (settings.rank == 0) return std::make_unique<Server>(settings);
-  return std::make_unique<Client>(settings);
+std::unique_ptr<Bootstrap> OpenRendezvous(const Settings& settings, Directory* directory) {
+  std::unique_ptr<MeetingPoint> point = directory != nullptr ? PublishedMeetingPoint(*directory) : FixedMeetingPoint(settings.rendezvous, settings.job_id);
+  if (settings.rank == 0) return std::make_unique<Server>(settings, std::move(point));
+  return std::make_unique<Client>(settings, *point);
 }
 
 }  // namespace tileweave::internal

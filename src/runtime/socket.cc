@@ -16,6 +16,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "runtime/wait_policy.h"
+#include <array>
 
 namespace tileweave::internal {
 namespace {
@@ -106,6 +107,38 @@ int Connect(const UniqueFd& fd, SocketAddress& address) {
   return IsConnectedToItself(fd) ? ECONNREFUSED : 0;
 }
 
+std::string Unbracketed(const std::string& host) {
+  return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
+}
+
+// The numeric host and port of a socket's own end.
+std::pair<std::string, std::string> OwnName(const UniqueFd& fd) {
+  SocketAddress own;
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  if (getsockname(fd.get(), own.get(), &own.size) != 0 ||
+      getnameinfo(own.get(), own.size, host.data(), host.size(), port.data(), port.size(), NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+    ThrowErrno("cannot read the address of a socket");
+  }
+  const bool v6 = own.storage.ss_family == AF_INET6;
+  return {v6 ? fmt::format("[{}]", host.data()) : host.data(), port.data()};
+}
+
+UniqueFd ListenAt(const std::string& host, const std::string& port, std::string_view shown) {
+  std::string why;
+  for (SocketAddress& address : Resolve(host, port, why)) {
+    UniqueFd fd = OpenSocket(address);
+    if (fd && bind(fd.get(), address.get(), address.size) == 0 && listen(fd.get(), 4096) == 0) {
+      return fd;
+    }
+    const int error = errno;
+    why = std::generic_category().message(error);
+    // On a name's second address, this job would share its port with another.
+    if (error == EADDRINUSE) break;
+  }
+  Throw(ErrorKind::kSystem, "cannot listen on {}: {}", shown, why);
+}
+
 }  // namespace
 
 Endpoint::Endpoint(std::string_view url) : url_(url) {
@@ -118,24 +151,28 @@ Endpoint::Endpoint(std::string_view url) : url_(url) {
   const size_t colon = url.rfind(':');
   Require(url.starts_with(kTcp) && colon > kTcp.size() && url.back() != ']',
           "the rendezvous is '{}'; it must be tcp://host:port or local://name", Printable(url));
-  host_ = url.substr(kTcp.size(), colon - kTcp.size());
-  if (host_.front() == '[' && host_.back() == ']') host_ = host_.substr(1, host_.size() - 2);
+  host_ = Unbracketed(std::string(url.substr(kTcp.size(), colon - kTcp.size())));
   port_ = std::to_string(ParseInteger("the rendezvous port", url.substr(colon + 1), 1, 65535));
 }
 
-UniqueFd Endpoint::Listen() const {
+UniqueFd Endpoint::Listen() const { return ListenAt(host_, port_, url_); }
+
+UniqueFd ListenOnFreePort(const std::string& host) { return ListenAt(Unbracketed(host), "0", host); }
+
+std::string UrlOf(const UniqueFd& listener) {
+  const auto [host, port] = OwnName(listener);
+  return fmt::format("tcp://{}:{}", host, port);
+}
+
+std::string OwnAddressToward(const std::string& host) {
   std::string why;
-  for (SocketAddress& address : Resolve(host_, port_, why)) {
-    UniqueFd fd = OpenSocket(address);
-    if (fd && bind(fd.get(), address.get(), address.size) == 0 && listen(fd.get(), 4096) == 0) {
-      return fd;
-    }
-    const int error = errno;
-    why = std::generic_category().message(error);
-    // On a name's second address, this job would share its port with another.
-    if (error == EADDRINUSE) break;
+  for (SocketAddress& address : Resolve(Unbracketed(host), "9", why)) {
+    // Connecting a datagram socket only looks up the route.
+    const UniqueFd fd(socket(address.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    if (fd && connect(fd.get(), address.get(), address.size) == 0) return OwnName(fd).first;
+    why = std::generic_category().message(errno);
   }
-  Throw(ErrorKind::kSystem, "cannot listen on {}: {}", url_, why);
+  Throw(ErrorKind::kSystem, "cannot find a route to '{}': {}", Printable(host), why);
 }
 
 UniqueFd Endpoint::TryConnect(std::string& why) const {
@@ -156,6 +193,11 @@ UniqueFd TryAccept(const UniqueFd& listener) {
   UniqueFd fd(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (!fd && (errno == EMFILE || errno == ENFILE)) ThrowErrno("cannot accept a connection");
   return fd;
+}
+
+bool IsUnixSocket(const UniqueFd& socket) {
+  SocketAddress own;
+  return getsockname(socket.get(), own.get(), &own.size) == 0 && own.storage.ss_family == AF_UNIX;
 }
 
 bool IsSameUser(const UniqueFd& socket) { return PeerCredentials(socket).uid == geteuid(); }

@@ -31,8 +31,19 @@ class Endpoint {
   std::string port_;
 };
 
+// The address from which this host would reach `host`, as it is written in a URL. Sends nothing.
+std::string OwnAddressToward(const std::string& host);
+
+// "tcp://host:port" of a listening socket.
+std::string UrlOf(const UniqueFd& listener);
+
+// Listens on a free port of one address.
+UniqueFd ListenOnFreePort(const std::string& host);
+
 // No descriptor if nobody is waiting.
 UniqueFd TryAccept(const UniqueFd& listener);
+
+bool IsUnixSocket(const UniqueFd& socket);
 
 // Whether the other end of a Unix socket runs as this user.
 bool IsSameUser(const UniqueFd& socket);

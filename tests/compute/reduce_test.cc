@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "support/test_matrix.h"
+#include <numeric>
 
 namespace tileweave::test {
 namespace {
@@ -16,6 +17,9 @@ template <typename T>
 T Expected(const std::vector<T>& column, ReduceOp op) {
   if (op == kMin) return std::ranges::min(column);
   if (op == kMax) return std::ranges::max(column);
+  if (op == kAnd) return std::reduce(column.begin(), column.end(), T(-1), std::bit_and<T>());
+  if (op == kOr) return std::reduce(column.begin(), column.end(), T(0), std::bit_or<T>());
+  if (op == kXor) return std::reduce(column.begin(), column.end(), T(0), std::bit_xor<T>());
   __extension__ __int128 sum = 0;
   uint64_t product = 1;
   for (const T value : column) {
@@ -30,7 +34,7 @@ template <typename T>
 void CheckIntegers(DType dtype) {
   std::mt19937_64 random(3);
   for (const size_t ranks : {1, 2, 3, 5}) {
-    for (const ReduceOp op : kOps) {
+    for (const ReduceOp op : {kSum, kAverage, kProduct, kMin, kMax, kAnd, kOr, kXor}) {
       std::vector<std::vector<T>> data(ranks, std::vector<T>(kCount));
       std::vector<T> expected(kCount);
       std::vector<T> column(ranks);

@@ -104,7 +104,7 @@ struct RowCopy {
   bool claim_next = false;  // Also prefetch as many rows of `to` again, for writing.
 };
 
-inline constexpr size_t kNumReduceOps = static_cast<size_t>(ReduceOp::kMax) + 1;
+inline constexpr size_t kNumReduceOps = static_cast<size_t>(ReduceOp::kXor) + 1;
 
 struct VectorKernels {
   // out[i] = x[i] op y[i]. `out` may be `x` or `y`.

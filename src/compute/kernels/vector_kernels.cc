@@ -76,6 +76,9 @@ HWY_INLINE T Apply(T x, T y) {
   using Wide = decltype(x + 0U);
   if constexpr (kOp == ReduceOp::kSum) return static_cast<T>(Wide{x} + Wide{y});
   if constexpr (kOp == ReduceOp::kProduct) return static_cast<T>(Wide{x} * Wide{y});
+  if constexpr (kOp == ReduceOp::kAnd) return x & y;
+  if constexpr (kOp == ReduceOp::kOr) return x | y;
+  if constexpr (kOp == ReduceOp::kXor) return x ^ y;
   const bool keep = kOp == ReduceOp::kMin ? x <= y : x >= y;
   if constexpr (std::is_floating_point_v<T>) return (keep | __builtin_isnan(x)) ? x : y;
   return keep ? x : y;
@@ -96,8 +99,9 @@ void Combine(const void* x, const void* y, void* out, int64_t count) {
 template <typename T, typename Unsigned = T>
 constexpr std::array<VectorKernels::Combine, kNumReduceOps> Combiners() {
   using enum ReduceOp;
+  using Bits = std::conditional_t<std::is_integral_v<T>, Unsigned, uint8_t>;  // Floats are refused.
   return {&Combine<kSum, Unsigned>, &Combine<kSum, Unsigned>, &Combine<kProduct, Unsigned>,
-          &Combine<kMin, T>, &Combine<kMax, T>};
+          &Combine<kMin, T>, &Combine<kMax, T>, &Combine<kAnd, Bits>, &Combine<kOr, Bits>, &Combine<kXor, Bits>};
 }
 
 void StreamCopy(void* to, const void* from, size_t bytes) {

@@ -1,0 +1,127 @@
+"""How the blocks of each family of Transformers models are sharded."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from tileweave.torch._heads import Heads, divide_heads
+from tileweave.torch._linear import ColumnParallelLinear, RowParallelLinear
+from tileweave.torch._sharded import share_gradient
+
+
+@dataclass(frozen=True)
+class Family:
+    model_types: Sequence[str]
+    blocks: str  # The list of blocks in the base model.
+    linears: Sequence[str]  # Those of a block.
+    shard_block: Callable[[Any, dist.ProcessGroup], None]
+
+
+def is_conv1d(module: nn.Module) -> bool:
+    """GPT-2's linear layer, which stores [in,out]."""
+    return type(module).__name__ == "Conv1D"
+
+
+def replace_linear(
+    parent: Any,
+    name: str,
+    kind: type[ColumnParallelLinear | RowParallelLinear],
+    group: dist.ProcessGroup,
+    runs: Sequence[range] | None = None,
+    **options: Any,
+) -> Any:
+    old = getattr(parent, name)
+    with torch.enable_grad():
+        weight = old.weight.t() if is_conv1d(old) else old.weight
+    layer = kind._from_weights(weight, old.bias, runs, group=group, **options)
+    layer._was_transposed = is_conv1d(old)
+    setattr(parent, name, layer.train(old.training))
+    return layer
+
+
+def _features(heads: range, width: int, offset: int = 0) -> range:
+    return range(offset + heads.start * width, offset + heads.stop * width)
+
+
+def _drop_features(_layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0][..., :0]
+
+
+class _OwnDropout:
+    """Gives attention dropout a random stream of its own on each rank.
+
+    Ranks would otherwise drop the same entries of different heads. Worse, with unequal numbers of
+    heads their streams would part, and they would drop different entries of shared activations.
+    """
+
+    def __init__(self, rank: int) -> None:
+        self._rank = rank
+        self._shared: Tensor | None = None
+
+    def enter(self, attention: nn.Module, _inputs: Any) -> None:
+        if attention.training:
+            seed = int(torch.randint(1 << 31, ()))
+            self._shared = torch.get_rng_state()
+            torch.default_generator.manual_seed(seed + self._rank)
+
+    def leave(self, _projection: nn.Module, _inputs: Any) -> None:
+        if self._shared is not None:
+            torch.set_rng_state(self._shared)
+            self._shared = None
+
+
+def _shard_attention_output(attention: Any, name: str, heads: Heads, dropout: float, group: dist.ProcessGroup) -> None:
+    own = _features(range(0) if heads.spare else heads.query, attention.head_dim)
+    projection = replace_linear(attention, name, RowParallelLinear, group, [own])
+    if heads.spare:
+        projection.register_forward_pre_hook(_drop_features)
+    if dropout > 0:
+        stream = _OwnDropout(group.rank())
+        attention.register_forward_pre_hook(stream.enter)
+        projection.register_forward_pre_hook(stream.leave)
+
+
+def _shard_llama_block(block: Any, group: dist.ProcessGroup) -> None:
+    attention, width = block.self_attn, block.self_attn.head_dim
+    key_value = attention.k_proj.out_features // width
+    heads = divide_heads(attention.q_proj.out_features // width, key_value, group.size(), group.rank())
+    attention.num_key_value_groups = len(heads.query) // len(heads.key_value)
+    replace_linear(attention, "q_proj", ColumnParallelLinear, group, [_features(heads.query, width)])
+    for name in ("k_proj", "v_proj"):
+        layer = replace_linear(attention, name, ColumnParallelLinear, group, [_features(heads.key_value, width)])
+        for parameter, shard in layer._shards.items() if key_value < group.size() else ():
+            share_gradient(layer, parameter, group.group_name, shard)
+    for name in ("q_norm", "k_norm"):  # One weight for all heads.
+        if hasattr(attention, name):
+            share_gradient(getattr(attention, name), "weight", group.group_name)
+    _shard_attention_output(attention, "o_proj", heads, attention.attention_dropout, group)
+    replace_linear(block.mlp, "gate_proj", ColumnParallelLinear, group)
+    replace_linear(block.mlp, "up_proj", ColumnParallelLinear, group)
+    replace_linear(block.mlp, "down_proj", RowParallelLinear, group)
+
+
+def _shard_gpt2_block(block: Any, group: dist.ProcessGroup) -> None:
+    attention, width = block.attn, block.attn.head_dim
+    heads = divide_heads(attention.num_heads, attention.num_heads, group.size(), group.rank())
+    runs = [_features(heads.query, width, part * attention.split_size) for part in range(3)]
+    replace_linear(attention, "c_attn", ColumnParallelLinear, group, runs)
+    attention.num_heads = len(heads.query)
+    attention.split_size = len(heads.query) * width
+    _shard_attention_output(attention, "c_proj", heads, attention.attn_dropout.p, group)
+    replace_linear(block.mlp, "c_fc", ColumnParallelLinear, group)
+    replace_linear(block.mlp, "c_proj", RowParallelLinear, group)
+
+
+FAMILIES = (
+    Family(
+        ("llama", "mistral", "qwen2", "qwen3", "smollm3", "granite"),
+        "layers",
+        [f"self_attn.{name}_proj" for name in "qkvo"] + [f"mlp.{name}_proj" for name in ("gate", "up", "down")],
+        _shard_llama_block,
+    ),
+    Family(("gpt2",), "h", ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"), _shard_gpt2_block),
+)

@@ -1,0 +1,27 @@
+"""Registers the torch.distributed backend, and leaves every job in good order at exit."""
+
+import atexit
+import sys
+import threading
+
+from tileweave.torch._adapter import adapter
+
+# isort: split
+import torch.distributed as dist
+
+
+def _close_groups() -> None:
+    # Python keeps the exception that ended the program, so the other ranks can show it.
+    error = getattr(sys, "last_value", None)
+    text = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
+    adapter.close_all(None if error is None else text)
+
+
+adapter.set_main_thread(threading.main_thread().ident)
+atexit.register(_close_groups)
+dist.Backend.register_backend(
+    "tileweave",
+    lambda options, _: adapter.create_backend(options),
+    extended_api=True,
+    devices=["cpu"],
+)

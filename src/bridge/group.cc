@@ -1,0 +1,125 @@
+#include "bridge/group.h"
+
+#include <unistd.h>
+
+#include <mutex>
+
+#include "bridge/call_queue.h"
+#include "bridge/mailroom.h"
+#include "runtime/access.h"
+#include "runtime/call.h"
+#include "runtime/rendezvous.h"
+
+namespace tileweave::bridge {
+namespace {
+
+internal::Job& JobOf(const Team& team) { return internal::Access::StateOf(team).job(); }
+
+void CheckJob(const Team& team) {
+  JobOf(team).Check([] { return std::string("waiting for an earlier call"); });
+}
+
+std::unique_ptr<Runtime> Join(RuntimeOptions options, Directory* directory) {
+  if (directory != nullptr) options.rendezvous = "local://unused";
+  const internal::Settings settings = internal::ResolveSettings(options);
+  return internal::Access::MakeRuntime(Connect(settings, *OpenRendezvous(settings, directory)), settings.wait);
+}
+
+void RunBody(const Team& team, FunctionRef<void(const Team&)> body, Timeout timeout) {
+  const internal::ScopedTimeout scope(timeout);
+  try {
+    body(team);
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& other) {
+    const std::string_view text = other.what();
+    JobOf(team).Abort({ErrorKind::kSystem, std::string(text.substr(0, text.find('\n')))});
+    throw;
+  }
+}
+
+}  // namespace
+
+struct Group::State {
+  explicit State(std::unique_ptr<Runtime> joined)
+      : runtime(std::move(joined)),
+        team(runtime->world()),
+        queue(std::make_shared<internal::CallQueue>([world = team] { CheckJob(world); })),
+        mailroom(std::make_shared<internal::Mailroom>(team)) {}
+
+  // A forked child has the locks, but not the threads that may hold them.
+  void CheckUsable() const {
+    if (!team.usable()) CheckJob(team);
+  }
+
+  std::unique_ptr<Runtime> runtime;
+  Team team;
+  std::shared_ptr<internal::CallQueue> queue;
+  std::shared_ptr<internal::Mailroom> mailroom;
+  pid_t process = getpid();
+  std::atomic<bool> closed = false;
+};
+
+Group::Group(const RuntimeOptions& options, Directory* directory)
+    : state_(std::make_unique<State>(Join(options, directory))) {}
+
+Group::~Group() {
+  Close();
+  if (state_->process != getpid()) std::ignore = state_.release();
+}
+
+int Group::rank() const { return state_->team.rank(); }
+int Group::size() const { return state_->team.size(); }
+
+void Group::SetTimeout(std::chrono::duration<double> timeout) { JobOf(state_->team).set_timeout(timeout); }
+
+void Group::Run(FunctionRef<void(const Team&)> body, Timeout timeout) {
+  state_->CheckUsable();
+  state_->queue->Run([&] { RunBody(state_->team, body, timeout); });
+}
+
+std::shared_ptr<Request> Group::Start(Body body, std::function<void(std::exception_ptr)> done, Timeout timeout) {
+  state_->CheckUsable();
+  return state_->queue->Submit([team = state_->team, body = std::move(body), done = std::move(done), timeout] {
+    std::exception_ptr error;
+    try {
+      RunBody(team, body, timeout);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    done(error);
+  });
+}
+
+void Group::Refuse(std::string_view name, std::string_view reason) {
+  const auto refuse = [&] { throw Error(ErrorKind::kInvalidArgument, std::string(reason)); };
+  Run([&](const Team& team) {
+    internal::Call::Run(internal::Access::StateOf(team), name, {}, refuse, [](internal::Call&) {});
+  });
+  std::terminate();  // A refused call always throws.
+}
+
+std::shared_ptr<Request> Group::Send(const void* data, size_t count, DType dtype, int to, int tag, std::shared_ptr<void> owner) {
+  return state_->mailroom->Send({to, data, count, dtype, tag}, std::move(owner));
+}
+
+std::shared_ptr<Request> Group::Receive(void* data, size_t count, DType dtype, int from, int tag, std::shared_ptr<void> owner) {
+  return state_->mailroom->Receive({std::max(from, internal::Mailroom::kAnyMember), data, count, dtype, tag}, std::move(owner));
+}
+
+void Group::Abort(const std::string& reason) { JobOf(state_->team).Abort({ErrorKind::kSystem, reason}); }
+
+void Group::Close() {
+  if (state_->process != getpid() || state_->closed.exchange(true)) return;
+  try {
+    state_->queue->Run([] {});
+  } catch (const Error& error) {
+    JobOf(state_->team).Abort(error);
+  }
+  JobOf(state_->team).Leave(false, "its process group has been destroyed");
+  state_->queue->Stop();
+  state_->mailroom->Stop();
+  state_->runtime.reset();
+}
+
+}  // namespace tileweave::bridge

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/function_ref.h"
+#include "bridge/request.h"
+#include "runtime/meeting_point.h"
+#include "tileweave/dtype.h"
+#include "tileweave/export.h"
+#include "tileweave/runtime.h"
+#include "tileweave/team.h"
+
+// The bridge is all that a framework's adapter needs and that does not depend on the framework. It
+// is compiled ahead of time, and is private to the Python package.
+namespace tileweave::bridge {
+
+using internal::Directory;
+using internal::FunctionRef;
+
+// A framework's process group. Each is a job of its own, so only its members need to know of it,
+// and it has its own deadline. Thread-safe.
+class TILEWEAVE_API Group {
+ public:
+  using Body = std::function<void(const Team&)>;
+
+  // Collective. With a directory, the options need no rendezvous.
+  Group(const RuntimeOptions& options, Directory* directory);
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+  ~Group();
+
+  int rank() const;
+  int size() const;
+  void SetTimeout(std::chrono::duration<double> timeout);
+
+  // These two run collective calls in the order in which they are made. If `body` throws anything
+  // but Error, the job fails. `done` gets what it threw, or null, and must not throw.
+  void Run(FunctionRef<void(const Team&)> body, Timeout timeout = std::nullopt);
+  std::shared_ptr<Request> Start(Body body, std::function<void(std::exception_ptr)> done, Timeout timeout);
+
+  // Takes the place of a collective call that this rank cannot make, so that all ranks throw.
+  [[noreturn]] void Refuse(std::string_view name, std::string_view reason);
+
+  // See Mailroom. A negative `from` means any rank.
+  std::shared_ptr<Request> Send(const void* data, size_t count, DType dtype, int to, int tag, std::shared_ptr<void> owner);
+  std::shared_ptr<Request> Receive(void* data, size_t count, DType dtype, int from, int tag, std::shared_ptr<void> owner);
+
+  // Fails the job on all ranks.
+  void Abort(const std::string& reason);
+
+  // Finishes the collective calls that have been started, and leaves the job.
+  void Close();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tileweave::bridge

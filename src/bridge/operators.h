@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "tileweave/export.h"
+#include "tileweave/matmul.h"
+#include "tileweave/team.h"
+
+// The forms of the fused operators that tensors of more than two dimensions, and graph compilers,
+// call for.
+namespace tileweave::bridge {
+
+enum class Fused : uint8_t { kAllGatherMatmul, kMatmulReduceScatter, kMatmulAllReduce };
+
+struct FusedOperands {
+  ConstMatrixView a;
+  WeightRef b = ConstMatrixView();
+  MatrixView out;
+  MatmulOptions options;
+  std::optional<MatrixView> gathered;
+  // How many rows of `a` stand for one index of the dimension that is gathered or scattered.
+  int64_t row_unit = 1;
+  // A reduction is Σ (a · b + bias), each rank with its own bias or none.
+  bool partial_bias = false;
+};
+
+TILEWEAVE_API void RunFused(const Team& team, Fused which, const FusedOperands& operands);
+
+// Collective. Throws kMismatch on all ranks unless all pass the same bytes, which it calls `what`.
+TILEWEAVE_API void RequireSame(const Team& team, std::string_view what, std::string_view bytes);
+
+}  // namespace tileweave::bridge

@@ -1,0 +1,85 @@
+#include "bridge/packed.h"
+
+#include <cstring>
+
+#include "base/check.h"
+#include "base/hash.h"
+#include "base/matrix_checks.h"
+#include "compute/weight.h"
+
+namespace tileweave::bridge {
+namespace {
+
+using internal::kCacheLine;
+using internal::Require;
+using internal::Weight;
+
+// The first cache line.
+struct PackedHeader {
+  uint64_t magic = internal::Hash("tileweave packed weight");
+  int32_t version = 1;
+  int32_t panel_cols = static_cast<int32_t>(internal::ActiveIsa().gemm->panel_cols);
+  int64_t rows = 0;
+  int64_t cols = 0;
+  uint64_t format = 0;
+};
+
+Weight Interpret(std::span<const std::byte> bytes, int64_t rows, int64_t cols) {
+  if (cols == 0) return Weight::InMemory(nullptr, rows, 0, DType::kFp32);
+  const PackedHeader own;
+  PackedHeader header = {.magic = 0};
+  if (bytes.size() >= kCacheLine) std::memcpy(&header, bytes.data(), sizeof(header));
+  Require(header.magic == own.magic, "b is uint8, but did not come from pack_weight");
+  Require(header.version == own.version && header.panel_cols == own.panel_cols,
+          "b was packed for another CPU or release; pack it again here");
+  Require(header.rows == rows, "a has {} columns and b is [{},{}]; a's columns must be b's rows", rows, header.rows, header.cols);
+  const auto format = static_cast<DType>(header.format);
+  Require(header.cols == cols && internal::IsMatmulType(format) &&
+              bytes.size() >= kCacheLine + Weight::PackedBytes(rows, cols, format) &&
+              reinterpret_cast<uintptr_t>(bytes.data()) % kCacheLine == 0,
+          "b is a packed weight that has been cut or shifted; slice a weight before packing it");
+  return Weight::InMemory(bytes.data() + kCacheLine, rows, cols, format);
+}
+
+}  // namespace
+
+PackedBytes Pack(const ConstMatrixView& b, WeightFormat format) {
+  internal::CheckInput("b", b);
+  if (b.cols == 0) return {nullptr, 0};
+  const auto dtype = static_cast<DType>(format);
+  const size_t used = kCacheLine + Weight::PackedBytes(b.rows, b.cols, dtype);
+  const auto storage = std::make_shared<internal::Buffer>(PackedSize(b.rows, b.cols, format));
+  const PackedHeader header = {.rows = b.rows, .cols = b.cols, .format = internal::Index(dtype)};
+  std::memset(storage->data(), 0, kCacheLine);
+  std::memcpy(storage->data(), &header, sizeof(header));
+  Weight::PackInto(b, dtype, storage->data() + kCacheLine);
+  std::memset(storage->data() + used, 0, storage->size() - used);
+  return {{storage, storage->data()}, storage->size()};
+}
+
+size_t PackedSize(int64_t rows, int64_t cols, WeightFormat format) {
+  if (cols == 0) return 0;
+  return internal::RoundUp(kCacheLine + Weight::PackedBytes(rows, cols, static_cast<DType>(format)), cols);
+}
+
+PackedView::PackedView(std::span<const std::byte> bytes, int64_t rows, int64_t cols)
+    : weight_(std::make_unique<const Weight>(Interpret(bytes, rows, cols))) {}
+
+PackedView::~PackedView() = default;
+
+WeightRef PackedView::ref() const { return weight_->Ref(); }
+
+void PackedView::Unpack(const MatrixView& out) const {
+  internal::CheckOutput("out", out, weight_->depth(), weight_->cols());
+  weight_->Unpack(out);
+}
+
+void PackedView::GatherColumns(std::span<const int64_t> cols, const MatrixView& out) const {
+  internal::CheckOutput("out", out, std::ssize(cols), weight_->depth());
+  for (int64_t i = 0; i < out.rows; ++i) {
+    Require(cols[i] >= 0 && cols[i] < weight_->cols(), "an index is {}; the weight has {} columns", cols[i], weight_->cols());
+    weight_->UnpackColumn(cols[i], out.Rows(i, 1));
+  }
+}
+
+}  // namespace tileweave::bridge

@@ -1,0 +1,43 @@
+// The extension module: what Python needs besides the operators.
+#include <pybind11/chrono.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "backend.h"
+#include "registry.h"
+#include "weights.h"
+
+namespace tileweave::adapter {
+namespace {
+
+c10::intrusive_ptr<c10d::Backend> CreateBackend(const c10d::DistributedBackendOptions& options) {
+  return c10::make_intrusive<Backend>(options);
+}
+
+void OpenStandalone(const std::string& name, int rank, int size, size_t heap_bytes, const std::string& url) {
+  SetStandaloneGroup(name, Group::Join({.rank = rank, .world_size = size, .rendezvous = url, .heap_bytes = heap_bytes}, {}));
+}
+
+void CloseStandalone(const std::string& name) { SetStandaloneGroup(name, nullptr); }
+
+void RefuseCall(const std::string& group_name, const std::string& call, const std::string& reason) {
+  GroupNamed(group_name)->Refuse(call, reason);
+}
+
+size_t PackedSize(int64_t rows, int64_t cols, const std::string& format) {
+  return bridge::PackedSize(rows, cols, ParseFormat(format));
+}
+
+}  // namespace
+}  // namespace tileweave::adapter
+
+PYBIND11_MODULE(_tileweave_adapter, module) {
+  using namespace tileweave::adapter;
+  const pybind11::call_guard<pybind11::gil_scoped_release> released;
+  module.def("set_main_thread", &SetMainThread);
+  module.def("create_backend", &CreateBackend, released);
+  module.def("open_standalone", &OpenStandalone, released);
+  module.def("close_standalone", &CloseStandalone, released);
+  module.def("close_all", &Group::CloseAll, released);
+  module.def("refuse", &RefuseCall, released);
+  module.def("packed_size", &PackedSize);
+}
