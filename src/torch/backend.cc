@@ -98,7 +98,7 @@ WorkPtr Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inp
 }
 
 WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) {
-  return Launch("all_gather", OpType::ALLGATHER_INTO_TENSOR_COALESCED, options, [&] {
+  return Launch("all_gather", OpType::COALESCED, options, [&] {
     return PlanEach(PairCount(outputs, inputs), [&](size_t i) { return PlanGather(place(), outputs[i], inputs[i], std::nullopt); });
   });
 }
@@ -126,7 +126,7 @@ WorkPtr Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input, con
 }
 
 WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs, const c10d::ReduceScatterOptions& options) {
-  return Launch("reduce_scatter", OpType::REDUCE_SCATTER_TENSOR_COALESCED, options, [&] {
+  return Launch("reduce_scatter", OpType::COALESCED, options, [&] {
     return PlanEach(PairCount(outputs, inputs), [&](size_t i) { return PlanReduceScatter(place(), outputs[i], inputs[i], options.reduceOp); });
   });
 }

@@ -46,7 +46,7 @@ void TokensKernel(const Tensor& ids, int64_t vocabulary, const std::string& grou
   CheckTokens(ids, vocabulary, group_name);
 }
 
-// Sends only calls that need a gradient to Python, as the operator `_differentiable_NAME`.
+// Sends only calls that need a gradient to Python, as the operator `_python_NAME`.
 void AutogradKernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   const auto tracked = [&](const c10::IValue& value) {
     if (!value.isTensor()) return false;
@@ -55,7 +55,7 @@ void AutogradKernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, tor
   };
   if (std::ranges::any_of(torch::jit::last(*stack, op.schema().arguments().size()), tracked)) {
     const std::string& name = op.schema().name();
-    const std::string twin = "tileweave::_differentiable_" + name.substr(name.rfind(':') + 1);
+    const std::string twin = "tileweave::_python_" + name.substr(name.rfind(':') + 1);
     return c10::Dispatcher::singleton().findSchemaOrThrow(twin.c_str(), "").callBoxed(stack);
   }
   const at::AutoDispatchBelowAutograd below;

@@ -47,6 +47,7 @@ std::string_view TypeName(const at::Tensor& tensor) {
 }
 
 void CheckDense(std::string_view name, const at::Tensor& tensor) {
+  TORCH_CHECK(tensor.defined(), name, " is None; it must be a tensor");
   TORCH_CHECK(tensor.is_cpu(), name, " is on ", tensor.device(), "; it must be on the CPU");
   TORCH_CHECK(tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized(), name,
               " is sparse, nested or quantized; it must be an ordinary dense tensor");
@@ -77,9 +78,9 @@ MatrixView OutputRows(const at::Tensor& tensor) {
 }
 
 WeightArgument::WeightArgument(const at::Tensor& b, int64_t depth) {
+  CheckDense("b", b);
   TORCH_CHECK(b.dim() == 2, "b has shape ", b.sizes(), "; it must be a [K,N] matrix");
   if (b.scalar_type() == at::kByte) {
-    CheckDense("b", b);
     TORCH_CHECK(b.is_contiguous(), "b is uint8, but did not come from pack_weight");
     cols_ = b.size(0);
     packed_.emplace(std::span(static_cast<const std::byte*>(b.const_data_ptr()), b.nbytes()), depth, cols_);

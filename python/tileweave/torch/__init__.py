@@ -1,6 +1,6 @@
 """Tileweave for PyTorch. Importing this registers torch.ops.tileweave and the backend."""
 
-from tileweave.torch import _backend, _gradients, _shapes, _symm_mem  # noqa: F401
+from tileweave.torch import _backend, _shapes, _symm_mem  # noqa: F401
 from tileweave.torch._checkpoint import full_state_dict
 from tileweave.torch._functions import (
     allgather_matmul,

@@ -4,8 +4,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from tileweave.torch._adapter import ops
-from tileweave.torch._groups import order, shard_of
-from tileweave.torch._parameter import PackedParameter
+from tileweave.torch._groups import shard_of
+from tileweave.torch._operators import check_tokens, sum_over_ranks
 from tileweave.torch._sharded import Shard, ShardedLayer
 
 
@@ -26,17 +26,16 @@ class VocabularyParallelEmbedding(ShardedLayer):
 
     def forward(self, ids: Tensor) -> Tensor:
         group_name = self._place[0]
-        ops._check_tokens.default(ids, self.num_embeddings, group_name, order())
+        check_tokens(ids, self.num_embeddings, group_name)
         local = ids - self._first
         index = local.clamp(0, self._count - 1)
-        # Only a tied output layer packs the weight.
-        packed = self._packed_weight() if isinstance(self.weight, PackedParameter) else None
+        packed = self._packed_weight(may_pack=False)  # Only a tied output layer packs it.
         if packed is None:
             rows = nn.functional.embedding(index, self.weight, self._own_padding)
         else:
             rows = ops._gather_columns.default(packed, self.embedding_dim, index, self.weight.dtype)
         own_rows = rows.masked_fill((index != local).unsqueeze(-1), 0)
-        out: Tensor = ops._sum_over_ranks.default(own_rows, group_name, order())
+        out: Tensor = sum_over_ranks(own_rows, group_name)
         return out
 
     def extra_repr(self) -> str:

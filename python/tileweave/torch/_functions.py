@@ -5,13 +5,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from tileweave.torch._adapter import adapter, ops
-from tileweave.torch._groups import order, resolve
+from tileweave.torch import _operators
+from tileweave.torch._adapter import adapter
+from tileweave.torch._groups import resolve
 from tileweave.torch._packed import FORMATS, PackedWeight, describe_misfit
-
-_ALLGATHER_MATMUL = ops.allgather_matmul.default
-_MATMUL_REDUCE_SCATTER = ops.matmul_reduce_scatter.default
-_MATMUL_ALLREDUCE = ops.matmul_allreduce.default
 
 
 def allgather_matmul(
@@ -27,7 +24,7 @@ def allgather_matmul(
     The result is [...,R·M,N] for R ranks. N may differ between them.
     """
     group = resolve(group)
-    return _call(_ALLGATHER_MATMUL, a, b, bias, group.group_name, group.rank(), group.size(), dim)
+    return _call("allgather_matmul", a, b, bias, group.group_name, group.rank(), group.size(), dim)
 
 
 def matmul_reduce_scatter(
@@ -44,7 +41,7 @@ def matmul_reduce_scatter(
     """
     group = resolve(group)
     place = (group.group_name, group.rank(), group.size())
-    return _call(_MATMUL_REDUCE_SCATTER, a, b, bias, *place, dim)
+    return _call("matmul_reduce_scatter", a, b, bias, *place, dim)
 
 
 def matmul_allreduce(
@@ -58,7 +55,7 @@ def matmul_allreduce(
     The result is bit-identical on all ranks. K may differ between them. Gradients are those of one
     loss that every rank computes from the result.
     """
-    return _call(_MATMUL_ALLREDUCE, a, b, bias, resolve(group).group_name)
+    return _call("matmul_allreduce", a, b, bias, resolve(group).group_name)
 
 
 def fusion_options() -> dict[str, Any]:
@@ -75,16 +72,15 @@ def autocast(value: Any) -> Any:
     return value
 
 
-def _call(op: Any, a: Any, b: Any, bias: Any, group_name: str, *rest: Any) -> torch.Tensor:
+def _call(name: str, a: Any, b: Any, bias: Any, group_name: str, *rest: Any) -> torch.Tensor:
     if isinstance(b, PackedWeight):
         b = b._data
     if torch.is_autocast_enabled("cpu"):
         a, b = autocast(a), autocast(b)
-    if torch.compiler.is_dynamo_compiling():
-        compiled: torch.Tensor = op(a, b, bias, group_name, *rest, order())
-        return compiled
     try:
-        result: torch.Tensor = op(a, b, bias, group_name, *rest)
+        result: torch.Tensor = getattr(_operators, name)(a, b, bias, group_name, *rest)
+    except dist.DistBackendError:
+        raise
     except Exception:
         problem = _find_misfit(a, b, bias, rest)
         if problem is None:
@@ -92,7 +88,7 @@ def _call(op: Any, a: Any, b: Any, bias: Any, group_name: str, *rest: Any) -> to
     else:
         return result
     # PyTorch turned the call down before the kernel could tell the other ranks.
-    adapter.refuse(group_name, op.name().removeprefix("tileweave::"), problem)
+    adapter.refuse(group_name, name, problem)
     raise AssertionError("refuse() always raises")
 
 

@@ -1,18 +1,8 @@
-"""The arguments that tell an operator its group and its place among other calls."""
+"""Process groups, and how things are divided among their ranks."""
 
 from typing import Any
 
-import torch
 import torch.distributed as dist
-
-# One for all groups, since calls in different groups can wait for each other too.
-with torch.inference_mode(False):
-    _ORDER = torch.zeros(1, device="cpu", dtype=torch.float32)
-
-
-def order() -> torch.Tensor | None:
-    """Compiled calls claim to write this tensor, and so are never dropped, merged or reordered."""
-    return _ORDER if torch.compiler.is_dynamo_compiling() else None
 
 
 def resolve(group: dist.ProcessGroup | None) -> dist.ProcessGroup:

@@ -7,18 +7,16 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from tileweave.torch import _operators
 from tileweave.torch._adapter import ops
 from tileweave.torch._functions import autocast
-from tileweave.torch._groups import order, shard_of
+from tileweave.torch._groups import shard_of
+from tileweave.torch._parameter import try_pack, unpack
 from tileweave.torch._sharded import Shard, ShardedLayer, share_gradient
 
 _Self = TypeVar("_Self", bound="_ParallelLinear")
 
-_ALLGATHER_MATMUL = ops.allgather_matmul.default
 _MATMUL = ops._matmul.default
-_MATMUL_ALLREDUCE = ops.matmul_allreduce.default
-_MATMUL_REDUCE_SCATTER = ops.matmul_reduce_scatter.default
-_REPLICATED_MATMUL = ops._replicated_matmul.default
 
 
 class _ParallelLinear(ShardedLayer):
@@ -71,6 +69,10 @@ class _ParallelLinear(ShardedLayer):
             return autocast(x), autocast(b), self.bias
         return x, b, self.bias
 
+    def train(self: _Self, mode: bool = True) -> _Self:
+        (unpack if mode else try_pack)(self._parameters.get("weight"))
+        return super().train(mode)
+
     def extra_repr(self) -> str:
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, "
@@ -105,13 +107,13 @@ class ColumnParallelLinear(_ParallelLinear):
     def forward(self, x: Tensor) -> Tensor:
         operands = self._operands(x)
         if self.sequence_parallel:
-            y: Tensor = _ALLGATHER_MATMUL(*operands, *self._place, -2, order())
+            y: Tensor = _operators.allgather_matmul(*operands, *self._place, -2)
         elif torch.is_grad_enabled():
-            y = _REPLICATED_MATMUL(*operands, self._place[0], order())
+            y = _operators.replicated_matmul(*operands, self._place[0])
         else:
             y = _MATMUL(*operands)
         if self.gather_output:
-            y = ops._join_shards.default(y, self.out_features, *self._place, -1, order())
+            y = _operators.join_shards(y, self.out_features, *self._place, -1)
         return y
 
 
@@ -131,7 +133,7 @@ class RowParallelLinear(_ParallelLinear):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.sequence_parallel:
-            y: Tensor = _MATMUL_REDUCE_SCATTER(*self._operands(x), *self._place, -2, order())
+            y: Tensor = _operators.matmul_reduce_scatter(*self._operands(x), *self._place, -2)
         else:
-            y = _MATMUL_ALLREDUCE(*self._operands(x), self._place[0], order())
+            y = _operators.matmul_allreduce(*self._operands(x), self._place[0])
         return y

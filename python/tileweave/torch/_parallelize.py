@@ -13,9 +13,8 @@ from tileweave.torch._architectures import FAMILIES, Family, is_conv1d, replace_
 from tileweave.torch._checkpoint import save_whole_model_only
 from tileweave.torch._embedding import VocabularyParallelEmbedding
 from tileweave.torch._groups import resolve
-from tileweave.torch._linear import ColumnParallelLinear, RowParallelLinear
+from tileweave.torch._linear import ColumnParallelLinear
 from tileweave.torch._packed import FORMATS
-from tileweave.torch._parameter import try_pack
 from tileweave.torch._sharded import ShardedLayer
 
 _Model = TypeVar("_Model", bound=nn.Module)
@@ -32,9 +31,7 @@ def parallelize(model: _Model, group: dist.ProcessGroup | None = None) -> _Model
     # Block by block, so that the whole weights are freed as it goes.
     for block in getattr(model.base_model, family.blocks):
         family.shard_block(block, group)
-        _pack(block)
     _shard_vocabulary(model, group)
-    _pack(model)
     vars(model)["save_pretrained"] = functools.partial(save_whole_model_only, model)
     _return_freed_memory()
     return model
@@ -113,12 +110,7 @@ def _shard_vocabulary(model: Any, group: dist.ProcessGroup) -> None:
         layer = replace_linear(model, "lm_head", ColumnParallelLinear, group, gather_output=True)
         if head.weight is whole.weight:
             layer.weight = embedding.weight
-
-
-def _pack(root: nn.Module) -> None:
-    for layer in root.modules():
-        if isinstance(layer, ColumnParallelLinear | RowParallelLinear) and not layer.training:
-            try_pack(layer.weight)
+            layer.train(head.training)
 
 
 def _return_freed_memory() -> None:

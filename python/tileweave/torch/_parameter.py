@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._guards import CompileContext
 from torch.utils._pytree import tree_leaves
 
 from tileweave.torch._adapter import ops
@@ -31,7 +32,9 @@ class PackedParameter(nn.Parameter):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _METADATA:
+        # Dynamo inspects a parameter's storage and strides, but not its values.
+        inspected = not torch.compiler.is_dynamo_compiling() and CompileContext.try_get()
+        if func in _METADATA or inspected:
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **(kwargs or {}))
         for leaf in tree_leaves((args, kwargs)):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tileweave.torch._adapter import adapter
+from tileweave.torch._order import keep_order_in_inductor
 from tileweave.torch._packed import FORMATS
 
 # As a `group_rank`, for code that all ranks share. The split must then be even.
@@ -116,6 +117,8 @@ def _register(name: str) -> None:
     defaults = {"dim": -2}
 
     def kernel(*arguments: Any, **named: Any) -> Any:  # PyTorch passes arguments either way.
+        if torch.compiler.is_compiling():
+            keep_order_in_inductor()
         rest = (named.get(key, defaults.get(key)) for key in names[len(arguments) :])
         return _KERNELS[name](*arguments, *rest)
 

@@ -58,21 +58,27 @@ class ShardedLayer(nn.Module):
             self._shards[name] = shard
             self.register_parameter(name, shard.cut(whole))
 
-    def _packed_weight(self) -> Tensor | None:
+    def _packed_weight(self, may_pack: bool = True) -> Tensor | None:
         """The packed weight, if this call can do without the ordinary one."""
+        if torch.is_grad_enabled():
+            _unpack_if_trained(self)
         weight = self.weight
-        if torch.is_grad_enabled() and weight.requires_grad:
-            return None
         if type(weight) is not PackedParameter:
-            if self.training or torch.compiler.is_compiling():
+            trained = self.training or (torch.is_grad_enabled() and weight.requires_grad)
+            if trained or not may_pack or torch.compiler.is_compiling():
                 return None
             try_pack(weight)
         return weight.packed if isinstance(weight, PackedParameter) else None
 
-    def train(self, mode: bool = True) -> Any:
-        if mode:
-            unpack(self._parameters.get("weight"))
-        return super().train(mode)
+
+def _unpack_if_trained(layer: ShardedLayer) -> None:
+    if layer.weight.requires_grad:
+        unpack(layer.weight)
+
+
+# Dynamo calls it while tracing, before it has looked at the weight. This is what
+# torch.compiler.assume_constant_result does, without the seconds that importing Dynamo takes.
+vars(_unpack_if_trained)["_dynamo_marked_constant"] = True
 
 
 class _SumGradient:

@@ -1,4 +1,4 @@
-"""Gradients. The C++ Autograd kernel of an operator calls `_differentiable_NAME` when it needs one.
+"""The collective operators as Python calls them: with gradients, and in order when compiled.
 
 A result that is the same on all ranks stands for one value, from which each computes the same loss.
 So its gradient is already complete on each rank, and that of a replicated input is a sum.
@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from tileweave.torch._adapter import ops
+from tileweave.torch._order import collective, define_python_twin, snapshot
 
-_LIBRARY = torch.library.Library("tileweave", "FRAGMENT")
 
 
 def _transposed(b: Tensor, a: Tensor) -> Tensor:
@@ -41,15 +41,23 @@ def _gradients(ctx: Any, *leading: Any) -> tuple[Any, ...]:
     return (*leading, *[None] * (len(ctx.needs_input_grad) - len(leading)))
 
 
+def _save(ctx: Any, a: Tensor, b: Tensor, where: tuple[Any, ...]) -> None:
+    ctx.save_for_backward(a, b)
+    ctx.where = (*where[:-1], snapshot(where[-1]))
+
+
+def _where(ctx: Any) -> tuple[Any, ...]:
+    return (*ctx.where[:-1], snapshot(ctx.where[-1]))
+
+
 class _AllGatherMatmul(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, *where: Any) -> Any:
-        ctx.where = where
         if ctx.needs_input_grad[1]:
             out, a = ops._allgather_and_matmul(a, b, bias, *where)
         else:
             out = ops.allgather_matmul(a, b, bias, *where)
-        ctx.save_for_backward(a, b)
+        _save(ctx, a, b, where)
         return out
 
     @staticmethod
@@ -58,16 +66,16 @@ class _AllGatherMatmul(torch.autograd.Function):
         a, b = ctx.saved_tensors
         grad_a = None
         if ctx.needs_input_grad[0]:
-            grad_a = ops.matmul_reduce_scatter(grad, _transposed(b, a), None, *ctx.where)
+            grad_a = ops.matmul_reduce_scatter(grad, _transposed(b, a), None, *_where(ctx))
         return _gradients(ctx, grad_a, _weight_gradient(ctx, a, b, grad), _bias_gradient(ctx, grad))
 
 
 class _MatmulReduceScatter(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, *where: Any) -> Any:
-        ctx.where = where
-        ctx.save_for_backward(a, b)
-        return ops.matmul_reduce_scatter(a, b, bias, *where)
+        out = ops.matmul_reduce_scatter(a, b, bias, *where)
+        _save(ctx, a, b, where)
+        return out
 
     @staticmethod
     @once_differentiable
@@ -76,9 +84,9 @@ class _MatmulReduceScatter(torch.autograd.Function):
         _, _, size, dim, _ = ctx.where
         grad_a = whole = None
         if ctx.needs_input_grad[0] and a.shape[dim] % size == 0:
-            grad_a, whole = ops._allgather_and_matmul(grad, _transposed(b, a), None, *ctx.where)
+            grad_a, whole = ops._allgather_and_matmul(grad, _transposed(b, a), None, *_where(ctx))
         elif any(ctx.needs_input_grad[:2]):
-            whole = ops._join_shards(grad, a.shape[dim], *ctx.where)
+            whole = ops._join_shards(grad, a.shape[dim], *_where(ctx))
             if ctx.needs_input_grad[0]:
                 grad_a = ops._matmul(whole, _transposed(b, a), None)
         grad_b = None if whole is None else _weight_gradient(ctx, a, b, whole)
@@ -90,20 +98,19 @@ class _WholeRows(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, replicated: bool, *where: Any) -> Any:
-        ctx.where = where
+        out = ops._matmul(a, b, bias) if replicated else ops.matmul_allreduce(a, b, bias, *where)
         ctx.replicated = replicated
-        ctx.save_for_backward(a, b)
-        return ops._matmul(a, b, bias) if replicated else ops.matmul_allreduce(a, b, bias, *where)
+        _save(ctx, a, b, where)
+        return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Any:
         a, b = ctx.saved_tensors
         grad_a = None
-        if ctx.needs_input_grad[0] and ctx.replicated:
-            grad_a = ops.matmul_allreduce(grad, _transposed(b, a), None, *ctx.where)
-        elif ctx.needs_input_grad[0]:
-            grad_a = ops._matmul(grad, _transposed(b, a), None)
+        if ctx.needs_input_grad[0]:
+            adjoint = ops.matmul_allreduce if ctx.replicated else ops._replicated_matmul
+            grad_a = adjoint(grad, _transposed(b, a), None, *_where(ctx))
         return _gradients(ctx, grad_a, _weight_gradient(ctx, a, b, grad), _bias_gradient(ctx, grad))
 
 
@@ -129,19 +136,15 @@ class _JoinShards(torch.autograd.Function):
         return _gradients(ctx, grad.tensor_split(size, dim)[rank])
 
 
-def _register(name: str, apply: Any) -> None:
-    schema = getattr(ops, name).default._schema
-    defaults = [argument.default_value for argument in schema.arguments]
-    twin = f"_differentiable_{name}"
-    _LIBRARY.define(twin + str(schema).removeprefix(schema.name))
-    _LIBRARY.impl(
-        twin, lambda *given: apply(*given, *defaults[len(given) :]), "CompositeImplicitAutograd"
-    )
+def _collective(name: str, apply: Any) -> Any:
+    define_python_twin(name, apply)
+    return collective(name)
 
 
-_register("allgather_matmul", _AllGatherMatmul.apply)
-_register("matmul_reduce_scatter", _MatmulReduceScatter.apply)
-_register("matmul_allreduce", lambda *given: _WholeRows.apply(*given[:3], False, *given[3:]))
-_register("_replicated_matmul", lambda *given: _WholeRows.apply(*given[:3], True, *given[3:]))
-_register("_sum_over_ranks", _SumOverRanks.apply)
-_register("_join_shards", _JoinShards.apply)
+allgather_matmul = _collective("allgather_matmul", _AllGatherMatmul.apply)
+matmul_reduce_scatter = _collective("matmul_reduce_scatter", _MatmulReduceScatter.apply)
+matmul_allreduce = _collective("matmul_allreduce", lambda *given: _WholeRows.apply(*given[:3], False, *given[3:]))
+replicated_matmul = _collective("_replicated_matmul", lambda *given: _WholeRows.apply(*given[:3], True, *given[3:]))
+sum_over_ranks = _collective("_sum_over_ranks", _SumOverRanks.apply)
+join_shards = _collective("_join_shards", _JoinShards.apply)
+check_tokens = _collective("_check_tokens", ops._check_tokens.default)
