@@ -49,10 +49,10 @@ def test_unused_repeated_and_independent_calls_are_kept_in_order():
         assert len(assert_compiles_alike(function, compiled, normal(3, 6, 8, key=rank), w, bias)) == 8
         with torch.compiler.set_stance("fail_on_recompile"):
             assert_compiles_alike(function, compiled, normal(5, 10, 8, key=rank), w, bias)
-
-        x = normal(3, 6, 8, key=1).requires_grad_()
-        (compiled(x, w.requires_grad_(), bias.requires_grad_()) * compiled(x, w, bias)).sum().backward()
-        assert x.grad.abs().sum() > 0
+        with torch.inference_mode():
+            inputs = normal(3, 7, 8, key=rank), w, bias
+            compiled(*inputs)
+            assert communication(lambda: compiled(*inputs))[1] == communication(lambda: function(*inputs))[1]
 
 
 def test_activation_checkpointing_with_uneven_shards():
@@ -80,12 +80,13 @@ def test_activation_checkpointing_under_inductor():
 
         def function(x, w):
             for _ in range(2):
-                x = checkpoint(block, x, w, use_reentrant=False)
+                x = checkpoint(block, x, w, use_reentrant=False).repeat(2, 1)
             return x
 
         compiled = torch.compile(function, fullgraph=True, dynamic=True)
         inputs = whole_numbers(5, 4, key=rank), whole_numbers(4, 6, key=rank)
         assert len(assert_compiles_alike(function, compiled, *inputs)) == 12
+        assert_compiles_alike(lambda *both: function(*both) * function(*both), lambda *both: compiled(*both) * compiled(*both), *inputs)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from torch.distributed.tensor.parallel import (
 from torch.nn.parallel import DistributedDataParallel
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from ranks import on_ranks
+from ranks import communication, on_ranks
 from references import normal
 
 IDS = torch.tensor([[5, 60, 17, 3, 33]])
@@ -92,9 +92,8 @@ def transformers_plan(rank, size, folder):
     else:
         plan = {"distributed_config": transformers.distributed.DistributedConfig(tp_size=size)}
     model = LlamaForCausalLM.from_pretrained(folder, **plan)
-    before = dist.group.WORLD._get_sequence_number_for_group()
-    logits = model(IDS).logits
-    assert dist.group.WORLD._get_sequence_number_for_group() >= before + 4
+    logits, calls = communication(lambda: model(IDS).logits)
+    assert len(calls) >= 4
     return [logits, model.generate(IDS, max_new_tokens=5, do_sample=False)]
 
 

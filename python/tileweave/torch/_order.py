@@ -47,11 +47,14 @@ def define_python_twin(name: str, apply: Callable[..., Any]) -> None:
         *arguments, order = *given, *defaults[len(given) :]
         if not isinstance(order, FunctionalTensor):
             return apply(*arguments, order)
-        if "tileweave_token" not in vars(order):
-            vars(order)["tileweave_token"] = order.new_zeros(1, device="cpu")
-        token = vars(order)["tileweave_token"]
+        token = vars(order).get("tileweave_token")
+        if token is None:
+            token = torch.zeros(1, device="cpu", dtype=torch.float32)
         result = apply(*arguments, token)
         order.copy_(token)
+        # The result of an ordinary operator can be saved where a checkpointed region ends. Without
+        # one, repeating a call would repeat all that came before it.
+        vars(order)["tileweave_token"] = token.neg()
         return result
 
     _LIBRARY.define(f"_python_{name}{str(schema).removeprefix(schema.name)}")
