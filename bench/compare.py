@@ -16,6 +16,8 @@ from tables import TABLES
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = ROOT / "build/dev/bin/tileweave_compare"
 SECONDS = {"fused": 6, "fusion": 2, "collectives": 0.5, "threads": 4, "bf16": 3, "unpacked": 4}
+SECONDS |= {"torch_all_reduce": 5, "torch_call_cost": 2, "torch_ddp": 10, "torch_generate": 20}
+SECONDS |= {"torch_model": 15, "torch_model_avx2": 15}
 
 
 def environment(suite: str) -> dict[str, str]:
@@ -24,14 +26,25 @@ def environment(suite: str) -> dict[str, str]:
     settings |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     # The job is on one host, so Open MPI has no reason to use any other interface.
     settings |= {"OMPI_MCA_btl": "^tcp", "OMPI_MCA_oob_tcp_if_include": "lo"}
+    settings["GLOO_SOCKET_IFNAME"] = "lo"
+    if suite.endswith("_avx2"):
+        settings |= {"TILEWEAVE_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2"}
+        settings |= {"ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
     return {**os.environ, **settings}
 
 
-def measure(suite: str, seconds: float, only: str) -> list[Case]:
+def program(suite: str) -> list[str]:
+    if suite.startswith("torch_"):
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+        return [*torchrun, "--local-addr=127.0.0.1", "--nproc-per-node=2", str(ROOT / "bench/pytorch.py")]
     ranks = ["-n", "2", "--bind-to", "core"]
     alone = ["-n", "1", "--bind-to", "none" if suite == "threads" else "core"]
     launcher = ["mpirun", *(ranks if suite in ("fused", "fusion", "collectives") else alone)]
-    command = [*launcher, str(PROGRAM), suite, str(seconds), only]
+    return [*launcher, str(PROGRAM)]
+
+
+def measure(suite: str, seconds: float, only: str) -> list[Case]:
+    command = [*program(suite), suite, str(seconds), only]
     cases = []
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(suite)) as process:
         for line in process.stdout or ():

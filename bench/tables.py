@@ -112,6 +112,57 @@ def unpacked(cases: Sequence[Case]) -> str:
     return by_rows(cases, {label: against_blas(variant) for variant, label in labels.items()})
 
 
+def microseconds(seconds: float) -> str:
+    return f"{seconds * 1e6:,.{1 if seconds < 1e-4 else 0}f}"
+
+
+def torch_all_reduce(cases: Sequence[Case]) -> str:
+    def row(case: Case) -> list[str]:
+        ours, best = case.seconds("ours"), min(case.samples("peer: gloo"))
+        times = map(microseconds, (case.seconds("peer: gloo"), best, ours))
+        return [format_bytes(case["bytes"]), *times, f"**{best / ours:.1f}**"]
+
+    header = ["Size", "gloo, µs", "gloo's best, µs", "Tileweave, µs", "Speed-up over the best"]
+    return markdown(header, map(row, cases))
+
+
+def torch_call_cost(cases: Sequence[Case]) -> str:
+    rows = ([c["op"], *(microseconds(c.seconds(b)) for b in ("tensor", "packed"))] for c in cases)
+    return markdown(["Operator", "With a tensor, µs", "With a packed weight, µs"], rows)
+
+
+def torch_model(cases: Sequence[Case]) -> str:
+    def row(case: Case) -> list[str]:
+        variants = ("peer: one process", "peer: gloo", "backend", "ours")
+        return [
+            f"{case['batch']} × {case['tokens']}, {case['dtype']}",
+            *(f"{case.seconds(variant) * 1e3:.1f}" for variant in variants),
+            f"**{speedup(case, case.best_peer('ours'), 'ours')}**",
+        ]
+
+    header = ["Batch × tokens", "One process, ms", "Transformers on gloo, ms"]
+    header += ["Transformers on Tileweave, ms", "`parallelize`, ms", "Speed-up"]
+    return markdown(header, map(row, cases))
+
+
+def torch_generate(cases: Sequence[Case]) -> str:
+    def row(case: Case) -> list[str]:
+        peer = "peer: one process"
+        rates = (f"{case['tokens'] / case.seconds(variant):.1f}" for variant in (peer, "ours"))
+        return [f"{case['batch']}, {case['dtype']}", *rates, f"**{speedup(case, peer, 'ours')}**"]
+
+    header = ["Batch", "One process, tokens/s", "`parallelize`, tokens/s", "Speed-up"]
+    return markdown(header, map(row, cases))
+
+
+def torch_ddp(cases: Sequence[Case]) -> str:
+    def row(case: Case) -> list[str]:
+        times = (milliseconds(case, variant) for variant in ("peer: gloo", "ours"))
+        return [str(case["width"]), *times, f"**{speedup(case, 'peer: gloo', 'ours')}**"]
+
+    return markdown(["Width", "gloo, ms", "Tileweave, ms", "Speed-up"], map(row, cases))
+
+
 TABLES: dict[str, Callable[[Sequence[Case]], str]] = {
     "fused": fused,
     "fusion": fusion,
@@ -119,4 +170,10 @@ TABLES: dict[str, Callable[[Sequence[Case]], str]] = {
     "threads": threads,
     "bf16": bf16,
     "unpacked": unpacked,
+    "torch_all_reduce": torch_all_reduce,
+    "torch_call_cost": torch_call_cost,
+    "torch_model": torch_model,
+    "torch_model_avx2": torch_model,
+    "torch_generate": torch_generate,
+    "torch_ddp": torch_ddp,
 }

@@ -51,3 +51,20 @@ build() {
     cmake --build --preset "$preset" "$@" | { grep -v '^\[[0-9]*/[0-9]*\] ' || true; }
   fi
 }
+
+# Makes a Python environment that has the given requirements, and imports this checkout's package.
+make_environment() {
+  local folder=$1 requirements=$2 site_packages
+  if ! cmp -s "$requirements" "$folder/requirements.txt"; then
+    say "Installing into $folder: $(grep -v '^#' "$requirements" | xargs)"
+    python3 -m venv "$folder"
+    # uv installs PyTorch in a tenth of pip's time. It is told of an index that pip was set to use.
+    "$folder/bin/python" -m pip install --quiet uv
+    local index=${PIP_INDEX_URL:-$("$folder/bin/pip" config get global.index-url 2>/dev/null)}
+    "$folder/bin/uv" pip install --quiet --system-certs --python "$folder/bin/python" \
+      ${index:+--default-index "$index"} -r "$requirements"
+    cp "$requirements" "$folder/requirements.txt"
+  fi
+  site_packages=$("$folder/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+  echo "$PWD/python" >"$site_packages/tileweave.pth"
+}

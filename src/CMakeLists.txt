@@ -2,10 +2,13 @@ tileweave_add_layer(base
   SOURCES buffer.cc check.cc dtype.cc matrix_checks.cc text.cc
   LIBRARIES fmt::fmt Threads::Threads)
 
+# Highway includes each of these again for every instruction set.
+set(kernels kernels/gemm_kernels.cc kernels/vector_kernels.cc kernels/weight_kernels.cc)
+list(TRANSFORM kernels PREPEND compute/ OUTPUT_VARIABLE kernel_paths)
+set_source_files_properties(${kernel_paths} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 tileweave_add_layer(compute
-  SOURCES
-    kernels/gemm_kernels.cc kernels/vector_kernels.cc kernels/weight_kernels.cc
-    convert.cc gemm.cc isa.cc matmul.cc reduce.cc tile.cc weight.cc
+  SOURCES ${kernels} convert.cc gemm.cc isa.cc matmul.cc reduce.cc tile.cc weight.cc
   USES base)
 target_link_libraries(tileweave_compute PRIVATE highway_headers)
 target_compile_options(tileweave_compute PRIVATE -fopenmp-simd)

@@ -57,6 +57,9 @@ tileweave_add_test_program(ops_test
     ops/agreement_test.cc ops/collectives_test.cc ops/failure_test.cc ops/fused_test.cc
     ops/stress_test.cc
   LIBRARIES test_ranks)
+tileweave_add_test_program(bridge_test
+  SOURCES bridge/call_queue_test.cc bridge/mailroom_test.cc
+  LIBRARIES test_ranks tileweave_bridge)
 tileweave_add_test_program(cli_test
   SOURCES cli/reference_test.cc cli/shapes_file_test.cc
   LIBRARIES test_matrices tileweave_cli)
@@ -64,7 +67,7 @@ tileweave_add_test_program(cli_test
 include(GoogleTest)
 # These have short deadlines, which another test's dozens of ranks could make them miss.
 set(timed "Failure.*:Startup.*:Crowding.*:*.AWaitThatNobodyEnds*")
-foreach(program runtime_test ops_test cli_test)
+foreach(program runtime_test ops_test bridge_test cli_test)
   gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER "-${timed}")
   gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER "${timed}"
     PROPERTIES RUN_SERIAL TRUE)

@@ -10,9 +10,9 @@ PREFIX = Path(sys.prefix)
 TILEWEAVE = PREFIX / "bin/tileweave"
 
 
-def run(*command, status=0, **options):
+def run(*command, status=0, timeout=240, **options):
     result = subprocess.run(
-        [str(word) for word in command], capture_output=True, text=True, timeout=240, **options
+        [str(word) for word in command], capture_output=True, text=True, timeout=timeout, **options
     )
     assert result.returncode == status, result.stdout + result.stderr
     return result

@@ -41,6 +41,11 @@ def test_under_mpirun(ring):
     assert run("mpirun", *flags, "-n", 3, ring).stdout == "PASS on 3 ranks\n"
 
 
+def test_under_torchrun(ring):
+    flags = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=3", "--no-python"]
+    assert run(PREFIX / "bin/torchrun", *flags, ring).stdout == "PASS on 3 ranks\n"
+
+
 def torchrun_variables(rank, port):
     return {"RANK": rank, "WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port - 1}
 

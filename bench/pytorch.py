@@ -1,0 +1,174 @@
+"""The suites that are measured from PyTorch. compare.py starts this on 2 ranks."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import transformers
+from torch import nn
+from torch.distributed.device_mesh import DeviceMesh
+from torch.nn.parallel import DistributedDataParallel
+
+import tileweave.torch as tw
+
+Variants = dict[str, Callable[[], Any]]
+ONE_PROCESS = "peer: one process"
+LLAMA = {"num_hidden_layers": 4, "hidden_size": 2048, "intermediate_size": 5632, "vocab_size": 4096}
+LLAMA |= {"num_attention_heads": 16, "num_key_value_heads": 4}
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class Session:
+    """The default group is gloo's."""
+
+    def __init__(self, seconds: float, only: str) -> None:
+        self.seconds = seconds
+        self.only = only
+        dist.init_process_group("gloo")
+        self.rank = dist.get_rank()
+        self.ours: Any = dist.new_group(backend="tileweave")
+        # Rank 0's second thread starts on rank 1's CPU and stays there. gloo's threads stay free.
+        cpus = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cpus[1]])
+        torch.set_num_threads(2)
+        torch.ones(1 << 20).exp()
+        torch.set_num_threads(1)
+        os.sched_setaffinity(0, [cpus[self.rank]])
+
+    def slowest(self, seconds: float) -> float:
+        value = torch.tensor(seconds, dtype=torch.float64)
+        dist.all_reduce(value, dist.ReduceOp.MAX, self.ours)
+        return value.item()
+
+    def sample(self, name: str, call: Callable[[], Any], repeats: int) -> float:
+        alone = name == ONE_PROCESS
+        torch.set_num_threads(2 if alone else 1)
+        time.sleep(0.02)  # Until the threads of the last variant have stopped spinning.
+        dist.barrier(self.ours)
+        start = time.perf_counter()
+        for _ in range(0 if alone and self.rank > 0 else repeats):
+            call()
+        return self.slowest((time.perf_counter() - start) / repeats)
+
+    def compare(self, variants: Variants, **facts: Any) -> None:
+        if self.only not in "".join(f"{key}={value} " for key, value in facts.items()):
+            return
+        repeats = {}
+        for name, call in variants.items():
+            self.sample(name, call, 2)
+            repeats[name] = max(1, round(0.05 / self.sample(name, call, 1)))
+        samples: dict[str, list[float]] = {name: [] for name in variants}
+        start, names = time.perf_counter(), list(variants)
+        for turn in itertools.count():
+            if turn >= 7 and self.slowest(time.perf_counter() - start) > self.seconds:
+                break
+            for name in names[turn % len(names) :] + names[: turn % len(names)]:
+                samples[name].append(self.sample(name, variants[name], repeats[name]))
+        if self.rank == 0:
+            print(json.dumps({**facts, "samples": samples}), flush=True)
+
+
+def all_reduce(session: Session) -> None:
+    for size in (8, 16 << 10, 1 << 20, 32 << 20):
+        call = partial(dist.all_reduce, torch.zeros(size // 4))
+        session.compare({"ours": partial(call, group=session.ours), "peer: gloo": call}, bytes=size)
+
+
+def call_cost(session: Session) -> None:
+    a, b = torch.ones(2, 8), torch.ones(8, 8)
+    weights: dict[str, Any] = {"tensor": b, "packed": tw.pack_weight(b)}
+    for op in (tw.allgather_matmul, tw.matmul_reduce_scatter, tw.matmul_allreduce):
+        calls: Variants = {name: partial(op, a, w, None, session.ours) for name, w in weights.items()}
+        session.compare(calls, op=op.__name__)
+
+
+def transformers_own(whole: Any, group: Any) -> Any:
+    with tempfile.TemporaryDirectory() as own_folder:
+        folder = [own_folder]
+        dist.broadcast_object_list(folder)
+        whole.save_pretrained(folder[0])
+        dist.barrier()
+        mesh = DeviceMesh.from_group(group, "cpu", mesh_dim_names=("tp",))
+        plan = transformers.distributed.DistributedConfig(tp_size=2)
+        sharded = type(whole).from_pretrained(folder[0], distributed_config=plan, device_mesh=mesh)
+        dist.barrier()
+    return sharded
+
+
+def llamas() -> Iterator[tuple[str, Any]]:
+    torch.manual_seed(0)
+    whole = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model("llama", **LLAMA))
+    if "TILEWEAVE_ISA" not in os.environ:
+        yield "FP32", whole.eval()
+    yield "BF16", whole.bfloat16().eval()
+
+
+def model(session: Session) -> None:
+    for dtype, whole in llamas():
+        models = {
+            "ours": tw.parallelize(copy.deepcopy(whole), session.ours),
+            "backend": transformers_own(whole, session.ours),
+            "peer: gloo": transformers_own(whole, dist.group.WORLD),
+            ONE_PROCESS: whole,
+        }
+        for batch, tokens in ((1, 1), (8, 1), (1, 128)):
+            ids = torch.randint(4096, (batch, tokens))
+            with torch.no_grad():
+                expected = whole(ids).logits.float()
+                for each in models.values():
+                    error = (each(ids).logits - expected).norm() / expected.norm()
+                    assert error < (1e-4 if dtype == "FP32" else 0.05), error
+                calls: Variants = {name: partial(each, ids) for name, each in models.items()}
+                session.compare(calls, dtype=dtype, batch=batch, tokens=tokens)
+
+
+def generate(session: Session) -> None:
+    for dtype, kind in {"FP32": torch.float32, "BF16": torch.bfloat16}.items():
+        whole: Any = transformers.AutoModelForCausalLM.from_pretrained(REAL_MODEL, dtype=kind)
+        models = {"ours": tw.parallelize(copy.deepcopy(whole), session.ours), ONE_PROCESS: whole}
+        for batch in (1, 8):
+            ids = torch.randint(1000, (batch, 32))
+            options = {"min_new_tokens": 32, "max_new_tokens": 32, "do_sample": False}
+            calls: Variants = {name: partial(m.generate, ids, **options) for name, m in models.items()}
+            session.compare(calls, dtype=dtype, batch=batch, tokens=32 * batch)
+
+
+def ddp(session: Session) -> None:
+    def trainer(width: int, group: Any) -> Callable[[], None]:
+        layers = nn.Sequential(*(m for _ in range(4) for m in (nn.Linear(width, width), nn.GELU())))
+        wrapped = DistributedDataParallel(layers, process_group=group)
+        optimizer, x = torch.optim.SGD(wrapped.parameters(), 1e-3), torch.randn(32, width)
+
+        def step() -> None:
+            optimizer.zero_grad()
+            wrapped(x).square().mean().backward()
+            optimizer.step()
+
+        return step
+
+    for width in (256, 2048):
+        session.compare({"ours": trainer(width, session.ours), "peer: gloo": trainer(width, None)}, width=width)
+
+
+def main() -> None:
+    suite, seconds, only = sys.argv[1:]
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    suites = {run.__name__: run for run in (all_reduce, call_cost, model, generate, ddp)}
+    suites[suite.removeprefix("torch_").removesuffix("_avx2")](Session(float(seconds), only))
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
