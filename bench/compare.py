@@ -36,7 +36,12 @@ def environment(suite: str) -> dict[str, str]:
 def program(suite: str) -> list[str]:
     if suite.startswith("torch_"):
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
-        return [*torchrun, "--local-addr=127.0.0.1", "--nproc-per-node=2", str(ROOT / "bench/pytorch.py")]
+        return [
+            *torchrun,
+            "--local-addr=127.0.0.1",
+            "--nproc-per-node=2",
+            str(ROOT / "bench/pytorch.py"),
+        ]
     ranks = ["-n", "2", "--bind-to", "core"]
     alone = ["-n", "1", "--bind-to", "none" if suite == "threads" else "core"]
     launcher = ["mpirun", *(ranks if suite in ("fused", "fusion", "collectives") else alone)]

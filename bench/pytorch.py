@@ -19,6 +19,7 @@ import transformers
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.nn.parallel import DistributedDataParallel
+from transformers.distributed.configuration_utils import DistributedConfig
 
 import tileweave.torch as tw
 
@@ -89,7 +90,9 @@ def call_cost(session: Session) -> None:
     a, b = torch.ones(2, 8), torch.ones(8, 8)
     weights: dict[str, Any] = {"tensor": b, "packed": tw.pack_weight(b)}
     for op in (tw.allgather_matmul, tw.matmul_reduce_scatter, tw.matmul_allreduce):
-        calls: Variants = {name: partial(op, a, w, None, session.ours) for name, w in weights.items()}
+        calls: Variants = {
+            name: partial(op, a, w, None, session.ours) for name, w in weights.items()
+        }
         session.compare(calls, op=op.__name__)
 
 
@@ -100,7 +103,7 @@ def transformers_own(whole: Any, group: Any) -> Any:
         whole.save_pretrained(folder[0])
         dist.barrier()
         mesh = DeviceMesh.from_group(group, "cpu", mesh_dim_names=("tp",))
-        plan = transformers.distributed.DistributedConfig(tp_size=2)
+        plan = DistributedConfig(tp_size=2)
         sharded = type(whole).from_pretrained(folder[0], distributed_config=plan, device_mesh=mesh)
         dist.barrier()
     return sharded
@@ -108,7 +111,9 @@ def transformers_own(whole: Any, group: Any) -> Any:
 
 def llamas() -> Iterator[tuple[str, Any]]:
     torch.manual_seed(0)
-    whole = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model("llama", **LLAMA))
+    whole = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model("llama", **LLAMA)
+    )
     if "TILEWEAVE_ISA" not in os.environ:
         yield "FP32", whole.eval()
     yield "BF16", whole.bfloat16().eval()
@@ -140,7 +145,9 @@ def generate(session: Session) -> None:
         for batch in (1, 8):
             ids = torch.randint(1000, (batch, 32))
             options = {"min_new_tokens": 32, "max_new_tokens": 32, "do_sample": False}
-            calls: Variants = {name: partial(m.generate, ids, **options) for name, m in models.items()}
+            calls: Variants = {
+                name: partial(m.generate, ids, **options) for name, m in models.items()
+            }
             session.compare(calls, dtype=dtype, batch=batch, tokens=32 * batch)
 
 
@@ -158,7 +165,9 @@ def ddp(session: Session) -> None:
         return step
 
     for width in (256, 2048):
-        session.compare({"ours": trainer(width, session.ours), "peer: gloo": trainer(width, None)}, width=width)
+        session.compare(
+            {"ours": trainer(width, session.ours), "peer: gloo": trainer(width, None)}, width=width
+        )
 
 
 def main() -> None:

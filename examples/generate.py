@@ -30,7 +30,9 @@ def load(names: list[str], dtype: torch.dtype) -> tuple[Any, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--model", help=f"a name or a folder; by default {' or '.join(MODELS)}")
     parser.add_argument("--prompt", default="Explain why the sky is blue.")
     parser.add_argument("--tokens", type=int, default=64, help="the most to generate")
@@ -40,7 +42,9 @@ def main() -> None:
 
     dist.init_process_group("tileweave")
     first, ranks = dist.get_rank() == 0, dist.get_world_size()
-    model, tokenizer = load([arguments.model] if arguments.model else MODELS, DTYPES[arguments.dtype])
+    model, tokenizer = load(
+        [arguments.model] if arguments.model else MODELS, DTYPES[arguments.dtype]
+    )
     text = arguments.prompt
     if tokenizer.chat_template:
         chat = [{"role": "user", "content": text}]
@@ -61,7 +65,8 @@ def main() -> None:
 
     if first:
         print(tokenizer.decode(tokens, skip_special_tokens=True))
-        print(f"\n{len(tokens)} tokens on {ranks} ranks: {len(tokens) / seconds:.1f} tokens per second")
+        rate = len(tokens) / seconds
+        print(f"\n{len(tokens)} tokens on {ranks} ranks: {rate:.1f} tokens per second")
     if expected is not None:
         if not torch.equal(tokens, expected):
             sys.exit(f"One process wrote instead:\n{tokenizer.decode(expected)}")

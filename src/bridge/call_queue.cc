@@ -10,7 +10,9 @@ namespace tileweave::internal {
 class CallQueue::Turn {
  public:
   Turn(CallQueue& queue, Lock& lock)
-      : queue_(queue), lock_(lock), outer_(std::exchange(queue.runner_, std::this_thread::get_id())) {
+      : queue_(queue),
+        lock_(lock),
+        outer_(std::exchange(queue.runner_, std::this_thread::get_id())) {
     lock.unlock();
   }
   Turn(const Turn&) = delete;
@@ -32,7 +34,8 @@ class CallQueue::Turn {
 
 class CallQueue::Ticket final : public bridge::Request {
  public:
-  Ticket(std::shared_ptr<CallQueue> queue, uint64_t number) : queue_(std::move(queue)), number_(number) {}
+  Ticket(std::shared_ptr<CallQueue> queue, uint64_t number)
+      : queue_(std::move(queue)), number_(number) {}
 
   bool Poll() override {
     const Lock lock(queue_->mutex_);
@@ -46,7 +49,8 @@ class CallQueue::Ticket final : public bridge::Request {
     if (limit) queue_->helper_.Hurry();
     while (!queue_->HasEnded(number_)) {
       if (limit && deadline.Expired()) {
-        Throw(ErrorKind::kTimeout, "the operation has not ended after {:g} s; it goes on", limit->count());
+        Throw(ErrorKind::kTimeout, "the operation has not ended after {:g} s; it goes on",
+              limit->count());
       }
       // A call cannot be left half-way, so one that may outlast the limit is the helper's.
       if ((limit && !queue_->IsRunner()) || !queue_->TryRunNext(lock)) queue_->Pause(lock);

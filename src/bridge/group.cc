@@ -22,7 +22,8 @@ void CheckJob(const Team& team) {
 std::unique_ptr<Runtime> Join(RuntimeOptions options, Directory* directory) {
   if (directory != nullptr) options.rendezvous = "local://unused";
   const internal::Settings settings = internal::ResolveSettings(options);
-  return internal::Access::MakeRuntime(Connect(settings, *OpenRendezvous(settings, directory)), settings.wait);
+  return internal::Access::MakeRuntime(Connect(settings, *OpenRendezvous(settings, directory)),
+                                       settings.wait);
 }
 
 void RunBody(const Team& team, FunctionRef<void(const Team&)> body, Timeout timeout) {
@@ -71,24 +72,28 @@ Group::~Group() {
 int Group::rank() const { return state_->team.rank(); }
 int Group::size() const { return state_->team.size(); }
 
-void Group::SetTimeout(std::chrono::duration<double> timeout) { JobOf(state_->team).set_timeout(timeout); }
+void Group::SetTimeout(std::chrono::duration<double> timeout) {
+  JobOf(state_->team).set_timeout(timeout);
+}
 
 void Group::Run(FunctionRef<void(const Team&)> body, Timeout timeout) {
   state_->CheckUsable();
   state_->queue->Run([&] { RunBody(state_->team, body, timeout); });
 }
 
-std::shared_ptr<Request> Group::Start(Body body, std::function<void(std::exception_ptr)> done, Timeout timeout) {
+std::shared_ptr<Request> Group::Start(Body body, std::function<void(std::exception_ptr)> done,
+                                      Timeout timeout) {
   state_->CheckUsable();
-  return state_->queue->Submit([team = state_->team, body = std::move(body), done = std::move(done), timeout] {
-    std::exception_ptr error;
-    try {
-      RunBody(team, body, timeout);
-    } catch (...) {
-      error = std::current_exception();
-    }
-    done(error);
-  });
+  return state_->queue->Submit(
+      [team = state_->team, body = std::move(body), done = std::move(done), timeout] {
+        std::exception_ptr error;
+        try {
+          RunBody(team, body, timeout);
+        } catch (...) {
+          error = std::current_exception();
+        }
+        done(error);
+      });
 }
 
 void Group::Refuse(std::string_view name, std::string_view reason) {
@@ -99,15 +104,20 @@ void Group::Refuse(std::string_view name, std::string_view reason) {
   std::terminate();  // A refused call always throws.
 }
 
-std::shared_ptr<Request> Group::Send(const void* data, size_t count, DType dtype, int to, int tag, std::shared_ptr<void> owner) {
+std::shared_ptr<Request> Group::Send(const void* data, size_t count, DType dtype, int to, int tag,
+                                     std::shared_ptr<void> owner) {
   return state_->mailroom->Send({to, data, count, dtype, tag}, std::move(owner));
 }
 
-std::shared_ptr<Request> Group::Receive(void* data, size_t count, DType dtype, int from, int tag, std::shared_ptr<void> owner) {
-  return state_->mailroom->Receive({std::max(from, internal::Mailroom::kAnyMember), data, count, dtype, tag}, std::move(owner));
+std::shared_ptr<Request> Group::Receive(void* data, size_t count, DType dtype, int from, int tag,
+                                        std::shared_ptr<void> owner) {
+  return state_->mailroom->Receive(
+      {std::max(from, internal::Mailroom::kAnyMember), data, count, dtype, tag}, std::move(owner));
 }
 
-void Group::Abort(const std::string& reason) { JobOf(state_->team).Abort({ErrorKind::kSystem, reason}); }
+void Group::Abort(const std::string& reason) {
+  JobOf(state_->team).Abort({ErrorKind::kSystem, reason});
+}
 
 void Group::Close() {
   if (state_->process != getpid() || state_->closed.exchange(true)) return;

@@ -73,15 +73,18 @@ Mailroom::Mailroom(const Team& team)
         if (const auto alive = weak_from_this().lock()) Help();
       }) {}
 
-std::shared_ptr<bridge::Request> Mailroom::Send(const Channels::Transfer<const void>& transfer, std::shared_ptr<void> owner) {
+std::shared_ptr<bridge::Request> Mailroom::Send(const Channels::Transfer<const void>& transfer,
+                                                std::shared_ptr<void> owner) {
   auto message = std::make_shared<Message>();
-  message->transfer = {transfer.member, const_cast<void*>(transfer.data), transfer.count, transfer.dtype, transfer.tag};
+  message->transfer = {transfer.member, const_cast<void*>(transfer.data), transfer.count,
+                       transfer.dtype, transfer.tag};
   message->is_send = true;
   message->owner = std::move(owner);
   return Post("send", std::move(message));
 }
 
-std::shared_ptr<bridge::Request> Mailroom::Receive(const Channels::Transfer<void>& transfer, std::shared_ptr<void> owner) {
+std::shared_ptr<bridge::Request> Mailroom::Receive(const Channels::Transfer<void>& transfer,
+                                                   std::shared_ptr<void> owner) {
   auto message = std::make_shared<Message>();
   message->transfer = transfer;
   message->owner = std::move(owner);
@@ -139,7 +142,10 @@ void Mailroom::Advance() {
 void Mailroom::AdvanceSends(Peer& peer, Ended& ended) {
   for (; !peer.outgoing.empty(); peer.outgoing.pop_front()) {
     const auto& [member, data, count, dtype, tag] = peer.outgoing.front()->transfer;
-    Channels::Sender& sender = peer.sender ? *peer.sender : peer.sender.emplace(state_.channels(), Channels::Transfer<const void>{member, data, count, dtype, tag});
+    Channels::Sender& sender =
+        peer.sender ? *peer.sender
+                    : peer.sender.emplace(state_.channels(), Channels::Transfer<const void>{
+                                                                 member, data, count, dtype, tag});
     while (sender.CanStep()) sender.Step();
     if (!sender.done() || !state_.job().transport().IsQuiet(state_.WorldRank(member))) return;
     peer.sender.reset();
@@ -152,7 +158,8 @@ void Mailroom::AdvanceReceives(int member, Ended& ended) {
   while (peer.incoming || (peer.incoming = MatchNext(member))) {
     Channels::Transfer<void> transfer = peer.incoming->transfer;
     transfer.member = member;
-    Channels::Receiver& receiver = peer.receiver ? *peer.receiver : peer.receiver.emplace(state_.channels(), transfer);
+    Channels::Receiver& receiver =
+        peer.receiver ? *peer.receiver : peer.receiver.emplace(state_.channels(), transfer);
     while (receiver.CanStep()) receiver.Step();
     if (!receiver.done()) return;
     peer.receiver.reset();
@@ -164,9 +171,11 @@ Mailroom::MessagePtr Mailroom::MatchNext(int member) {
   const bool wanted = std::ranges::any_of(unmatched_, [&](const MessagePtr& receive) {
     return receive->Accepts(member, receive->transfer.tag);
   });
-  const std::optional<Channels::Transfer<void>> next = wanted ? state_.channels().Peek(member) : std::nullopt;
+  const std::optional<Channels::Transfer<void>> next =
+      wanted ? state_.channels().Peek(member) : std::nullopt;
   if (!next) return nullptr;
-  const auto match = std::ranges::find_if(unmatched_, [&](const MessagePtr& receive) { return receive->Accepts(member, next->tag); });
+  const auto match = std::ranges::find_if(
+      unmatched_, [&](const MessagePtr& receive) { return receive->Accepts(member, next->tag); });
   if (match != unmatched_.end()) {
     MessagePtr receive = std::move(*match);
     unmatched_.erase(match);
@@ -186,7 +195,8 @@ void Mailroom::Deliver(Ended& ended) {
     if (!aside->done || !aside->claimant) return false;
     const Channels::Transfer<void>& from = aside->transfer;
     const Channels::Transfer<void>& to = aside->claimant->transfer;
-    CheckExpected([&] { return aside->Activity(); }, {state_.WorldRank(from.member), nullptr, from.count, from.dtype},
+    CheckExpected([&] { return aside->Activity(); },
+                  {state_.WorldRank(from.member), nullptr, from.count, from.dtype},
                   {state_.WorldRank(state_.rank()), nullptr, to.count, to.dtype});
     CopyBytes(to.data, from.data, aside->storage.size());
     Finish(std::move(aside->claimant), ended);

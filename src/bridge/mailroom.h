@@ -27,8 +27,10 @@ class Mailroom : public std::enable_shared_from_this<Mailroom> {
   explicit Mailroom(const Team& team);
 
   // `owner` is kept for as long as the memory is in use. An error fails the job.
-  std::shared_ptr<bridge::Request> Send(const Channels::Transfer<const void>& transfer, std::shared_ptr<void> owner);
-  std::shared_ptr<bridge::Request> Receive(const Channels::Transfer<void>& transfer, std::shared_ptr<void> owner);
+  std::shared_ptr<bridge::Request> Send(const Channels::Transfer<const void>& transfer,
+                                        std::shared_ptr<void> owner);
+  std::shared_ptr<bridge::Request> Receive(const Channels::Transfer<void>& transfer,
+                                           std::shared_ptr<void> owner);
 
   void Stop();
 

@@ -11,8 +11,10 @@
 namespace tileweave::bridge {
 
 void RunFused(const Team& team, Fused which, const FusedOperands& operands) {
-  const internal::FusedArguments arguments = {operands.a, operands.b, operands.out, operands.options};
-  const internal::ReductionForm form = {std::max<int64_t>(operands.row_unit, 1), operands.partial_bias};
+  const internal::FusedArguments arguments = {operands.a, operands.b, operands.out,
+                                              operands.options};
+  const internal::ReductionForm form = {std::max<int64_t>(operands.row_unit, 1),
+                                        operands.partial_bias};
   switch (which) {
     case Fused::kAllGatherMatmul:
       return RunAllGatherMatmul(team, arguments, operands.gathered, form.row_unit);
@@ -26,9 +28,11 @@ void RunFused(const Team& team, Fused which, const FusedOperands& operands) {
 void RequireSame(const Team& team, std::string_view what, std::string_view bytes) {
   const auto compare = [&](internal::Call& call) {
     const std::vector<uint64_t> hashes = GatherValues(call, internal::Hash(bytes));
-    const auto other = std::ranges::find_if(hashes, [&](uint64_t hash) { return hash != hashes[0]; });
+    const auto other =
+        std::ranges::find_if(hashes, [&](uint64_t hash) { return hash != hashes[0]; });
     if (other == hashes.end()) return;
-    call.Refuse(call.Open(), ErrorKind::kMismatch, fmt::format("ranks 0 and {} differ in {}", other - hashes.begin(), what));
+    call.Refuse(call.Open(), ErrorKind::kMismatch,
+                fmt::format("ranks 0 and {} differ in {}", other - hashes.begin(), what));
   };
   internal::Call::Run(internal::Access::StateOf(team), "compare", {}, [] {}, compare);
 }

@@ -32,7 +32,8 @@ Weight Interpret(std::span<const std::byte> bytes, int64_t rows, int64_t cols) {
   Require(header.magic == own.magic, "b is uint8, but did not come from pack_weight");
   Require(header.version == own.version && header.panel_cols == own.panel_cols,
           "b was packed for another CPU or release; pack it again here");
-  Require(header.rows == rows, "a has {} columns and b is [{},{}]; a's columns must be b's rows", rows, header.rows, header.cols);
+  Require(header.rows == rows, "a has {} columns and b is [{},{}]; a's columns must be b's rows",
+          rows, header.rows, header.cols);
   const auto format = static_cast<DType>(header.format);
   Require(header.cols == cols && internal::IsMatmulType(format) &&
               bytes.size() >= kCacheLine + Weight::PackedBytes(rows, cols, format) &&
@@ -59,7 +60,8 @@ PackedBytes Pack(const ConstMatrixView& b, WeightFormat format) {
 
 size_t PackedSize(int64_t rows, int64_t cols, WeightFormat format) {
   if (cols == 0) return 0;
-  return internal::RoundUp(kCacheLine + Weight::PackedBytes(rows, cols, static_cast<DType>(format)), cols);
+  return internal::RoundUp(kCacheLine + Weight::PackedBytes(rows, cols, static_cast<DType>(format)),
+                           cols);
 }
 
 PackedView::PackedView(std::span<const std::byte> bytes, int64_t rows, int64_t cols)
@@ -77,7 +79,8 @@ void PackedView::Unpack(const MatrixView& out) const {
 void PackedView::GatherColumns(std::span<const int64_t> cols, const MatrixView& out) const {
   internal::CheckOutput("out", out, std::ssize(cols), weight_->depth());
   for (int64_t i = 0; i < out.rows; ++i) {
-    Require(cols[i] >= 0 && cols[i] < weight_->cols(), "an index is {}; the weight has {} columns", cols[i], weight_->cols());
+    Require(cols[i] >= 0 && cols[i] < weight_->cols(), "an index is {}; the weight has {} columns",
+            cols[i], weight_->cols());
     weight_->UnpackColumn(cols[i], out.Rows(i, 1));
   }
 }

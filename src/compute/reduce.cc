@@ -103,8 +103,8 @@ void Reduce(Inputs inputs, void* out, int64_t count, DType dtype, ReduceOp op) {
 }
 
 std::string_view Name(ReduceOp op) {
-  constexpr std::array<std::string_view, kNumReduceOps> kNames = {"sum", "average", "product",
-                                                                  "min", "max", "and", "or", "xor"};
+  constexpr std::array<std::string_view, kNumReduceOps> kNames = {
+      "sum", "average", "product", "min", "max", "and", "or", "xor"};
   const auto index = static_cast<size_t>(op);
   return index < kNames.size() ? kNames[index] : "invalid";
 }

@@ -139,10 +139,12 @@ void Weight::UnpackColumn(int64_t col, const MatrixView& out) const {
   for (int64_t k = 0; k < depth(); k += kDepthBlock) {
     const int64_t rows = std::min(kDepthBlock, depth() - k);
     for (int64_t parity = 0; parity < std::min<int64_t>(rows, 2); ++parity) {
-      const int64_t first = dtype() == DType::kBf16 ? 2 * lane + parity : (1 - parity) * width + lane;
+      const int64_t first =
+          dtype() == DType::kBf16 ? 2 * lane + parity : (1 - parity) * width + lane;
       MatrixView to = out.Slice(0, 1, k + parity, CeilDiv(rows - parity, 2));
       to.col_stride *= 2;
-      Convert({PackedPanel(k, col) + first * Width(dtype()), dtype(), 1, to.cols, 0, 2 * width}, to);
+      Convert({PackedPanel(k, col) + first * Width(dtype()), dtype(), 1, to.cols, 0, 2 * width},
+              to);
     }
   }
 }

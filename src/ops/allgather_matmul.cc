@@ -138,7 +138,8 @@ class GatherAndMultiply final : Schedule, Source, Sink {
 
 }  // namespace
 
-void RunAllGatherMatmul(const Team& team, const FusedArguments& arguments, const std::optional<MatrixView>& gathered, int64_t row_unit) {
+void RunAllGatherMatmul(const Team& team, const FusedArguments& arguments,
+                        const std::optional<MatrixView>& gathered, int64_t row_unit) {
   const ConstMatrixView& a = arguments.a;
   const MatrixView& out = arguments.out;
   const auto check = [&](const Operands& operands) {
@@ -147,8 +148,10 @@ void RunAllGatherMatmul(const Team& team, const FusedArguments& arguments, const
     operands.CheckOutput("gathered", *gathered, out.rows, a.cols);
     CheckDisjoint("gathered", *gathered, "out", out);
   };
-  RunFused(team, "allgather_matmul", {{"M", a.rows / row_unit}, {"K", a.cols}, TypeTerm(a.dtype, "a"), {"batch", row_unit}},
-           arguments, check, [&](const FusedCall& fused) { GatherAndMultiply(fused, gathered).Run(); });
+  RunFused(team, "allgather_matmul",
+           {{"M", a.rows / row_unit}, {"K", a.cols}, TypeTerm(a.dtype, "a"), {"batch", row_unit}},
+           arguments, check,
+           [&](const FusedCall& fused) { GatherAndMultiply(fused, gathered).Run(); });
   if (gathered && team.size() == 1) Convert(a, *gathered);
 }
 

@@ -39,7 +39,8 @@ struct ReductionForm {
 };
 
 // `row_unit` only has to be the same on all ranks.
-void RunAllGatherMatmul(const Team& team, const FusedArguments& arguments, const std::optional<MatrixView>& gathered, int64_t row_unit);
+void RunAllGatherMatmul(const Team& team, const FusedArguments& arguments,
+                        const std::optional<MatrixView>& gathered, int64_t row_unit);
 void RunMatmulReduceScatter(const Team& team, const FusedArguments& arguments, ReductionForm form);
 void RunMatmulAllReduce(const Team& team, const FusedArguments& arguments, ReductionForm form);
 

@@ -136,9 +136,10 @@ void RunMatmulAllReduce(const Team& team, const FusedArguments& arguments, Reduc
   const Term bias = form.partial_bias        ? Term{"bias", 2, "partial"}
                     : arguments.options.bias ? Term{"bias", 1, "given"}
                                              : Term{"bias", 0, "none"};
-  RunFused(team, "matmul_allreduce",
-           {{"M", a.rows}, {"N", out.cols}, TypeTerm(a.dtype, "a"), TypeTerm(out.dtype, "out"), bias},
-           arguments, check, [&](const FusedCall& fused) { MultiplyAndReduce(fused, form).Run(); });
+  RunFused(
+      team, "matmul_allreduce",
+      {{"M", a.rows}, {"N", out.cols}, TypeTerm(a.dtype, "a"), TypeTerm(out.dtype, "out"), bias},
+      arguments, check, [&](const FusedCall& fused) { MultiplyAndReduce(fused, form).Run(); });
 }
 
 }  // namespace internal

@@ -24,7 +24,8 @@ Range ShardOf(int64_t rows, int64_t unit, int members, int member) {
 class MultiplyAndScatter final : Schedule, Source, Sink {
  public:
   MultiplyAndScatter(const FusedCall& fused, ReductionForm form)
-      : fused_(fused), form_(form),
+      : fused_(fused),
+        form_(form),
         call_(fused.call),
         a_(fused.operands.a()),
         shape_(ChooseBlockShape(Shard(0).size, fused.out.cols, call_.part_capacity(),
@@ -80,7 +81,8 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
       const auto message = MatrixView::RowMajor(
           call_.Outbox(current_.round) + OutboxOffset(run.member), DType::kFp32, 0, cols.size);
       StoreSums(sums.Rows(offset, run.rows.size),
-                message.Slice(run.rows.begin, run.rows.size, col - cols.begin, sums.cols), form_.partial_bias ? fused_.operands.bias(col) : nullptr);
+                message.Slice(run.rows.begin, run.rows.size, col - cols.begin, sums.cols),
+                form_.partial_bias ? fused_.operands.bias(col) : nullptr);
     });
   }
 
@@ -94,7 +96,8 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
 
   void Sum(const Step& step) {
     SumPartials(fused_, step.round, step.block.rows, step.block.cols,
-                {0, Height(step, call_.rank()) * step.block.cols.size}, form_.partial_bias ? nullptr : fused_.operands.bias());
+                {0, Height(step, call_.rank()) * step.block.cols.size},
+                form_.partial_bias ? nullptr : fused_.operands.bias());
     call_.Close(step.round);
   }
 
@@ -120,8 +123,13 @@ void RunMatmulReduceScatter(const Team& team, const FusedArguments& arguments, R
                          operands.weight().cols());
   };
   RunFused(team, "matmul_reduce_scatter",
-           {{"M", a.rows / form.row_unit}, {"N", out.cols}, TypeTerm(a.dtype, "a"), TypeTerm(out.dtype, "out"), {"batch", form.row_unit}},
-           arguments, check, [&](const FusedCall& fused) { MultiplyAndScatter(fused, form).Run(); });
+           {{"M", a.rows / form.row_unit},
+            {"N", out.cols},
+            TypeTerm(a.dtype, "a"),
+            TypeTerm(out.dtype, "out"),
+            {"batch", form.row_unit}},
+           arguments, check,
+           [&](const FusedCall& fused) { MultiplyAndScatter(fused, form).Run(); });
 }
 
 }  // namespace internal

@@ -32,7 +32,8 @@ Term OpTerm(ReduceOp op) { return {"op", static_cast<int64_t>(op), Name(op)}; }
 
 void CheckOp(ReduceOp op, DType dtype) {
   Require(op <= ReduceOp::kXor, "op is {}, which is no ReduceOp", static_cast<int>(op));
-  Require(op < ReduceOp::kAnd || dtype >= DType::kInt8, "op is a bitwise {} and dtype is {}; it needs integers", Name(op), Name(dtype));
+  Require(op < ReduceOp::kAnd || dtype >= DType::kInt8,
+          "op is a bitwise {} and dtype is {}; it needs integers", Name(op), Name(dtype));
 }
 
 // out = the round's messages, with `own` in place of this rank's, combined in rank order.

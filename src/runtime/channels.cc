@@ -44,105 +44,108 @@ size_t ChunkBytes(size_t bytes, int members) {
 }  // namespace
 
 Channels::Sender::Sender(Channels& channels, const Transfer<const void>& transfer)
-      : channels_(channels),
-        transfer_(transfer),
-        progress_(channels.sending_[transfer.member]),
-        use_(progress_.busy, "another thread is sending to the same rank"),
-        left_(transfer.count * SizeOf(transfer.dtype)) {
-    ++progress_.messages;
-  }
+    : channels_(channels),
+      transfer_(transfer),
+      progress_(channels.sending_[transfer.member]),
+      use_(progress_.busy, "another thread is sending to the same rank"),
+      left_(transfer.count * SizeOf(transfer.dtype)) {
+  ++progress_.messages;
+}
 
-  bool Channels::Sender::CanStep() const {
-    if (done_) return false;
-    const uint64_t limit = offered_ ? 1 : kRingChunks;
-    if (progress_.chunks - progress_.acknowledged < limit) return true;
-    progress_.acknowledged = LoadSignal(Ack());
-    return progress_.chunks - progress_.acknowledged < limit;
-  }
+bool Channels::Sender::CanStep() const {
+  if (done_) return false;
+  const uint64_t limit = offered_ ? 1 : kRingChunks;
+  if (progress_.chunks - progress_.acknowledged < limit) return true;
+  progress_.acknowledged = LoadSignal(Ack());
+  return progress_.chunks - progress_.acknowledged < limit;
+}
 
-  void Channels::Sender::Step() {
-    if (std::exchange(offered_, false)) {
-      progress_.direct = LoadSignal(Ack() + kRefusalOffset) == 0;
-      done_ = progress_.direct;
-      return;
-    }
-    const SymmetricRegion& region = channels_.region_;
-    Transport& transport = region.job->transport();
-    const Address chunk =
-        region.At(transfer_.member, channels_.ChunkOffset(region.rank, progress_.chunks++));
-    offered_ = progress_.direct && left_ >= kDirectReadBytes;
-    const size_t bytes = offered_ ? 0 : std::min(left_, channels_.chunk_bytes_ - kCacheLine);
-    Envelope envelope = {transfer_.count, transfer_.tag, static_cast<uint16_t>(transfer_.dtype), offered_, {}};
-    if (offered_)
-      CopyBytes(envelope.data.data(), static_cast<const void*>(&transfer_.data),
-                sizeof(transfer_.data));
-    const bool separate = bytes > envelope.data.size();
-    if (separate) {
-      transport.PutSignal({chunk.rank, chunk.offset + kCacheLine}, {next_, bytes}, chunk.offset, 1);
-    } else {
-      CopyBytes(envelope.data.data(), next_, bytes);
-    }
-    transport.PutSignal({chunk.rank, chunk.offset + sizeof(uint64_t)},
-                        {&envelope, sizeof(envelope)}, chunk.offset, separate ? 1 : kPerChunk);
-    next_ += bytes;
-    left_ -= bytes;
-    done_ = left_ == 0;
+void Channels::Sender::Step() {
+  if (std::exchange(offered_, false)) {
+    progress_.direct = LoadSignal(Ack() + kRefusalOffset) == 0;
+    done_ = progress_.direct;
+    return;
   }
+  const SymmetricRegion& region = channels_.region_;
+  Transport& transport = region.job->transport();
+  const Address chunk =
+      region.At(transfer_.member, channels_.ChunkOffset(region.rank, progress_.chunks++));
+  offered_ = progress_.direct && left_ >= kDirectReadBytes;
+  const size_t bytes = offered_ ? 0 : std::min(left_, channels_.chunk_bytes_ - kCacheLine);
+  Envelope envelope = {
+      transfer_.count, transfer_.tag, static_cast<uint16_t>(transfer_.dtype), offered_, {}};
+  if (offered_)
+    CopyBytes(envelope.data.data(), static_cast<const void*>(&transfer_.data),
+              sizeof(transfer_.data));
+  const bool separate = bytes > envelope.data.size();
+  if (separate) {
+    transport.PutSignal({chunk.rank, chunk.offset + kCacheLine}, {next_, bytes}, chunk.offset, 1);
+  } else {
+    CopyBytes(envelope.data.data(), next_, bytes);
+  }
+  transport.PutSignal({chunk.rank, chunk.offset + sizeof(uint64_t)}, {&envelope, sizeof(envelope)},
+                      chunk.offset, separate ? 1 : kPerChunk);
+  next_ += bytes;
+  left_ -= bytes;
+  done_ = left_ == 0;
+}
 
 std::byte* Channels::Sender::Ack() const {
-    return channels_.region_.local() + channels_.AckOffset(transfer_.member);
+  return channels_.region_.local() + channels_.AckOffset(transfer_.member);
 }
 
 Channels::Receiver::Receiver(Channels& channels, const Transfer<void>& transfer)
-      : channels_(channels),
-        transfer_(transfer),
-        progress_(channels.receiving_[transfer.member]),
-        use_(progress_.busy, "another thread is receiving from the same rank"),
-        left_(transfer.count * SizeOf(transfer.dtype)) {
-    ++progress_.messages;
+    : channels_(channels),
+      transfer_(transfer),
+      progress_(channels.receiving_[transfer.member]),
+      use_(progress_.busy, "another thread is receiving from the same rank"),
+      left_(transfer.count * SizeOf(transfer.dtype)) {
+  ++progress_.messages;
 }
 
 void Channels::Receiver::Step() {
-    const SymmetricRegion& region = channels_.region_;
-    const std::byte* chunk = channels_.Arrived(transfer_.member);
-    const Envelope& envelope = EnvelopeOf(chunk);
-    CheckExpected([&] { return fmt::format("receive #{}", number()); },
-        {region.members[transfer_.member], nullptr, envelope.count, static_cast<DType>(envelope.dtype)},
-        {region.members[region.rank], nullptr, transfer_.count, transfer_.dtype});
-    const size_t bytes = envelope.direct != 0 ? ReadDirectly(chunk) : CopyOut(chunk);
-    ++progress_.chunks;
-    region.job->transport().AtomicAdd(region.At(transfer_.member, channels_.AckOffset(region.rank)),
-                                      1, nullptr);
-    next_ += bytes;
-    left_ -= bytes;
-    done_ = left_ == 0;
+  const SymmetricRegion& region = channels_.region_;
+  const std::byte* chunk = channels_.Arrived(transfer_.member);
+  const Envelope& envelope = EnvelopeOf(chunk);
+  CheckExpected([&] { return fmt::format("receive #{}", number()); },
+                {region.members[transfer_.member], nullptr, envelope.count,
+                 static_cast<DType>(envelope.dtype)},
+                {region.members[region.rank], nullptr, transfer_.count, transfer_.dtype});
+  const size_t bytes = envelope.direct != 0 ? ReadDirectly(chunk) : CopyOut(chunk);
+  ++progress_.chunks;
+  region.job->transport().AtomicAdd(region.At(transfer_.member, channels_.AckOffset(region.rank)),
+                                    1, nullptr);
+  next_ += bytes;
+  left_ -= bytes;
+  done_ = left_ == 0;
 }
 
 size_t Channels::Receiver::CopyOut(const std::byte* chunk) const {
-    const Envelope& envelope = EnvelopeOf(chunk);
-    const size_t bytes = std::min(left_, channels_.chunk_bytes_ - kCacheLine);
-    CopyBytes(next_, bytes > envelope.data.size() ? chunk + kCacheLine : envelope.data.data(), bytes);
-    return bytes;
+  const Envelope& envelope = EnvelopeOf(chunk);
+  const size_t bytes = std::min(left_, channels_.chunk_bytes_ - kCacheLine);
+  CopyBytes(next_, bytes > envelope.data.size() ? chunk + kCacheLine : envelope.data.data(), bytes);
+  return bytes;
 }
 
 size_t Channels::Receiver::ReadDirectly(const std::byte* chunk) const {
-    const SymmetricRegion& region = channels_.region_;
-    const void* from = nullptr;
-    CopyBytes(static_cast<void*>(&from), EnvelopeOf(chunk).data.data(), sizeof(from));
-    if (region.job->ReadDirectly(region.members[transfer_.member], from, next_, left_))
-      return left_;
-    region.job->transport().AtomicAdd(
-        region.At(transfer_.member, channels_.AckOffset(region.rank) + kRefusalOffset), 1, nullptr);
-    region.Quiet(transfer_.member);  // The refusal must be there before the acknowledgement.
-    return 0;
+  const SymmetricRegion& region = channels_.region_;
+  const void* from = nullptr;
+  CopyBytes(static_cast<void*>(&from), EnvelopeOf(chunk).data.data(), sizeof(from));
+  if (region.job->ReadDirectly(region.members[transfer_.member], from, next_, left_)) return left_;
+  region.job->transport().AtomicAdd(
+      region.At(transfer_.member, channels_.AckOffset(region.rank) + kRefusalOffset), 1, nullptr);
+  region.Quiet(transfer_.member);  // The refusal must be there before the acknowledgement.
+  return 0;
 }
 
 void CheckExpected(FunctionRef<std::string()> activity, const Channels::Transfer<void>& sent,
                    const Channels::Transfer<void>& expected) {
   if (sent.count == expected.count && sent.dtype == expected.dtype) return;
   Throw(ErrorKind::kMismatch,
-        "{}: the ranks disagree: rank {} sent count={}, dtype={}; rank {} expected count={}, dtype={}",
-        activity(), sent.member, sent.count, Name(sent.dtype), expected.member, expected.count, Name(expected.dtype));
+        "{}: the ranks disagree: rank {} sent count={}, dtype={}; rank {} expected count={}, "
+        "dtype={}",
+        activity(), sent.member, sent.count, Name(sent.dtype), expected.member, expected.count,
+        Name(expected.dtype));
 }
 
 size_t Channels::MinBytes(int members) {
@@ -179,7 +182,8 @@ std::optional<Channels::Transfer<void>> Channels::Peek(int member) const {
   const std::byte* chunk = Arrived(member);
   if (chunk == nullptr) return std::nullopt;
   const Envelope& envelope = EnvelopeOf(chunk);
-  return Transfer<void>{member, nullptr, envelope.count, static_cast<DType>(envelope.dtype), envelope.tag};
+  return Transfer<void>{member, nullptr, envelope.count, static_cast<DType>(envelope.dtype),
+                        envelope.tag};
 }
 
 void Channels::Run(const std::optional<Transfer<const void>>& send,

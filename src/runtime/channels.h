@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/exclusive_use.h"
 #include "runtime/region.h"
 #include "tileweave/dtype.h"
-#include "runtime/exclusive_use.h"
 
 namespace tileweave::internal {
 

@@ -8,11 +8,11 @@
 #include <ctime>
 #include <set>
 
+#include <utility>
 #include "base/arithmetic.h"
 #include "base/text.h"
 #include "runtime/brief_wait.h"
 #include "runtime/futex.h"
-#include <utility>
 
 namespace tileweave::internal {
 namespace {
@@ -55,7 +55,8 @@ thread_local std::optional<Seconds> thread_timeout;
 
 }  // namespace
 
-ScopedTimeout::ScopedTimeout(std::optional<Seconds> timeout) : previous_(std::exchange(thread_timeout, timeout)) {}
+ScopedTimeout::ScopedTimeout(std::optional<Seconds> timeout)
+    : previous_(std::exchange(thread_timeout, timeout)) {}
 
 ScopedTimeout::~ScopedTimeout() { thread_timeout = previous_; }
 

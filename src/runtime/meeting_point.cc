@@ -8,7 +8,8 @@ namespace {
 
 class FixedPoint final : public MeetingPoint {
  public:
-  FixedPoint(const std::string& url, std::string job_id) : endpoint_(url), job_id_(std::move(job_id)) {}
+  FixedPoint(const std::string& url, std::string job_id)
+      : endpoint_(url), job_id_(std::move(job_id)) {}
 
   std::string url() const override { return endpoint_.url(); }
   std::string job_id() const override { return job_id_; }
@@ -20,7 +21,9 @@ class FixedPoint final : public MeetingPoint {
   std::string job_id_;
 };
 
-bool IsLoopback(std::string_view address) { return address.starts_with("127.") || address == "[::1]"; }
+bool IsLoopback(std::string_view address) {
+  return address.starts_with("127.") || address == "[::1]";
+}
 
 class PublishedPoint final : public MeetingPoint {
  public:

@@ -256,7 +256,9 @@ class Client final : public Bootstrap {
 }  // namespace
 
 std::unique_ptr<Bootstrap> OpenRendezvous(const Settings& settings, Directory* directory) {
-  std::unique_ptr<MeetingPoint> point = directory != nullptr ? PublishedMeetingPoint(*directory) : FixedMeetingPoint(settings.rendezvous, settings.job_id);
+  std::unique_ptr<MeetingPoint> point =
+      directory != nullptr ? PublishedMeetingPoint(*directory)
+                           : FixedMeetingPoint(settings.rendezvous, settings.job_id);
   if (settings.rank == 0) return std::make_unique<Server>(settings, std::move(point));
   return std::make_unique<Client>(settings, *point);
 }

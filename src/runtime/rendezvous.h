@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "runtime/bootstrap.h"
-#include "runtime/settings.h"
 #include "runtime/meeting_point.h"
+#include "runtime/settings.h"
 
 namespace tileweave::internal {
 

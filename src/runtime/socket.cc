@@ -12,11 +12,11 @@
 #include <system_error>
 #include <vector>
 
+#include <array>
 #include "base/check.h"
 #include "base/hash.h"
 #include "base/text.h"
 #include "runtime/wait_policy.h"
-#include <array>
 
 namespace tileweave::internal {
 namespace {
@@ -117,7 +117,8 @@ std::pair<std::string, std::string> OwnName(const UniqueFd& fd) {
   std::array<char, NI_MAXHOST> host{};
   std::array<char, NI_MAXSERV> port{};
   if (getsockname(fd.get(), own.get(), &own.size) != 0 ||
-      getnameinfo(own.get(), own.size, host.data(), host.size(), port.data(), port.size(), NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+      getnameinfo(own.get(), own.size, host.data(), host.size(), port.data(), port.size(),
+                  NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
     ThrowErrno("cannot read the address of a socket");
   }
   const bool v6 = own.storage.ss_family == AF_INET6;
@@ -157,7 +158,9 @@ Endpoint::Endpoint(std::string_view url) : url_(url) {
 
 UniqueFd Endpoint::Listen() const { return ListenAt(host_, port_, url_); }
 
-UniqueFd ListenOnFreePort(const std::string& host) { return ListenAt(Unbracketed(host), "0", host); }
+UniqueFd ListenOnFreePort(const std::string& host) {
+  return ListenAt(Unbracketed(host), "0", host);
+}
 
 std::string UrlOf(const UniqueFd& listener) {
   const auto [host, port] = OwnName(listener);

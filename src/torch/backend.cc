@@ -22,7 +22,8 @@ const Tensors& OnlyOrNone(const std::vector<Tensors>& lists) {
 }
 
 size_t PairCount(const Tensors& outputs, const Tensors& inputs) {
-  TORCH_CHECK(outputs.size() == inputs.size(), "it was given ", outputs.size(), " outputs for ", inputs.size(), " inputs");
+  TORCH_CHECK(outputs.size() == inputs.size(), "it was given ", outputs.size(), " outputs for ",
+              inputs.size(), " inputs");
   return inputs.size();
 }
 
@@ -30,9 +31,12 @@ size_t PairCount(const Tensors& outputs, const Tensors& inputs) {
 
 Backend::Backend(const c10d::DistributedBackendOptions& options)
     : c10d::Backend(options.group_rank, options.group_size),
-      group_(Group::Join({.rank = options.group_rank, .world_size = options.group_size, .timeout = options.timeout},
+      group_(Group::Join({.rank = options.group_rank,
+                          .world_size = options.group_size,
+                          .timeout = options.timeout},
                          options.store, options.global_ranks_in_group)),
-      options_(c10::make_intrusive<Options>("tileweave", std::chrono::duration_cast<std::chrono::milliseconds>(options.timeout))) {}
+      options_(c10::make_intrusive<Options>(
+          "tileweave", std::chrono::duration_cast<std::chrono::milliseconds>(options.timeout))) {}
 
 void Backend::setTimeout(std::chrono::milliseconds timeout) {
   TORCH_CHECK(timeout.count() > 0, "the timeout is ", timeout.count(), " ms; it must be positive");
@@ -43,9 +47,11 @@ void Backend::setTimeout(std::chrono::milliseconds timeout) {
 void Backend::abort() { group_->job().Abort("the process group was aborted"); }
 
 template <typename CallOptions, typename MakePlan>
-WorkPtr Backend::Launch(std::string_view name, OpType type, const CallOptions& options, const MakePlan& make_plan) {
+WorkPtr Backend::Launch(std::string_view name, OpType type, const CallOptions& options,
+                        const MakePlan& make_plan) {
   ++calls_;
-  return StartCollective(group_, type, group_->Checked(name, make_plan), options.asyncOp, ToTimeout(options.timeout));
+  return StartCollective(group_, type, group_->Checked(name, make_plan), options.asyncOp,
+                         ToTimeout(options.timeout));
 }
 
 WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
@@ -58,35 +64,48 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_
 }
 
 WorkPtr Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
-  return Launch("broadcast", OpType::BROADCAST, options, [&] { return PlanBroadcast(Only(tensors), options.rootRank); });
+  return Launch("broadcast", OpType::BROADCAST, options,
+                [&] { return PlanBroadcast(Only(tensors), options.rootRank); });
 }
 
 WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
-  return Launch("all_reduce", OpType::ALLREDUCE, options, [&] { return PlanReduce(Only(tensors), options.reduceOp, std::nullopt); });
+  return Launch("all_reduce", OpType::ALLREDUCE, options,
+                [&] { return PlanReduce(Only(tensors), options.reduceOp, std::nullopt); });
 }
 
-WorkPtr Backend::allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) { return allreduce(tensors, options); }
+WorkPtr Backend::allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) {
+  return allreduce(tensors, options);
+}
 
-WorkPtr Backend::allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& options) {
+WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
+                                     const c10d::AllreduceCoalescedOptions& options) {
   return Launch("all_reduce", OpType::ALLREDUCE_COALESCED, options, [&] {
-    return PlanEach(tensors.size(), [&](size_t i) { return PlanReduce(tensors[i], options.reduceOp, std::nullopt); });
+    return PlanEach(tensors.size(), [&](size_t i) {
+      return PlanReduce(tensors[i], options.reduceOp, std::nullopt);
+    });
   });
 }
 
 WorkPtr Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
-  return Launch("reduce", OpType::REDUCE, options, [&] { return PlanReduce(Only(tensors), options.reduceOp, options.rootRank); });
+  return Launch("reduce", OpType::REDUCE, options,
+                [&] { return PlanReduce(Only(tensors), options.reduceOp, options.rootRank); });
 }
 
-WorkPtr Backend::allgather(std::vector<Tensors>& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) {
-  return Launch("all_gather", OpType::ALLGATHER, options, [&] { return PlanGather(place(), Only(outputs), Only(inputs), std::nullopt); });
+WorkPtr Backend::allgather(std::vector<Tensors>& outputs, Tensors& inputs,
+                           const c10d::AllgatherOptions& options) {
+  return Launch("all_gather", OpType::ALLGATHER, options,
+                [&] { return PlanGather(place(), Only(outputs), Only(inputs), std::nullopt); });
 }
 
-WorkPtr Backend::_allgather_base(at::Tensor& output, at::Tensor& input, const c10d::AllgatherOptions& options) {
-  return Launch("all_gather", OpType::_ALLGATHER_BASE, options, [&] { return PlanGather(place(), output, input, std::nullopt); });
+WorkPtr Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
+                                 const c10d::AllgatherOptions& options) {
+  return Launch("all_gather", OpType::_ALLGATHER_BASE, options,
+                [&] { return PlanGather(place(), output, input, std::nullopt); });
 }
 
 // Here the outer list is over ranks.
-WorkPtr Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) {
+WorkPtr Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inputs,
+                                     const c10d::AllgatherOptions& options) {
   return Launch("all_gather", OpType::ALLGATHER_COALESCED, options, [&] {
     for (const Tensors& list : outputs) PairCount(list, inputs);
     return PlanEach(inputs.size(), [&](size_t i) {
@@ -97,46 +116,70 @@ WorkPtr Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inp
   });
 }
 
-WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) {
+WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                                 const c10d::AllgatherOptions& options) {
   return Launch("all_gather", OpType::COALESCED, options, [&] {
-    return PlanEach(PairCount(outputs, inputs), [&](size_t i) { return PlanGather(place(), outputs[i], inputs[i], std::nullopt); });
+    return PlanEach(PairCount(outputs, inputs), [&](size_t i) {
+      return PlanGather(place(), outputs[i], inputs[i], std::nullopt);
+    });
   });
 }
 
-WorkPtr Backend::gather(std::vector<Tensors>& outputs, Tensors& inputs, const c10d::GatherOptions& options) {
-  return Launch("gather", OpType::GATHER, options, [&] { return PlanGather(place(), OnlyOrNone(outputs), Only(inputs), options.rootRank); });
+WorkPtr Backend::gather(std::vector<Tensors>& outputs, Tensors& inputs,
+                        const c10d::GatherOptions& options) {
+  return Launch("gather", OpType::GATHER, options, [&] {
+    return PlanGather(place(), OnlyOrNone(outputs), Only(inputs), options.rootRank);
+  });
 }
 
 #ifdef TILEWEAVE_HAS_GATHER_SINGLE
-WorkPtr Backend::gather_single(at::Tensor& output, at::Tensor& input, const c10d::GatherOptions& options) {
-  return Launch("gather", OpType::GATHER, options, [&] { return PlanGather(place(), output, input, options.rootRank); });
+WorkPtr Backend::gather_single(at::Tensor& output, at::Tensor& input,
+                               const c10d::GatherOptions& options) {
+  return Launch("gather", OpType::GATHER, options,
+                [&] { return PlanGather(place(), output, input, options.rootRank); });
 }
 #endif
 
-WorkPtr Backend::scatter(Tensors& outputs, std::vector<Tensors>& inputs, const c10d::ScatterOptions& options) {
-  return Launch("scatter", OpType::SCATTER, options, [&] { return PlanScatter(place(), Only(outputs), OnlyOrNone(inputs), options.rootRank); });
-}
-
-WorkPtr Backend::reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs, const c10d::ReduceScatterOptions& options) {
-  return Launch("reduce_scatter", OpType::REDUCE_SCATTER, options, [&] { return PlanReduceScatter(place(), Only(outputs), Only(inputs), options.reduceOp); });
-}
-
-WorkPtr Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input, const c10d::ReduceScatterOptions& options) {
-  return Launch("reduce_scatter", OpType::_REDUCE_SCATTER_BASE, options, [&] { return PlanReduceScatter(place(), output, input, options.reduceOp); });
-}
-
-WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs, const c10d::ReduceScatterOptions& options) {
-  return Launch("reduce_scatter", OpType::COALESCED, options, [&] {
-    return PlanEach(PairCount(outputs, inputs), [&](size_t i) { return PlanReduceScatter(place(), outputs[i], inputs[i], options.reduceOp); });
+WorkPtr Backend::scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                         const c10d::ScatterOptions& options) {
+  return Launch("scatter", OpType::SCATTER, options, [&] {
+    return PlanScatter(place(), Only(outputs), OnlyOrNone(inputs), options.rootRank);
   });
 }
 
-WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& output_splits, std::vector<int64_t>& input_splits, const c10d::AllToAllOptions& options) {
-  return Launch("all_to_all", OpType::ALLTOALL_BASE, options, [&] { return PlanAllToAll(place(), output, input, output_splits, input_splits); });
+WorkPtr Backend::reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                                const c10d::ReduceScatterOptions& options) {
+  return Launch("reduce_scatter", OpType::REDUCE_SCATTER, options, [&] {
+    return PlanReduceScatter(place(), Only(outputs), Only(inputs), options.reduceOp);
+  });
+}
+
+WorkPtr Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                                      const c10d::ReduceScatterOptions& options) {
+  return Launch("reduce_scatter", OpType::_REDUCE_SCATTER_BASE, options,
+                [&] { return PlanReduceScatter(place(), output, input, options.reduceOp); });
+}
+
+WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                                 const c10d::ReduceScatterOptions& options) {
+  return Launch("reduce_scatter", OpType::COALESCED, options, [&] {
+    return PlanEach(PairCount(outputs, inputs), [&](size_t i) {
+      return PlanReduceScatter(place(), outputs[i], inputs[i], options.reduceOp);
+    });
+  });
+}
+
+WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
+                               std::vector<int64_t>& output_splits,
+                               std::vector<int64_t>& input_splits,
+                               const c10d::AllToAllOptions& options) {
+  return Launch("all_to_all", OpType::ALLTOALL_BASE, options,
+                [&] { return PlanAllToAll(place(), output, input, output_splits, input_splits); });
 }
 
 WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) {
-  return Launch("all_to_all", OpType::ALLTOALL, options, [&] { return PlanAllToAll(place(), outputs, inputs); });
+  return Launch("all_to_all", OpType::ALLTOALL, options,
+                [&] { return PlanAllToAll(place(), outputs, inputs); });
 }
 
 // The partner could not otherwise know not to wait, so a bad argument fails the job.
@@ -154,15 +197,20 @@ const at::Tensor& Backend::CheckTransfer(std::string_view name, const Tensors& t
 WorkPtr Backend::send(Tensors& tensors, int to, int tag) {
   const auto dense = std::make_shared<at::Tensor>(CheckTransfer("send", tensors).contiguous());
   const Elements in = InputElements(*dense);
-  auto request = Translated(group_->context(), [&] { return group_->job().Send(in.data, in.count, in.dtype, to, tag, dense); });
+  auto request = Translated(group_->context(), [&] {
+    return group_->job().Send(in.data, in.count, in.dtype, to, tag, dense);
+  });
   return TrackTransfer(group_, OpType::SEND, std::move(request), tensors[0], nullptr);
 }
 
 WorkPtr Backend::recv(Tensors& tensors, int from, int tag) {
   const auto staged = std::make_shared<Staged>(CheckTransfer("receive", tensors));
   const Elements out = staged->elements();
-  auto request = Translated(group_->context(), [&] { return group_->job().Receive(out.data, out.count, out.dtype, from, tag, staged); });
-  return TrackTransfer(group_, from < 0 ? OpType::RECVANYSOURCE : OpType::RECV, std::move(request), tensors[0], staged);
+  auto request = Translated(group_->context(), [&] {
+    return group_->job().Receive(out.data, out.count, out.dtype, from, tag, staged);
+  });
+  return TrackTransfer(group_, from < 0 ? OpType::RECVANYSOURCE : OpType::RECV, std::move(request),
+                       tensors[0], staged);
 }
 
 WorkPtr Backend::recvAnysource(Tensors& tensors, int tag) { return recv(tensors, -1, tag); }

@@ -27,11 +27,13 @@ void CheckLike(std::string_view name, const at::Tensor& tensor, const at::Tensor
 }
 
 void CheckCount(std::string_view name, const at::Tensor& tensor, int64_t count) {
-  TORCH_CHECK(tensor.numel() == count, name, " has shape ", tensor.sizes(), "; it must have ", count, " elements");
+  TORCH_CHECK(tensor.numel() == count, name, " has shape ", tensor.sizes(), "; it must have ",
+              count, " elements");
 }
 
 void CheckList(std::string_view name, const Tensors& parts, Place place, const at::Tensor& like) {
-  TORCH_CHECK(std::ssize(parts) == place.size, name, " has ", parts.size(), " tensors; it needs one for each of ", place.size, " ranks");
+  TORCH_CHECK(std::ssize(parts) == place.size, name, " has ", parts.size(),
+              " tensors; it needs one for each of ", place.size, " ranks");
   for (const at::Tensor& part : parts) CheckLike(c10::str("a tensor of ", name), part, like);
 }
 
@@ -42,8 +44,9 @@ at::Tensor InputApart(const at::Tensor& input, const Elements& out, std::optiona
   const auto out_begin = reinterpret_cast<uintptr_t>(out.data);
   const size_t out_bytes = out.count * SizeOf(out.dtype);
   const bool apart = in_begin + dense.nbytes() <= out_begin || out_begin + out_bytes <= in_begin;
-  const bool in_place = part && (dense.nbytes() < out_bytes ? in_begin == out_begin + *part * dense.nbytes()
-                                                            : out_begin == in_begin + *part * out_bytes);
+  const bool in_place =
+      part && (dense.nbytes() < out_bytes ? in_begin == out_begin + *part * dense.nbytes()
+                                          : out_begin == in_begin + *part * out_bytes);
   return apart || in_place ? dense : dense.clone();
 }
 
@@ -68,7 +71,8 @@ void Distribute(const at::Tensor& joined, const Tensors& parts) {
 }
 
 bool AreEven(const Tensors& parts) {
-  return std::ranges::all_of(parts, [&](const at::Tensor& part) { return part.numel() == parts[0].numel(); });
+  return std::ranges::all_of(
+      parts, [&](const at::Tensor& part) { return part.numel() == parts[0].numel(); });
 }
 
 // In the units of Elements.
@@ -82,17 +86,22 @@ Counts CountsOf(const Tensors& parts) {
   return counts;
 }
 
-Counts CountsOf(std::string_view name, const at::Tensor& tensor, at::IntArrayRef splits, int ranks) {
+Counts CountsOf(std::string_view name, const at::Tensor& tensor, at::IntArrayRef splits,
+                int ranks) {
   const int64_t rows = tensor.dim() > 0 ? tensor.size(0) : 1;
   std::vector<int64_t> parts = splits.vec();
   if (splits.empty()) {
-    TORCH_CHECK(rows % ranks == 0, name, " has ", rows, " rows; without split sizes, ", ranks, " ranks must divide that");
+    TORCH_CHECK(rows % ranks == 0, name, " has ", rows, " rows; without split sizes, ", ranks,
+                " ranks must divide that");
     parts.assign(ranks, rows / ranks);
   }
-  TORCH_CHECK(std::ssize(parts) == ranks && std::ranges::min(parts) >= 0 && c10::sum_integers(parts) == rows,
-              name, "_split_sizes is ", splits, "; it must divide ", rows, " rows among ", ranks, " ranks");
+  TORCH_CHECK(std::ssize(parts) == ranks && std::ranges::min(parts) >= 0 &&
+                  c10::sum_integers(parts) == rows,
+              name, "_split_sizes is ", splits, "; it must divide ", rows, " rows among ", ranks,
+              " ranks");
   Counts counts;
-  for (const int64_t part : parts) counts.push_back(CountOf(tensor, rows > 0 ? part * (tensor.numel() / rows) : 0));
+  for (const int64_t part : parts)
+    counts.push_back(CountOf(tensor, rows > 0 ? part * (tensor.numel() / rows) : 0));
   return counts;
 }
 
@@ -102,8 +111,10 @@ class Reduction {
   Reduction(const c10d::ReduceOp& op, const at::Tensor& tensor) : op_(Translate(op, tensor)) {
     if (op.op_ != c10d::ReduceOp::PREMUL_SUM) return;
     const auto* extra = dynamic_cast<const c10d::PreMulSumSupplement*>(op.supplement_.get());
-    TORCH_CHECK(extra != nullptr && tensor.is_floating_point(), "op is PREMUL_SUM; it needs a factor and a floating-point tensor");
-    factor_ = extra->tensor_factor.defined() ? extra->tensor_factor.item<double>() : extra->double_factor;
+    TORCH_CHECK(extra != nullptr && tensor.is_floating_point(),
+                "op is PREMUL_SUM; it needs a factor and a floating-point tensor");
+    factor_ =
+        extra->tensor_factor.defined() ? extra->tensor_factor.item<double>() : extra->double_factor;
   }
 
   ReduceOp op() const { return op_; }
@@ -113,20 +124,32 @@ class Reduction {
   static ReduceOp Translate(c10d::ReduceOp::RedOpType op, const at::Tensor& tensor) {
     using Op = c10d::ReduceOp;
     const bool logical = tensor.scalar_type() == at::kBool;
-    TORCH_CHECK(logical || ToDType(c10::toRealValueType(tensor.scalar_type())), "the tensor is ", TypeName(tensor), ", which cannot be reduced");
-    TORCH_CHECK(!tensor.is_complex() || op == Op::SUM || op == Op::AVG, "a complex tensor can be reduced only with SUM or AVG");
+    TORCH_CHECK(logical || ToDType(c10::toRealValueType(tensor.scalar_type())), "the tensor is ",
+                TypeName(tensor), ", which cannot be reduced");
+    TORCH_CHECK(!tensor.is_complex() || op == Op::SUM || op == Op::AVG,
+                "a complex tensor can be reduced only with SUM or AVG");
     TORCH_CHECK(!logical || op != Op::AVG, "a bool tensor cannot be reduced with AVG");
     switch (op) {
       case Op::SUM:
-      case Op::PREMUL_SUM: return logical ? ReduceOp::kOr : ReduceOp::kSum;
-      case Op::AVG: return ReduceOp::kAverage;
-      case Op::PRODUCT: return ReduceOp::kProduct;
-      case Op::MIN: return ReduceOp::kMin;
-      case Op::MAX: return ReduceOp::kMax;
-      case Op::BAND: return ReduceOp::kAnd;
-      case Op::BOR: return ReduceOp::kOr;
-      case Op::BXOR: return ReduceOp::kXor;
-      default: TORCH_CHECK(false, "op is ", static_cast<int>(op), ", which is no reduction that Tileweave knows");
+      case Op::PREMUL_SUM:
+        return logical ? ReduceOp::kOr : ReduceOp::kSum;
+      case Op::AVG:
+        return ReduceOp::kAverage;
+      case Op::PRODUCT:
+        return ReduceOp::kProduct;
+      case Op::MIN:
+        return ReduceOp::kMin;
+      case Op::MAX:
+        return ReduceOp::kMax;
+      case Op::BAND:
+        return ReduceOp::kAnd;
+      case Op::BOR:
+        return ReduceOp::kOr;
+      case Op::BXOR:
+        return ReduceOp::kXor;
+      default:
+        TORCH_CHECK(false, "op is ", static_cast<int>(op),
+                    ", which is no reduction that Tileweave knows");
     }
   }
 
@@ -134,7 +157,8 @@ class Reduction {
   std::optional<double> factor_;
 };
 
-void RunReduce(const Team& team, const at::Tensor& output, const at::Tensor& input, const Reduction& reduction, std::optional<int> root) {
+void RunReduce(const Team& team, const at::Tensor& output, const at::Tensor& input,
+               const Reduction& reduction, std::optional<int> root) {
   const bool wanted = !root || *root == team.rank();
   const Staged staged(output);
   const Elements out = wanted ? staged.elements() : Elements{};
@@ -146,12 +170,15 @@ void RunReduce(const Team& team, const at::Tensor& output, const at::Tensor& inp
 }
 
 // `output` is undefined on a rank that gets nothing.
-void RunGather(const Team& team, const at::Tensor& output, const at::Tensor& input, std::optional<int> root) {
-  const std::optional<Staged> staged = output.defined() ? std::optional(Staged(output)) : std::nullopt;
+void RunGather(const Team& team, const at::Tensor& output, const at::Tensor& input,
+               std::optional<int> root) {
+  const std::optional<Staged> staged =
+      output.defined() ? std::optional(Staged(output)) : std::nullopt;
   const Elements out = staged ? staged->elements() : Elements{};
   const at::Tensor dense = InputApart(input, out, team.rank());
   const Elements in = InputElements(dense);
-  root ? Gather(team, in.data, out.data, in.count, in.dtype, *root) : AllGather(team, in.data, out.data, in.count, in.dtype);
+  root ? Gather(team, in.data, out.data, in.count, in.dtype, *root)
+       : AllGather(team, in.data, out.data, in.count, in.dtype);
   if (staged) staged->WriteBack();
 }
 
@@ -162,7 +189,8 @@ void RunBroadcast(const Team& team, const at::Tensor& tensor, int root) {
   if (team.rank() != root) staged.WriteBack();
 }
 
-void RunReduceScatter(const Team& team, const at::Tensor& output, const at::Tensor& input, const Reduction& reduction) {
+void RunReduceScatter(const Team& team, const at::Tensor& output, const at::Tensor& input,
+                      const Reduction& reduction) {
   const Staged staged(output);
   const Elements out = staged.elements();
   const at::Tensor dense = InputApart(reduction.Scaled(input), out, team.rank());
@@ -170,7 +198,8 @@ void RunReduceScatter(const Team& team, const at::Tensor& output, const at::Tens
   staged.WriteBack();
 }
 
-void RunAllToAll(const Team& team, const at::Tensor& output, const at::Tensor& input, const Counts& out_counts, const Counts& in_counts) {
+void RunAllToAll(const Team& team, const at::Tensor& output, const at::Tensor& input,
+                 const Counts& out_counts, const Counts& in_counts) {
   const Staged staged(output);
   const Elements out = staged.elements();
   const at::Tensor dense = InputApart(input, out, std::nullopt);
@@ -194,7 +223,8 @@ void RunSparseSum(const Team& team, const at::Tensor& tensor) {
     return all;
   };
   const at::Tensor indices = stacked(own._indices().t()).t();
-  tensor.copy_(at::sparse_coo_tensor(indices, stacked(own._values()), own.sizes(), own.options()).coalesce());
+  tensor.copy_(at::sparse_coo_tensor(indices, stacked(own._values()), own.sizes(), own.options())
+                   .coalesce());
 }
 
 }  // namespace
@@ -223,19 +253,24 @@ Plan PlanReduce(const at::Tensor& tensor, const c10d::ReduceOp& op, std::optiona
     return {{tensor}, [=](const Team& team) { RunSparseSum(team, tensor); }};
   }
   CheckWritable("tensor", tensor);
-  return {{tensor}, [=, reduction = Reduction(op, tensor)](const Team& team) { RunReduce(team, tensor, tensor, reduction, root); }};
+  return {{tensor}, [=, reduction = Reduction(op, tensor)](const Team& team) {
+            RunReduce(team, tensor, tensor, reduction, root);
+          }};
 }
 
-Plan PlanGather(Place place, const at::Tensor& output, const at::Tensor& input, std::optional<int> root) {
+Plan PlanGather(Place place, const at::Tensor& output, const at::Tensor& input,
+                std::optional<int> root) {
   CheckDense("the input", input);
-  if (root && *root != place.rank) return {{}, [=](const Team& team) { RunGather(team, {}, input, root); }};
+  if (root && *root != place.rank)
+    return {{}, [=](const Team& team) { RunGather(team, {}, input, root); }};
   CheckWritable("the output", output);
   CheckLike("the output", output, input);
   CheckCount("the output", output, input.numel() * place.size);
   return {{output}, [=](const Team& team) { RunGather(team, output, input, root); }};
 }
 
-Plan PlanGather(Place place, const Tensors& outputs, const at::Tensor& input, std::optional<int> root) {
+Plan PlanGather(Place place, const Tensors& outputs, const at::Tensor& input,
+                std::optional<int> root) {
   if (root && *root != place.rank) return PlanGather(place, at::Tensor(), input, root);
   CheckDense("tensor", input);
   CheckList("the output list", outputs, place, input);
@@ -247,7 +282,8 @@ Plan PlanGather(Place place, const Tensors& outputs, const at::Tensor& input, st
               Distribute(joined, outputs);
             }};
   }
-  TORCH_CHECK(!root, "the tensors of gather_list differ in size; they must all have ", input.numel(), " elements");
+  TORCH_CHECK(!root, "the tensors of gather_list differ in size; they must all have ",
+              input.numel(), " elements");
   return {outputs, [=](const Team& team) {
             outputs[place.rank].copy_(input.reshape(outputs[place.rank].sizes()));
             for (int rank = 0; rank < place.size; ++rank) RunBroadcast(team, outputs[rank], rank);
@@ -258,39 +294,48 @@ Plan PlanScatter(Place place, const at::Tensor& output, const Tensors& inputs, i
   CheckWritable("tensor", output);
   if (place.rank == root) {
     CheckList("scatter_list", inputs, place, output);
-    for (const at::Tensor& input : inputs) CheckCount("a tensor of scatter_list", input, output.numel());
+    for (const at::Tensor& input : inputs)
+      CheckCount("a tensor of scatter_list", input, output.numel());
   }
   return {{output}, [=](const Team& team) {
             const Staged staged(output);
             const Elements out = staged.elements();
             const at::Tensor joined = place.rank == root ? Joined(inputs) : at::Tensor();
-            Scatter(team, joined.defined() ? joined.const_data_ptr() : nullptr, out.data, out.count, out.dtype, root);
+            Scatter(team, joined.defined() ? joined.const_data_ptr() : nullptr, out.data, out.count,
+                    out.dtype, root);
             staged.WriteBack();
           }};
 }
 
-Plan PlanReduceScatter(Place place, const at::Tensor& output, const at::Tensor& input, const c10d::ReduceOp& op) {
+Plan PlanReduceScatter(Place place, const at::Tensor& output, const at::Tensor& input,
+                       const c10d::ReduceOp& op) {
   CheckWritable("the output", output);
   CheckLike("the input", input, output);
   CheckCount("the input", input, output.numel() * place.size);
-  return {{output}, [=, reduction = Reduction(op, output)](const Team& team) { RunReduceScatter(team, output, input, reduction); }};
+  return {{output}, [=, reduction = Reduction(op, output)](const Team& team) {
+            RunReduceScatter(team, output, input, reduction);
+          }};
 }
 
-Plan PlanReduceScatter(Place place, const at::Tensor& output, const Tensors& inputs, const c10d::ReduceOp& op) {
+Plan PlanReduceScatter(Place place, const at::Tensor& output, const Tensors& inputs,
+                       const c10d::ReduceOp& op) {
   CheckWritable("the output", output);
   CheckList("input_list", inputs, place, output);
   CheckCount("this rank's tensor of input_list", inputs[place.rank], output.numel());
   return {{output}, [=, reduction = Reduction(op, output)](const Team& team) {
             if (AreEven(inputs)) return RunReduceScatter(team, output, Joined(inputs), reduction);
-            for (int rank = 0; rank < place.size; ++rank) RunReduce(team, output, inputs[rank], reduction, rank);
+            for (int rank = 0; rank < place.size; ++rank)
+              RunReduce(team, output, inputs[rank], reduction, rank);
           }};
 }
 
-Plan PlanAllToAll(Place place, const at::Tensor& output, const at::Tensor& input, at::IntArrayRef output_splits, at::IntArrayRef input_splits) {
+Plan PlanAllToAll(Place place, const at::Tensor& output, const at::Tensor& input,
+                  at::IntArrayRef output_splits, at::IntArrayRef input_splits) {
   CheckWritable("output", output);
   CheckLike("input", input, output);
-  return {{output}, [=, out_counts = CountsOf("output", output, output_splits, place.size),
-                     in_counts = CountsOf("input", input, input_splits, place.size)](const Team& team) {
+  return {{output},
+          [=, out_counts = CountsOf("output", output, output_splits, place.size),
+           in_counts = CountsOf("input", input, input_splits, place.size)](const Team& team) {
             RunAllToAll(team, output, input, out_counts, in_counts);
           }};
 }

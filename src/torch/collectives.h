@@ -6,8 +6,8 @@
 #include <torch/csrc/distributed/c10d/Types.hpp>
 #include <vector>
 
-#include "tileweave/team.h"
 #include "group.h"
+#include "tileweave/team.h"
 
 // torch.distributed's collectives on tensors of any type and strides. Each function checks its
 // arguments, and throws c10::Error or returns a plan to be run when the call's turn comes.
@@ -29,16 +29,21 @@ Plan PlanBroadcast(const at::Tensor& tensor, int root);
 Plan PlanReduce(const at::Tensor& tensor, const c10d::ReduceOp& op, std::optional<int> root);
 
 // The parts are one tensor, or a list whose lengths may differ. Without a root, an all-gather.
-Plan PlanGather(Place place, const at::Tensor& output, const at::Tensor& input, std::optional<int> root);
-Plan PlanGather(Place place, const Tensors& outputs, const at::Tensor& input, std::optional<int> root);
+Plan PlanGather(Place place, const at::Tensor& output, const at::Tensor& input,
+                std::optional<int> root);
+Plan PlanGather(Place place, const Tensors& outputs, const at::Tensor& input,
+                std::optional<int> root);
 
 Plan PlanScatter(Place place, const at::Tensor& output, const Tensors& inputs, int root);
 
-Plan PlanReduceScatter(Place place, const at::Tensor& output, const at::Tensor& input, const c10d::ReduceOp& op);
-Plan PlanReduceScatter(Place place, const at::Tensor& output, const Tensors& inputs, const c10d::ReduceOp& op);
+Plan PlanReduceScatter(Place place, const at::Tensor& output, const at::Tensor& input,
+                       const c10d::ReduceOp& op);
+Plan PlanReduceScatter(Place place, const at::Tensor& output, const Tensors& inputs,
+                       const c10d::ReduceOp& op);
 
 // Splits count rows; none means equal parts.
-Plan PlanAllToAll(Place place, const at::Tensor& output, const at::Tensor& input, at::IntArrayRef output_splits, at::IntArrayRef input_splits);
+Plan PlanAllToAll(Place place, const at::Tensor& output, const at::Tensor& input,
+                  at::IntArrayRef output_splits, at::IntArrayRef input_splits);
 Plan PlanAllToAll(Place place, const Tensors& outputs, const Tensors& inputs);
 
 }  // namespace tileweave::adapter

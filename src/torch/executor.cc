@@ -15,7 +15,8 @@ class IntraOpThreads final : public Executor {
   // at::parallel_for is inline, and would use this compiler's OpenMP rather than PyTorch's.
   void Run(int count, const std::function<void(int)>& task) override {
     Batch batch = {task, false, nullptr};
-    TORCH_CHECK(torch_parallel_for(0, count, 1, &RunTasks, &batch) == AOTI_TORCH_SUCCESS, "PyTorch's threads could not be used");
+    TORCH_CHECK(torch_parallel_for(0, count, 1, &RunTasks, &batch) == AOTI_TORCH_SUCCESS,
+                "PyTorch's threads could not be used");
     if (batch.error) std::rethrow_exception(batch.error);
   }
 

@@ -16,7 +16,8 @@ using bridge::Fused;
 constexpr int kAnyRank = -1;
 
 std::string_view NameOf(Fused which) {
-  constexpr std::array<std::string_view, 3> kNames = {"allgather_matmul", "matmul_reduce_scatter", "matmul_allreduce"};
+  constexpr std::array<std::string_view, 3> kNames = {"allgather_matmul", "matmul_reduce_scatter",
+                                                      "matmul_allreduce"};
   return kNames[static_cast<size_t>(which)];
 }
 
@@ -28,13 +29,15 @@ int64_t DepthOf(const at::Tensor& a) {
 // Checked inputs, and a new tensor for the result.
 class Product {
  public:
-  Product(const at::Tensor& a, const at::Tensor& b, const OptionalTensor& bias) : a_(a), weight_(b, DepthOf(a)) {
+  Product(const at::Tensor& a, const at::Tensor& b, const OptionalTensor& bias)
+      : a_(a), weight_(b, DepthOf(a)) {
     operands_.b = weight_.ref();
     operands_.options.executor = &TorchExecutor();
     if (!bias || !bias->defined()) return;
     at::Tensor vector = *bias;
     CheckMatmulInput("bias", vector);
-    TORCH_CHECK(vector.dim() == 1 && vector.size(0) == weight_.cols(), "bias has shape ", vector.sizes(), "; it must be [", weight_.cols(), "]");
+    TORCH_CHECK(vector.dim() == 1 && vector.size(0) == weight_.cols(), "bias has shape ",
+                vector.sizes(), "; it must be [", weight_.cols(), "]");
     operands_.options.bias = InputRows(vector);
   }
 
@@ -48,7 +51,8 @@ class Product {
   void ExchangeRows(const FusedRequest& request, Place place) {
     TORCH_CHECK(a_.dim() >= 2, "a has shape ", a_.sizes(), "; it must be [..., M, K]");
     int64_t dim = request.dim < 0 ? request.dim + a_.dim() : request.dim;
-    TORCH_CHECK(dim >= 0 && dim < a_.dim() - 1, "dim is ", request.dim, " and a has shape ", a_.sizes(), "; it must name a dimension before the last");
+    TORCH_CHECK(dim >= 0 && dim < a_.dim() - 1, "dim is ", request.dim, " and a has shape ",
+                a_.sizes(), "; it must name a dimension before the last");
     if (c10::multiply_integers(a_.sizes().slice(0, dim)) > 1) {
       a_ = a_.movedim(dim, 0);
       moved_from_ = std::exchange(dim, 0);
@@ -56,9 +60,12 @@ class Product {
     operands_.a = InputRows(a_);
     at::DimVector sizes(a_.sizes());
     operands_.row_unit = c10::multiply_integers(sizes.begin() + dim + 1, sizes.end() - 1);
-    sizes[dim] = request.which == Fused::kAllGatherMatmul ? sizes[dim] * place.size : ShardOfRows(sizes[dim], place.size, place.rank).count;
+    sizes[dim] = request.which == Fused::kAllGatherMatmul
+                     ? sizes[dim] * place.size
+                     : ShardOfRows(sizes[dim], place.size, place.rank).count;
     out_ = Allocate(sizes, weight_.cols(), a_.scalar_type(), operands_.out);
-    if (request.keep_gathered) gathered_ = Allocate(sizes, sizes.back(), a_.scalar_type(), operands_.gathered.emplace());
+    if (request.keep_gathered)
+      gathered_ = Allocate(sizes, sizes.back(), a_.scalar_type(), operands_.gathered.emplace());
   }
 
   bridge::FusedOperands& operands() { return operands_; }
@@ -66,7 +73,8 @@ class Product {
   at::Tensor gathered() const { return InOriginalOrder(gathered_); }
 
  private:
-  static at::Tensor Allocate(at::IntArrayRef like, int64_t cols, at::ScalarType type, MatrixView& view) {
+  static at::Tensor Allocate(at::IntArrayRef like, int64_t cols, at::ScalarType type,
+                             MatrixView& view) {
     at::DimVector sizes(like);
     sizes.back() = cols;
     at::Tensor tensor = NewTensor(sizes, type);
@@ -90,11 +98,14 @@ class Product {
 }  // namespace
 
 void CheckPlace(Place assumed, Place actual) {
-  TORCH_CHECK((assumed.rank == actual.rank || assumed.rank == kAnyRank) && assumed.size == actual.size, "group_rank is ", assumed.rank, " and group_size is ", assumed.size,
-              ", but this is rank ", actual.rank, " of ", actual.size);
+  TORCH_CHECK(
+      (assumed.rank == actual.rank || assumed.rank == kAnyRank) && assumed.size == actual.size,
+      "group_rank is ", assumed.rank, " and group_size is ", assumed.size, ", but this is rank ",
+      actual.rank, " of ", actual.size);
 }
 
-at::Tensor LocalMatmul(const at::Tensor& a, const at::Tensor& b, const OptionalTensor& bias, std::optional<at::ScalarType> dtype) {
+at::Tensor LocalMatmul(const at::Tensor& a, const at::Tensor& b, const OptionalTensor& bias,
+                       std::optional<at::ScalarType> dtype) {
   Product product(a, b, bias);
   product.KeepRows(dtype.value_or(a.scalar_type()));
   const bridge::FusedOperands& operands = product.operands();
@@ -102,7 +113,9 @@ at::Tensor LocalMatmul(const at::Tensor& a, const at::Tensor& b, const OptionalT
   return product.out();
 }
 
-std::tuple<at::Tensor, at::Tensor> FusedMatmul(const at::Tensor& a, const at::Tensor& b, const OptionalTensor& bias, const FusedRequest& request) {
+std::tuple<at::Tensor, at::Tensor> FusedMatmul(const at::Tensor& a, const at::Tensor& b,
+                                               const OptionalTensor& bias,
+                                               const FusedRequest& request) {
   const std::shared_ptr<Group> group = GroupNamed(request.group_name);
   std::optional<Product> storage;
   Product* product = group->Checked(NameOf(request.which), [&] {

@@ -15,7 +15,8 @@ namespace tileweave::adapter {
 using OptionalTensor = std::optional<at::Tensor>;
 
 // a [..., K] · b + bias, on this rank alone.
-at::Tensor LocalMatmul(const at::Tensor& a, const at::Tensor& b, const OptionalTensor& bias, std::optional<at::ScalarType> dtype);
+at::Tensor LocalMatmul(const at::Tensor& a, const at::Tensor& b, const OptionalTensor& bias,
+                       std::optional<at::ScalarType> dtype);
 
 struct FusedRequest {
   bridge::Fused which;
@@ -28,7 +29,9 @@ struct FusedRequest {
 };
 
 // The product, and the gathered `a` if that was asked for.
-std::tuple<at::Tensor, at::Tensor> FusedMatmul(const at::Tensor& a, const at::Tensor& b, const OptionalTensor& bias, const FusedRequest& request);
+std::tuple<at::Tensor, at::Tensor> FusedMatmul(const at::Tensor& a, const at::Tensor& b,
+                                               const OptionalTensor& bias,
+                                               const FusedRequest& request);
 
 void CheckPlace(Place assumed, Place actual);
 

@@ -42,16 +42,21 @@ std::vector<std::weak_ptr<Group>> open_groups;
 
 }  // namespace
 
-std::shared_ptr<Group> Group::Join(RuntimeOptions options, const c10::intrusive_ptr<c10d::Store>& store,
+std::shared_ptr<Group> Group::Join(RuntimeOptions options,
+                                   const c10::intrusive_ptr<c10d::Store>& store,
                                    const std::vector<int64_t>& global_ranks) {
   options.threads = 1;  // Computing is left to PyTorch's.
   options.interrupted = &RunSignalHandlers;
   // A script's data loaders would inherit the binding, so it has to be asked for.
   if (std::getenv("TILEWEAVE_BIND") == nullptr || !global_ranks.empty()) options.bind = false;
-  const std::string context = global_ranks.empty() ? "" : c10::str(" (ranks are counted within the group ", at::IntArrayRef(global_ranks), ")");
+  const std::string context =
+      global_ranks.empty()
+          ? ""
+          : c10::str(" (ranks are counted within the group ", at::IntArrayRef(global_ranks), ")");
   std::optional<StoreDirectory> directory;
   if (store) directory.emplace(store);
-  std::shared_ptr<Group> group(Translated(context, [&] { return new Group(options, directory ? &*directory : nullptr, context); }));
+  std::shared_ptr<Group> group(Translated(
+      context, [&] { return new Group(options, directory ? &*directory : nullptr, context); }));
   const std::lock_guard lock(open_groups_mutex);
   std::erase_if(open_groups, [](const std::weak_ptr<Group>& old) { return old.expired(); });
   open_groups.push_back(group);

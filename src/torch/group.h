@@ -23,7 +23,8 @@ struct Place {
 class Group {
  public:
   // Collective. `global_ranks` are the members' in the default group; empty for that one itself.
-  static std::shared_ptr<Group> Join(RuntimeOptions options, const c10::intrusive_ptr<c10d::Store>& store,
+  static std::shared_ptr<Group> Join(RuntimeOptions options,
+                                     const c10::intrusive_ptr<c10d::Store>& store,
                                      const std::vector<int64_t>& global_ranks = {});
 
   // Closes every group. With a reason, their jobs fail.

@@ -40,7 +40,8 @@ std::exception_ptr ToTorchError(const std::exception_ptr& error, std::string_vie
   try {
     std::rethrow_exception(error);
   } catch (const Error& own) {
-    return std::make_exception_ptr(c10::DistBackendError({__func__, __FILE__, __LINE__}, c10::str(own.what(), context)));
+    return std::make_exception_ptr(
+        c10::DistBackendError({__func__, __FILE__, __LINE__}, c10::str(own.what(), context)));
   } catch (...) {
     return error;
   }

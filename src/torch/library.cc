@@ -14,11 +14,16 @@ namespace {
 using at::Tensor;
 using bridge::Fused;
 
-Place PlaceOf(int64_t rank, int64_t size) { return {static_cast<int>(rank), static_cast<int>(size)}; }
+Place PlaceOf(int64_t rank, int64_t size) {
+  return {static_cast<int>(rank), static_cast<int>(size)};
+}
 
 template <Fused kWhich, bool kKeepGathered = false, bool kPartialBias = false>
-auto ShardedKernel(const Tensor& a, const Tensor& b, const OptionalTensor& bias, const std::string& group_name, int64_t rank, int64_t size, int64_t dim, const OptionalTensor& /*order*/) {
-  auto results = FusedMatmul(a, b, bias, {kWhich, group_name, PlaceOf(rank, size), dim, kKeepGathered, kPartialBias});
+auto ShardedKernel(const Tensor& a, const Tensor& b, const OptionalTensor& bias,
+                   const std::string& group_name, int64_t rank, int64_t size, int64_t dim,
+                   const OptionalTensor& /*order*/) {
+  auto results = FusedMatmul(
+      a, b, bias, {kWhich, group_name, PlaceOf(rank, size), dim, kKeepGathered, kPartialBias});
   if constexpr (kKeepGathered) {
     return results;
   } else {
@@ -27,31 +32,41 @@ auto ShardedKernel(const Tensor& a, const Tensor& b, const OptionalTensor& bias,
 }
 
 template <bool kPartialBias>
-Tensor AllReduceKernel(const Tensor& a, const Tensor& b, const OptionalTensor& bias, const std::string& group_name, const OptionalTensor& /*order*/) {
-  return std::get<0>(FusedMatmul(a, b, bias, {.which = Fused::kMatmulAllReduce, .group_name = group_name, .partial_bias = kPartialBias}));
+Tensor AllReduceKernel(const Tensor& a, const Tensor& b, const OptionalTensor& bias,
+                       const std::string& group_name, const OptionalTensor& /*order*/) {
+  return std::get<0>(FusedMatmul(
+      a, b, bias,
+      {.which = Fused::kMatmulAllReduce, .group_name = group_name, .partial_bias = kPartialBias}));
 }
 
 // Only its gradient communicates.
-Tensor ReplicatedKernel(const Tensor& a, const Tensor& b, const OptionalTensor& bias, const std::string& /*group_name*/, const OptionalTensor& /*order*/) {
+Tensor ReplicatedKernel(const Tensor& a, const Tensor& b, const OptionalTensor& bias,
+                        const std::string& /*group_name*/, const OptionalTensor& /*order*/) {
   return LocalMatmul(a, b, bias, std::nullopt);
 }
 
-Tensor SumKernel(const Tensor& x, const std::string& group_name, const OptionalTensor& /*order*/) { return SumOverRanks(x, group_name); }
+Tensor SumKernel(const Tensor& x, const std::string& group_name, const OptionalTensor& /*order*/) {
+  return SumOverRanks(x, group_name);
+}
 
-Tensor JoinKernel(const Tensor& x, int64_t total, const std::string& group_name, int64_t rank, int64_t size, int64_t dim, const OptionalTensor& /*order*/) {
+Tensor JoinKernel(const Tensor& x, int64_t total, const std::string& group_name, int64_t rank,
+                  int64_t size, int64_t dim, const OptionalTensor& /*order*/) {
   return JoinShards(x, total, group_name, PlaceOf(rank, size), dim);
 }
 
-void TokensKernel(const Tensor& ids, int64_t vocabulary, const std::string& group_name, const OptionalTensor& /*order*/) {
+void TokensKernel(const Tensor& ids, int64_t vocabulary, const std::string& group_name,
+                  const OptionalTensor& /*order*/) {
   CheckTokens(ids, vocabulary, group_name);
 }
 
 // Sends only calls that need a gradient to Python, as the operator `_python_NAME`.
-void AutogradKernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+void AutogradKernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                    torch::jit::Stack* stack) {
   const auto tracked = [&](const c10::IValue& value) {
     if (!value.isTensor()) return false;
     const Tensor& tensor = value.toTensor();
-    return tensor.defined() && ((tensor.requires_grad() && at::GradMode::is_enabled()) || tensor._fw_grad(0).defined());
+    return tensor.defined() &&
+           ((tensor.requires_grad() && at::GradMode::is_enabled()) || tensor._fw_grad(0).defined());
   };
   if (std::ranges::any_of(torch::jit::last(*stack, op.schema().arguments().size()), tracked)) {
     const std::string& name = op.schema().name();
@@ -65,11 +80,14 @@ void AutogradKernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, tor
 enum class Gradient : bool { kNone, kInPython };
 
 template <auto kKernel>
-void Define(torch::Library& library, const std::string& name, const std::string& signature, Gradient gradient = Gradient::kNone) {
+void Define(torch::Library& library, const std::string& name, const std::string& signature,
+            Gradient gradient = Gradient::kNone) {
   library.def((name + signature).c_str(), {at::Tag::pt2_compliant_tag});
   library.impl(name.c_str(), torch::dispatch(at::kCPU, TORCH_FN(kKernel)));
   if (gradient == Gradient::kNone) return;
-  library.impl(name.c_str(), torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFromBoxedFunction<&AutogradKernel>()));
+  library.impl(name.c_str(),
+               torch::dispatch(c10::DispatchKey::Autograd,
+                               torch::CppFunction::makeFromBoxedFunction<&AutogradKernel>()));
 }
 
 }  // namespace
@@ -79,24 +97,32 @@ TORCH_LIBRARY(tileweave, library) {
   constexpr Gradient kGrad = Gradient::kInPython;
   const std::string operands = "(Tensor a, Tensor b, Tensor? bias, ";
   const std::string group = "str group_name, Tensor(a!)? order=None) -> ";
-  const std::string place = "str group_name, int group_rank, int group_size, int dim=-2, Tensor(a!)? order=None) -> ";
+  const std::string place =
+      "str group_name, int group_rank, int group_size, int dim=-2, Tensor(a!)? order=None) -> ";
 
-  Define<&ShardedKernel<kAllGatherMatmul>>(library, "allgather_matmul", operands + place + "Tensor", kGrad);
-  Define<&ShardedKernel<kMatmulReduceScatter>>(library, "matmul_reduce_scatter", operands + place + "Tensor", kGrad);
+  Define<&ShardedKernel<kAllGatherMatmul>>(library, "allgather_matmul", operands + place + "Tensor",
+                                           kGrad);
+  Define<&ShardedKernel<kMatmulReduceScatter>>(library, "matmul_reduce_scatter",
+                                               operands + place + "Tensor", kGrad);
   Define<&AllReduceKernel<false>>(library, "matmul_allreduce", operands + group + "Tensor", kGrad);
 
   // The rest are private.
-  Define<&ShardedKernel<kAllGatherMatmul, true>>(library, "_allgather_and_matmul", operands + place + "(Tensor, Tensor)");
-  Define<&ShardedKernel<kMatmulReduceScatter, false, true>>(library, "_addmm_reduce_scatter", operands + place + "Tensor");
+  Define<&ShardedKernel<kAllGatherMatmul, true>>(library, "_allgather_and_matmul",
+                                                 operands + place + "(Tensor, Tensor)");
+  Define<&ShardedKernel<kMatmulReduceScatter, false, true>>(library, "_addmm_reduce_scatter",
+                                                            operands + place + "Tensor");
   Define<&AllReduceKernel<true>>(library, "_addmm_allreduce", operands + group + "Tensor");
   Define<&LocalMatmul>(library, "_matmul", operands + "ScalarType? dtype=None) -> Tensor");
   Define<&ReplicatedKernel>(library, "_replicated_matmul", operands + group + "Tensor", kGrad);
   Define<&SumKernel>(library, "_sum_over_ranks", "(Tensor x, " + group + "Tensor", kGrad);
-  Define<&JoinKernel>(library, "_join_shards", "(Tensor x, SymInt total, " + place + "Tensor", kGrad);
+  Define<&JoinKernel>(library, "_join_shards", "(Tensor x, SymInt total, " + place + "Tensor",
+                      kGrad);
   Define<&TokensKernel>(library, "_check_tokens", "(Tensor ids, int vocabulary, " + group + "()");
   Define<&PackWeight>(library, "_pack_weight", "(Tensor b, str format) -> Tensor");
-  Define<&UnpackWeight>(library, "_unpack_weight", "(Tensor packed, SymInt rows, ScalarType dtype) -> Tensor");
-  Define<&GatherColumns>(library, "_gather_columns", "(Tensor packed, SymInt rows, Tensor index, ScalarType dtype) -> Tensor");
+  Define<&UnpackWeight>(library, "_unpack_weight",
+                        "(Tensor packed, SymInt rows, ScalarType dtype) -> Tensor");
+  Define<&GatherColumns>(library, "_gather_columns",
+                         "(Tensor packed, SymInt rows, Tensor index, ScalarType dtype) -> Tensor");
 }
 
 }  // namespace tileweave::adapter

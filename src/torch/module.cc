@@ -13,8 +13,12 @@ c10::intrusive_ptr<c10d::Backend> CreateBackend(const c10d::DistributedBackendOp
   return c10::make_intrusive<Backend>(options);
 }
 
-void OpenStandalone(const std::string& name, int rank, int size, size_t heap_bytes, const std::string& url) {
-  SetStandaloneGroup(name, Group::Join({.rank = rank, .world_size = size, .rendezvous = url, .heap_bytes = heap_bytes}, {}));
+void OpenStandalone(const std::string& name, int rank, int size, size_t heap_bytes,
+                    const std::string& url) {
+  SetStandaloneGroup(
+      name,
+      Group::Join({.rank = rank, .world_size = size, .rendezvous = url, .heap_bytes = heap_bytes},
+                  {}));
 }
 
 void CloseStandalone(const std::string& name) { SetStandaloneGroup(name, nullptr); }

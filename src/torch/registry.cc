@@ -30,7 +30,8 @@ Registry& GetRegistry() {
   return *registry;
 }
 
-std::shared_ptr<Companion> CompanionOf(const c10::intrusive_ptr<c10d::ProcessGroup>& process_group) {
+std::shared_ptr<Companion> CompanionOf(
+    const c10::intrusive_ptr<c10d::ProcessGroup>& process_group) {
   Registry& registry = GetRegistry();
   const std::lock_guard lock(registry.mutex);
   for (const std::shared_ptr<Companion>& companion : registry.companions) {
@@ -57,7 +58,8 @@ std::shared_ptr<Group> GroupNamed(const std::string& name) {
   {
     Registry& registry = GetRegistry();
     const std::lock_guard lock(registry.mutex);
-    if (const auto found = registry.standalone.find(name); found != registry.standalone.end()) return found->second;
+    if (const auto found = registry.standalone.find(name); found != registry.standalone.end())
+      return found->second;
   }
   const c10::intrusive_ptr<c10d::ProcessGroup> process_group = c10d::resolve_process_group(name);
   const c10::intrusive_ptr<c10d::Backend> backend = process_group->getBackend(at::kCPU);

@@ -11,17 +11,21 @@ namespace tileweave::adapter {
 
 at::Tensor SumOverRanks(const at::Tensor& x, const std::string& group_name) {
   const std::shared_ptr<Group> group = GroupNamed(group_name);
-  const Plan plan = group->Checked("all_reduce", [&] { return PlanReduce(x.clone(at::MemoryFormat::Contiguous), c10d::ReduceOp::SUM, std::nullopt); });
+  const Plan plan = group->Checked("all_reduce", [&] {
+    return PlanReduce(x.clone(at::MemoryFormat::Contiguous), c10d::ReduceOp::SUM, std::nullopt);
+  });
   group->Run(plan.run);
   return plan.outputs[0];
 }
 
-at::Tensor JoinShards(const at::Tensor& shard, int64_t total, const std::string& group_name, Place place, int64_t dim) {
+at::Tensor JoinShards(const at::Tensor& shard, int64_t total, const std::string& group_name,
+                      Place place, int64_t dim) {
   const std::shared_ptr<Group> group = GroupNamed(group_name);
   const auto length = [&](int rank) { return ShardOfRows(total, place.size, rank).count; };
   const Plan plan = group->Checked("all_gather", [&] {
     CheckPlace(place, group->place());
-    TORCH_CHECK(shard.size(dim) == length(place.rank), "the shard has shape ", shard.sizes(), "; this rank's part of ", total, " is ", length(place.rank));
+    TORCH_CHECK(shard.size(dim) == length(place.rank), "the shard has shape ", shard.sizes(),
+                "; this rank's part of ", total, " is ", length(place.rank));
     std::vector<int64_t> sizes = shard.sizes().vec();
     sizes[at::maybe_wrap_dim(dim, shard.dim())] = length(0);
     sizes.insert(sizes.begin(), place.size);
@@ -31,22 +35,27 @@ at::Tensor JoinShards(const at::Tensor& shard, int64_t total, const std::string&
   });
   group->Run(plan.run);
   Tensors parts;
-  for (int rank = 0; rank < place.size; ++rank) parts.push_back(plan.outputs[0][rank].narrow(dim, 0, length(rank)));
+  for (int rank = 0; rank < place.size; ++rank)
+    parts.push_back(plan.outputs[0][rank].narrow(dim, 0, length(rank)));
   return at::cat(parts, dim);
 }
 
 void CheckTokens(const at::Tensor& ids, int64_t vocabulary, const std::string& group_name) {
   const std::shared_ptr<Group> group = GroupNamed(group_name);
   const at::Tensor dense = group->Checked("embedding", [&] {
-    TORCH_CHECK(ids.scalar_type() == at::kLong || ids.scalar_type() == at::kInt, "the token ids are ", TypeName(ids), "; they must be int64 or int32");
+    TORCH_CHECK(ids.scalar_type() == at::kLong || ids.scalar_type() == at::kInt,
+                "the token ids are ", TypeName(ids), "; they must be int64 or int32");
     at::Tensor wide = ids.to(at::kLong).contiguous();
     for (const int64_t id : std::span(wide.const_data_ptr<int64_t>(), wide.numel())) {
-      TORCH_CHECK(id >= 0 && id < vocabulary, "a token id is ", id, "; it must be from 0 to ", vocabulary - 1);
+      TORCH_CHECK(id >= 0 && id < vocabulary, "a token id is ", id, "; it must be from 0 to ",
+                  vocabulary - 1);
     }
     return wide;
   });
   group->Run([&](const Team& team) {
-    bridge::RequireSame(team, "their token ids; a sharded model needs the same input on every rank, and the same random seed for sampling",
+    bridge::RequireSame(team,
+                        "their token ids; a sharded model needs the same input on every rank, and "
+                        "the same random seed for sampling",
                         {static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()});
   });
 }

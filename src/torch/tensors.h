@@ -49,7 +49,7 @@ class WeightArgument {
   std::optional<bridge::PackedView> packed_;
 };
 
-// A tensor's memory as the elements of a collective. Types that Tileweave lacks count as integers.
+// A tensor's memory as the elements of a collective. Types that Tileweave lacks count as bytes.
 struct Elements {
   void* data;
   size_t count;

@@ -20,8 +20,9 @@ at::Tensor PackWeight(const at::Tensor& b, std::string_view format) {
   const bridge::PackedBytes packed = bridge::Pack(InputRows(matrix), ParseFormat(format));
   const int64_t cols = b.size(1);
   if (cols == 0) return NewTensor({0, 0}, at::kByte);
-  return at::from_blob(packed.data.get(), {cols, static_cast<int64_t>(packed.size) / cols},
-                       [owner = packed.data](void* /*data*/) {}, at::kByte);
+  return at::from_blob(
+      packed.data.get(), {cols, static_cast<int64_t>(packed.size) / cols},
+      [owner = packed.data](void* /*data*/) {}, at::kByte);
 }
 
 at::Tensor UnpackWeight(const at::Tensor& packed, int64_t rows, at::ScalarType dtype) {
@@ -31,13 +32,15 @@ at::Tensor UnpackWeight(const at::Tensor& packed, int64_t rows, at::ScalarType d
   return out;
 }
 
-at::Tensor GatherColumns(const at::Tensor& packed, int64_t rows, const at::Tensor& index, at::ScalarType dtype) {
+at::Tensor GatherColumns(const at::Tensor& packed, int64_t rows, const at::Tensor& index,
+                         at::ScalarType dtype) {
   const WeightArgument weight(packed, rows);
   const at::Tensor cols = index.to(at::kLong).contiguous();
   at::DimVector sizes(index.sizes());
   sizes.push_back(rows);
   at::Tensor out = NewTensor(sizes, dtype);
-  weight.packed().GatherColumns({cols.const_data_ptr<int64_t>(), static_cast<size_t>(cols.numel())}, OutputRows(out));
+  weight.packed().GatherColumns({cols.const_data_ptr<int64_t>(), static_cast<size_t>(cols.numel())},
+                                OutputRows(out));
   return out;
 }
 

@@ -15,6 +15,7 @@ at::Tensor PackWeight(const at::Tensor& b, std::string_view format);
 at::Tensor UnpackWeight(const at::Tensor& packed, int64_t rows, at::ScalarType dtype);
 
 // The columns that `index` names, as [..., K]: an embedding that is tied to a packed weight.
-at::Tensor GatherColumns(const at::Tensor& packed, int64_t rows, const at::Tensor& index, at::ScalarType dtype);
+at::Tensor GatherColumns(const at::Tensor& packed, int64_t rows, const at::Tensor& index,
+                         at::ScalarType dtype);
 
 }  // namespace tileweave::adapter

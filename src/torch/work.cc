@@ -51,8 +51,12 @@ class Outcome {
 
 class CollectiveWork final : public c10d::Work {
  public:
-  CollectiveWork(std::shared_ptr<Group> group, c10d::OpType type, std::shared_ptr<Outcome> outcome, std::shared_ptr<bridge::Request> request)
-      : Work(group->job().rank(), type), group_(std::move(group)), outcome_(std::move(outcome)), request_(std::move(request)) {}
+  CollectiveWork(std::shared_ptr<Group> group, c10d::OpType type, std::shared_ptr<Outcome> outcome,
+                 std::shared_ptr<bridge::Request> request)
+      : Work(group->job().rank(), type),
+        group_(std::move(group)),
+        outcome_(std::move(outcome)),
+        request_(std::move(request)) {}
 
   bool isCompleted() override { return !request_ || request_->Poll(); }
   bool isSuccess() const override { return !outcome_->error(); }
@@ -79,8 +83,14 @@ class CollectiveWork final : public c10d::Work {
 
 class TransferWork final : public c10d::Work {
  public:
-  TransferWork(std::shared_ptr<Group> group, c10d::OpType type, std::shared_ptr<bridge::Request> request, at::Tensor tensor, std::shared_ptr<const Staged> target)
-      : Work(group->job().rank(), type), group_(std::move(group)), request_(std::move(request)), tensor_(std::move(tensor)), target_(std::move(target)) {}
+  TransferWork(std::shared_ptr<Group> group, c10d::OpType type,
+               std::shared_ptr<bridge::Request> request, at::Tensor tensor,
+               std::shared_ptr<const Staged> target)
+      : Work(group->job().rank(), type),
+        group_(std::move(group)),
+        request_(std::move(request)),
+        tensor_(std::move(tensor)),
+        target_(std::move(target)) {}
 
   int sourceRank() const override { return request_->source(); }
   std::vector<at::Tensor> result() override { return {tensor_}; }
@@ -109,7 +119,8 @@ bridge::Timeout ToTimeout(std::chrono::milliseconds timeout) {
   return timeout.count() > 0 ? bridge::Timeout(timeout) : std::nullopt;
 }
 
-WorkPtr StartCollective(const std::shared_ptr<Group>& group, c10d::OpType type, Plan plan, bool async, bridge::Timeout timeout) {
+WorkPtr StartCollective(const std::shared_ptr<Group>& group, c10d::OpType type, Plan plan,
+                        bool async, bridge::Timeout timeout) {
   const auto outcome = std::make_shared<Outcome>(std::move(plan.outputs));
   auto body = [run = std::move(plan.run)](const Team& team) {
     const at::AutoDispatchBelowADInplaceOrView no_autograd;
@@ -123,13 +134,16 @@ WorkPtr StartCollective(const std::shared_ptr<Group>& group, c10d::OpType type, 
   const auto done = [outcome, context = group->context()](const std::exception_ptr& error) {
     outcome->Settle(error ? ToTorchError(error, context) : nullptr);
   };
-  auto request = Translated(group->context(), [&] { return group->job().Start(std::move(body), done, timeout); });
+  auto request = Translated(group->context(),
+                            [&] { return group->job().Start(std::move(body), done, timeout); });
   return c10::make_intrusive<CollectiveWork>(group, type, outcome, std::move(request));
 }
 
-WorkPtr TrackTransfer(const std::shared_ptr<Group>& group, c10d::OpType type, std::shared_ptr<bridge::Request> request,
-                      const at::Tensor& tensor, std::shared_ptr<const Staged> target) {
-  return c10::make_intrusive<TransferWork>(group, type, std::move(request), tensor, std::move(target));
+WorkPtr TrackTransfer(const std::shared_ptr<Group>& group, c10d::OpType type,
+                      std::shared_ptr<bridge::Request> request, const at::Tensor& tensor,
+                      std::shared_ptr<const Staged> target) {
+  return c10::make_intrusive<TransferWork>(group, type, std::move(request), tensor,
+                                           std::move(target));
 }
 
 }  // namespace tileweave::adapter

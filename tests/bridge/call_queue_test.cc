@@ -11,7 +11,9 @@ namespace {
 
 using internal::CallQueue;
 
-std::shared_ptr<CallQueue> NewQueue() { return std::make_shared<CallQueue>([] {}); }
+std::shared_ptr<CallQueue> NewQueue() {
+  return std::make_shared<CallQueue>([] {});
+}
 
 TEST(CallQueue, CallsRunInOrderWhoeverRunsThem) {
   const auto queue = NewQueue();

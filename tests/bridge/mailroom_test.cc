@@ -34,7 +34,8 @@ TEST_P(Mail, MessagesMatchByTagAndKeepTheirOrderWithinOne) {
     std::ranges::shuffle(cases, random);
     for (int number = 0; number < 2; ++number) {
       for (const auto& [to, tag] : cases) {
-        const auto data = std::make_shared<std::vector<int32_t>>(Contents(team.rank(), tag, number));
+        const auto data =
+            std::make_shared<std::vector<int32_t>>(Contents(team.rank(), tag, number));
         sends.push_back(mailroom->Send({to, data->data(), data->size(), DType::kInt32, tag}, data));
       }
     }
@@ -43,7 +44,8 @@ TEST_P(Mail, MessagesMatchByTagAndKeepTheirOrderWithinOne) {
       for (const auto& [from, tag] : part) {
         for (int number = 0; number < 2; ++number) {
           std::vector<int32_t> data(Contents(from, tag, number).size());
-          mailroom->Receive({from, data.data(), data.size(), DType::kInt32, tag}, nullptr)->Wait({});
+          mailroom->Receive({from, data.data(), data.size(), DType::kInt32, tag}, nullptr)
+              ->Wait({});
           EXPECT_TRUE(data == Contents(from, tag, number));
         }
       }
@@ -64,10 +66,12 @@ TEST_P(Mail, AReceiveFromAnyRankGoesOnDuringACollective) {
     std::vector<int32_t> data = Contents(team.rank(), 3, 0);
     std::shared_ptr<bridge::Request> request;
     if (team.rank() == 0) {
-      request = mailroom->Receive({Mailroom::kAnyMember, data.data(), data.size(), DType::kInt32}, nullptr);
+      request = mailroom->Receive({Mailroom::kAnyMember, data.data(), data.size(), DType::kInt32},
+                                  nullptr);
     }
     team.Barrier();
-    if (team.rank() == 2) mailroom->Send({0, data.data(), data.size(), DType::kInt32}, nullptr)->Wait({});
+    if (team.rank() == 2)
+      mailroom->Send({0, data.data(), data.size(), DType::kInt32}, nullptr)->Wait({});
     team.Barrier();
     if (request) {
       request->Wait({});

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "support/test_matrix.h"
 #include <numeric>
+#include "support/test_matrix.h"
 
 namespace tileweave::test {
 namespace {

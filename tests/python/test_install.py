@@ -46,23 +46,30 @@ def python(bare):
 
     def start(*arguments, status=0, **variables):
         variables |= {"PYTHONPATH": sysconfig.get_path("purelib"), "HF_HUB_OFFLINE": "1"}
-        return run(bare / "bin/python", *arguments, env=os.environ | variables, cwd=bare, status=status)
+        return run(
+            bare / "bin/python", *arguments, env=os.environ | variables, cwd=bare, status=status
+        )
 
     return start
 
 
 def test_the_wheel_brings_the_command_and_type_hints(wheel, bare):
     assert "tileweave/py.typed" in zipfile.ZipFile(wheel).namelist()
-    command = "run all --ranks 2 --m 3 --k 4 --n 5".split()
+    command = ["run", "all", "--ranks", "2", "--m", "3", "--k", "4", "--n", "5"]
     assert "3 passed" in run(bare / "bin/tileweave", *command).stdout
-    version = run(bare / "bin/python", "-c", "import tileweave; print(tileweave.__version__)").stdout
+    version = run(
+        bare / "bin/python", "-c", "import tileweave; print(tileweave.__version__)"
+    ).stdout
     assert wheel.name.startswith(f"tileweave-{version.strip()}-")
 
 
 def test_what_is_missing_is_named(bare, python, tmp_path):
     program = ["-c", "import tileweave.torch"]
     assert "needs PyTorch" in run(bare / "bin/python", *program, status=1).stderr
-    for compiler, message in {"absent": "'absent' was not found", "false": "not be compiled"}.items():
+    for compiler, message in {
+        "absent": "'absent' was not found",
+        "false": "not be compiled",
+    }.items():
         assert message in python(*program, status=1, CXX=compiler, TILEWEAVE_CACHE=tmp_path).stderr
     older = "import torch; torch.__version__ = '2.4.1'; import tileweave.torch"
     assert "needs 2.13 or later" in python("-c", older, status=1).stderr

@@ -35,7 +35,11 @@ def results(name, inputs, dim=-2):
         whole = torch.cat([a for a, _, _ in inputs], dim)
         return [whole @ b + bias for _, b, bias in inputs]
     total = sum(a @ b for a, b, _ in inputs)
-    parts = [total] * len(inputs) if name == "matmul_allreduce" else total.tensor_split(len(inputs), dim)
+    parts = (
+        [total] * len(inputs)
+        if name == "matmul_allreduce"
+        else total.tensor_split(len(inputs), dim)
+    )
     return [part + bias for part, (_, _, bias) in zip(parts, inputs, strict=True)]
 
 

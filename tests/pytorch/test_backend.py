@@ -5,6 +5,7 @@ import os
 import random
 import time
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -73,7 +74,11 @@ def every_collective(rank, size, rows, dtype, strided, async_op):
     out = [room() for _ in ranks]
     yield start(dist.all_gather, out, data(rank)), out, every
     out = [room(r) for r in ranks]
-    yield start(dist.all_gather, out, data(rank, count=rank)), out, [data(r, count=r) for r in ranks]
+    yield (
+        start(dist.all_gather, out, data(rank, count=rank)),
+        out,
+        [data(r, count=r) for r in ranks],
+    )
     out = room(size * rows)
     yield start(dist.all_gather_into_tensor, out, data(rank)), out.split([rows] * size), every
     out = [room() for _ in ranks] if rank == root else None
@@ -174,7 +179,9 @@ def test_async_calls_go_on_unattended_and_in_any_order_of_groups():
     def _(rank, size):
         groups = [dist.new_group(), dist.new_group()]
         values = [torch.ones(100_000), torch.ones(3)]
-        works = [dist.all_reduce(values[i], group=groups[i], async_op=True) for i in (rank, 1 - rank)]
+        works = [
+            dist.all_reduce(values[i], group=groups[i], async_op=True) for i in (rank, 1 - rank)
+        ]
         assert all(work.wait() for work in works)
         assert [value.mean() for value in values] == [2, 2]
 
@@ -233,7 +240,10 @@ def test_any_source_batches_and_unattended_receives():
         dist.barrier()
 
         mine, out = torch.full((1 << 20,), float(rank)), torch.zeros(1 << 20)
-        ring = [dist.P2POp(dist.isend, mine, (rank + 1) % 3), dist.P2POp(dist.irecv, out, (rank - 1) % 3)]
+        ring = [
+            dist.P2POp(dist.isend, mine, (rank + 1) % 3),
+            dist.P2POp(dist.irecv, out, (rank - 1) % 3),
+        ]
         assert all(work.wait() for work in dist.batch_isend_irecv(ring))
         assert out.unique().tolist() == [(rank - 1) % 3]
 
@@ -257,7 +267,10 @@ def test_subgroups_next_to_gloo():
                 continue
             assert dist.get_backend(group) == (backend or "tileweave")
             value = torch.tensor([[float(rank)]])
-            assert tw.allgather_matmul(value, torch.ones(1, 1), group=group).flatten().tolist() == ranks
+            assert (
+                tw.allgather_matmul(value, torch.ones(1, 1), group=group).flatten().tolist()
+                == ranks
+            )
             dist.broadcast(value, ranks[-1], group)
             assert value.item() == ranks[-1]
         if rank in (0, 3):
@@ -269,8 +282,7 @@ def test_subgroups_next_to_gloo():
 
 
 def heaps():
-    with open("/proc/self/maps") as maps:  # noqa: PTH123
-        return maps.read().count("tileweave-heap")
+    return Path("/proc/self/maps").read_text().count("tileweave-heap")
 
 
 @pytest.mark.parametrize("backend", ["tileweave", "gloo"])
@@ -292,7 +304,9 @@ def test_forked_children_neither_use_nor_disturb_the_group():
     @on_ranks(2)
     def _(rank, size):
         dist.barrier(async_op=True).wait()
-        loader = torch.utils.data.DataLoader(range(6), num_workers=1, multiprocessing_context="fork")
+        loader = torch.utils.data.DataLoader(
+            range(6), num_workers=1, multiprocessing_context="fork"
+        )
         assert sum(loader) == 15
         if (child := os.fork()) == 0:
             try:

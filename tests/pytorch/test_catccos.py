@@ -11,7 +11,9 @@ catccos = torch.ops.catccos
 
 
 def test_schemas():
-    assert [str(op.default._schema) for op in (catccos.init, catccos.allgather_matmul, catccos.finalize)] == [
+    assert [
+        str(op.default._schema) for op in (catccos.init, catccos.allgather_matmul, catccos.finalize)
+    ] == [
         "catccos::init(int rank_id, int rank_size, int local_mem_size, str ip_port) -> int",
         "catccos::allgather_matmul(Tensor a, Tensor b, int rank_size) -> Tensor",
         "catccos::finalize() -> int",
@@ -36,5 +38,7 @@ def test_a_script_without_a_process_group():
                 catccos.init(rank, size, 1 << 30, url)
             with pytest.raises(RuntimeError, match=f"is 2, but this is rank {rank} of 3"):
                 catccos.allgather_matmul(a, b, 2)
-            assert_near(catccos.allgather_matmul(a, b, size), torch.cat(shards).double() @ b.double())
+            assert_near(
+                catccos.allgather_matmul(a, b, size), torch.cat(shards).double() @ b.double()
+            )
             assert catccos.finalize() == 0

@@ -46,13 +46,18 @@ def test_unused_repeated_and_independent_calls_are_kept_in_order():
 
         compiled = torch.compile(function, fullgraph=True, dynamic=True)
         w, bias = normal(8, 4, key=rank), normal(4, key=0)
-        assert len(assert_compiles_alike(function, compiled, normal(3, 6, 8, key=rank), w, bias)) == 8
+        assert (
+            len(assert_compiles_alike(function, compiled, normal(3, 6, 8, key=rank), w, bias)) == 8
+        )
         with torch.compiler.set_stance("fail_on_recompile"):
             assert_compiles_alike(function, compiled, normal(5, 10, 8, key=rank), w, bias)
         with torch.inference_mode():
             inputs = normal(3, 7, 8, key=rank), w, bias
             compiled(*inputs)
-            assert communication(lambda: compiled(*inputs))[1] == communication(lambda: function(*inputs))[1]
+            assert (
+                communication(lambda: compiled(*inputs))[1]
+                == communication(lambda: function(*inputs))[1]
+            )
 
 
 def test_activation_checkpointing_with_uneven_shards():
@@ -64,11 +69,15 @@ def test_activation_checkpointing_with_uneven_shards():
         def function(x, w):
             for _ in range(2):
                 x = checkpoint(block, x, w, use_reentrant=False)
-            return checkpoint(lambda y: tw.matmul_reduce_scatter(y, w).sin(), x, use_reentrant=False)
+            return checkpoint(
+                lambda y: tw.matmul_reduce_scatter(y, w).sin(), x, use_reentrant=False
+            )
 
         compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
         for rows in (7, 9):
-            calls = assert_compiles_alike(function, compiled, normal(rows, 4, key=0), normal(4, 4, key=rank))
+            calls = assert_compiles_alike(
+                function, compiled, normal(rows, 4, key=0), normal(4, 4, key=rank)
+            )
             assert len(calls) == 7
 
 
@@ -86,7 +95,11 @@ def test_activation_checkpointing_under_inductor():
         compiled = torch.compile(function, fullgraph=True, dynamic=True)
         inputs = whole_numbers(5, 4, key=rank), whole_numbers(4, 6, key=rank)
         assert len(assert_compiles_alike(function, compiled, *inputs)) == 12
-        assert_compiles_alike(lambda *both: function(*both) * function(*both), lambda *both: compiled(*both) * compiled(*both), *inputs)
+        assert_compiles_alike(
+            lambda *both: function(*both) * function(*both),
+            lambda *both: compiled(*both) * compiled(*both),
+            *inputs,
+        )
 
 
 @pytest.mark.parametrize(
@@ -101,7 +114,10 @@ def test_fusion_of_dtensor_layers_forward_and_backward(backend, layout, expected
     @on_ranks(2, backend)
     def _(rank, size):
         model = nn.Sequential(nn.Linear(40, 96), nn.ReLU(), nn.Linear(96, 40))
-        plan = {"0": ColwiseParallel(input_layouts=layout), "2": RowwiseParallel(output_layouts=layout)}
+        plan = {
+            "0": ColwiseParallel(input_layouts=layout),
+            "2": RowwiseParallel(output_layouts=layout),
+        }
         parallelize_module(model, init_device_mesh("cpu", (size,)), plan)
         compiled = torch.compile(model, fullgraph=True, options=tw.fusion_options())
 

@@ -72,7 +72,10 @@ def test_bad_arguments_of_collectives():
             (lambda: dist.all_reduce(good[:1].expand(4)), "expanded"),
             (lambda: dist.all_reduce(freed()), "storage"),
             (lambda: dist.all_gather([good.clone()], good), "one for each of 2 ranks"),
-            (lambda: dist.all_to_all_single(good.clone(), good, [1, 1], [2, 2]), "output_split_sizes"),
+            (
+                lambda: dist.all_to_all_single(good.clone(), good, [1, 1], [2, 2]),
+                "output_split_sizes",
+            ),
             (lambda: dist.group.WORLD.broadcast(good, 5).wait(), "root is 5"),
         ]
         for call, message in cases:
@@ -86,7 +89,9 @@ def test_ranks_that_disagree_see_both_sides():
     def _(rank, size):
         with pytest.raises(DistBackendError, match=r"ranks 0 and 2 called .*N=4.*rank 1 .*N=3"):
             tw.matmul_allreduce(A, B[:, : 3 if rank == 1 else 4])
-        with pytest.raises(DistBackendError, match=r"rank 0 called barrier.*called matmul_allreduce"):
+        with pytest.raises(
+            DistBackendError, match=r"rank 0 called barrier.*called matmul_allreduce"
+        ):
             tw.matmul_allreduce(A, B) if rank else dist.barrier()
         with pytest.raises(DistBackendError, match=r"batch=2.*batch=3"):
             tw.allgather_matmul(torch.ones(3, 2, 3) if rank else torch.ones(2, 3, 3), B)
@@ -105,7 +110,9 @@ def test_a_message_of_another_size_fails_both_sides():
             dist.recv(torch.ones(3), 0) if rank else dist.send(torch.ones(100_000), 1)
 
 
-@pytest.mark.parametrize(("wait", "backend"), [*((w, "tileweave") for w in WAITS), ("fused", "gloo")])
+@pytest.mark.parametrize(
+    ("wait", "backend"), [*((w, "tileweave") for w in WAITS), ("fused", "gloo")]
+)
 def test_a_killed_rank_is_named_within_two_seconds(wait, backend):
     @on_ranks(3, backend, lost=[1])
     def _(rank, size):
@@ -120,14 +127,18 @@ def test_a_killed_rank_is_named_within_two_seconds(wait, backend):
         assert time.monotonic() - start < 2
 
 
-@pytest.mark.parametrize(("wait", "backend"), [*((w, "tileweave") for w in WAITS), ("fused", "gloo")])
+@pytest.mark.parametrize(
+    ("wait", "backend"), [*((w, "tileweave") for w in WAITS), ("fused", "gloo")]
+)
 def test_a_stopped_rank_is_named_after_the_groups_timeout(wait, backend):
     @on_ranks(2, backend, timeout=1.5, lost=[1])
     def _(rank, size):
         WAITS["fused"]()
         if rank == 1:
             os.kill(os.getpid(), signal.SIGSTOP)
-        with pytest.raises(RuntimeError, match=r"(#2|tag 0): rank 0 timed out after 1.5 s .* rank 1"):
+        with pytest.raises(
+            RuntimeError, match=r"(#2|tag 0): rank 0 timed out after 1.5 s .* rank 1"
+        ):
             WAITS[wait]()
 
 
@@ -153,7 +164,9 @@ def test_a_rank_that_never_starts_is_named(tmp_path):
     def _(rank, size):
         store = dist.FileStore(str(tmp_path / "store"), -1)
         with pytest.raises(DistBackendError, match="rank 2 did not arrive"):
-            dist.init_process_group("tileweave", store=store, rank=rank, world_size=3, timeout=timedelta(seconds=1))
+            dist.init_process_group(
+                "tileweave", store=store, rank=rank, world_size=3, timeout=timedelta(seconds=1)
+            )
 
 
 @pytest.mark.parametrize("wait", [name for name in WAITS if name != "future"])

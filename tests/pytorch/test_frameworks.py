@@ -62,7 +62,9 @@ def fsdp(rank, size, folder):
 
 def tensor_parallel(rank, size, folder):
     plan = {"1": ColwiseParallel(), "3": RowwiseParallel()}
-    return train(parallelize_module(mlp(), init_device_mesh("cpu", (size,)), plan), normal(4, 10, key=0))
+    return train(
+        parallelize_module(mlp(), init_device_mesh("cpu", (size,)), plan), normal(4, 10, key=0)
+    )
 
 
 def sequence_parallel(rank, size, folder):
@@ -72,14 +74,18 @@ def sequence_parallel(rank, size, folder):
         "3": RowwiseParallel(output_layouts=Shard(1)),
     }
     mesh = init_device_mesh("cpu", (size,))
-    moved = DTensor.from_local(normal(3, 6, key=rank), mesh, [Shard(0)]).redistribute(mesh, [Shard(1)])
+    moved = DTensor.from_local(normal(3, 6, key=rank), mesh, [Shard(0)]).redistribute(
+        mesh, [Shard(1)]
+    )
     trained = train(parallelize_module(mlp(), mesh, plan), normal(2, 4, 10, key=rank))
     return [*trained, moved.to_local(), moved.redistribute(mesh, [Replicate()]).to_local()]
 
 
 def fsdp_over_tensor_parallel(rank, size, folder):
     mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "model"))
-    model = parallelize_module(mlp(), mesh["model"], {"1": ColwiseParallel(), "3": RowwiseParallel()})
+    model = parallelize_module(
+        mlp(), mesh["model"], {"1": ColwiseParallel(), "3": RowwiseParallel()}
+    )
     return train(fully_shard(model, mesh=mesh["data"]), normal(4, 10, key=rank // 2))
 
 

@@ -24,14 +24,18 @@ def is_packed(layer):
 def test_training_matches_one_process():
     @on_ranks(3)
     def _(rank, size):
-        for sequence_parallel, hidden, bias in itertools.product([False, True], [2, 50], [False, True]):
+        for sequence_parallel, hidden, bias in itertools.product(
+            [False, True], [2, 50], [False, True]
+        ):
             whole = nn.Sequential(nn.Linear(7, hidden, bias), nn.Tanh(), nn.Linear(hidden, 7, bias))
             sharded = copy.deepcopy(mlp(whole, sequence_parallel))
             whole.double()
             optimizers = [torch.optim.SGD(model.parameters(), 0.01) for model in (whole, sharded)]
             for index in range(3):
                 x = normal(2, 6, 7, key=index).double().requires_grad_()
-                part = (lambda t: t.tensor_split(size, 1)[rank]) if sequence_parallel else torch.clone
+                part = (
+                    (lambda t: t.tensor_split(size, 1)[rank]) if sequence_parallel else torch.clone
+                )
                 own = part(x).detach().float().requires_grad_()
                 whole(x).square().sum().backward()
                 sharded(own).square().sum().backward()
@@ -128,7 +132,11 @@ def test_a_packed_layer_is_an_ordinary_module():
         def packed():
             with torch.no_grad():
                 assert torch.equal(layer(x), expected)
-            assert (layer.weight.shape, layer.weight.dtype, layer.weight.numel()) == ((9, 40), x.dtype, 360)
+            assert (layer.weight.shape, layer.weight.dtype, layer.weight.numel()) == (
+                (9, 40),
+                x.dtype,
+                360,
+            )
             assert "shard=[9, 40]" in repr(layer)
             assert is_packed(layer)
             return layer

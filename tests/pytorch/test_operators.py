@@ -4,6 +4,7 @@ import os
 import random
 import threading
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -37,7 +38,9 @@ def scrambled(tensor, choose):
     order = choose.sample(range(tensor.dim()), tensor.dim())
     step = choose.choice([1, 1, 2])
     room = torch.full([tensor.shape[d] * step + 1 for d in order], torch.nan)
-    view = room[(slice(1, None, step),) * tensor.dim()].permute(torch.tensor(order).argsort().tolist())
+    view = room[(slice(1, None, step),) * tensor.dim()].permute(
+        torch.tensor(order).argsort().tolist()
+    )
     return view.copy_(tensor) if choose.random() < 0.7 else tensor
 
 
@@ -51,7 +54,9 @@ def test_random_batch_shapes_and_strides_are_exact():
             dim = shared.randrange(len(rows)) - shared.choice([0, len(rows) + 1])
             shape = (rows, shared.randint(0, 9), shared.randint(1, 9))
             inputs = [operands(name, r, *shape, make=whole_numbers) for r in range(size)]
-            out = getattr(tw, name)(*(scrambled(x, own) for x in inputs[rank]), **keyword(name, dim))
+            out = getattr(tw, name)(
+                *(scrambled(x, own) for x in inputs[rank]), **keyword(name, dim)
+            )
             assert out.is_contiguous()
             assert torch.equal(out.double(), results(name, inputs, dim)[rank]), (name, shape, dim)
 
@@ -144,19 +149,23 @@ def test_packed_weights_keep_their_values_when_stored():
             tw.pack_weight(b, "int3")
 
 
+def threads():
+    return len(list(Path("/proc/self/task").iterdir()))
+
+
 def test_threads_are_pytorchs_own():
     @on_ranks(2)
     def _(rank, size):
         a, b = normal(200, 512, key=rank), normal(512, 512, key=rank)
-        count, mask = len(os.listdir("/proc/self/task")), os.sched_getaffinity(0)
+        count, mask = threads(), os.sched_getaffinity(0)
         alone = tw.matmul_allreduce(a, b)
-        assert len(os.listdir("/proc/self/task")) == count
+        assert threads() == count
         torch.set_num_threads(3)
-        count = len(os.listdir("/proc/self/task"))
+        count = threads()
         assert torch.equal(tw.matmul_allreduce(a, b), alone)
-        assert len(os.listdir("/proc/self/task")) == count + 2
+        assert threads() == count + 2
         torch.ones(1 << 20).exp()
-        assert len(os.listdir("/proc/self/task")) == count + 2
+        assert threads() == count + 2
         assert mask == os.sched_getaffinity(0) == os.sched_getaffinity(os.getppid())
 
 
@@ -186,4 +195,6 @@ def test_the_symmetric_memory_operators():
         b = whole_numbers(4, 6, key="b")
         for dim, op in itertools.product([0, 1, 2], ["sum", "avg"]):
             expected = (sum(shards) @ b / (size if op == "avg" else 1)).chunk(size, dim)[rank]
-            assert torch.equal(ops.fused_matmul_reduce_scatter(shards[rank], b, op, dim, name), expected)
+            assert torch.equal(
+                ops.fused_matmul_reduce_scatter(shards[rank], b, op, dim, name), expected
+            )

@@ -68,7 +68,9 @@ def test_inference_and_training_match_one_process(ranks, model_type, options):
     def _(rank, size):
         whole = build(config)
         model = tw.parallelize(copy.deepcopy(whole))
-        held, total = (sum(p.numel() for p in m.parameters() if p.shape[0] < 999) for m in (model, whole))
+        held, total = (
+            sum(p.numel() for p in m.parameters() if p.shape[0] < 999) for m in (model, whole)
+        )
         assert held < total * (1 / size + 0.2)
         greedy = {"max_new_tokens": 8, "do_sample": False, "attention_mask": IDS != 0}
         assert torch.equal(model.generate(IDS, **greedy), whole.generate(IDS, **greedy))
@@ -125,7 +127,9 @@ def test_bf16_static_caches_and_compilation():
             expected = whole(IDS).logits
             compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
             assert_near(compiled(IDS, use_cache=False).logits, expected.double())
-            own, theirs = ((m.bfloat16()(IDS).logits - expected).abs().mean() for m in (model, whole))
+            own, theirs = (
+                (m.bfloat16()(IDS).logits - expected).abs().mean() for m in (model, whole)
+            )
         assert own < 1.5 * theirs
 
 

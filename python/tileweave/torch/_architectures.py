@@ -21,7 +21,7 @@ class Family:
     shard_block: Callable[[Any, dist.ProcessGroup], None]
 
 
-def is_conv1d(module: nn.Module) -> bool:
+def is_conv1d(module: object) -> bool:
     """GPT-2's linear layer, which stores [in,out]."""
     return type(module).__name__ == "Conv1D"
 
@@ -74,7 +74,9 @@ class _OwnDropout:
             self._shared = None
 
 
-def _shard_attention_output(attention: Any, name: str, heads: Heads, dropout: float, group: dist.ProcessGroup) -> None:
+def _shard_attention_output(
+    attention: Any, name: str, heads: Heads, dropout: float, group: dist.ProcessGroup
+) -> None:
     own = _features(range(0) if heads.spare else heads.query, attention.head_dim)
     projection = replace_linear(attention, name, RowParallelLinear, group, [own])
     if heads.spare:
@@ -88,11 +90,17 @@ def _shard_attention_output(attention: Any, name: str, heads: Heads, dropout: fl
 def _shard_llama_block(block: Any, group: dist.ProcessGroup) -> None:
     attention, width = block.self_attn, block.self_attn.head_dim
     key_value = attention.k_proj.out_features // width
-    heads = divide_heads(attention.q_proj.out_features // width, key_value, group.size(), group.rank())
+    heads = divide_heads(
+        attention.q_proj.out_features // width, key_value, group.size(), group.rank()
+    )
     attention.num_key_value_groups = len(heads.query) // len(heads.key_value)
-    replace_linear(attention, "q_proj", ColumnParallelLinear, group, [_features(heads.query, width)])
+    replace_linear(
+        attention, "q_proj", ColumnParallelLinear, group, [_features(heads.query, width)]
+    )
     for name in ("k_proj", "v_proj"):
-        layer = replace_linear(attention, name, ColumnParallelLinear, group, [_features(heads.key_value, width)])
+        layer = replace_linear(
+            attention, name, ColumnParallelLinear, group, [_features(heads.key_value, width)]
+        )
         for parameter, shard in layer._shards.items() if key_value < group.size() else ():
             share_gradient(layer, parameter, group.group_name, shard)
     for name in ("q_norm", "k_norm"):  # One weight for all heads.
@@ -120,8 +128,11 @@ FAMILIES = (
     Family(
         ("llama", "mistral", "qwen2", "qwen3", "smollm3", "granite"),
         "layers",
-        [f"self_attn.{name}_proj" for name in "qkvo"] + [f"mlp.{name}_proj" for name in ("gate", "up", "down")],
+        [f"self_attn.{name}_proj" for name in "qkvo"]
+        + [f"mlp.{name}_proj" for name in ("gate", "up", "down")],
         _shard_llama_block,
     ),
-    Family(("gpt2",), "h", ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"), _shard_gpt2_block),
+    Family(
+        ("gpt2",), "h", ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"), _shard_gpt2_block
+    ),
 )

@@ -5,13 +5,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.distributed.distributed_c10d import _resolve_process_group
 
+from tileweave.torch._groups import group_named
 from tileweave.torch._sharded import Shard, ShardedLayer
 
 
 def full_state_dict(model: nn.Module) -> dict[str, Any]:
-    """The state dict that the model would have if it were not sharded, on every rank. Collective."""
+    """The state dict that the model would have unsharded, on every rank. Collective."""
     state = model.state_dict()
     joined: dict[int, Tensor] = {}  # Tied parameters stay tied.
     for prefix, layer in model.named_modules(remove_duplicate=False):
@@ -21,7 +21,7 @@ def full_state_dict(model: nn.Module) -> dict[str, Any]:
             key = f"{prefix}.{name}".lstrip(".")
             identity = id(getattr(layer, name))
             if identity not in joined:
-                whole = _join(state[key], shard, _resolve_process_group(layer._place[0]))
+                whole = _join(state[key], shard, group_named(layer._place[0]))
                 joined[identity] = whole.t().contiguous() if layer._was_transposed else whole
             state[key] = joined[identity]
     return state

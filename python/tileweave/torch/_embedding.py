@@ -10,7 +10,7 @@ from tileweave.torch._sharded import Shard, ShardedLayer
 
 
 class VocabularyParallelEmbedding(ShardedLayer):
-    """Also checks that all ranks have the same ids, without which a sharded model gives nonsense."""
+    """Also checks that all ranks have the same ids, or a sharded model would give nonsense."""
 
     def __init__(self, whole: nn.Embedding, group: dist.ProcessGroup | None) -> None:
         super().__init__(group)

@@ -24,7 +24,9 @@ def allgather_matmul(
     The result is [...,R·M,N] for R ranks. N may differ between them.
     """
     group = resolve(group)
-    return _call("allgather_matmul", a, b, bias, group.group_name, group.rank(), group.size(), dim)
+    return _call(
+        "allgather_matmul", a, b, bias, (group.group_name, group.rank(), group.size(), dim)
+    )
 
 
 def matmul_reduce_scatter(
@@ -40,8 +42,9 @@ def matmul_reduce_scatter(
     The parts are those of torch.tensor_split along `dim`. K may differ between ranks.
     """
     group = resolve(group)
-    place = (group.group_name, group.rank(), group.size())
-    return _call("matmul_reduce_scatter", a, b, bias, *place, dim)
+    return _call(
+        "matmul_reduce_scatter", a, b, bias, (group.group_name, group.rank(), group.size(), dim)
+    )
 
 
 def matmul_allreduce(
@@ -55,11 +58,11 @@ def matmul_allreduce(
     The result is bit-identical on all ranks. K may differ between them. Gradients are those of one
     loss that every rank computes from the result.
     """
-    return _call("matmul_allreduce", a, b, bias, resolve(group).group_name)
+    return _call("matmul_allreduce", a, b, bias, (resolve(group).group_name,))
 
 
 def fusion_options() -> dict[str, Any]:
-    """For `torch.compile(model, options=...)`: fuses linear layers with collectives next to them."""
+    """For `torch.compile(model, options=...)`: fuses linear layers and their collectives."""
     from tileweave.torch._fusion import FusionPass  # Importing Inductor takes seconds.
 
     return {"post_grad_custom_post_pass": FusionPass()}
@@ -72,23 +75,23 @@ def autocast(value: Any) -> Any:
     return value
 
 
-def _call(name: str, a: Any, b: Any, bias: Any, group_name: str, *rest: Any) -> torch.Tensor:
+def _call(name: str, a: Any, b: Any, bias: Any, where: tuple[Any, ...]) -> torch.Tensor:
     if isinstance(b, PackedWeight):
         b = b._data
     if torch.is_autocast_enabled("cpu"):
         a, b = autocast(a), autocast(b)
     try:
-        result: torch.Tensor = getattr(_operators, name)(a, b, bias, group_name, *rest)
+        result: torch.Tensor = getattr(_operators, name)(a, b, bias, *where)
     except dist.DistBackendError:
         raise
     except Exception:
-        problem = _find_misfit(a, b, bias, rest)
+        problem = _find_misfit(a, b, bias, where[1:])
         if problem is None:
             raise
     else:
         return result
     # PyTorch turned the call down before the kernel could tell the other ranks.
-    adapter.refuse(group_name, name, problem)
+    adapter.refuse(where[0], name, problem)
     raise AssertionError("refuse() always raises")
 
 

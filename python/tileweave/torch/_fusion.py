@@ -69,7 +69,8 @@ def _only_user(node: Node) -> Node | None:
 def _emit(graph: Graph, target: Any, *arguments: Any) -> Node:
     node = graph.call_function(target, arguments)
     values = map_arg(arguments, _value)
-    with torch._guards.detect_fake_mode(values):
+    mode: Any = torch._guards.detect_fake_mode(values)
+    with mode:
         node.meta["val"] = target(*values)
     return node
 
@@ -88,7 +89,9 @@ def _is_bias(node: Any, product: Node) -> bool:
     value = node.meta.get("val") if isinstance(node, Node) else None
     if not isinstance(value, torch.Tensor) or value.dim() != 1:
         return False
-    return value.dtype == _value(product).dtype and statically_known_true(_width(node) == _width(product))
+    return value.dtype == _value(product).dtype and statically_known_true(
+        _width(node) == _width(product)
+    )
 
 
 def _as_linear(node: Node) -> _Linear | None:
@@ -98,7 +101,8 @@ def _as_linear(node: Node) -> _Linear | None:
     if not value.is_cpu or value.dtype not in FORMATS or statically_known_true(value.numel() == 0):
         return None
     bias = arguments.pop(0) if len(arguments) == 3 else None
-    return _Linear(node, *arguments, bias) if bias is None or _is_bias(bias, node) else None
+    a, b = arguments
+    return _Linear(node, a, b, bias) if bias is None or _is_bias(bias, node) else None
 
 
 def _chunks(cat: Any, count: int) -> tuple[Node, int, int, list[Node]] | None:
@@ -171,7 +175,8 @@ def _fuse_all_gather(collective: Any, wait: Node) -> None:
 
 def _linear_behind(result: Any) -> tuple[_Linear, list[Node]] | None:
     """The linear layer that only `result` needs, and the reshapes and bias addition after it."""
-    chain, bias = [], None
+    chain: list[Node] = []
+    bias = None
     while len(result.users) == 1:
         if (linear := _as_linear(result)) is not None:
             if bias is not None and (linear.bias is not None or not _is_bias(bias, result)):
@@ -190,7 +195,9 @@ def _linear_behind(result: Any) -> tuple[_Linear, list[Node]] | None:
 
 def _keeps_shape(add: Any) -> bool:
     before = _value(add.args[0])
-    return before.dtype == _value(add).dtype and statically_known_true(before.numel() == _value(add).numel())
+    return before.dtype == _value(add).dtype and statically_known_true(
+        before.numel() == _value(add).numel()
+    )
 
 
 def _fuse_all_reduce(collective: Any, wait: Node) -> None:
@@ -208,7 +215,7 @@ def _fuse_all_reduce(collective: Any, wait: Node) -> None:
 
 def _fuse_reduce_scatter(collective: Any, wait: Node) -> None:
     partial, reduction, size, group = collective.args
-    dim, between = 0, []
+    dim, between = 0, list[Node]()
     chunks = _chunks(partial, size) if len(partial.users) == 1 else None
     if chunks is not None and chunks[2] == 0:
         partial, dim, _, between = chunks

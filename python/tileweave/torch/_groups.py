@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import _resolve_process_group
 
 
 def resolve(group: dist.ProcessGroup | None) -> dist.ProcessGroup:
@@ -14,6 +15,10 @@ def resolve(group: dist.ProcessGroup | None) -> dist.ProcessGroup:
     if found == dist.GroupMember.NON_GROUP_MEMBER:
         raise RuntimeError("this rank is not a member of `group`")
     raise RuntimeError(f"group is a {type(found).__name__}; it must be a ProcessGroup or None")
+
+
+def group_named(name: Any) -> dist.ProcessGroup:
+    return _resolve_process_group(name)
 
 
 def shard_of(total: int, ranks: int, rank: int) -> range:

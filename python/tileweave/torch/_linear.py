@@ -50,12 +50,20 @@ class _ParallelLinear(ShardedLayer):
         return cls._from_weights(linear.weight, linear.bias, None, **options).train(linear.training)
 
     @classmethod
-    def _from_weights(cls: type[_Self], weight: Tensor, bias: Tensor | None, runs: Sequence[range] | None, **options: Any) -> _Self:
+    def _from_weights(
+        cls: type[_Self],
+        weight: Tensor,
+        bias: Tensor | None,
+        runs: Sequence[range] | None,
+        **options: Any,
+    ) -> _Self:
         layer = cls(weight.shape[1], weight.shape[0], bias=False, device="meta", **options)
         layer._take(weight, bias, runs)
         return layer
 
-    def _take(self, weight: Tensor, bias: Tensor | None, runs: Sequence[range] | None = None) -> None:
+    def _take(
+        self, weight: Tensor, bias: Tensor | None, runs: Sequence[range] | None = None
+    ) -> None:
         _, rank, size = self._place
         total = weight.shape[self._SPLIT_DIM]
         shard = Shard(self._SPLIT_DIM, total, runs or [shard_of(total, size, rank)])
@@ -101,7 +109,15 @@ class ColumnParallelLinear(_ParallelLinear):
         device: Any = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(in_features, out_features, bias, sequence_parallel=sequence_parallel, group=group, device=device, dtype=dtype)
+        super().__init__(
+            in_features,
+            out_features,
+            bias,
+            sequence_parallel=sequence_parallel,
+            group=group,
+            device=device,
+            dtype=dtype,
+        )
         self.gather_output = gather_output
 
     def forward(self, x: Tensor) -> Tensor:
@@ -126,7 +142,9 @@ class RowParallelLinear(_ParallelLinear):
 
     _SPLIT_DIM = 1
 
-    def _take(self, weight: Tensor, bias: Tensor | None, runs: Sequence[range] | None = None) -> None:
+    def _take(
+        self, weight: Tensor, bias: Tensor | None, runs: Sequence[range] | None = None
+    ) -> None:
         super()._take(weight, bias, runs)
         if self.sequence_parallel and bias is not None:
             share_gradient(self, "bias", self._place[0])

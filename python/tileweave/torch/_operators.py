@@ -14,7 +14,6 @@ from tileweave.torch._adapter import ops
 from tileweave.torch._order import collective, define_python_twin, snapshot
 
 
-
 def _transposed(b: Tensor, a: Tensor) -> Tensor:
     packed = b.dtype == torch.uint8
     matrix: Tensor = ops._unpack_weight(b, a.shape[-1], torch.float32) if packed else b
@@ -97,7 +96,9 @@ class _WholeRows(torch.autograd.Function):
     """Matmul + all-reduce, or its adjoint: a matmul whose `a` is the same on all ranks."""
 
     @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, replicated: bool, *where: Any) -> Any:
+    def forward(
+        ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, replicated: bool, *where: Any
+    ) -> Any:
         out = ops._matmul(a, b, bias) if replicated else ops.matmul_allreduce(a, b, bias, *where)
         ctx.replicated = replicated
         _save(ctx, a, b, where)
@@ -143,8 +144,12 @@ def _collective(name: str, apply: Any) -> Any:
 
 allgather_matmul = _collective("allgather_matmul", _AllGatherMatmul.apply)
 matmul_reduce_scatter = _collective("matmul_reduce_scatter", _MatmulReduceScatter.apply)
-matmul_allreduce = _collective("matmul_allreduce", lambda *given: _WholeRows.apply(*given[:3], False, *given[3:]))
-replicated_matmul = _collective("_replicated_matmul", lambda *given: _WholeRows.apply(*given[:3], True, *given[3:]))
+matmul_allreduce = _collective(
+    "matmul_allreduce", lambda *given: _WholeRows.apply(*given[:3], False, *given[3:])
+)
+replicated_matmul = _collective(
+    "_replicated_matmul", lambda *given: _WholeRows.apply(*given[:3], True, *given[3:])
+)
 sum_over_ranks = _collective("_sum_over_ranks", _SumOverRanks.apply)
 join_shards = _collective("_join_shards", _JoinShards.apply)
 check_tokens = _collective("_check_tokens", ops._check_tokens.default)

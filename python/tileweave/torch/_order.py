@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.compiler import is_dynamo_compiling
 
 from tileweave.torch._adapter import ops
 
@@ -25,10 +26,11 @@ with torch.inference_mode(False):
 
 def collective(name: str) -> Callable[..., Tensor]:
     """The operator `name` as a function of all its arguments but `order`."""
-    eager, traced = getattr(ops, name).default, getattr(ops, f"_python_{name}").default
+    eager = getattr(ops, name).default.op  # Half a microsecond less than the overload itself.
+    traced = getattr(ops, f"_python_{name}").default
 
     def call(*arguments: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():
+        if is_dynamo_compiling():
             return traced(*arguments, _GLOBAL)
         return eager(*arguments)
 
@@ -62,13 +64,13 @@ def define_python_twin(name: str, apply: Callable[..., Any]) -> None:
 
 
 def snapshot(token: Tensor | None) -> Tensor | None:
-    """A token for a call's gradient, which makes checkpointing repeat the call as eager mode does."""
+    """A token for a call's gradient. It makes checkpointing repeat the call, as in eager mode."""
     return token.clone() if isinstance(token, FunctionalTensor) else None
 
 
 @functools.cache
 def keep_order_in_inductor() -> None:
-    """Chains the calls of a graph as they stand, so that the scheduler cannot move one past another.
+    """Chains the calls of a graph as they stand, so that the scheduler cannot swap two.
 
     Tokens do not tie the calls of a backward graph to each other, or those of the fusion pass.
     """
@@ -78,7 +80,9 @@ def keep_order_in_inductor() -> None:
     def lower(op: Any, *given: Any, **named: Any) -> Any:
         state = vars(V.graph)
         if "tileweave_token" not in state:
-            state["tileweave_token"] = lowering.empty_strided([1], [1], dtype=torch.float32, device=torch.device("cpu"))
+            state["tileweave_token"] = lowering.empty_strided(
+                [1], [1], dtype=torch.float32, device=torch.device("cpu")
+            )
         rest = op._schema.arguments[len(given) : -1]
         arguments = [*given, *(named.get(one.name, one.default_value) for one in rest)]
         del arguments[len(op._schema.arguments) - 1 :]

@@ -15,14 +15,14 @@ from torch.utils._pytree import tree_leaves
 from tileweave.torch._adapter import ops
 from tileweave.torch._packed import FORMATS
 
-_PROPERTIES = ("shape", "dtype", "device", "ndim", "layout", "requires_grad", "grad", "is_leaf")
-_PROPERTIES += ("is_cpu", "is_cuda", "is_meta", "is_sparse", "grad_fn", "nbytes", "itemsize")
-_METHODS = ("size", "dim", "numel", "nelement", "element_size", "is_floating_point", "is_complex")
-_METHODS += ("requires_grad_", "is_inference", "__len__")
+_PROPERTIES = ["shape", "dtype", "device", "ndim", "layout", "requires_grad", "grad", "is_leaf"]
+_PROPERTIES += ["is_cpu", "is_cuda", "is_meta", "is_sparse", "grad_fn", "nbytes", "itemsize"]
+_METHODS = ["size", "dim", "numel", "nelement", "element_size", "is_floating_point", "is_complex"]
+_METHODS += ["requires_grad_", "is_inference", "__len__"]
 # What can be answered without the values.
 _METADATA = {getattr(Tensor, name).__get__ for name in _PROPERTIES}
+_METADATA |= {getattr(Tensor, name).__set__ for name in ("requires_grad", "grad")}
 _METADATA |= {getattr(Tensor, name) for name in _METHODS}
-_METADATA |= {Tensor.requires_grad.__set__, Tensor.grad.__set__}
 
 
 class PackedParameter(nn.Parameter):
@@ -75,5 +75,5 @@ def unpack(weight: Any) -> None:
     with torch._C.DisableTorchFunctionSubclass(), torch.inference_mode(weight.is_inference()):
         values = ops._unpack_weight.default(weight.packed, weight.shape[1], weight.dtype)
         weight.data = values.t().contiguous()
-    weight.__class__ = nn.Parameter
     del weight.packed
+    weight.__class__ = nn.Parameter  # type: ignore[assignment]

@@ -108,12 +108,16 @@ _KERNELS: dict[str, Any] = {
     "_check_tokens": lambda *_: None,
     "_pack_weight": _packed,
     "_unpack_weight": lambda data, rows, dtype: data.new_empty((rows, data.shape[0]), dtype=dtype),
-    "_gather_columns": lambda data, rows, ids, dtype: data.new_empty((*ids.shape, rows), dtype=dtype),
+    "_gather_columns": lambda data, rows, ids, dtype: data.new_empty(
+        (*ids.shape, rows), dtype=dtype
+    ),
 }
 
 
 def _register(name: str) -> None:
-    names = [argument.name for argument in getattr(torch.ops.tileweave, name).default._schema.arguments]
+    names = [
+        argument.name for argument in getattr(torch.ops.tileweave, name).default._schema.arguments
+    ]
     defaults = {"dim": -2}
 
     def kernel(*arguments: Any, **named: Any) -> Any:  # PyTorch passes arguments either way.

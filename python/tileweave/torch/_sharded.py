@@ -107,7 +107,9 @@ class _SumGradient:
             parameter.register_hook(self)
 
 
-def share_gradient(module: nn.Module, name: str, group_name: str, shard: Shard | None = None) -> None:
+def share_gradient(
+    module: nn.Module, name: str, group_name: str, shard: Shard | None = None
+) -> None:
     """For a parameter that several ranks hold, each of which sees only part of its use."""
     hook = torch.utils.hooks.unserializable_hook(_SumGradient(name, group_name, shard))
     module.register_forward_pre_hook(hook.attach)

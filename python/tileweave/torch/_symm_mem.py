@@ -3,20 +3,25 @@
 import torch
 import torch.distributed._symmetric_memory  # Declares them.
 from torch import Tensor
-from torch.distributed.distributed_c10d import _resolve_process_group
 
 from tileweave.torch._adapter import adapter, ops
+from tileweave.torch._groups import group_named
 
 _LIBRARY = torch.library.Library("symm_mem", "IMPL")
 
 
 def _place(group_name: str) -> tuple[str, int, int]:
-    group = _resolve_process_group(group_name)
+    group = group_named(group_name)
     return group_name, group.rank(), group.size()
 
 
 def _all_gather_matmul(
-    a: Tensor, bs: list[Tensor], gather_dim: int, group_name: str, *, return_A: bool = True  # noqa: N803
+    a: Tensor,
+    bs: list[Tensor],
+    gather_dim: int,
+    group_name: str,
+    *,
+    return_A: bool = True,  # noqa: N803
 ) -> tuple[Tensor | None, list[Tensor]]:
     place = _place(group_name)
     if gather_dim in (-1, a.dim() - 1) or not bs:
@@ -31,14 +36,18 @@ def _all_gather_matmul(
     return whole if return_A else None, products
 
 
-def _matmul_reduce_scatter(a: Tensor, b: Tensor, reduce_op: str, scatter_dim: int, group_name: str) -> Tensor:
+def _matmul_reduce_scatter(
+    a: Tensor, b: Tensor, reduce_op: str, scatter_dim: int, group_name: str
+) -> Tensor:
     name, rank, size = _place(group_name)
     if reduce_op not in ("sum", "avg"):
         problem = f"reduce_op is {reduce_op!r}; it must be 'sum' or 'avg'"
         adapter.refuse(name, "fused_matmul_reduce_scatter", problem)
     if scatter_dim in (-1, a.dim() - 1):
         whole = ops.matmul_allreduce(a, b, None, name)
-        out: Tensor = whole.tensor_split(size, -1)[rank].clone(memory_format=torch.contiguous_format)
+        out: Tensor = whole.tensor_split(size, -1)[rank].clone(
+            memory_format=torch.contiguous_format
+        )
     else:
         out = ops.matmul_reduce_scatter(a, b, None, name, rank, size, scatter_dim)
     return out.div_(size) if reduce_op == "avg" else out

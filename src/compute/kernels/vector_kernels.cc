@@ -101,7 +101,8 @@ constexpr std::array<VectorKernels::Combine, kNumReduceOps> Combiners() {
   using enum ReduceOp;
   using Bits = std::conditional_t<std::is_integral_v<T>, Unsigned, uint8_t>;  // Floats are refused.
   return {&Combine<kSum, Unsigned>, &Combine<kSum, Unsigned>, &Combine<kProduct, Unsigned>,
-          &Combine<kMin, T>, &Combine<kMax, T>, &Combine<kAnd, Bits>, &Combine<kOr, Bits>, &Combine<kXor, Bits>};
+          &Combine<kMin, T>,        &Combine<kMax, T>,        &Combine<kAnd, Bits>,
+          &Combine<kOr, Bits>,      &Combine<kXor, Bits>};
 }
 
 void StreamCopy(void* to, const void* from, size_t bytes) {
