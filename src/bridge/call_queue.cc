@@ -73,7 +73,7 @@ CallQueue::CallQueue(std::function<void()> check)
 
 void CallQueue::Run(FunctionRef<void()> call) {
   Lock lock(mutex_);
-  while (!IsRunner() && (runner_ != std::thread::id() || !queued_.empty())) {
+  while (!queued_.empty() || (runner_ != std::thread::id() && !IsRunner())) {
     if (!TryRunNext(lock)) Pause(lock);
   }
   const Turn turn(*this, lock);
@@ -82,14 +82,11 @@ void CallQueue::Run(FunctionRef<void()> call) {
 
 std::shared_ptr<bridge::Request> CallQueue::Submit(std::function<void()> call) {
   Lock lock(mutex_);
-  if (IsRunner()) {
-    lock.unlock();
-    call();
-    return std::make_shared<Ticket>(shared_from_this(), 0);
-  }
   queued_.push_back(std::move(call));
+  const uint64_t number = started_ + queued_.size();
+  while (IsRunner() && started_ < number) TryRunNext(lock);
   helper_.Nudge();
-  return std::make_shared<Ticket>(shared_from_this(), started_ + queued_.size());
+  return std::make_shared<Ticket>(shared_from_this(), number);
 }
 
 bool CallQueue::TryRunNext(Lock& lock) {

@@ -17,8 +17,8 @@ namespace tileweave::internal {
 // Runs calls one at a time, in the order in which they were made. A thread that has to wait for
 // queued calls runs them itself, so only calls that nobody waits for change threads.
 //
-// A call made from within a queued one, such as by its completion callback, runs at once. That is
-// the only place in the order that is the same on all ranks.
+// A completion callback runs as part of its call, and may block on a call that it makes. So such a
+// call, with all that are ahead of it, has run before Submit returns.
 class CallQueue : public std::enable_shared_from_this<CallQueue> {
  public:
   // `check` is called about every 20 ms by a thread that waits for another, and may throw.

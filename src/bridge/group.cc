@@ -119,12 +119,12 @@ void Group::Abort(const std::string& reason) {
   JobOf(state_->team).Abort({ErrorKind::kSystem, reason});
 }
 
-void Group::Close() {
+void Group::Close(Timeout patience) {
   if (state_->process != getpid() || state_->closed.exchange(true)) return;
   try {
-    state_->queue->Run([] {});
-  } catch (const Error& error) {
-    JobOf(state_->team).Abort(error);
+    state_->queue->Submit([] {})->Wait(patience);
+  } catch (const Error&) {
+    Abort("it closed the group with a call still unfinished");
   }
   JobOf(state_->team).Leave(false, "its process group has been destroyed");
   state_->queue->Stop();

@@ -54,8 +54,9 @@ class TILEWEAVE_API Group {
   // Fails the job on all ranks.
   void Abort(const std::string& reason);
 
-  // Finishes the collective calls that have been started, and leaves the job.
-  void Close();
+  // Finishes the collective calls that have been started, and leaves the job. If they take longer
+  // than `patience`, the job fails instead.
+  void Close(Timeout patience = std::nullopt);
 
  private:
   struct State;

@@ -7,8 +7,9 @@
 namespace tileweave::cli {
 
 std::string_view Name(Operator op) {
-  constexpr std::array kNames = {"allgather_matmul", "matmul_reduce_scatter", "matmul_allreduce"};
-  return kNames[static_cast<size_t>(op)];
+  constexpr std::array kOperatorNames = {"allgather_matmul", "matmul_reduce_scatter",
+                                         "matmul_allreduce"};
+  return kOperatorNames[static_cast<size_t>(op)];
 }
 
 Matrix::Matrix(DType dtype, int64_t rows, int64_t cols)

@@ -8,17 +8,26 @@ namespace {
 
 using c10d::OpType;
 
+// Keeps the memory that a tensor has now, even if its `data` is assigned to while the call runs.
+at::Tensor Pin(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.layout() == at::kStrided ? tensor.tensor_data() : tensor;
+}
+
+Tensors Pin(Tensors tensors) {
+  for (at::Tensor& tensor : tensors) tensor = Pin(tensor);
+  return tensors;
+}
+
 // c10d's lists once held a tensor for each GPU of a process.
 template <typename T>
-const T& Only(const std::vector<T>& list) {
+T Only(const std::vector<T>& list) {
   TORCH_CHECK(list.size() == 1, "it was given ", list.size(), " tensors; it takes one");
-  return list[0];
+  return Pin(list[0]);
 }
 
 // Only the root has a list.
-const Tensors& OnlyOrNone(const std::vector<Tensors>& lists) {
-  static const Tensors none;
-  return lists.empty() ? none : Only(lists);
+Tensors OnlyOrNone(const std::vector<Tensors>& lists) {
+  return lists.empty() ? Tensors() : Only(lists);
 }
 
 size_t PairCount(const Tensors& outputs, const Tensors& inputs) {
@@ -36,12 +45,28 @@ Backend::Backend(const c10d::DistributedBackendOptions& options)
                           .timeout = options.timeout},
                          options.store, options.global_ranks_in_group)),
       options_(c10::make_intrusive<Options>(
-          "tileweave", std::chrono::duration_cast<std::chrono::milliseconds>(options.timeout))) {}
+          "tileweave", std::chrono::duration_cast<std::chrono::milliseconds>(options.timeout))),
+      global_ranks_(options.global_ranks_in_group) {}
 
 void Backend::setTimeout(std::chrono::milliseconds timeout) {
   TORCH_CHECK(timeout.count() > 0, "the timeout is ", timeout.count(), " ms; it must be positive");
   options_->timeout = timeout;
   group_->job().SetTimeout(timeout);
+}
+
+c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store>& store,
+                                                 const std::vector<int>& ranks,
+                                                 const c10::intrusive_ptr<Options>& options) {
+  const auto own = std::ranges::find(ranks, getRank());
+  if (own == ranks.end()) return nullptr;
+  c10d::DistributedBackendOptions part{};
+  part.store = store;
+  part.group_rank = static_cast<int>(own - ranks.begin());
+  part.group_size = static_cast<int>(ranks.size());
+  part.timeout = (options ? options : options_)->timeout;
+  for (const int rank : ranks)
+    part.global_ranks_in_group.push_back(global_ranks_.empty() ? rank : global_ranks_.at(rank));
+  return c10::make_intrusive<Backend>(part);
 }
 
 void Backend::abort() { group_->job().Abort("the process group was aborted"); }
@@ -81,7 +106,7 @@ WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
                                      const c10d::AllreduceCoalescedOptions& options) {
   return Launch("all_reduce", OpType::ALLREDUCE_COALESCED, options, [&] {
     return PlanEach(tensors.size(), [&](size_t i) {
-      return PlanReduce(tensors[i], options.reduceOp, std::nullopt);
+      return PlanReduce(Pin(tensors[i]), options.reduceOp, std::nullopt);
     });
   });
 }
@@ -100,7 +125,7 @@ WorkPtr Backend::allgather(std::vector<Tensors>& outputs, Tensors& inputs,
 WorkPtr Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
                                  const c10d::AllgatherOptions& options) {
   return Launch("all_gather", OpType::_ALLGATHER_BASE, options,
-                [&] { return PlanGather(place(), output, input, std::nullopt); });
+                [&] { return PlanGather(place(), Pin(output), Pin(input), std::nullopt); });
 }
 
 // Here the outer list is over ranks.
@@ -111,7 +136,7 @@ WorkPtr Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inp
     return PlanEach(inputs.size(), [&](size_t i) {
       Tensors parts;
       for (const Tensors& list : outputs) parts.push_back(list[i]);
-      return PlanGather(place(), parts, inputs[i], std::nullopt);
+      return PlanGather(place(), Pin(parts), Pin(inputs[i]), std::nullopt);
     });
   });
 }
@@ -120,7 +145,7 @@ WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inpu
                                                  const c10d::AllgatherOptions& options) {
   return Launch("all_gather", OpType::COALESCED, options, [&] {
     return PlanEach(PairCount(outputs, inputs), [&](size_t i) {
-      return PlanGather(place(), outputs[i], inputs[i], std::nullopt);
+      return PlanGather(place(), Pin(outputs[i]), Pin(inputs[i]), std::nullopt);
     });
   });
 }
@@ -136,7 +161,7 @@ WorkPtr Backend::gather(std::vector<Tensors>& outputs, Tensors& inputs,
 WorkPtr Backend::gather_single(at::Tensor& output, at::Tensor& input,
                                const c10d::GatherOptions& options) {
   return Launch("gather", OpType::GATHER, options,
-                [&] { return PlanGather(place(), output, input, options.rootRank); });
+                [&] { return PlanGather(place(), Pin(output), Pin(input), options.rootRank); });
 }
 #endif
 
@@ -156,15 +181,16 @@ WorkPtr Backend::reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
 
 WorkPtr Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
                                       const c10d::ReduceScatterOptions& options) {
-  return Launch("reduce_scatter", OpType::_REDUCE_SCATTER_BASE, options,
-                [&] { return PlanReduceScatter(place(), output, input, options.reduceOp); });
+  return Launch("reduce_scatter", OpType::_REDUCE_SCATTER_BASE, options, [&] {
+    return PlanReduceScatter(place(), Pin(output), Pin(input), options.reduceOp);
+  });
 }
 
 WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                                  const c10d::ReduceScatterOptions& options) {
   return Launch("reduce_scatter", OpType::COALESCED, options, [&] {
     return PlanEach(PairCount(outputs, inputs), [&](size_t i) {
-      return PlanReduceScatter(place(), outputs[i], inputs[i], options.reduceOp);
+      return PlanReduceScatter(place(), Pin(outputs[i]), Pin(inputs[i]), options.reduceOp);
     });
   });
 }
@@ -173,20 +199,21 @@ WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
                                std::vector<int64_t>& output_splits,
                                std::vector<int64_t>& input_splits,
                                const c10d::AllToAllOptions& options) {
-  return Launch("all_to_all", OpType::ALLTOALL_BASE, options,
-                [&] { return PlanAllToAll(place(), output, input, output_splits, input_splits); });
+  return Launch("all_to_all", OpType::ALLTOALL_BASE, options, [&] {
+    return PlanAllToAll(place(), Pin(output), Pin(input), output_splits, input_splits);
+  });
 }
 
 WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) {
   return Launch("all_to_all", OpType::ALLTOALL, options,
-                [&] { return PlanAllToAll(place(), outputs, inputs); });
+                [&] { return PlanAllToAll(place(), Pin(outputs), Pin(inputs)); });
 }
 
 // The partner could not otherwise know not to wait, so a bad argument fails the job.
-const at::Tensor& Backend::CheckTransfer(std::string_view name, const Tensors& tensors) {
+at::Tensor Backend::CheckTransfer(std::string_view name, const Tensors& tensors) {
   try {
     CheckDense("tensor", Only(tensors));
-    return tensors[0];
+    return Only(tensors);
   } catch (const c10::Error& error) {
     const std::string message = c10::str(name, ": ", Group::Reason(error));
     group_->job().Abort(message);

@@ -22,6 +22,10 @@ class Backend final : public c10d::Backend {
   void setTimeout(std::chrono::milliseconds timeout) override;
   void setSequenceNumberForGroup() override {}
   uint64_t getSequenceNumberForGroup() override { return calls_; }
+  bool supportsSplitting() const override { return true; }
+  c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
+                                          const std::vector<int>& ranks,
+                                          const c10::intrusive_ptr<Options>& options) override;
   void abort() override;
   void shutdown() override { group_->Close(); }
 
@@ -72,10 +76,11 @@ class Backend final : public c10d::Backend {
   WorkPtr Launch(std::string_view name, c10d::OpType type, const CallOptions& options,
                  const MakePlan& make_plan);
 
-  const at::Tensor& CheckTransfer(std::string_view name, const Tensors& tensors);
+  at::Tensor CheckTransfer(std::string_view name, const Tensors& tensors);
 
   std::shared_ptr<Group> group_;
   c10::intrusive_ptr<Options> options_;
+  std::vector<int64_t> global_ranks_;  // Empty for the default group.
   std::atomic<uint64_t> calls_ = 0;
 };
 

@@ -74,12 +74,12 @@ void Group::CloseAll(const std::optional<std::string>& reason) {
   for (const auto& group : groups) {
     if (reason) group->job_.Abort(*reason);
   }
-  for (const auto& group : groups) group->Close();
+  for (const auto& group : groups) group->Close(std::chrono::seconds(2));
 }
 
-void Group::Close() {
+void Group::Close(bridge::Timeout patience) {
   const WithoutGil released;  // The calls that it waits for may run Python callbacks.
-  job_.Close();
+  job_.Close(patience);
 }
 
 void Group::Refuse(std::string_view name, std::string_view reason) {

@@ -27,14 +27,14 @@ class Group {
                                      const c10::intrusive_ptr<c10d::Store>& store,
                                      const std::vector<int64_t>& global_ranks = {});
 
-  // Closes every group. With a reason, their jobs fail.
+  // Closes every group at exit. With a reason, their jobs fail.
   static void CloseAll(const std::optional<std::string>& reason);
 
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
   ~Group() { Close(); }
 
-  void Close();
+  void Close(bridge::Timeout patience = std::nullopt);
 
   bridge::Group& job() { return job_; }
   Place place() const { return {job_.rank(), job_.size()}; }

@@ -45,6 +45,12 @@ Tensor ReplicatedKernel(const Tensor& a, const Tensor& b, const OptionalTensor& 
   return LocalMatmul(a, b, bias, std::nullopt);
 }
 
+// The same here: `x` is rows of a parameter that other ranks hold too.
+Tensor SharedKernel(const Tensor& x, int64_t /*first*/, int64_t /*total*/,
+                    const std::string& /*group_name*/, const OptionalTensor& /*order*/) {
+  return x.clone(at::MemoryFormat::Contiguous);
+}
+
 Tensor SumKernel(const Tensor& x, const std::string& group_name, const OptionalTensor& /*order*/) {
   return SumOverRanks(x, group_name);
 }
@@ -114,6 +120,8 @@ TORCH_LIBRARY(tileweave, library) {
   Define<&AllReduceKernel<true>>(library, "_addmm_allreduce", operands + group + "Tensor");
   Define<&LocalMatmul>(library, "_matmul", operands + "ScalarType? dtype=None) -> Tensor");
   Define<&ReplicatedKernel>(library, "_replicated_matmul", operands + group + "Tensor", kGrad);
+  Define<&SharedKernel>(library, "_shared", "(Tensor x, int first, int total, " + group + "Tensor",
+                        kGrad);
   Define<&SumKernel>(library, "_sum_over_ranks", "(Tensor x, " + group + "Tensor", kGrad);
   Define<&JoinKernel>(library, "_join_shards", "(Tensor x, SymInt total, " + place + "Tensor",
                       kGrad);

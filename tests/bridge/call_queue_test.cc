@@ -38,16 +38,22 @@ TEST(CallQueue, CallsRunInOrderWhoeverRunsThem) {
   EXPECT_EQ(ran, expected);
 }
 
-TEST(CallQueue, ACallFromWithinACallGoesFirst) {
+TEST(CallQueue, ACallFromWithinACallKeepsItsPlaceAndNeedsNoWait) {
   const auto queue = NewQueue();
   std::string ran;
-  queue->Submit([&] {
+  std::atomic<bool> second_made = false;
+  const auto first = queue->Submit([&] {
+    AwaitCondition([&] { return second_made.load(); });
     ran += 'a';
-    queue->Submit([&] { ran += 'b'; })->Wait(std::nullopt);
-    queue->Run([&] { ran += 'c'; });
+    queue->Submit([&] { ran += 'c'; });
+    ran += 'd';
+    queue->Run([&] { ran += 'e'; });
   });
-  queue->Submit([&] { ran += 'd'; })->Wait(std::nullopt);
-  EXPECT_EQ(ran, "abcd");
+  queue->Submit([&] { ran += 'b'; });
+  second_made = true;
+  queue->Run([] {});
+  EXPECT_TRUE(first->Poll());
+  EXPECT_EQ(ran, "abcde");
 }
 
 TEST(CallQueue, AnUnattendedCallRunsAndMayOwnTheQueue) {

@@ -27,8 +27,8 @@ TEST_P(Mail, MessagesMatchByTagAndKeepTheirOrderWithinOne) {
     const Team& team = runtime.world();
     const auto mailroom = std::make_shared<Mailroom>(team);
     std::mt19937 random(team.rank());
-    std::vector<std::pair<int, int>> cases;
-    for (int i = 0; i < 8 * team.size(); ++i) cases.emplace_back(i / 8, i % 8);
+    std::vector<std::pair<int, int>> cases(8 * team.size());
+    for (int i = 0; i < 8 * team.size(); ++i) cases[i] = {i / 8, i % 8};
 
     Requests sends;
     std::ranges::shuffle(cases, random);

@@ -108,6 +108,21 @@ dist.barrier()
     assert "SIGSEGV" not in errors
 
 
+def test_exit_handlers_may_communicate_and_an_unfinished_call_does_not_hold_up_the_exit(
+    bare, python
+):
+    script = """
+import atexit, torch, torch.distributed as dist
+atexit.register(lambda: (dist.barrier(side), print("handled")))
+import tileweave.torch
+dist.init_process_group("tileweave")
+side = dist.new_group()
+dist.all_reduce(torch.ones(1), group=[dist.new_group(), None][dist.get_rank()], async_op=True)
+"""
+    (bare / "script.py").write_text(script)
+    assert python(*TORCHRUN, "--nproc-per-node=2", "script.py").stdout.count("handled") == 2
+
+
 def test_the_cache_builds_once_in_a_race_and_again_after_damage(tmp_path, monkeypatch):
     monkeypatch.setenv("TILEWEAVE_CACHE", str(tmp_path / "new"))
     builds = []

@@ -204,12 +204,35 @@ def test_a_callback_may_communicate():
             return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()[0]
 
         delays = random.Random(rank)
-        futures = []
-        for count in range(1, 40):
-            work = dist.all_reduce(torch.ones(count), async_op=True)
-            time.sleep(delays.choice([0, 0.002]))
-            futures.append(work.get_future().then(again))
-        assert [future.wait().sum() for future in futures] == [9 * n for n in range(1, 40)]
+        for _ in range(30):
+            works = [dist.all_reduce(torch.full((2,), x), async_op=True) for x in (1.0, 10.0)]
+            time.sleep(delays.choice([0, 0.003]))
+            assert works[0].get_future().then(again).wait().tolist() == [9, 9]
+            assert works[1].get_future().wait()[0].tolist() == [30, 30]
+
+
+def test_a_tensor_in_flight_may_be_given_other_memory():
+    @on_ranks(2)
+    def _(rank, size):
+        sent, summed = torch.ones(1 << 22), torch.ones(1 << 22)
+        side = dist.new_group()
+        if rank == 0:
+            works = [dist.isend(sent, 1), dist.all_reduce(summed, async_op=True)]
+            sent.data = summed.data = torch.zeros(1)
+        dist.barrier(side)
+        if rank == 1:
+            works = [dist.irecv(sent.zero_(), 0), dist.all_reduce(summed, async_op=True)]
+        assert all(work.wait() for work in works)
+        assert rank == 0 or (sent.min(), summed.min()) == (1, 2)
+
+
+def test_splitting_a_group():
+    @on_ranks(3)
+    def _(rank, size):
+        part = dist.group.WORLD.split_group([1] if rank == 1 else [0, 2])
+        value = torch.tensor([rank + 1])
+        part.allreduce([value]).wait()
+        assert value == (2 if rank == 1 else 4)
 
 
 def test_sends_and_receives_match_by_tag_in_any_order():

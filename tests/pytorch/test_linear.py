@@ -56,6 +56,8 @@ def test_new_layers_are_shards_of_what_one_process_would_draw():
         torch.manual_seed(0)
         whole, x = nn.Linear(5, 10), normal(4, 5, key=0)
         assert torch.equal(layer.weight, whole.weight.tensor_split(size)[rank])
+        torch.manual_seed(0)
+        layer.to_empty(device="cpu").reset_parameters()
         assert_near(layer(x), whole.double()(x.double()))
         with pytest.raises(RuntimeError, match=r"it must be an nn\.Linear"):
             tw.RowParallelLinear.from_linear(nn.Tanh())
@@ -175,3 +177,14 @@ def test_packed_layers_compile(gradients):
             del out
             for model in (whole, sharded):
                 model[0].weight.data.mul_(2)
+
+
+def test_compiled_code_may_read_a_packed_weight():
+    @on_ranks(1)
+    def _(rank, size):
+        layer, x = tw.ColumnParallelLinear(4, 3), torch.ones(1, 4)
+        expected = layer(x).detach() + layer.weight.detach().sum()
+        layer.eval()
+        with torch.no_grad():
+            out = torch.compile(lambda y: layer(y) + layer.weight.sum(), backend="aot_eager")(x)
+        assert_near(out, expected)

@@ -46,6 +46,8 @@ def test_every_head_is_computed_once_with_its_own_keys():
             own = len(heads.query) // len(heads.key_value)
             if not heads.spare:
                 pairs += [(q, heads.key_value[i // own]) for i, q in enumerate(heads.query)]
+        shares = [divide_heads(query, key_value, ranks, rank) for rank in range(ranks)]
+        assert {heads.even for heads in shares} == {len({len(h.query) for h in shares}) == 1}
         assert pairs == [(q, q // per_group) for q in range(query)]
 
 
@@ -83,6 +85,10 @@ def test_inference_and_training_match_one_process(ranks, model_type, options):
             for _ in range(2):
                 optimizer.zero_grad()
                 each(IDS, labels=IDS).loss.backward()
+                if each is whole:
+                    nn.utils.clip_grad_norm_(whole.parameters(), 2)
+                else:
+                    assert tw.clip_grad_norm_(model, 2) > 2
                 optimizer.step()
         state = tw.full_state_dict(model)
         assert state.keys() == whole.state_dict().keys()
@@ -140,13 +146,48 @@ def test_only_a_whole_model_is_saved(tmp_path):
     def _(rank, size):
         whole = build(config)
         model = tw.parallelize(copy.deepcopy(whole))
-        with pytest.raises(RuntimeError, match="full_state_dict"):
-            model.save_pretrained(tmp_path)
+        for each, state in [(model, None), (model.base_model, None), (model, model.state_dict())]:
+            with pytest.raises(RuntimeError, match="full_state_dict"):
+                each.save_pretrained(tmp_path, state_dict=state)
         model.save_pretrained(tmp_path, state_dict=tw.full_state_dict(model))
         torch.distributed.barrier()
         loaded = type(whole).from_pretrained(tmp_path)
         torch.testing.assert_close(loaded.state_dict(), whole.state_dict(), rtol=0, atol=0)
         torch.testing.assert_close(tw.parallelize(loaded)(IDS).logits, model(IDS).logits)
+
+
+def test_whole_states_and_own_shards_load_and_others_do_not():
+    config = configure("gpt2")
+
+    @on_ranks(2)
+    def _(rank, size):
+        model, other = tw.parallelize(build(config)), build(config)
+        states = [None] * size
+        torch.distributed.all_gather_object(states, model.state_dict())
+        before = model(IDS).logits
+        model.load_state_dict(other.state_dict())
+        assert_near(model(IDS).logits, other(IDS).logits.double())
+        model.load_state_dict(states[rank])
+        assert torch.equal(model(IDS).logits, before)
+        with pytest.raises(RuntimeError, match=f"shards of rank {1 - rank} of 2"):
+            model.load_state_dict(states[1 - rank])
+        model.transformer.ln_f.weight.data += rank
+        with pytest.raises(RuntimeError, match=r"ln_f\.weight have drifted"):
+            tw.full_state_dict(model)
+
+
+def test_compiled_training_of_a_copy_with_shared_heads():
+    config = configure("qwen3", heads=2, key_value=1, num_hidden_layers=1, attention_dropout=1e-9)
+
+    @on_ranks(2)
+    def _(rank, size):
+        whole = build(config).train()
+        model = copy.deepcopy(tw.parallelize(copy.deepcopy(whole)))
+        for each in (whole, torch.compile(model, fullgraph=True, backend="aot_eager")):
+            each(IDS, use_cache=False).logits.square().mean().backward()
+        for name in ("k_proj", "q_norm"):
+            own, theirs = (getattr(m.model.layers[0].self_attn, name) for m in (model, whole))
+            assert_near(own.weight.grad, theirs.weight.grad)
 
 
 def test_what_cannot_be_sharded_is_refused_on_all_ranks_and_left_whole():

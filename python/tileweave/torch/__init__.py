@@ -2,6 +2,7 @@
 
 from tileweave.torch import _backend, _shapes, _symm_mem  # noqa: F401
 from tileweave.torch._checkpoint import full_state_dict
+from tileweave.torch._clipping import clip_grad_norm_
 from tileweave.torch._functions import (
     allgather_matmul,
     fusion_options,
@@ -17,6 +18,7 @@ __all__ = [
     "PackedWeight",
     "RowParallelLinear",
     "allgather_matmul",
+    "clip_grad_norm_",
     "full_state_dict",
     "fusion_options",
     "matmul_allreduce",

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tileweave.torch._heads import Heads, divide_heads
 from tileweave.torch._linear import ColumnParallelLinear, RowParallelLinear
-from tileweave.torch._sharded import share_gradient
+from tileweave.torch._sharded import summing_gradient
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,21 @@ def _drop_features(_layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     return inputs[0][..., :0]
 
 
+class _HeadNorm(nn.Module):
+    """An RMS norm with one weight for all heads, whose gradient is therefore a sum over ranks."""
+
+    def __init__(self, norm: Any, group_name: str) -> None:
+        super().__init__()
+        self.weight = norm.weight
+        self.variance_epsilon = norm.variance_epsilon
+        self._group_name = group_name
+        self.train(norm.training)
+
+    def forward(self, x: Tensor) -> Any:
+        normal = nn.functional.rms_norm(x.float(), x.shape[-1:], eps=self.variance_epsilon)
+        return summing_gradient(self.weight, self._group_name) * normal.to(x.dtype)
+
+
 class _OwnDropout:
     """Gives attention dropout a random stream of its own on each rank.
 
@@ -58,12 +73,14 @@ class _OwnDropout:
     heads their streams would part, and they would drop different entries of shared activations.
     """
 
-    def __init__(self, rank: int) -> None:
+    def __init__(self, rank: int, even: bool) -> None:
         self._rank = rank
+        self._even = even
         self._shared: Tensor | None = None
 
     def enter(self, attention: nn.Module, _inputs: Any) -> None:
-        if attention.training:
+        # It breaks a compiled graph, so there it is done only if the streams would part.
+        if attention.training and not (self._even and torch.compiler.is_compiling()):
             seed = int(torch.randint(1 << 31, ()))
             self._shared = torch.get_rng_state()
             torch.default_generator.manual_seed(seed + self._rank)
@@ -82,7 +99,7 @@ def _shard_attention_output(
     if heads.spare:
         projection.register_forward_pre_hook(_drop_features)
     if dropout > 0:
-        stream = _OwnDropout(group.rank())
+        stream = _OwnDropout(group.rank(), heads.even)
         attention.register_forward_pre_hook(stream.enter)
         projection.register_forward_pre_hook(stream.leave)
 
@@ -101,11 +118,10 @@ def _shard_llama_block(block: Any, group: dist.ProcessGroup) -> None:
         layer = replace_linear(
             attention, name, ColumnParallelLinear, group, [_features(heads.key_value, width)]
         )
-        for parameter, shard in layer._shards.items() if key_value < group.size() else ():
-            share_gradient(layer, parameter, group.group_name, shard)
-    for name in ("q_norm", "k_norm"):  # One weight for all heads.
+        layer._overlaps = key_value < group.size()
+    for name in ("q_norm", "k_norm"):
         if hasattr(attention, name):
-            share_gradient(getattr(attention, name), "weight", group.group_name)
+            setattr(attention, name, _HeadNorm(getattr(attention, name), group.group_name))
     _shard_attention_output(attention, "o_proj", heads, attention.attention_dropout, group)
     replace_linear(block.mlp, "gate_proj", ColumnParallelLinear, group)
     replace_linear(block.mlp, "up_proj", ColumnParallelLinear, group)

@@ -10,15 +10,22 @@ from tileweave.torch._adapter import adapter
 import torch.distributed as dist
 
 
-def _close_groups() -> None:
-    # Python keeps the exception that ended the program, so the other ranks can show it.
-    error = getattr(sys, "last_value", None)
-    text = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
-    adapter.close_all(None if error is None else text)
+class _Closer:
+    """Python drops the arguments of exit handlers once all have run, the script's own included."""
+
+    exiting = False
+
+    def __del__(self) -> None:
+        if not self.exiting:  # multiprocessing clears the handlers in a forked child.
+            return
+        # Python keeps the exception that ended the program, so the other ranks can show it.
+        error = getattr(sys, "last_value", None)
+        text = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
+        adapter.close_all(None if error is None else text)
 
 
 adapter.set_main_thread(threading.main_thread().ident)
-atexit.register(_close_groups)
+atexit.register(setattr, _Closer(), "exiting", True)
 dist.Backend.register_backend(
     "tileweave",
     lambda options, _: adapter.create_backend(options),

@@ -12,7 +12,7 @@ from tileweave.torch._adapter import ops
 from tileweave.torch._functions import autocast
 from tileweave.torch._groups import shard_of
 from tileweave.torch._parameter import try_pack, unpack
-from tileweave.torch._sharded import Shard, ShardedLayer, share_gradient
+from tileweave.torch._sharded import Shard, ShardedLayer, summing_gradient
 
 _Self = TypeVar("_Self", bound="_ParallelLinear")
 
@@ -72,10 +72,24 @@ class _ParallelLinear(ShardedLayer):
 
     def _operands(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         packed = self._packed_weight()
-        b = self.weight.t() if packed is None else packed
+        weight, bias = self.weight, self.bias
+        if self._overlaps:
+            weight = summing_gradient(weight, self._place[0], self._shards["weight"])
+        if self._overlaps or (self.sequence_parallel and self._SPLIT_DIM == 1):
+            bias = summing_gradient(bias, self._place[0], self._shards.get("bias"))
+        b = weight.t() if packed is None else packed
         if torch.is_autocast_enabled("cpu"):
-            return autocast(x), autocast(b), self.bias
-        return x, b, self.bias
+            return autocast(x), autocast(b), bias
+        return x, b, bias
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        like: Any = {"device": self.weight.device, "dtype": self.weight.dtype}
+        whole = nn.Linear(self.in_features, self.out_features, self.bias is not None, **like)
+        for name, value in whole.named_parameters():
+            getattr(self, name).copy_(
+                self._shards[name].cut(value) if name in self._shards else value
+            )
 
     def train(self: _Self, mode: bool = True) -> _Self:
         (unpack if mode else try_pack)(self._parameters.get("weight"))
@@ -141,13 +155,6 @@ class RowParallelLinear(_ParallelLinear):
     """
 
     _SPLIT_DIM = 1
-
-    def _take(
-        self, weight: Tensor, bias: Tensor | None, runs: Sequence[range] | None = None
-    ) -> None:
-        super()._take(weight, bias, runs)
-        if self.sequence_parallel and bias is not None:
-            share_gradient(self, "bias", self._place[0])
 
     def forward(self, x: Tensor) -> Tensor:
         if self.sequence_parallel:

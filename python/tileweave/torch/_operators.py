@@ -125,6 +125,22 @@ class _SumOverRanks(torch.autograd.Function):
         return _gradients(ctx, grad)
 
 
+class _Shared(torch.autograd.Function):
+    """Rows from `first` on of a parameter, which several ranks hold and each uses in part."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, first: int, total: int, *where: Any) -> Any:
+        ctx.first, ctx.total, ctx.where = first, total, where
+        return x.clone(memory_format=torch.contiguous_format)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        whole = grad.new_zeros(ctx.total, *grad.shape[1:])
+        own = slice(ctx.first, ctx.first + len(grad))
+        whole[own] = grad
+        return _gradients(ctx, ops._sum_over_ranks(whole, *_where(ctx))[own])
+
+
 class _JoinShards(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, total: int, *where: Any) -> Any:
@@ -151,5 +167,6 @@ replicated_matmul = _collective(
     "_replicated_matmul", lambda *given: _WholeRows.apply(*given[:3], True, *given[3:])
 )
 sum_over_ranks = _collective("_sum_over_ranks", _SumOverRanks.apply)
+shared = _collective("_shared", _Shared.apply)
 join_shards = _collective("_join_shards", _JoinShards.apply)
 check_tokens = _collective("_check_tokens", ops._check_tokens.default)

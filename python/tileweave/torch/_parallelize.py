@@ -32,7 +32,8 @@ def parallelize(model: _Model, group: dist.ProcessGroup | None = None) -> _Model
     for block in getattr(model.base_model, family.blocks):
         family.shard_block(block, group)
     _shard_vocabulary(model, group)
-    vars(model)["save_pretrained"] = functools.partial(save_whole_model_only, model)
+    for each in (model, model.base_model):
+        vars(each)["save_pretrained"] = functools.partial(save_whole_model_only, each)
     _return_freed_memory()
     return model
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._compile import _disable_dynamo
 from torch._guards import CompileContext
 from torch.utils._pytree import tree_leaves
 
@@ -70,10 +71,14 @@ def try_pack(weight: Any) -> None:
 
 def unpack(weight: Any) -> None:
     """Makes a packed parameter ordinary again. Leaves anything else alone."""
-    if type(weight) is not PackedParameter:
-        return
+    if type(weight) is PackedParameter:
+        _restore(weight)
+
+
+@_disable_dynamo
+def _restore(weight: Any) -> None:
     with torch._C.DisableTorchFunctionSubclass(), torch.inference_mode(weight.is_inference()):
         values = ops._unpack_weight.default(weight.packed, weight.shape[1], weight.dtype)
         weight.data = values.t().contiguous()
     del weight.packed
-    weight.__class__ = nn.Parameter  # type: ignore[assignment]
+    weight.__class__ = nn.Parameter

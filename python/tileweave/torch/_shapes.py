@@ -104,6 +104,7 @@ _KERNELS: dict[str, Any] = {
     "_matmul": _local,
     "_replicated_matmul": _same_rows,
     "_sum_over_ranks": lambda x, *_: x.new_empty(x.shape),
+    "_shared": lambda x, *_: x.new_empty(x.shape),
     "_join_shards": _joined,
     "_check_tokens": lambda *_: None,
     "_pack_weight": _packed,

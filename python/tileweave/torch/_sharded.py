@@ -8,8 +8,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from tileweave.torch._adapter import ops
 from tileweave.torch._groups import resolve
+from tileweave.torch._operators import shared
 from tileweave.torch._parameter import PackedParameter, try_pack, unpack
 
 
@@ -45,9 +45,10 @@ class ShardedLayer(nn.Module):
         super().__init__()
         # Not the group itself, which could be neither copied nor pickled.
         group = resolve(group)
-        self._place = (group.group_name, group.rank(), group.size())
+        self._place: tuple[str, int, int] = (group.group_name, group.rank(), group.size())
         self._shards: dict[str, Shard] = {}
         self._was_transposed = False  # The layer that this one replaces stored [in,out].
+        self._overlaps = False  # Other ranks hold some of the same rows.
 
     def _hold(self, name: str, whole: Tensor | None, shard: Shard | None) -> None:
         if whole is None:
@@ -57,6 +58,28 @@ class ShardedLayer(nn.Module):
         else:
             self._shards[name] = shard
             self.register_parameter(name, shard.cut(whole))
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]]["shard"] = self._place[1:]
+
+    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *rest: Any) -> None:
+        """Takes this rank's shards, or whole tensors to cut them from."""
+        for name, shard in self._shards.items():
+            if (value := state.get(prefix + name)) is None:
+                continue
+            whole = list(getattr(self, name).shape)
+            whole[shard.dim] = shard.total
+            if "shard" in metadata:
+                if metadata["shard"] != self._place[1:]:
+                    raise RuntimeError(
+                        "this state holds the shards of rank {} of {}; ".format(*metadata["shard"])
+                        + "store tw.full_state_dict(model), or one state for each rank"
+                    )
+            elif list((value.t() if self._was_transposed else value).shape) == whole:
+                state[prefix + name] = shard.cut(value.t() if self._was_transposed else value)
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
 
     def _packed_weight(self, may_pack: bool = True) -> Tensor | None:
         """The packed weight, if this call can do without the ordinary one."""
@@ -81,37 +104,9 @@ def _unpack_if_trained(layer: ShardedLayer) -> None:
 vars(_unpack_if_trained)["_dynamo_marked_constant"] = True
 
 
-class _SumGradient:
-    """A parameter hook that adds up the gradients of the ranks that hold the same values."""
-
-    def __init__(self, name: str, group_name: str, shard: Shard | None) -> None:
-        self._name = name
-        self._group_name = group_name
-        self._shard = shard
-
-    def __call__(self, grad: Tensor) -> Any:
-        if self._shard is None:
-            return ops._sum_over_ranks(grad, self._group_name)
-        whole = self._shard.new_whole(grad)
-        self._shard.paste(grad, whole)
-        return self._shard.cut(ops._sum_over_ranks(whole, self._group_name)).detach()
-
-    # Copying or unfreezing a parameter leaves it without the hook, so each forward pass looks.
-    def attach(self, module: nn.Module, _inputs: Any = None) -> None:
-        if torch.compiler.is_compiling() or not torch.is_grad_enabled():
-            return
-        parameter = getattr(module, self._name)
-        if parameter is None or not parameter.requires_grad:
-            return
-        if not any(hook is self for hook in (parameter._backward_hooks or {}).values()):
-            parameter.register_hook(self)
-
-
-def share_gradient(
-    module: nn.Module, name: str, group_name: str, shard: Shard | None = None
-) -> None:
-    """For a parameter that several ranks hold, each of which sees only part of its use."""
-    hook = torch.utils.hooks.unserializable_hook(_SumGradient(name, group_name, shard))
-    module.register_forward_pre_hook(hook.attach)
-    with torch.enable_grad():
-        hook.attach(module)
+def summing_gradient(parameter: Any, group_name: str, shard: Shard | None = None) -> Any:
+    """Stands in for a parameter that several ranks hold, each of which sees part of its use."""
+    if parameter is None or not (torch.is_grad_enabled() and parameter.requires_grad):
+        return parameter
+    first, total = (0, parameter.shape[0]) if shard is None else (shard.runs[0].start, shard.total)
+    return shared(parameter, first, total, group_name)
