@@ -14,6 +14,8 @@ int main(int argc, char** argv) {
       {"fused", &tileweave::bench::CompareFused},
       {"fusion", &tileweave::bench::CompareFusion},
       {"collectives", &tileweave::bench::CompareCollectives},
+      {"overlap", &tileweave::bench::CompareOverlap},
+      {"estimate", &tileweave::bench::EstimateClusters},
       {"threads", &tileweave::bench::CompareThreads},
       {"bf16", &tileweave::bench::CompareBf16},
       {"unpacked", &tileweave::bench::CompareUnpacked},

@@ -1,5 +1,5 @@
 tileweave_add_layer(base
-  SOURCES buffer.cc check.cc dtype.cc matrix_checks.cc text.cc
+  SOURCES buffer.cc check.cc dtype.cc matrix_checks.cc output_file.cc text.cc
   LIBRARIES fmt::fmt Threads::Threads)
 
 # Highway includes each of these again for every instruction set.
@@ -17,27 +17,35 @@ if(TILEWEAVE_COMPUTE_ONLY)
   return()
 endif()
 
+if(ucx_FOUND)
+  set(ucx_worker ucx/library.cc ucx/worker.cc)
+else()
+  set(ucx_worker ucx/absent.cc)
+endif()
+
 tileweave_add_layer(runtime
   SOURCES
     shm/attach.cc shm/segment.cc shm/shm_transport.cc
+    ucx/network_transport.cc ucx/progress_thread.cc ${ucx_worker}
     allocate.cc available_memory.cc brief_wait.cc call.cc channels.cc connect.cc exchange.cc
-    frame_stream.cc heap_allocator.cc job.cc launcher_env.cc meeting_point.cc notice_board.cc
-    placement.cc region.cc rendezvous.cc runtime.cc settings.cc socket.cc symmetric.cc team.cc
-    team_state.cc thread_pool.cc topology.cc
+    frame_stream.cc heap_allocator.cc hosts.cc job.cc launcher_env.cc meeting_point.cc
+    notice_board.cc placement.cc region.cc rendezvous.cc runtime.cc settings.cc socket.cc
+    symmetric.cc team.cc team_state.cc thread_pool.cc timeline.cc topology.cc trace.cc tuning.cc
   USES base)
-target_link_libraries(tileweave_runtime PRIVATE PkgConfig::hwloc)
+target_link_libraries(tileweave_runtime PRIVATE PkgConfig::hwloc ${CMAKE_DL_LIBS})
+target_include_directories(tileweave_runtime SYSTEM PRIVATE ${ucx_INCLUDE_DIRS})
 
 tileweave_add_layer(ops
   SOURCES
-    all_to_all_v.cc allgather_matmul.cc arguments.cc copy_collectives.cc direct_copy.cc
-    fused_call.cc matmul_allreduce.cc matmul_reduce_scatter.cc outbox_copy.cc partial_sums.cc
-    point_to_point.cc reductions.cc row_stack.cc stream.cc
+    all_to_all_v.cc allgather_matmul.cc arguments.cc copy_collectives.cc cost_model.cc
+    direct_copy.cc fused_call.cc host_sums.cc matmul_allreduce.cc matmul_reduce_scatter.cc
+    outbox_copy.cc partial_sums.cc point_to_point.cc reductions.cc row_stack.cc stream.cc
   USES runtime compute)
 
 set(core_objects
   $<TARGET_OBJECTS:tileweave_base> $<TARGET_OBJECTS:tileweave_compute>
   $<TARGET_OBJECTS:tileweave_runtime> $<TARGET_OBJECTS:tileweave_ops>)
-set(core_libraries fmt::fmt PkgConfig::hwloc Threads::Threads)
+set(core_libraries fmt::fmt PkgConfig::hwloc Threads::Threads ${CMAKE_DL_LIBS})
 
 # The library that users link: the four layers, with only the public API exported.
 add_library(tileweave SHARED ${core_objects})
@@ -64,7 +72,7 @@ target_link_libraries(tileweave_bridge_library PRIVATE tileweave_options ${core_
 tileweave_add_layer(cli
   SOURCES
     bench.cc collective_cases.cc csv.cc fused_fixture.cc info.cc inputs.cc job_flags.cc launch.cc
-    output_file.cc progress.cc reference.cc run.cc shapes_file.cc supervisor.cc timing.cc
+    progress.cc reference.cc run.cc shapes_file.cc supervisor.cc timing.cc tune.cc
     workload.cc
   USES ops
   LIBRARIES nlohmann_json::nlohmann_json)

@@ -50,12 +50,12 @@ tileweave_add_test_program(runtime_test
   SOURCES
     runtime/available_memory_test.cc runtime/conformance_test.cc runtime/placement_test.cc
     runtime/settings_test.cc runtime/startup_test.cc runtime/team_test.cc
-    runtime/thread_pool_test.cc
+    runtime/thread_pool_test.cc runtime/timeline_test.cc runtime/tuning_test.cc
   LIBRARIES test_ranks)
 tileweave_add_test_program(ops_test
   SOURCES
     ops/agreement_test.cc ops/collectives_test.cc ops/failure_test.cc ops/fused_test.cc
-    ops/stress_test.cc
+    ops/network_test.cc ops/stress_test.cc
   LIBRARIES test_ranks)
 tileweave_add_test_program(bridge_test
   SOURCES bridge/call_queue_test.cc bridge/mailroom_test.cc

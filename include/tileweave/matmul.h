@@ -62,6 +62,9 @@ struct MatmulOptions {
   std::optional<ConstMatrixView> bias = std::nullopt;
   // Null means the calling thread for Matmul, and the rank's threads for a fused operator.
   Executor* executor = nullptr;
+  // The type in which a fused operator's partial sums travel: kFp32, or kBf16 for half the bytes
+  // and less accuracy. By default that of TILEWEAVE_WIRE, or else kFp32.
+  std::optional<DType> wire = std::nullopt;
 };
 
 // out [M,N] = a [M,K] · b [K,N] + bias. Each is FP32, BF16 or FP16, in any mix and with any

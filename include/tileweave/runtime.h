@@ -22,7 +22,7 @@ struct RuntimeOptions {
   std::optional<std::string> rendezvous = std::nullopt;
   // Rank 0 turns away a process with a different id.
   std::optional<std::string> job_id = std::nullopt;
-  // Per rank, and the same on all. 64 MiB by default.
+  // Per rank, and the same on all. 64 MiB by default, and 128 MiB across hosts.
   std::optional<size_t> heap_bytes = std::nullopt;
   // The deadline of each wait. 300 s by default.
   std::optional<std::chrono::duration<double>> timeout = std::nullopt;
@@ -33,6 +33,8 @@ struct RuntimeOptions {
   // A thread inside the library calls this about every 20 ms, and throws kInterrupted if it returns
   // true. For programs that handle SIGINT themselves.
   std::function<bool()> interrupted = nullptr;
+  // A file to which rank 0 writes a timeline of all ranks when the job ends. Only its value counts.
+  std::optional<std::string> trace = std::nullopt;
 };
 
 // This process's membership of a job. The constructor returns once all ranks have joined.

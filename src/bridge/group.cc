@@ -8,7 +8,6 @@
 #include "bridge/mailroom.h"
 #include "runtime/access.h"
 #include "runtime/call.h"
-#include "runtime/rendezvous.h"
 
 namespace tileweave::bridge {
 namespace {
@@ -22,8 +21,7 @@ void CheckJob(const Team& team) {
 std::unique_ptr<Runtime> Join(RuntimeOptions options, Directory* directory) {
   if (directory != nullptr) options.rendezvous = "local://unused";
   const internal::Settings settings = internal::ResolveSettings(options);
-  return internal::Access::MakeRuntime(Connect(settings, *OpenRendezvous(settings, directory)),
-                                       settings.wait);
+  return internal::Access::MakeRuntime(internal::Join(settings, directory), settings.wait);
 }
 
 void RunBody(const Team& team, FunctionRef<void(const Team&)> body, Timeout timeout) {

@@ -147,7 +147,10 @@ void Mailroom::AdvanceSends(Peer& peer, Ended& ended) {
                     : peer.sender.emplace(state_.channels(), Channels::Transfer<const void>{
                                                                  member, data, count, dtype, tag});
     while (sender.CanStep()) sender.Step();
-    if (!sender.done() || !state_.job().transport().IsQuiet(state_.WorldRank(member))) return;
+    Transport& transport = state_.job().transport();
+    if (!sender.done() ||
+        (transport.NeedsDriving() && !transport.IsQuiet(state_.WorldRank(member))))
+      return;
     peer.sender.reset();
     Finish(std::move(peer.outgoing.front()), ended);
   }

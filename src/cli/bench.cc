@@ -8,7 +8,6 @@
 #include "cli/fused_fixture.h"
 #include "cli/progress.h"
 #include "cli/report.h"
-#include "cli/supervisor.h"
 #include "cli/timing.h"
 
 namespace tileweave::cli {
@@ -40,7 +39,7 @@ int MeasureCases(const JobFlags& job, const std::string& columns, size_t cases,
     if (job.json) progress.Print(report.dump(2));
     return 0;
   };
-  return SuperviseRanks(job.ranks, body) ? 0 : 1;
+  return job.Start(body) ? 0 : 1;
 }
 
 Measurement MeasureFused(Runtime& runtime, const Workload& workload, double seconds) {
@@ -92,7 +91,8 @@ Measurement MeasureCollective(Team& team, const CollectiveCase& collective, size
 int BenchFused(const JobFlags& job, const std::vector<Workload>& workloads, double seconds) {
   const size_t heap_bytes = job.Check();
   for (const Workload& workload : workloads) {
-    CheckFits(workload.Describe(), FusedFixture::BytesNeeded(workload), job.ranks, heap_bytes);
+    CheckFits(workload.Describe(), FusedFixture::BytesNeeded(workload), job.local_ranks(),
+              heap_bytes);
   }
   const std::string columns =
       fmt::format("{:<48} {:>9} {:>7} {:>12} {:>10} {:>9}", "case", "fused ms", "spread",
@@ -109,8 +109,8 @@ int BenchCollective(const JobFlags& job, const std::string& name, const std::vec
     internal::Require(bytes % SizeOf(dtype) == 0,
                       "--bytes is {}; for {} it must be a multiple of {}", bytes, Name(dtype),
                       SizeOf(dtype));
-    CheckFits(fmt::format("{} of {} bytes", name, bytes), 2 * static_cast<double>(bytes), job.ranks,
-              heap_bytes);
+    CheckFits(fmt::format("{} of {} bytes", name, bytes), 2 * static_cast<double>(bytes),
+              job.local_ranks(), heap_bytes);
   }
   const CollectiveCase& collective =
       *std::ranges::find(CollectiveCases(), name, &CollectiveCase::name);

@@ -5,20 +5,29 @@
 #include <string>
 #include <vector>
 
+#include <functional>
 #include "cli/workload.h"
 #include "tileweave/runtime.h"
 
 // The subcommands. Each returns the exit status, or throws Error to reject its input.
 namespace tileweave::cli {
 
-// The ranks that `run` and `bench` start.
+// The ranks of `run`, `bench` and `tune`.
 struct JobFlags {
   int ranks = 0;
+  // If set, another launcher has started this process as that rank.
+  std::optional<int> own_rank;
   RuntimeOptions options;
   bool json = false;
 
   // Checks the options and the environment as the ranks will, and returns the size of a heap.
   size_t Check() const;
+
+  int local_ranks() const { return own_rank ? 1 : ranks; }
+
+  // Runs `body` as each rank that is this command's to start. Returns whether all have succeeded.
+  bool Start(const std::function<int(int rank)>& body,
+             const std::function<void()>& on_signal = nullptr) const;
 };
 
 int Run(const JobFlags& job, const std::vector<Workload>& workloads,
@@ -28,6 +37,8 @@ int BenchFused(const JobFlags& job, const std::vector<Workload>& workloads, doub
 
 int BenchCollective(const JobFlags& job, const std::string& name, const std::vector<size_t>& sizes,
                     DType dtype, double seconds);
+
+int Tune(const JobFlags& job, const std::vector<Workload>& workloads, double seconds);
 
 int Launch(int ranks, const std::vector<std::string>& command);
 

@@ -7,6 +7,7 @@
 #include "runtime/available_memory.h"
 #include "runtime/shm/segment.h"
 #include "runtime/topology.h"
+#include "runtime/ucx/worker.h"
 
 namespace tileweave::cli {
 namespace {
@@ -47,6 +48,13 @@ Json Collect() {
   const std::string problem = ProbeSharedMemory();
   info["transports"].push_back({{"name", "shm"}, {"available", problem.empty()}});
   if (!problem.empty()) info["transports"][0]["problem"] = problem;
+  Json& ucx = info["transports"].emplace_back(Json{{"name", "ucx"}, {"available", true}});
+  try {
+    ucx["version"] = internal::UcxWorker::Version();
+  } catch (const Error& error) {
+    ucx["available"] = false;
+    ucx["problem"] = error.what();
+  }
   return info;
 }
 
@@ -69,8 +77,11 @@ void PrintText(const Json& info) {
                size(node["bytes"]));
   }
   const Json& shm = info["transports"][0];
-  fmt::print("Transports  shared memory{}; no network transport\n",
-             shm.contains("problem") ? " is unavailable: " + text(shm["problem"]) : "");
+  const Json& ucx = info["transports"][1];
+  fmt::print("Transports  shared memory{}; {}\n",
+             shm.contains("problem") ? " is unavailable: " + text(shm["problem"]) : "",
+             ucx.contains("problem") ? "no network: " + text(ucx["problem"])
+                                     : "UCX " + text(ucx["version"]));
 }
 
 }  // namespace

@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <cstdio>
 
+#include <cstdlib>
 #include "base/check.h"
 #include "base/text.h"
 #include "cli/collective_cases.h"
 #include "cli/commands.h"
 #include "cli/shapes_file.h"
+#include "runtime/launcher_env.h"
 #include "runtime/settings.h"
 
 namespace tileweave::cli {
@@ -23,10 +25,9 @@ constexpr std::string_view kAllOperators = "all";
 // Values are kept as text, so that all are checked, and refused, in the same words.
 struct Flags {
   std::string op;
-  std::string ranks;
-  std::optional<std::string> m, k, n, shapes, data_dir, threads, heap, timeout;
+  std::optional<std::string> ranks, trace, m, k, n, shapes, data_dir, threads, heap, timeout;
   std::string dtype = "fp32";
-  std::string seconds = "1";
+  std::optional<std::string> seconds;
   std::vector<std::string> bytes;
   std::vector<std::string> command;
   bool json = false;
@@ -40,10 +41,9 @@ std::vector<std::string> OperatorNames(bool with_collectives) {
   return names;
 }
 
-void AddRanks(CLI::App& command, Flags& flags) {
-  command.add_option("--ranks", flags.ranks, "How many processes to start")
-      ->type_name("R")
-      ->required();
+void AddTrace(CLI::App& command, Flags& flags) {
+  command.add_option("--trace", flags.trace, "Write a timeline of all ranks, for Perfetto")
+      ->type_name("FILE");
 }
 
 void AddJobFlags(CLI::App& command, Flags& flags, bool with_collectives) {
@@ -57,7 +57,9 @@ void AddJobFlags(CLI::App& command, Flags& flags, bool with_collectives) {
   add("OP", flags.op, "NAME", "What to run; `all` is the three fused operators")
       ->required()
       ->transform(CLI::IsMember(OperatorNames(with_collectives), same_name));
-  AddRanks(command, flags);
+  add("--ranks", flags.ranks, "R",
+      "How many processes to start; omit it under torchrun, mpirun or srun");
+  AddTrace(command, flags);
   CLI::Option* m = add("--m", flags.m, "M", "Rows of each rank's a");
   CLI::Option* k = add("--k", flags.k, "K", "Columns of each rank's a, and rows of its b");
   CLI::Option* n = add("--n", flags.n, "N", "Columns of each rank's b");
@@ -71,7 +73,11 @@ void AddJobFlags(CLI::App& command, Flags& flags, bool with_collectives) {
 }
 
 int ParseRanks(const Flags& flags) {
-  return static_cast<int>(ParseInteger("--ranks", flags.ranks, 1, internal::kMaxRanks));
+  if (flags.ranks)
+    return static_cast<int>(ParseInteger("--ranks", *flags.ranks, 1, internal::kMaxRanks));
+  const internal::LaunchInfo launch = internal::ReadLauncherEnvironment();
+  if (launch.size == 1 && launch.rendezvous.empty()) throw CLI::RequiredError("--ranks");
+  return launch.size;
 }
 
 DType ParseType(const Flags& flags) {
@@ -79,7 +85,8 @@ DType ParseType(const Flags& flags) {
 }
 
 JobFlags ParseJob(const Flags& flags) {
-  JobFlags job = {.ranks = ParseRanks(flags), .options = {}, .json = flags.json};
+  JobFlags job = {.ranks = ParseRanks(flags), .own_rank = {}, .options = {}, .json = flags.json};
+  if (!flags.ranks) job.own_rank = internal::ReadLauncherEnvironment().rank;
   if (flags.threads) {
     job.options.threads = ParseInteger("--threads", *flags.threads, 1, internal::kMaxThreads);
   }
@@ -112,7 +119,7 @@ std::vector<Workload> ParseWorkloads(const Flags& flags) {
 }
 
 int Bench(const Flags& flags) {
-  const double seconds = internal::ParseSeconds("--seconds", flags.seconds);
+  const double seconds = internal::ParseSeconds("--seconds", flags.seconds.value_or("1"));
   if (std::ranges::count(CollectiveCases(), flags.op, &CollectiveCase::name) == 0) {
     if (!flags.bytes.empty()) throw CLI::ValidationError("--bytes is only for collectives");
     return BenchFused(ParseJob(flags), ParseWorkloads(flags), seconds);
@@ -149,8 +156,17 @@ int Main(int argc, char** argv) {
   bench->add_option("--seconds", flags.seconds, "Time to spend on each case; 1 by default")
       ->type_name("SECONDS");
 
+  CLI::App* tune =
+      app.add_subcommand("tune", "Find and store the best rounds for a fused operator");
+  AddJobFlags(*tune, flags, false);
+  tune->add_option("--seconds", flags.seconds, "Time to spend on each case; 10 by default")
+      ->type_name("SECONDS");
+
   CLI::App* launch = app.add_subcommand("launch", "Start the ranks of a program on this host");
-  AddRanks(*launch, flags);
+  launch->add_option("--ranks", flags.ranks, "How many processes to start")
+      ->type_name("R")
+      ->required();
+  AddTrace(*launch, flags);
   launch->add_option("PROGRAM", flags.command, "The program and its arguments, after --")
       ->required();
 
@@ -166,6 +182,10 @@ int Main(int argc, char** argv) {
   try {
     app.parse(split ? static_cast<int>(dashes - argv) : argc, argv);
     if (split) flags.command.assign(dashes + 1, end);
+    if (flags.trace) setenv("TILEWEAVE_TRACE", flags.trace->c_str(), 1);
+    if (*tune)
+      return Tune(ParseJob(flags), ParseWorkloads(flags),
+                  internal::ParseSeconds("--seconds", flags.seconds.value_or("10")));
     if (*run) return Run(ParseJob(flags), ParseWorkloads(flags), flags.data_dir);
     if (*bench) return Bench(flags);
     if (*launch) return Launch(ParseRanks(flags), flags.command);

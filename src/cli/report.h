@@ -6,6 +6,7 @@
 
 #include "cli/workload.h"
 #include "compute/isa.h"
+#include "runtime/access.h"
 
 // What the reports of `run` and `bench` have in common.
 namespace tileweave::cli {
@@ -15,9 +16,14 @@ using Json = nlohmann::ordered_json;
 // Of the layout of every --json output. Fields may be added without changing it.
 inline constexpr int kJsonVersion = 1;
 
+inline int CountHosts(Runtime& runtime) {
+  return internal::Access::StateOf(runtime.world()).workspace().hosts.count();
+}
+
 inline Json JobJson(Runtime& runtime) {
   return {{"version", kJsonVersion},
           {"ranks", runtime.world().size()},
+          {"hosts", CountHosts(runtime)},
           {"threads", runtime.executor().threads()},
           {"kernels", internal::ActiveIsa().name},
           {"cases", Json::array()}};
@@ -25,9 +31,11 @@ inline Json JobJson(Runtime& runtime) {
 
 inline std::string JobHeading(Runtime& runtime) {
   const int threads = runtime.executor().threads();
+  const int hosts = CountHosts(runtime);
   const int ranks = runtime.world().size();
   return std::to_string(ranks) + (ranks == 1 ? " rank of " : " ranks of ") +
-         std::to_string(threads) + (threads == 1 ? " thread, " : " threads, ") +
+         std::to_string(threads) + (threads == 1 ? " thread" : " threads") +
+         (hosts > 1 ? " on " + std::to_string(hosts) + " hosts, " : ", ") +
          std::string(internal::ActiveIsa().name) + " kernels";
 }
 

@@ -4,18 +4,19 @@
 #include <cstring>
 
 #include "base/check.h"
+#include "base/output_file.h"
 #include "cli/commands.h"
-#include "cli/output_file.h"
 #include "cli/progress.h"
 #include "cli/reference.h"
 #include "cli/report.h"
-#include "cli/supervisor.h"
 #include "cli/timing.h"
 
 namespace tileweave::cli {
 namespace {
 
 namespace fs = std::filesystem;
+
+using internal::OutputFile;
 
 constexpr TimingPlan kTiming = {.seconds = 0.05, .min_rounds = 3};
 
@@ -143,10 +144,11 @@ int Run(const JobFlags& job, const std::vector<Workload>& workloads,
         const std::optional<fs::path>& data_dir) {
   const size_t heap_bytes = job.Check();
   for (const Workload& workload : workloads) {
-    CheckFits(workload.Describe(), BytesNeeded(workload), job.ranks, heap_bytes);
+    CheckFits(workload.Describe(), BytesNeeded(workload), job.local_ranks(), heap_bytes);
   }
   std::optional<OutputFile> output;
   if (data_dir) {
+    internal::Require(!job.own_rank, "--data-dir needs --ranks, since all ranks write one file");
     internal::Require(workloads.size() == 1,
                       "--data-dir holds the files of one case, but there are {}", workloads.size());
     Inputs(workloads[0], data_dir).CheckFiles();
@@ -159,10 +161,10 @@ int Run(const JobFlags& job, const std::vector<Workload>& workloads,
   bool& all_passed = *static_cast<bool*>(page);
   const auto body = [&](int rank) {
     const bool passed = RankRun(job, data_dir, output ? &*output : nullptr).RunAll(workloads);
-    if (rank == 0) all_passed = passed;
+    if (rank == job.own_rank.value_or(0)) all_passed = passed;
     return 0;
   };
-  if (!SuperviseRanks(job.ranks, body, [&] { output.reset(); })) return 1;
+  if (!job.Start(body, [&] { output.reset(); })) return 1;
   if (output) output->Commit();
   return all_passed ? 0 : 1;
 }

@@ -2,6 +2,7 @@
 
 #include "base/check.h"
 #include "base/text.h"
+#include "runtime/access.h"
 #include "runtime/available_memory.h"
 
 namespace tileweave::cli {
@@ -32,6 +33,19 @@ double Workload::FlopsPerRank() const {
 std::string Workload::Describe() const {
   return fmt::format("{} M={} K={} N={} {}", Name(op), shape.m, shape.k, shape.n,
                      tileweave::Name(dtype));
+}
+
+internal::CallShape Workload::AsCall(const Team& team) const {
+  static_assert(static_cast<int>(Operator::kMatmulAllReduce) ==
+                static_cast<int>(internal::Collective::kAllReduce));
+  const internal::TeamState& state = internal::Access::StateOf(team);
+  const bool gathers = op == Operator::kAllGatherMatmul;
+  return {static_cast<internal::Collective>(op),
+          ranks,
+          state.workspace().hosts.count(),
+          ProductRows(),
+          gathers ? shape.k : shape.n,
+          static_cast<int64_t>(SizeOf(gathers ? dtype : state.job().wire()))};
 }
 
 void Workload::RunFused(Team& team, const ConstMatrixView& a, const WeightRef& b,

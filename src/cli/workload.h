@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.h"
 #include "base/buffer.h"
+#include "ops/cost_model.h"
 #include "tileweave/tileweave.h"
 
 namespace tileweave::cli {
@@ -58,6 +59,9 @@ struct Workload {
 
   // "matmul_allreduce M=8 K=64 N=32 fp32"
   std::string Describe() const;
+
+  // As the operator describes it to the cost model.
+  internal::CallShape AsCall(const Team& team) const;
 
   void RunFused(Team& team, const ConstMatrixView& a, const WeightRef& b,
                 const MatrixView& out) const;

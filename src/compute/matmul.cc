@@ -54,13 +54,17 @@ void Operands::CheckOutput(std::string_view name, const MatrixView& out, int64_t
   if (const auto b = weight_.unpacked()) CheckDisjoint(name, out, "b", *b);
 }
 
-std::optional<Block> GridSchedule::Next() {
-  if (row_ >= rows_ || weight_.cols() == 0) return std::nullopt;
-  const Block block = {{row_, std::min(step_rows_, rows_ - row_)},
-                       {col_, std::min(step_cols_, weight_.cols() - col_)},
-                       &weight_};
+std::optional<Block> BlockGrid::Next(const Weight* weight) {
+  if (row_ >= rows_ || cols_ == 0) return std::nullopt;
+  Block block = {{row_, std::min(step_rows_, rows_ - row_)},
+                 {col_, std::min(step_cols_, cols_ - col_)},
+                 weight};
+  if (block.rows.end() == rows_ && block.cols.end() == cols_ && halvings_-- > 0) {
+    block.cols.size =
+        std::min(block.cols.size, RoundUp(CeilDiv(block.cols.size, 2), kMaxPanelCols));
+  }
   col_ = block.cols.end();
-  if (col_ == weight_.cols()) {
+  if (col_ == cols_) {
     col_ = 0;
     row_ = block.rows.end();
   }

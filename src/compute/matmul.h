@@ -35,21 +35,40 @@ class Operands {
   Buffer widened_bias_;
 };
 
-// Blocks of at most `step_rows` × `step_cols`, row by row.
-class GridSchedule final : public Schedule {
+// Blocks of at most `step_rows` × `step_cols`, row by row. The last is cut in two, the last of
+// those again, and so on, `halvings` times.
+class BlockGrid {
  public:
-  GridSchedule(int64_t rows, const Weight& weight, int64_t step_rows, int64_t step_cols)
-      : rows_(rows), weight_(weight), step_rows_(step_rows), step_cols_(step_cols) {}
+  BlockGrid(int64_t rows, int64_t cols, int64_t step_rows, int64_t step_cols, int64_t halvings = 0)
+      : rows_(rows),
+        cols_(cols),
+        step_rows_(step_rows),
+        step_cols_(step_cols),
+        halvings_(halvings) {}
 
-  std::optional<Block> Next() override;
+  std::optional<Block> Next(const Weight* weight = nullptr);
 
  private:
   int64_t rows_;
-  const Weight& weight_;
+  int64_t cols_;
   int64_t step_rows_;
   int64_t step_cols_;
+  int64_t halvings_;
   int64_t row_ = 0;
   int64_t col_ = 0;
+};
+
+class GridSchedule final : public Schedule {
+ public:
+  GridSchedule(int64_t rows, const Weight& weight, int64_t step_rows, int64_t step_cols,
+               int64_t halvings = 0)
+      : grid_(rows, weight.cols(), step_rows, step_cols, halvings), weight_(weight) {}
+
+  std::optional<Block> Next() override { return grid_.Next(&weight_); }
+
+ private:
+  BlockGrid grid_;
+  const Weight& weight_;
 };
 
 class MatrixSource final : public Source {

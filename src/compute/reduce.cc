@@ -50,25 +50,6 @@ constexpr std::array<void (*)(Inputs, void*, int64_t), kNumDTypes> kIntegerAvera
     &AverageIntegers<uint64_t>,
 };
 
-void ReduceInFp32(Inputs inputs, void* out, int64_t count, DType dtype, ReduceOp op) {
-  const VectorKernels& kernels = *ActiveIsa().vector;
-  const auto widen = kernels.convert[Index(dtype)][Index(DType::kFp32)];
-  const auto narrow = kernels.convert[Index(DType::kFp32)][Index(dtype)];
-  const auto combine = kernels.combine[Index(DType::kFp32)][static_cast<size_t>(op)];
-  alignas(kCacheLine) std::array<float, kChunk> total;
-  alignas(kCacheLine) std::array<float, kChunk> next;
-  for (int64_t begin = 0; begin < count; begin += kChunk) {
-    const int64_t size = std::min(kChunk, count - begin);
-    widen({At(inputs[0], 2 * begin), 0, total.data(), 0, 1, size, nullptr});
-    for (const void* input : inputs.subspan(1)) {
-      widen({At(input, 2 * begin), 0, next.data(), 0, 1, size, nullptr});
-      combine(total.data(), next.data(), total.data(), size);
-    }
-    if (op == ReduceOp::kAverage) Divide<float>(total.data(), size, inputs.size());
-    narrow({total.data(), 0, static_cast<uint16_t*>(out) + begin, 0, 1, size, nullptr});
-  }
-}
-
 void ReduceInOwnType(Inputs inputs, void* out, int64_t count, DType dtype, ReduceOp op) {
   const auto combine = ActiveIsa().vector->combine[Index(dtype)][static_cast<size_t>(op)];
   const int64_t width = Width(dtype);
@@ -89,6 +70,27 @@ void ReduceInOwnType(Inputs inputs, void* out, int64_t count, DType dtype, Reduc
 
 }  // namespace
 
+void ReduceInFp32(Inputs inputs, DType in_type, void* out, DType out_type, int64_t count,
+                  ReduceOp op, size_t terms) {
+  const VectorKernels& kernels = *ActiveIsa().vector;
+  const auto widen = kernels.convert[Index(in_type)][Index(DType::kFp32)];
+  const auto narrow = kernels.convert[Index(DType::kFp32)][Index(out_type)];
+  const auto combine = kernels.combine[Index(DType::kFp32)][static_cast<size_t>(op)];
+  alignas(kCacheLine) std::array<float, kChunk> total;
+  alignas(kCacheLine) std::array<float, kChunk> next;
+  for (int64_t begin = 0; begin < count; begin += kChunk) {
+    const int64_t size = std::min(kChunk, count - begin);
+    widen({At(inputs[0], Width(in_type) * begin), 0, total.data(), 0, 1, size, nullptr});
+    for (const void* input : inputs.subspan(1)) {
+      widen({At(input, Width(in_type) * begin), 0, next.data(), 0, 1, size, nullptr});
+      combine(total.data(), next.data(), total.data(), size);
+    }
+    if (op == ReduceOp::kAverage) Divide<float>(total.data(), size, terms);
+    narrow({total.data(), 0, static_cast<std::byte*>(out) + Width(out_type) * begin, 0, 1, size,
+            nullptr});
+  }
+}
+
 void Reduce(Inputs inputs, void* out, int64_t count, DType dtype, ReduceOp op) {
   if (count == 0) return;
   if (inputs.size() == 1) {
@@ -96,7 +98,7 @@ void Reduce(Inputs inputs, void* out, int64_t count, DType dtype, ReduceOp op) {
   } else if (op == ReduceOp::kAverage && kIntegerAverages[Index(dtype)] != nullptr) {
     kIntegerAverages[Index(dtype)](inputs, out, count);
   } else if (dtype == DType::kBf16 || dtype == DType::kFp16) {
-    ReduceInFp32(inputs, out, count, dtype, op);
+    ReduceInFp32(inputs, dtype, out, dtype, count, op, inputs.size());
   } else {
     ReduceInOwnType(inputs, out, count, dtype, op);
   }

@@ -14,6 +14,10 @@ namespace tileweave::internal {
 void Reduce(std::span<const void* const> inputs, void* out, int64_t count, DType dtype,
             ReduceOp op);
 
+// The same in FP32, between any two of FP32, BF16 and FP16. An average is over `terms`.
+void ReduceInFp32(std::span<const void* const> inputs, DType in_type, void* out, DType out_type,
+                  int64_t count, ReduceOp op, size_t terms);
+
 // "sum", "average" and so on.
 std::string_view Name(ReduceOp op);
 

@@ -139,7 +139,8 @@ class VariableExchange {
         CopyToResult(part + piece.offset, from, bytes, result_bytes_);
       });
     };
-    Stream(call_, longest, PieceBytes(call_.part_capacity(), call_.size() - 1), send, receive);
+    Stream(call_, longest, PieceBytes(call_, call_.part_capacity(), call_.size() - 1), send,
+           receive);
   }
 
   Call& call_;

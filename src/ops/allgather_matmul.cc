@@ -31,11 +31,14 @@ class GatherAndMultiply final : Schedule, Source, Sink {
     const int64_t fitting =
         static_cast<int64_t>(call_.message_capacity()) / std::max<int64_t>(RowBytes(), 1);
     staged_ = fitting < std::min(a_.rows, kMinRoundRows);
-    step_ = EvenStep(a_.rows, staged_ ? kMinRoundRows : std::min(fitting, kMaxRoundRows));
+    const std::optional<RoundPlan> plan =
+        fused.Plan(Collective::kAllGather, fused.out.rows, a_.cols, a_.dtype);
+    const int64_t wanted = plan ? CeilDiv(plan->rows, call_.size()) : kMaxRoundRows;
+    step_ = EvenStep(a_.rows, staged_ ? kMinRoundRows : std::min(fitting, wanted));
     shards_.resize(call_.size());
   }
 
-  void Run() { RunGemm(*this, *this, *this, &fused_.executor); }
+  void Run() { fused_.Multiply(*this, *this, *this); }
 
  private:
   int64_t RowBytes() const { return a_.cols * Width(a_.dtype); }
@@ -61,9 +64,25 @@ class GatherAndMultiply final : Schedule, Source, Sink {
     } else if (!started_) {
       round_ = Offer();
     }
+    const Range lead = started_ || staged_ ? Range{call_.rank(), 0} : LocalLead();
     started_ = true;
-    stack_.Reset(call_.size(), call_.rank(), [&](int /*member*/) { return rows_.size; });
+    stack_.Reset(
+        call_.size(), static_cast<int>(lead.begin), [&](int /*member*/) { return rows_.size; },
+        static_cast<int>(lead.size));
     return stack_.NextGroup();
+  }
+
+  // The run of members on this host, if their rows are to be multiplied while the first round's
+  // others cross the network. That costs a pass over the weight, which few rows cannot hide.
+  Range LocalLead() const {
+    constexpr int64_t kMinLeadRows = 24;
+    const Hosts& hosts = call_.hosts();
+    int first = call_.rank();
+    int end = first + 1;
+    while (hosts.count() > 1 && first > 0 && hosts.Of(first - 1) == hosts.Of(first)) --first;
+    while (hosts.count() > 1 && end < call_.size() && hosts.Of(end) == hosts.Of(first)) ++end;
+    const bool worthwhile = hosts.count() > 1 && (end - first) * rows_.size >= kMinLeadRows;
+    return {first, worthwhile ? end - first : 0};
   }
 
   Round Offer() {

@@ -71,7 +71,7 @@ void Gather(const Team& team, const void* in, void* out, size_t count, DType dty
                      piece.bytes, bytes * call.size());
       }
     };
-    Stream(call, bytes, PieceBytes(call.message_capacity()), send, receive);
+    Stream(call, bytes, PieceBytes(call, call.message_capacity()), send, receive);
   });
 }
 
@@ -93,7 +93,7 @@ void Scatter(const Team& team, const void* in, void* out, size_t count, DType dt
           is_root ? Bytes(in) + root * bytes + piece.offset : call.Receive(round, root).data();
       CopyToResult(Bytes(out) + piece.offset, from, piece.bytes, bytes);
     };
-    Stream(call, bytes, PieceBytes(call.part_capacity(), call.size() - 1), send, receive);
+    Stream(call, bytes, PieceBytes(call, call.part_capacity(), call.size() - 1), send, receive);
   });
 }
 
@@ -112,7 +112,7 @@ void Broadcast(const Team& team, void* data, size_t count, DType dtype, int root
       CopyToResult(Bytes(data) + piece.offset, call.Receive(round, root).data(), piece.bytes,
                    bytes);
     };
-    Stream(call, bytes, PieceBytes(call.message_capacity()), send, receive);
+    Stream(call, bytes, PieceBytes(call, call.message_capacity()), send, receive);
   });
 }
 
@@ -138,7 +138,7 @@ void AllToAll(const Team& team, const void* in, void* out, size_t count, DType d
                      bytes * call.size());
       }
     };
-    Stream(call, bytes, PieceBytes(call.part_capacity(), call.size() - 1), send, receive);
+    Stream(call, bytes, PieceBytes(call, call.part_capacity(), call.size() - 1), send, receive);
   };
   Call::Run(Access::StateOf(team), "all_to_all", {CountTerm(count), TypeTerm(dtype)}, check, body);
 }

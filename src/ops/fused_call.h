@@ -6,6 +6,7 @@
 
 #include "base/function_ref.h"
 #include "compute/matmul.h"
+#include "ops/cost_model.h"
 #include "runtime/call.h"
 #include "tileweave/matmul.h"
 #include "tileweave/team.h"
@@ -21,6 +22,13 @@ struct FusedCall {
   const Operands& operands;
   MatrixView out;
   Executor& executor;
+  DType wire;  // Of partial sums.
+
+  std::optional<RoundPlan> Plan(Collective collective, int64_t rows, int64_t width,
+                                DType travelling) const;
+
+  // RunGemm on this call's threads, with a span for each block if the job is traced.
+  void Multiply(Schedule& schedule, Source& source, Sink& sink) const;
 };
 
 struct FusedArguments {
@@ -43,6 +51,8 @@ void RunAllGatherMatmul(const Team& team, const FusedArguments& arguments,
                         const std::optional<MatrixView>& gathered, int64_t row_unit);
 void RunMatmulReduceScatter(const Team& team, const FusedArguments& arguments, ReductionForm form);
 void RunMatmulAllReduce(const Team& team, const FusedArguments& arguments, ReductionForm form);
+
+Term WireTerm(const Team& team, const MatmulOptions& options);
 
 // Call::Run for a fused operator. `check` adds to the checks on the inputs. In a team of one, a
 // local matmul takes the place of `body`.

@@ -1,8 +1,10 @@
 #include <optional>
 
+#include <vector>
 #include "compute/convert.h"
 #include "ops/arguments.h"
 #include "ops/fused_call.h"
+#include "ops/host_sums.h"
 #include "ops/partial_sums.h"
 #include "ops/reduction_plan.h"
 #include "tileweave/fused.h"
@@ -21,20 +23,25 @@ class MultiplyAndReduce final : Sink {
         call_(fused.call),
         adds_bias_(form.partial_bias || call_.rank() == 0),
         sliced_(
-            ShouldReduceBySlices(call_.size(), fused.out.rows * fused.out.cols * sizeof(float))) {}
+            ShouldReduceBySlices(call_.size(), fused.out.rows * fused.out.cols * sizeof(float))),
+        combined_(ShouldCombineOnHosts(call_, fused.out.rows * fused.out.cols * sizeof(float))),
+        lag_(!sliced_ && call_.hosts().count() > 1 ? Exchange::kMaxOpen - 1 : 1) {}
 
   void Run() {
-    if (fused_.out.empty()) {
-      call_.Synchronize();
-      return;
-    }
+    const MatrixView& out = fused_.out;
+    if (out.empty() || combined_) call_.Synchronize();
+    if (out.empty()) return;
     const size_t capacity =
         sliced_ ? call_.size() * call_.part_capacity() : call_.message_capacity();
-    const BlockShape shape = ChooseBlockShape(fused_.out.rows, fused_.out.cols, capacity, 256);
-    GridSchedule schedule(fused_.out.rows, fused_.operands.weight(), shape.rows, shape.cols);
+    const std::optional<RoundPlan> plan =
+        fused_.Plan(Collective::kAllReduce, out.rows, out.cols, fused_.wire);
+    const BlockShape shape = plan ? PlanBlockShape(out.rows, out.cols, capacity, *plan, 1)
+                                  : ChooseBlockShape(out.rows, out.cols, capacity, 256);
+    GridSchedule schedule(out.rows, fused_.operands.weight(), shape.rows, shape.cols,
+                          shape.halvings);
     MatrixSource source(fused_.operands.a());
-    RunGemm(schedule, source, *this, &fused_.executor);
-    while (unsummed_ || uncollected_) Advance(std::nullopt);
+    fused_.Multiply(schedule, source, *this);
+    while (!unsummed_.empty() || uncollected_) Advance(0);
   }
 
  private:
@@ -51,7 +58,7 @@ class MultiplyAndReduce final : Sink {
 
   void Open(const Block& block) override {
     current_ = {call_.Open(), block};
-    outbox_ = MatrixView::RowMajor(call_.Outbox(current_.round), DType::kFp32, block.rows.size,
+    outbox_ = MatrixView::RowMajor(call_.Outbox(current_.round), fused_.wire, block.rows.size,
                                    block.cols.size);
   }
 
@@ -63,25 +70,38 @@ class MultiplyAndReduce final : Sink {
   }
 
   void Commit(const Block& block) override {
-    for (int step = 1; step <= call_.size(); ++step) {
-      const int member = (call_.rank() + step) % call_.size();
+    const auto part = [&](int member) {
       const Range slice = Slice(block, member);
-      call_.Send(current_.round, member, slice.begin * sizeof(float), slice.size * sizeof(float));
+      return Piece{slice.begin * SizeOf(fused_.wire), slice.size * SizeOf(fused_.wire)};
+    };
+    if (combined_) {
+      SendCombined(call_, current_.round, part, fused_.wire, ReduceOp::kSum);
+    } else if (!sliced_) {
+      call_.Share(current_.round, part(0).bytes);
+    } else {
+      for (int step = 1; step <= call_.size(); ++step) {
+        const int member = (call_.rank() + step) % call_.size();
+        call_.Send(current_.round, member, part(member).offset, part(member).bytes);
+      }
     }
-    Advance(current_);
+    unsummed_.push_back(current_);
+    Advance(lag_);
     call_.CheckPeers();
   }
 
-  void Advance(const std::optional<Step>& computed) {
-    if (unsummed_) {
-      const Block& block = unsummed_->block;
-      SumPartials(fused_, unsummed_->round, block.rows, block.cols, Slice(block, call_.rank()),
+  // Moves each stage on by a block, but leaves the latest `lag` blocks unsummed.
+  void Advance(size_t lag) {
+    std::optional<Block> summed;
+    if (unsummed_.size() > lag) {
+      const auto [round, block] = unsummed_.front();
+      unsummed_.erase(unsummed_.begin());
+      SumPartials(fused_, round, combined_, block.rows, block.cols, Slice(block, call_.rank()),
                   nullptr);
-      call_.Close(unsummed_->round);
+      call_.Close(round);
+      summed = block;
     }
     if (uncollected_) Collect(*uncollected_);
-    uncollected_ = sliced_ && unsummed_ ? std::optional(PassOn(unsummed_->block)) : std::nullopt;
-    unsummed_ = computed;
+    uncollected_ = sliced_ && summed ? std::optional(PassOn(*summed)) : std::nullopt;
   }
 
   // Calls visit(piece of out, its position in bytes) for each row of a member's slice.
@@ -119,9 +139,11 @@ class MultiplyAndReduce final : Sink {
   Call& call_;
   bool adds_bias_;
   bool sliced_;
+  bool combined_;
+  size_t lag_;
   Step current_{};
   MatrixView outbox_;
-  std::optional<Step> unsummed_;
+  std::vector<Step> unsummed_;
   std::optional<Step> uncollected_;
 };
 
@@ -136,10 +158,14 @@ void RunMatmulAllReduce(const Team& team, const FusedArguments& arguments, Reduc
   const Term bias = form.partial_bias        ? Term{"bias", 2, "partial"}
                     : arguments.options.bias ? Term{"bias", 1, "given"}
                                              : Term{"bias", 0, "none"};
-  RunFused(
-      team, "matmul_allreduce",
-      {{"M", a.rows}, {"N", out.cols}, TypeTerm(a.dtype, "a"), TypeTerm(out.dtype, "out"), bias},
-      arguments, check, [&](const FusedCall& fused) { MultiplyAndReduce(fused, form).Run(); });
+  RunFused(team, "matmul_allreduce",
+           {{"M", a.rows},
+            {"N", out.cols},
+            TypeTerm(a.dtype, "a"),
+            TypeTerm(out.dtype, "out"),
+            bias,
+            WireTerm(team, arguments.options)},
+           arguments, check, [&](const FusedCall& fused) { MultiplyAndReduce(fused, form).Run(); });
 }
 
 }  // namespace internal

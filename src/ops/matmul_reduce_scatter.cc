@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <optional>
 
+#include <vector>
 #include "base/check.h"
 #include "compute/convert.h"
 #include "ops/arguments.h"
 #include "ops/fused_call.h"
+#include "ops/host_sums.h"
 #include "ops/partial_sums.h"
 #include "ops/row_stack.h"
 #include "tileweave/fused.h"
@@ -28,11 +30,15 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
         form_(form),
         call_(fused.call),
         a_(fused.operands.a()),
-        shape_(ChooseBlockShape(Shard(0).size, fused.out.cols, call_.part_capacity(),
-                                CeilDiv<int64_t>(256, call_.size()))),
-        grid_(Shard(0).size, fused.operands.weight(), shape_.rows, shape_.cols) {}
+        combined_(ShouldCombineOnHosts(call_, a_.rows * fused.out.cols * sizeof(float))),
+        lag_(call_.hosts().count() > 1 ? Exchange::kMaxOpen - 1 : 1),
+        shape_(ChooseShape()),
+        grid_(Shard(0).size, fused.operands.weight(), shape_.rows, shape_.cols, shape_.halvings) {}
 
-  void Run() { RunGemm(*this, *this, *this, &fused_.executor); }
+  void Run() {
+    if (combined_) call_.Synchronize();
+    fused_.Multiply(*this, *this, *this);
+  }
 
  private:
   struct Step {
@@ -41,6 +47,15 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
   };
 
   Range Shard(int member) const { return ShardOf(a_.rows, form_.row_unit, call_.size(), member); }
+
+  BlockShape ChooseShape() const {
+    const int64_t cols = fused_.out.cols;
+    const std::optional<RoundPlan> plan =
+        fused_.Plan(Collective::kReduceScatter, a_.rows, cols, fused_.wire);
+    return plan ? PlanBlockShape(Shard(0).size, cols, call_.part_capacity(), *plan, call_.size())
+                : ChooseBlockShape(Shard(0).size, cols, call_.part_capacity(),
+                                   CeilDiv<int64_t>(256, call_.size()));
+  }
 
   // A shard may be shorter than the first, for which the blocks were chosen.
   int64_t Height(const Step& step, int member) const {
@@ -53,11 +68,11 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
 
   std::optional<Block> Next() override {
     if (!stack_.NextGroup()) {
-      if (unsummed_) Sum(*unsummed_);
-      unsummed_ = started_ ? std::optional(current_) : std::nullopt;
+      if (started_) unsummed_.push_back(current_);
       const std::optional<Block> block = grid_.Next();
+      for (; unsummed_.size() > (block ? lag_ : 0); unsummed_.erase(unsummed_.begin()))
+        Sum(unsummed_.front());
       if (!block) {
-        if (unsummed_) Sum(*unsummed_);
         if (!started_) call_.Synchronize();
         return std::nullopt;
       }
@@ -79,7 +94,7 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
     const Range cols = current_.block.cols;
     stack_.ForEachRun({row, sums.rows}, [&](const RowStack::Run& run, int64_t offset) {
       const auto message = MatrixView::RowMajor(
-          call_.Outbox(current_.round) + OutboxOffset(run.member), DType::kFp32, 0, cols.size);
+          call_.Outbox(current_.round) + OutboxOffset(run.member), fused_.wire, 0, cols.size);
       StoreSums(sums.Rows(offset, run.rows.size),
                 message.Slice(run.rows.begin, run.rows.size, col - cols.begin, sums.cols),
                 form_.partial_bias ? fused_.operands.bias(col) : nullptr);
@@ -87,15 +102,22 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
   }
 
   void Commit(const Block& block) override {
-    stack_.ForEachInGroup([&](int member) {
-      call_.Send(current_.round, member, OutboxOffset(member),
-                 Height(current_, member) * block.cols.size * sizeof(float));
-    });
+    const auto part = [&](int member) {
+      return Piece{OutboxOffset(member),
+                   Height(current_, member) * block.cols.size * SizeOf(fused_.wire)};
+    };
+    if (!combined_) {
+      stack_.ForEachInGroup([&](int member) {
+        call_.Send(current_.round, member, part(member).offset, part(member).bytes);
+      });
+    } else if (stack_.in_last_group()) {
+      SendCombined(call_, current_.round, part, fused_.wire, ReduceOp::kSum);
+    }
     call_.CheckPeers();
   }
 
   void Sum(const Step& step) {
-    SumPartials(fused_, step.round, step.block.rows, step.block.cols,
+    SumPartials(fused_, step.round, combined_, step.block.rows, step.block.cols,
                 {0, Height(step, call_.rank()) * step.block.cols.size},
                 form_.partial_bias ? nullptr : fused_.operands.bias());
     call_.Close(step.round);
@@ -105,12 +127,14 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
   ReductionForm form_;
   Call& call_;
   ConstMatrixView a_;
+  bool combined_;
+  size_t lag_;  // How many rounds the sums are behind the GEMM.
   BlockShape shape_;
   GridSchedule grid_;
   RowStack stack_;
   bool started_ = false;
   Step current_{};
-  std::optional<Step> unsummed_;
+  std::vector<Step> unsummed_;
 };
 
 }  // namespace
@@ -127,7 +151,8 @@ void RunMatmulReduceScatter(const Team& team, const FusedArguments& arguments, R
             {"N", out.cols},
             TypeTerm(a.dtype, "a"),
             TypeTerm(out.dtype, "out"),
-            {"batch", form.row_unit}},
+            {"batch", form.row_unit},
+            WireTerm(team, arguments.options)},
            arguments, check,
            [&](const FusedCall& fused) { MultiplyAndScatter(fused, form).Run(); });
 }

@@ -7,6 +7,7 @@
 #include "base/parallel.h"
 #include "compute/convert.h"
 #include "compute/reduce.h"
+#include "ops/host_sums.h"
 
 namespace tileweave::internal {
 
@@ -21,6 +22,17 @@ BlockShape ChooseBlockShape(int64_t rows, int64_t cols, size_t capacity, int64_t
   return {block_rows, EvenStep(cols, most_cols, kMaxPanelCols)};
 }
 
+BlockShape PlanBlockShape(int64_t rows, int64_t cols, size_t capacity, const RoundPlan& plan,
+                          int sharers) {
+  const auto elements = static_cast<int64_t>(capacity / sizeof(float));
+  const int64_t block_rows =
+      EvenStep(rows, std::min(CeilDiv(plan.rows, sharers), elements / kMaxPanelCols));
+  const int64_t wanted =
+      RoundUp(CeilDiv(std::max<int64_t>(cols, 1), plan.col_parts), kMaxPanelCols);
+  const int64_t most_cols = std::min(wanted, RoundDown(elements / block_rows, kMaxPanelCols));
+  return {block_rows, EvenStep(cols, most_cols, kMaxPanelCols), plan.halvings};
+}
+
 void ForEachRowPiece(Range elements, int64_t cols,
                      FunctionRef<void(int64_t, Range, int64_t)> visit) {
   for (int64_t done = 0; done < elements.size;) {
@@ -31,14 +43,12 @@ void ForEachRowPiece(Range elements, int64_t cols,
   }
 }
 
-void SumPartials(const FusedCall& fused, Round round, Range rows, Range cols, Range elements,
-                 const float* bias) {
+void SumPartials(const FusedCall& fused, Round round, bool combined, Range rows, Range cols,
+                 Range elements, const float* bias) {
   constexpr int64_t kChunk = 2048;  // Of the sums, which stay in L1.
   constexpr int64_t kGrain = 16 * kChunk;
-  std::vector<const float*> partials(fused.call.size());
-  for (int member = 0; member < fused.call.size(); ++member) {
-    partials[member] = reinterpret_cast<const float*>(fused.call.Receive(round, member).data());
-  }
+  std::vector<const void*> room(fused.call.size());
+  const std::span partials = ReceiveContributions(fused.call, round, combined, nullptr, room);
   ParallelFor(fused.executor, elements.size, kGrain, [&](Range part) {
     std::vector<const void*> inputs(partials.size());
     alignas(kCacheLine) std::array<float, kChunk> sums;
@@ -50,8 +60,13 @@ void SumPartials(const FusedCall& fused, Round round, Range rows, Range cols, Ra
     };
     for (int64_t begin = part.begin; begin < part.end(); begin += kChunk) {
       const int64_t count = std::min(kChunk, part.end() - begin);
-      for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = partials[i] + begin;
-      Reduce(inputs, sums.data(), count, DType::kFp32, ReduceOp::kSum);
+      for (size_t i = 0; i < inputs.size(); ++i)
+        inputs[i] = static_cast<const std::byte*>(partials[i]) + begin * Width(fused.wire);
+      if (fused.wire == DType::kFp32) {
+        Reduce(inputs, sums.data(), count, DType::kFp32, ReduceOp::kSum);
+      } else {
+        ReduceInFp32(inputs, fused.wire, sums.data(), DType::kFp32, count, ReduceOp::kSum, 1);
+      }
       ForEachRowPiece({elements.begin + begin, count}, cols.size, store);
     }
   });

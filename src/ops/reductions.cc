@@ -4,8 +4,11 @@
 #include <optional>
 
 #include "base/arithmetic.h"
+#include "base/dtype.h"
+#include "compute/convert.h"
 #include "compute/reduce.h"
 #include "ops/arguments.h"
+#include "ops/host_sums.h"
 #include "ops/outbox_copy.h"
 #include "ops/reduction_plan.h"
 #include "ops/stream.h"
@@ -36,16 +39,69 @@ void CheckOp(ReduceOp op, DType dtype) {
           "op is a bitwise {} and dtype is {}; it needs integers", Name(op), Name(dtype));
 }
 
-// out = the round's messages, with `own` in place of this rank's, combined in rank order.
-void Combine(Call& call, Round round, const Reduction& reduction, const std::byte* own,
-             std::byte* out, size_t bytes) {
-  std::array<const void*, kMaxRanks> inputs;
-  for (int member = 0; member < call.size(); ++member) {
-    inputs[member] = member == call.rank() ? own : call.Receive(round, member).data();
+// Brings each member the others' contributions to its part, and combines them.
+class Contributions {
+ public:
+  // `bytes` is the size of a member's whole input.
+  Contributions(Call& call, const Reduction& reduction, size_t bytes)
+      : call_(call),
+        reduction_(reduction),
+        // An exact average of integers needs sums that are wider than any type.
+        combined_(ShouldCombineOnHosts(call, bytes) &&
+                  (reduction.op != ReduceOp::kAverage || IsMatmulType(reduction.dtype))),
+        // A host's sum must not be rounded.
+        wire_(combined_ && IsMatmulType(reduction.dtype) ? DType::kFp32 : reduction.dtype) {
+    if (combined_) call.Synchronize();
   }
-  Reduce(std::span(inputs).first(call.size()), out,
-         static_cast<int64_t>(bytes / SizeOf(reduction.dtype)), reduction.dtype, reduction.op);
-}
+
+  // The most bytes of the input that a round can bring to each member.
+  size_t PartBytes(int parts) const {
+    return RoundDown(PieceBytes(call_, call_.part_capacity(), parts) / Growth(), kCacheLine);
+  }
+
+  // `part` says which bytes of the input are for a member. None is longer than `most`.
+  void Send(Round round, size_t most, FunctionRef<Piece(int)> part) {
+    const auto in_outbox = [&](int member) {
+      return Piece{member * RoundUp(most * Growth(), kCacheLine), part(member).bytes * Growth()};
+    };
+    for (int step = combined_ ? 0 : 1; step < call_.size(); ++step) {
+      const int member = (call_.rank() + step) % call_.size();
+      const Piece to = in_outbox(member);
+      const std::byte* from = reduction_.in + part(member).offset;
+      if (Growth() == 1) {
+        CopyToOutbox(call_.Outbox(round) + to.offset, from, to.bytes);
+      } else {
+        const auto count = static_cast<int64_t>(to.bytes / sizeof(float));
+        Convert(ConstMatrixView::RowMajor(from, reduction_.dtype, 1, count),
+                MatrixView::RowMajor(call_.Outbox(round) + to.offset, wire_, 1, count));
+      }
+      if (!combined_) call_.Send(round, member, to.offset, to.bytes);
+    }
+    const ReduceOp op = reduction_.op == ReduceOp::kAverage ? ReduceOp::kSum : reduction_.op;
+    combined_ ? SendCombined(call_, round, in_outbox, wire_, op) : call_.SendRest(round);
+  }
+
+  // `own` is this rank's contribution, in the input.
+  void Combine(Round round, Piece own, std::byte* out) {
+    std::array<const void*, kMaxRanks> room;
+    const std::span inputs = ReceiveContributions(
+        call_, round, combined_, combined_ ? nullptr : reduction_.in + own.offset, room);
+    const auto count = static_cast<int64_t>(own.bytes / SizeOf(reduction_.dtype));
+    if (combined_ && wire_ == DType::kFp32) {
+      ReduceInFp32(inputs, wire_, out, reduction_.dtype, count, reduction_.op, call_.size());
+    } else {
+      Reduce(inputs, out, count, reduction_.dtype, reduction_.op);
+    }
+  }
+
+ private:
+  size_t Growth() const { return SizeOf(wire_) / SizeOf(reduction_.dtype); }
+
+  Call& call_;
+  const Reduction& reduction_;
+  bool combined_;
+  DType wire_;
+};
 
 void Deliver(Call& call, Round round, const Reduction& reduction, size_t bytes) {
   reduction.root ? call.Send(round, *reduction.root, 0, bytes) : call.Share(round, bytes);
@@ -60,38 +116,40 @@ void ReduceDirectly(Call& call, const Reduction& reduction) {
   };
   const auto receive = [&](Round round, Piece piece) {
     if (!reduction.Wants(call.rank())) return;
-    Combine(call, round, reduction, reduction.in + piece.offset, reduction.out + piece.offset,
-            piece.bytes);
+    Contributions(call, reduction, 0).Combine(round, piece, reduction.out + piece.offset);
   };
-  Stream(call, reduction.bytes, PieceBytes(call.message_capacity()), send, receive);
+  Stream(call, reduction.bytes, PieceBytes(call, call.message_capacity()), send, receive);
 }
 
-// Each rank reduces one slice of every piece, and passes it on.
+// Each rank reduces one slice of every piece, and passes it on. The next piece's inputs follow at
+// once, so that a link is never idle.
 void ReduceBySlices(Call& call, const Reduction& reduction) {
-  const size_t piece_bytes = PieceBytes(call.part_capacity()) * call.size();
-  for (size_t begin = 0; begin < reduction.bytes; begin += piece_bytes) {
+  Contributions contributions(call, reduction, reduction.bytes);
+  const size_t piece_bytes = contributions.PartBytes(1) * call.size();
+  const auto slice = [&](size_t begin, int member) {
     const size_t end = std::min(begin + piece_bytes, reduction.bytes);
     const size_t stride = RoundUp(CeilDiv(end - begin, call.size()), kCacheLine);
-    const auto slice = [&](int member) {
-      const size_t offset = std::min(begin + member * stride, end);
-      return Piece{offset, std::min(stride, end - offset)};
-    };
-    const Round inputs = call.Open();
-    for (int step = 1; step < call.size(); ++step) {
-      const int member = (call.rank() + step) % call.size();
-      const Piece part = slice(member);
-      CopyToOutbox(call.Outbox(inputs) + member * stride, reduction.in + part.offset, part.bytes);
-      call.Send(inputs, member, member * stride, part.bytes);
-    }
+    const size_t offset = std::min(begin + member * stride, end);
+    return Piece{offset, std::min(stride, end - offset)};
+  };
+  const auto send = [&](size_t begin) {
+    const Round round = call.Open();
+    contributions.Send(round, slice(begin, 0).bytes,
+                       [&](int member) { return slice(begin, member); });
+    return round;
+  };
+  Round inputs = send(0);
+  for (size_t begin = 0; begin < reduction.bytes; begin += piece_bytes) {
     const Round results = call.Open();
-    const Piece own = slice(call.rank());
-    Combine(call, inputs, reduction, reduction.in + own.offset, call.Outbox(results), own.bytes);
+    const Piece own = slice(begin, call.rank());
+    contributions.Combine(inputs, own, call.Outbox(results));
     call.Close(inputs);
     Deliver(call, results, reduction, own.bytes);
     call.SendRest(results);
+    if (begin + piece_bytes < reduction.bytes) inputs = send(begin + piece_bytes);
     for (int step = 0; reduction.Wants(call.rank()) && step < call.size(); ++step) {
       const int member = (call.rank() + step) % call.size();
-      const Piece part = slice(member);
+      const Piece part = slice(begin, member);
       CopyToResult(reduction.out + part.offset, call.Receive(results, member).data(), part.bytes,
                    reduction.bytes);
     }
@@ -153,15 +211,17 @@ void ReduceScatter(const Team& team, const void* in, void* out, size_t count, DT
                         internal::CheckBuffer("out", out, count, dtype), team.rank());
   };
   const auto body = [&](internal::Call& call) {
+    internal::Contributions contributions(call, reduction, reduction.bytes * call.size());
+    const auto part = [&](internal::Piece piece, int member) {
+      return internal::Piece{member * reduction.bytes + piece.offset, piece.bytes};
+    };
     const auto send = [&](internal::Round round, internal::Piece piece) {
-      SendParts(call, round, reduction.in + piece.offset, reduction.bytes, piece.bytes);
+      contributions.Send(round, piece.bytes, [&](int member) { return part(piece, member); });
     };
     const auto receive = [&](internal::Round round, internal::Piece piece) {
-      Combine(call, round, reduction, reduction.in + call.rank() * reduction.bytes + piece.offset,
-              reduction.out + piece.offset, piece.bytes);
+      contributions.Combine(round, part(piece, call.rank()), reduction.out + piece.offset);
     };
-    Stream(call, reduction.bytes, internal::PieceBytes(call.part_capacity(), call.size() - 1), send,
-           receive);
+    Stream(call, reduction.bytes, contributions.PartBytes(call.size() - 1), send, receive);
   };
   internal::Call::Run(internal::Access::StateOf(team), "reduce_scatter",
                       {CountTerm(count), TypeTerm(dtype), OpTerm(op)}, check, body);

@@ -17,6 +17,9 @@ constexpr size_t kRoundBytes = 256 * kKiB;
 // With many ranks, smaller pieces than this would cost more in signals than they save in misses.
 constexpr size_t kMinPieceBytes = 16 * kKiB;
 
+// On a network, two pieces have to keep the link busy, and each costs system calls.
+constexpr size_t kNetworkPieceBytes = 512 * kKiB;
+
 // The kernel pins the pages of a direct read under a lock, at which more readers of one rank would
 // queue. Through the workspace, they share the cost of the extra copy.
 constexpr int kMaxDirectReaders = 3;
@@ -25,15 +28,18 @@ constexpr size_t kUncachedResultBytes = 8 * kMiB;
 
 }  // namespace
 
-size_t PieceBytes(size_t capacity, int parts) {
-  const size_t wanted = std::max(kRoundBytes / std::max(parts, 1), kMinPieceBytes);
+size_t PieceBytes(const Call& call, size_t capacity, int parts) {
+  const size_t wanted = call.hosts().count() > 1
+                            ? kNetworkPieceBytes
+                            : std::max(kRoundBytes / std::max(parts, 1), kMinPieceBytes);
   return RoundDown(std::min(capacity, wanted), kCacheLine);
 }
 
 void Stream(Call& call, size_t total, size_t piece_bytes, PieceFunction send,
             PieceFunction receive) {
   // A short message still gets several pieces, so that the receiver can start early.
-  piece_bytes = std::min(piece_bytes, std::max(RoundUp(total / 8, kCacheLine), kMinPieceBytes));
+  const size_t least = call.hosts().count() > 1 ? kNetworkPieceBytes / 2 : kMinPieceBytes;
+  piece_bytes = std::min(piece_bytes, std::max(RoundUp(total / 8, kCacheLine), least));
   const auto start = [&](size_t offset) {
     const Round round = call.Open();
     send(round, {offset, std::min(piece_bytes, total - offset)});
@@ -82,7 +88,7 @@ void StreamAllGather(Call& call, const std::byte* in, std::byte* out, size_t byt
       CopyToResult(out + member * bytes + piece.offset, from, piece.bytes, result_bytes);
     }
   };
-  Stream(call, bytes, PieceBytes(call.message_capacity()), send, receive);
+  Stream(call, bytes, PieceBytes(call, call.message_capacity()), send, receive);
 }
 
 }  // namespace tileweave::internal

@@ -18,7 +18,7 @@ using PieceFunction = FunctionRef<void(Round, Piece)>;
 
 // How much of a message to put in each round, given that a rank writes `parts` such pieces per
 // round and `capacity` is the most. A multiple of the cache line.
-size_t PieceBytes(size_t capacity, int parts = 1);
+size_t PieceBytes(const Call& call, size_t capacity, int parts = 1);
 
 // One round for each piece of `total` bytes, and at least one. The next piece is sent before the
 // current one is received, so that a rank seldom waits.

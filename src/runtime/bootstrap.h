@@ -3,11 +3,14 @@
 #include <string>
 #include <vector>
 
+#include <optional>
+#include "runtime/wait_policy.h"
 #include "tileweave/error.h"
 
 namespace tileweave::internal {
 
-// The slow channel over which ranks set up a transport. It is closed once they have.
+// The slow channel over which ranks set up a transport. It is closed once they have, unless
+// it is to carry a trace at the end.
 class Bootstrap {
  public:
   Bootstrap(int rank, int size) : rank_(rank), size_(size) {}
@@ -20,6 +23,12 @@ class Bootstrap {
 
   // Every rank's `mine`, in rank order.
   virtual std::vector<std::string> AllGather(const std::string& mine) = 0;
+
+  // The last use. Rank 0 gets every `mine` that comes within `patience`; the others get nothing.
+  virtual std::vector<std::optional<std::string>> Collect(const std::string& /*mine*/,
+                                                          Seconds /*patience*/) {
+    return {};
+  }
 
   // Throws if a rank is known to have failed. Does not wait.
   virtual void CheckPeers() = 0;

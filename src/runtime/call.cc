@@ -31,6 +31,7 @@ Call::Call(TeamState& team, std::string_view name, std::initializer_list<Term> t
 void Call::Run(TeamState& team, std::string_view name, std::initializer_list<Term> terms,
                FunctionRef<void()> check, FunctionRef<void(Call&)> body) {
   team.job().Check([&] { return std::string(name); });
+  const TraceScope span(team.job().trace(), Span::Kind::kCall, name);
   Call call(team, name, terms);
   try {
     const ExclusiveUse use(team.calling(), "another thread is in a collective call of this team");
@@ -55,13 +56,12 @@ void Call::Execute(FunctionRef<void()> check, FunctionRef<void(Call&)> body) {
     check();
   } catch (const Error& error) {
     ShareText(kRefusal, fmt::format("{}: {}", name_, error.what()));
-    team_.workspace().Quiet();
+    team_.workspace().Flush();
     survivable_ = true;
     Throw(error.kind(), "{}: {}", name_, error.what());
   }
   body(*this);
-  // A transport that needs driving would otherwise keep the peers waiting until the next call.
-  team_.workspace().Quiet();
+  team_.workspace().Flush();
   assert(verified_ && exchange_.oldest_open() == exchange_.next_round());
 }
 
@@ -131,7 +131,7 @@ void Call::Disagree() {
 void Call::Refuse(Round round, ErrorKind kind, std::string_view reason) {
   const std::string message = fmt::format("{}: {}", Activity(), reason);
   Close(round);
-  team_.workspace().Quiet();
+  team_.workspace().Flush();
   survivable_ = true;
   throw Error(kind, message);
 }
@@ -142,7 +142,13 @@ void Call::Send(Round round, int member, size_t offset, size_t bytes) {
 }
 
 void Call::Share(Round round, size_t bytes) {
-  for (int step = 1; step <= size(); ++step) Send(round, (rank() + step) % size(), 0, bytes);
+  if (!verified_ && round != first_) Verify();
+  exchange_.Share(round, tag_, bytes);
+}
+
+void Call::MeetNeighbours() {
+  assert(verified_);
+  exchange_.MeetNeighbours([&] { return Activity(); });
 }
 
 void Call::SendRest(Round round) {

@@ -38,12 +38,17 @@ class Call {
   int rank() const { return team_.rank(); }
   int size() const { return team_.size(); }
   TeamState& team() const { return team_; }
+  const Hosts& hosts() const { return team_.workspace().hosts; }
 
   // See Exchange.
   size_t message_capacity() const { return exchange_.message_capacity(); }
   size_t part_capacity() const { return exchange_.part_capacity(); }
   Round Open() { return exchange_.Open(); }
   std::byte* Outbox(Round round) const { return exchange_.Outbox(round); }
+  const std::byte* OutboxOf(Round round, int neighbour) const {
+    return exchange_.OutboxOf(round, neighbour);
+  }
+  void MeetNeighbours();  // Only after a round has closed.
   void Send(Round round, int member, size_t offset, size_t bytes);
 
   // Sends the first `bytes` of the outbox to every member, this one included.

@@ -19,6 +19,8 @@ constexpr size_t kRefusalOffset = sizeof(uint64_t);
 
 // Small enough that the receiver copies one chunk while the sender copies the next.
 constexpr size_t kMaxChunkBytes = 32 * kKiB;
+// On a network each chunk costs system calls, and the ring has to cover a round trip.
+constexpr size_t kMaxNetworkChunkBytes = 256 * kKiB;
 
 // A chunk's first cache line is a signal and this. Data that does not fit here follows that line.
 struct Envelope {
@@ -36,9 +38,10 @@ const Envelope& EnvelopeOf(const std::byte* chunk) {
   return *reinterpret_cast<const Envelope*>(chunk + sizeof(uint64_t));
 }
 
-size_t ChunkBytes(size_t bytes, int members) {
-  const size_t fitting = RoundDown((bytes / members - kAckBytes) / kRingChunks, kCacheLine);
-  return std::min(fitting, kCacheLine + kMaxChunkBytes);
+size_t ChunkBytes(const SymmetricRegion& region, size_t bytes) {
+  const size_t fitting = RoundDown((bytes / region.size() - kAckBytes) / kRingChunks, kCacheLine);
+  return std::min(fitting,
+                  kCacheLine + (region.hosts.count() > 1 ? kMaxNetworkChunkBytes : kMaxChunkBytes));
 }
 
 }  // namespace
@@ -70,7 +73,8 @@ void Channels::Sender::Step() {
   Transport& transport = region.job->transport();
   const Address chunk =
       region.At(transfer_.member, channels_.ChunkOffset(region.rank, progress_.chunks++));
-  offered_ = progress_.direct && left_ >= kDirectReadBytes;
+  offered_ = progress_.direct && left_ >= kDirectReadBytes &&
+             region.PeerPointer(transfer_.member) != nullptr;
   const size_t bytes = offered_ ? 0 : std::min(left_, channels_.chunk_bytes_ - kCacheLine);
   Envelope envelope = {
       transfer_.count, transfer_.tag, static_cast<uint16_t>(transfer_.dtype), offered_, {}};
@@ -152,17 +156,19 @@ size_t Channels::MinBytes(int members) {
   return members * (kAckBytes + kRingChunks * 4 * kCacheLine);
 }
 
-void Channels::Prepare(std::byte* memory, size_t bytes, int members) {
+void Channels::Prepare(const SymmetricRegion& region, size_t offset, size_t bytes) {
+  std::byte* memory = region.local() + offset;
+  const size_t members = region.members.size();
   std::memset(memory, 0, members * kAckBytes);
   for (size_t chunk = 0; chunk < members * kRingChunks; ++chunk) {
-    std::memset(memory + members * kAckBytes + chunk * ChunkBytes(bytes, members), 0, kCacheLine);
+    std::memset(memory + members * kAckBytes + chunk * ChunkBytes(region, bytes), 0, kCacheLine);
   }
 }
 
 Channels::Channels(const SymmetricRegion& region, size_t offset, size_t bytes)
     : region_(region),
       offset_(offset),
-      chunk_bytes_(ChunkBytes(bytes, region.size())),
+      chunk_bytes_(ChunkBytes(region, bytes)),
       sending_(region.size()),
       receiving_(region.size()) {}
 
@@ -213,8 +219,8 @@ void Channels::Run(const std::optional<Transfer<const void>>& send,
     if (receiver && can_receive()) receiver->Step();
   }
   // As at the end of a collective call.
-  if (send) region_.Quiet(send->member);
-  if (receive) region_.Quiet(receive->member);
+  if (send) region_.Flush(send->member);
+  if (receive) region_.Flush(receive->member);
 }
 
 }  // namespace tileweave::internal

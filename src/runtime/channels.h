@@ -33,7 +33,7 @@ class Channels {
   static size_t MinBytes(int members);
 
   // Zeroes what must start as zero.
-  static void Prepare(std::byte* memory, size_t bytes, int members);
+  static void Prepare(const SymmetricRegion& region, size_t offset, size_t bytes);
 
   // Uses `bytes` at `offset` of `region`.
   Channels(const SymmetricRegion& region, size_t offset, size_t bytes);

@@ -5,12 +5,16 @@
 #include <array>
 #include <fstream>
 
+#include <sys/stat.h>
 #include "base/bytes.h"
 #include "base/check.h"
 #include "base/hash.h"
+#include "base/output_file.h"
 #include "base/text.h"
 #include "runtime/available_memory.h"
+#include "runtime/rendezvous.h"
 #include "runtime/shm/attach.h"
+#include "runtime/ucx/network_transport.h"
 
 namespace tileweave::internal {
 namespace {
@@ -18,7 +22,9 @@ namespace {
 // Followed by the rank's CPU mask, as text.
 struct Introduction {
   uint64_t machine;
+  uint64_t place;  // Ranks that differ in it will not share memory.
   uint64_t heap_bytes;
+  uint64_t heap_is_default;
   uint64_t available_bytes;
 };
 
@@ -29,6 +35,12 @@ uint64_t MachineId() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return Hash(name.data());
+}
+
+uint64_t PlaceId(const Settings& settings) {
+  struct stat network{};
+  stat("/proc/self/ns/net", &network);
+  return Mix(MachineId() + network.st_ino) ^ Mix(Hash(settings.host_label) + geteuid());
 }
 
 // Every rank checks every rank's figures, so all give the same answer.
@@ -52,9 +64,16 @@ void CheckHeaps(const std::vector<Introduction>& ranks) {
   }
 }
 
-Placement AgreeOnResources(const Settings& settings, Bootstrap& bootstrap,
+struct Resources {
+  Placement placement;
+  size_t heap_bytes;
+  bool on_first_machine;
+};
+
+Resources AgreeOnResources(const Settings& settings, Bootstrap& bootstrap,
                            const Topology& topology) {
-  const Introduction mine = {MachineId(), settings.heap_bytes, AvailableMemory()};
+  const Introduction mine = {MachineId(), PlaceId(settings), settings.heap_bytes,
+                             settings.heap_is_default, AvailableMemory()};
   std::vector<Introduction> ranks;
   std::vector<CpuSet> masks;
   int index = 0;
@@ -65,29 +84,81 @@ Placement AgreeOnResources(const Settings& settings, Bootstrap& bootstrap,
     if (ranks.back().machine != mine.machine) continue;
     masks.push_back(ParseCpus(message.substr(sizeof(Introduction))));
   }
+  // Half of a workspace that spans hosts is inboxes.
+  const bool spread = std::ranges::count(ranks, mine.place, &Introduction::place) < settings.size;
+  if (spread && std::ranges::count(ranks, 0U, &Introduction::heap_is_default) == 0) {
+    for (Introduction& rank : ranks) rank.heap_bytes *= 2;
+  }
   CheckHeaps(ranks);
-  return PlaceRank(topology, masks, index, settings.threads);
+  return {PlaceRank(topology, masks, index, settings.threads), ranks[0].heap_bytes,
+          mine.machine == ranks[0].machine};
+}
+
+// What rank 0 decides for all. Its tuning cache follows, as text.
+struct Decisions {
+  int64_t threads;
+  int64_t link_bytes_per_second;
+  int64_t traced;
+};
+
+std::string Decide(const Settings& settings, const Topology& topology, const Placement& placement) {
+  if (!settings.trace.empty())
+    OutputFile(settings.trace, 0).Discard();  // Better now than at the end.
+  const Decisions decisions = {std::ssize(placement.threads),
+                               static_cast<int64_t>(settings.link_bytes_per_second),
+                               !settings.trace.empty()};
+  return Encode(decisions) + FormatPlans(LoadPlans(TuningPath(), topology.MachineName()), "");
+}
+
+// Ranks leave an all-gather within about a latency of each other, which aligns their clocks.
+Clock::time_point AgreeOnOrigin(Bootstrap& bootstrap, bool on_first_machine) {
+  bootstrap.AllGather("");
+  const Clock::time_point own = Clock::now();
+  const std::string first = bootstrap.AllGather(Encode(own.time_since_epoch().count()))[0];
+  return on_first_machine ? Clock::time_point(Clock::duration(Decode<Clock::rep>(first))) : own;
+}
+
+Job::Extras AgreeOnExtras(const Settings& settings, Bootstrap& bootstrap, const Topology& topology,
+                          const Resources& resources) {
+  const std::string message = bootstrap.AllGather(
+      settings.rank == 0 ? Decide(settings, topology, resources.placement) : "")[0];
+  const auto decisions = Decode<Decisions>(message);
+  Job::Extras extras;
+  extras.wire = settings.wire;
+  extras.tuning = {ParsePlans(message.substr(sizeof(decisions)), ""),
+                   static_cast<int>(decisions.threads),
+                   static_cast<double>(decisions.link_bytes_per_second)};
+  if (decisions.traced != 0) {
+    extras.trace = std::make_shared<Trace>(
+        std::filesystem::absolute(settings.rank == 0 ? settings.trace : "."),
+        AgreeOnOrigin(bootstrap, resources.on_first_machine));
+  }
+  return extras;
 }
 
 Connection ConnectOrThrow(const Settings& settings, Bootstrap& bootstrap) {
   const auto topology = std::make_shared<const Topology>();
-  Placement placement = AgreeOnResources(settings, bootstrap, *topology);
+  const Resources resources = AgreeOnResources(settings, bootstrap, *topology);
+  const Placement& placement = resources.placement;
+  Job::Extras extras = AgreeOnExtras(settings, bootstrap, *topology, resources);
 
-  const auto segment = std::make_shared<Segment>(settings.heap_bytes);
+  const auto segment = std::make_shared<Segment>(resources.heap_bytes);
   if (settings.bind) topology->BindMemory(segment->memory(), placement.share);
   segment->Commit();
 
-  std::vector<ShmPeer> peers = AttachPeers(bootstrap, segment, settings.heap_bytes, settings.wait);
-  for (int peer = 0; peer < settings.size; ++peer) {
-    if (peers[peer].segment) continue;
-    Throw(ErrorKind::kSystem,
-          "start-up: ranks {} and {} cannot share memory, and there is no network transport; run "
-          "all ranks on one host, as one user, in one network namespace",
-          settings.rank, peer);
+  auto [peers, hosts] =
+      AttachPeers(bootstrap, segment, resources.heap_bytes, settings.host_label, settings.wait);
+  auto local =
+      std::make_unique<ShmTransport>(settings.rank, resources.heap_bytes, std::move(peers));
+  std::unique_ptr<Transport> transport;
+  if (std::ranges::max(hosts) == 0) {
+    transport = std::move(local);
+  } else {
+    transport =
+        ConnectHosts(bootstrap, std::move(local), std::move(hosts), settings.wait, extras.trace);
   }
   bootstrap.AllGather("");  // Nobody goes on unless everybody can.
-  return {std::make_unique<ShmTransport>(settings.rank, settings.heap_bytes, std::move(peers)),
-          settings.bind ? topology : nullptr, std::move(placement)};
+  return {std::move(transport), settings.bind ? topology : nullptr, placement, std::move(extras)};
 }
 
 }  // namespace
@@ -99,6 +170,13 @@ Connection Connect(const Settings& settings, Bootstrap& bootstrap) {
     bootstrap.Abort(error);
     throw;
   }
+}
+
+Connection Join(const Settings& settings, Directory* directory) {
+  std::unique_ptr<Bootstrap> bootstrap = OpenRendezvous(settings, directory);
+  Connection connection = Connect(settings, *bootstrap);
+  if (connection.extras.trace) connection.extras.trace->SetChannel(std::move(bootstrap));
+  return connection;
 }
 
 }  // namespace tileweave::internal

@@ -3,6 +3,8 @@
 #include <memory>
 
 #include "runtime/bootstrap.h"
+#include "runtime/job.h"
+#include "runtime/meeting_point.h"
 #include "runtime/placement.h"
 #include "runtime/settings.h"
 #include "runtime/topology.h"
@@ -15,10 +17,14 @@ struct Connection {
   std::unique_ptr<Transport> transport;
   std::shared_ptr<const Topology> topology;  // Null if nothing is to be bound.
   Placement placement;
+  Job::Extras extras;
 };
 
 // Collective. Places this rank, allocates its heap and reaches its peers. If one rank fails, all
 // do.
 Connection Connect(const Settings& settings, Bootstrap& bootstrap);
+
+// The same over a new rendezvous.
+Connection Join(const Settings& settings, Directory* directory = nullptr);
 
 }  // namespace tileweave::internal

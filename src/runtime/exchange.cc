@@ -13,7 +13,8 @@ namespace {
 // What follows the signal of a mailbox.
 struct Letter {
   uint64_t tag;
-  uint32_t offset;  // In the sender's outbox.
+  uint32_t
+      offset;  // In the sender's outbox. From another host: the member whose inbox has the data.
   uint32_t bytes;
   std::array<std::byte, Exchange::kInlineBytes> data;
 };
@@ -73,6 +74,62 @@ Round Exchange::Open() {
 std::byte* Exchange::Outbox(Round round) const { return peers_[region_.rank] + SlotOffset(round); }
 
 void Exchange::Send(Round round, int member, uint64_t tag, size_t offset, size_t bytes) {
+  const bool separate = bytes > kInlineBytes && peers_[member] == nullptr;
+  if (separate) {
+    region_.job->transport().PutSignal(region_.At(member, InboxOffset(round, region_.rank)),
+                                       {Outbox(round) + offset, bytes, /*borrowed=*/true},
+                                       region_.offset + MailboxOffset(round, region_.rank), 1);
+  }
+  Post(round, member, tag, offset, bytes, separate ? std::optional(member) : std::nullopt);
+}
+
+void Exchange::Share(Round round, uint64_t tag, size_t bytes) {
+  const Hosts& hosts = region_.hosts;
+  if (!hosts.nested() || bytes <= kInlineBytes) {
+    for (int step = 1; step <= region_.size(); ++step)
+      Send(round, (region_.rank + step) % region_.size(), tag, 0, bytes);
+    return;
+  }
+  const int own = hosts.Of(region_.rank);
+  for (const int member : hosts.Members(own)) Send(round, member, tag, 0, bytes);
+  std::vector<int> ranks;
+  for (int step = 1; step < hosts.count(); ++step) {
+    const int host = (own + step) % hosts.count();
+    const int holder = hosts.Agent(host, region_.rank);
+    ranks.clear();
+    for (const int member : hosts.Members(host)) ranks.push_back(region_.members[member]);
+    region_.job->transport().PutToHost(region_.At(holder, InboxOffset(round, region_.rank)),
+                                       {Outbox(round), bytes, /*borrowed=*/true},
+                                       region_.offset + MailboxOffset(round, region_.rank), 1,
+                                       ranks);
+    for (const int member : hosts.Members(host)) Post(round, member, tag, 0, bytes, holder);
+  }
+}
+
+// A member's mailbox for its own messages is unused, so its signal counts that member's meetings.
+void Exchange::MeetNeighbours(FunctionRef<std::string()> activity) {
+  const std::span<const int> neighbours = region_.hosts.Members(region_.hosts.Of(region_.rank));
+  Transport& transport = region_.job->transport();
+  ++meetings_;
+  transport.AtomicAdd(region_.At(region_.rank, MailboxOffset(0, region_.rank)), 1, nullptr);
+  for (const int member : neighbours) {
+    transport.AtomicAdd(region_.At(member, MailboxOffset(0, member)), 0, nullptr);  // Wakes it.
+  }
+  const auto present = [&](int member) {
+    return LoadSignal(peers_[member] + MailboxOffset(0, member)) >= meetings_;
+  };
+  const auto pending = [&] {
+    Pending absent = {activity(), {}, false, ""};
+    for (const int member : neighbours) {
+      if (!present(member)) absent.ranks.push_back(region_.members[member]);
+    }
+    return absent;
+  };
+  region_.job->Wait([&] { return std::ranges::all_of(neighbours, present); }, pending);
+}
+
+void Exchange::Post(Round round, int member, uint64_t tag, size_t offset, size_t bytes,
+                    std::optional<int> holder) {
   assert(bytes <= message_capacity_ && sent_[round % kSlots][member] == 0);
   sent_[round % kSlots][member] = 1;
   const std::byte* data = Outbox(round) + offset;
@@ -82,21 +139,16 @@ void Exchange::Send(Round round, int member, uint64_t tag, size_t offset, size_t
   }
   Letter letter;
   letter.tag = tag;
-  letter.offset = static_cast<uint32_t>(offset);
+  letter.offset = static_cast<uint32_t>(holder ? *holder : offset);
   letter.bytes = static_cast<uint32_t>(bytes);
   const size_t inline_bytes = bytes <= kInlineBytes ? bytes : 0;
   CopyBytes(letter.data.data(), data, inline_bytes);
 
   Transport& transport = region_.job->transport();
   const Address mailbox = region_.At(member, MailboxOffset(round, region_.rank));
-  const bool separate = inline_bytes != bytes && peers_[member] == nullptr;
-  if (separate) {
-    transport.PutSignal(region_.At(member, InboxOffset(round, region_.rank)),
-                        {data, bytes, /*borrowed=*/true}, mailbox.offset, 1);
-  }
   transport.PutSignal({mailbox.rank, mailbox.offset + sizeof(uint64_t)},
                       {&letter, offsetof(Letter, data) + inline_bytes}, mailbox.offset,
-                      separate ? 1 : kPerMessage);
+                      holder ? 1 : kPerMessage);
 }
 
 void Exchange::SendRest(Round round, uint64_t tag) {
@@ -143,7 +195,7 @@ Exchange::Message Exchange::Read(Round round, int member) const {
   const std::byte* data = letter->data.data();
   if (letter->bytes > kInlineBytes) {
     data = peers_[member] != nullptr ? peers_[member] + SlotOffset(round) + letter->offset
-                                     : local + InboxOffset(round, member);
+                                     : peers_[letter->offset] + InboxOffset(round, member);
   }
   return {letter->tag, {data, letter->bytes}};
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "base/function_ref.h"
 #include "runtime/region.h"
 
@@ -57,6 +58,17 @@ class Exchange {
   // Offers a part of the outbox, which must not change afterwards. Once per round and member.
   void Send(Round round, int member, uint64_t tag, size_t offset, size_t bytes);
 
+  // Send to every member, of the start of the outbox. It crosses each link once: the members of
+  // another host all read it in the inbox of one of them.
+  void Share(Round round, uint64_t tag, size_t bytes);
+
+  // Waits for the members on this host to call this. What they have written to their outboxes can
+  // then be read, until the round is closed.
+  void MeetNeighbours(FunctionRef<std::string()> activity);
+  const std::byte* OutboxOf(Round round, int neighbour) const {
+    return peers_[neighbour] + SlotOffset(round);
+  }
+
   // Sends an empty message to each member that has had none.
   void SendRest(Round round, uint64_t tag);
 
@@ -76,6 +88,9 @@ class Exchange {
  private:
   static constexpr int kSlots = 2 * kMaxOpen;
 
+  // `holder` is the member in whose inbox the data has been put, if it has.
+  void Post(Round round, int member, uint64_t tag, size_t offset, size_t bytes,
+            std::optional<int> holder);
   size_t MailboxOffset(Round round, int sender) const;
   size_t SlotOffset(Round round) const;
   size_t InboxOffset(Round round, int sender) const;
@@ -89,6 +104,7 @@ class Exchange {
   size_t part_capacity_;
   Round oldest_ = 0;
   Round next_ = 0;
+  uint64_t meetings_ = 0;
   std::array<std::vector<uint8_t>, kSlots> sent_;
   std::array<Message, kSlots> to_self_{};
 };

@@ -24,16 +24,16 @@ struct Header {
 
 }  // namespace
 
-bool FrameStream::Send(FrameType type, std::string_view payload) {
+bool FrameStream::Send(FrameType type, std::string_view payload, Seconds patience) {
   const std::string frame =
       Encode(Header{kMagic, type, static_cast<uint32_t>(payload.size())}).append(payload);
-  Deadline stalled(Seconds(1));
+  Deadline stalled(patience);
   for (size_t sent = 0; sent < frame.size();) {
     const ssize_t count =
         send(socket_.get(), frame.data() + sent, frame.size() - sent, MSG_NOSIGNAL);
     if (count >= 0) {
       sent += count;
-      stalled = Deadline(Seconds(1));
+      stalled = Deadline(patience);
     } else if ((errno != EAGAIN && errno != EINTR) || stalled.Expired()) {
       return false;
     } else {

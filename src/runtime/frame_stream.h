@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/unique_fd.h"
+#include "runtime/wait_policy.h"
 
 namespace tileweave::internal {
 
@@ -25,8 +26,8 @@ class FrameStream {
 
   const UniqueFd& socket() const { return socket_; }
 
-  // False if the other end is gone, or has read nothing for a second.
-  bool Send(FrameType type, std::string_view payload);
+  // False if the other end is gone, or has read nothing for `patience`.
+  bool Send(FrameType type, std::string_view payload, Seconds patience = Seconds(1));
 
   // The next frame, if all of it has arrived. Bytes that are no frame, or a frame of more than
   // `limit` bytes, end the stream.

@@ -1,7 +1,6 @@
 #include "runtime/job.h"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -27,8 +26,12 @@ constexpr int kBusySpins = 128;
 constexpr microseconds kYieldTime{500};
 constexpr microseconds kCrowdedYieldTime{50};
 
+// A slow link is not a dead one, so the deadline moves while data does. But that data may be for
+// another thread's call, so not for ever.
+constexpr int kMostDeadlines = 20;
+
 // A notice that cannot be delivered in this time is given up.
-constexpr Seconds kNoticeTime{1};
+constexpr Seconds kNoticeTime{0.5};
 
 // How long a rank that has timed out gives the others to say what they are waiting for.
 constexpr Seconds kAnswerTime = 10 * kCheckInterval;
@@ -61,11 +64,12 @@ ScopedTimeout::ScopedTimeout(std::optional<Seconds> timeout)
 ScopedTimeout::~ScopedTimeout() { thread_timeout = previous_; }
 
 Job::Job(std::unique_ptr<Transport> transport, WaitPolicy policy,
-         std::unique_ptr<Executor> executor)
+         std::unique_ptr<Executor> executor, Extras extras)
     : transport_(std::move(transport)),
       policy_(std::move(policy)),
       timeout_(policy_.timeout),
       executor_(std::move(executor)),
+      extras_(std::move(extras)),
       heap_(transport_->PeerPointer(transport_->rank())),
       board_(*transport_),
       allocator_(heap_, NoticeBoard::Bytes(transport_->size()), transport_->heap_bytes()) {
@@ -102,6 +106,8 @@ void Job::DisownAll() {
 Seconds Job::timeout() const { return thread_timeout.value_or(timeout_); }
 
 void Job::Wait(FunctionRef<bool()> ready, FunctionRef<Pending()> pending) {
+  if (ready()) return;
+  const TraceScope span(trace(), Span::Kind::kWait, "wait");
   for (int spins = policy_.crowded ? 1 : kBusySpins; spins > 0; --spins) {
     if (ready()) return;
     transport_->Progress();
@@ -118,6 +124,8 @@ void Job::Wait(FunctionRef<bool()> ready, FunctionRef<Pending()> pending) {
 void Job::WaitSlowly(FunctionRef<bool()> ready, FunctionRef<Pending()> pending) {
   Clock::time_point next_check = Clock::now() + kCheckInterval;
   Seconds waited{0};
+  Seconds since_traffic{0};
+  uint64_t traffic = transport_->Traffic();
   for (; !ready(); transport_->Progress()) {
     const Clock::time_point now = Clock::now();
     if (now < next_check) {
@@ -125,7 +133,10 @@ void Job::WaitSlowly(FunctionRef<bool()> ready, FunctionRef<Pending()> pending) 
       continue;
     }
     // A longer gap means that this process was suspended, most likely along with its peers.
-    waited += std::min<Seconds>(now - next_check + kCheckInterval, Seconds(1));
+    const Seconds step = std::min<Seconds>(now - next_check + kCheckInterval, Seconds(1));
+    waited += step;
+    const uint64_t before = std::exchange(traffic, transport_->Traffic());
+    since_traffic = traffic == before ? since_traffic + step : Seconds(0);
     next_check = now + kCheckInterval;
     CheckUsable();
     const Pending lacking = pending();
@@ -133,7 +144,8 @@ void Job::WaitSlowly(FunctionRef<bool()> ready, FunctionRef<Pending()> pending) 
     // A rank may have done its part between `pending` and its departure.
     if (ready() || (error && pending().ranks != lacking.ranks)) continue;
     if (error) Fail(*error);
-    if (waited >= timeout()) Fail(InvestigateTimeout(lacking));
+    if (since_traffic >= timeout() || waited >= kMostDeadlines * timeout())
+      Fail(InvestigateTimeout(lacking));
     if (board_.AnyWaitPosted()) ShareWait(lacking);
   }
 }
@@ -157,7 +169,7 @@ Error Job::InvestigateTimeout(const Pending& pending) {
 
 void Job::Quiet(std::span<const int> ranks) {
   const auto is_quiet = [&](int rank) { return transport_->IsQuiet(rank); };
-  Wait([&] { return std::ranges::all_of(ranks, is_quiet); },
+  Wait([&] { return std::ranges::count_if(ranks, is_quiet) == std::ssize(ranks); },
        [&] {
          Pending pending = {"quiet", {ranks.begin(), ranks.end()}, false, ""};
          std::erase_if(pending.ranks, is_quiet);
@@ -195,8 +207,10 @@ std::optional<Error> Job::Diagnose(const Pending& pending) {
   std::vector<int> dead = transport_->EndedRanks();
   std::erase_if(dead, [&](int rank) { return board_.HasEnded(rank); });
   if (!dead.empty()) {
+    const bool remote = transport_->PeerPointer(dead[0]) == nullptr;
     return Error(ErrorKind::kPeerFailed,
-                 fmt::format("{}: {} died", pending.activity, FormatRanks(dead)));
+                 fmt::format("{}: {} died{}", pending.activity, FormatRanks(dead),
+                             remote ? " or became unreachable" : ""));
   }
   std::vector<int> left = pending.ranks;
   std::erase_if(left, [&](int rank) { return !board_.HasEnded(rank); });
@@ -228,17 +242,24 @@ void Job::End(const Error& reason, const std::optional<Error>& for_others) {
   end_reason_ = reason;
   usable_ = false;
   const auto drain = [&](Seconds limit) {
-    const Deadline deadline(limit);
-    for (int rank = 0; rank < transport_->size(); ++rank) {
-      for (; !transport_->IsQuiet(rank) && !deadline.Expired(); sched_yield())
-        transport_->Progress();
+    const auto quiet = [&] {
+      bool all = true;  // Asks every rank, since asking may be what starts a flush.
+      for (int rank = 0; rank < transport_->size(); ++rank) all &= transport_->IsQuiet(rank);
+      return all;
+    };
+    for (const Deadline deadline(limit); !quiet() && !deadline.Expired(); transport_->Progress()) {
+      transport_->Sleep(quiet, kCheckInterval);
     }
   };
-  // The notice must not overtake this rank's last messages.
-  drain(for_others ? kNoticeTime : timeout());
+  // A notice of leaving must not overtake this rank's last messages.
+  if (!for_others) drain(timeout());
   board_.PostEnd(for_others);
   drain(kNoticeTime);
   transport_->Abandon();
+  if (trace() == nullptr) return;
+  std::vector<int> hosts(transport_->size());
+  for (int rank = 0; rank < transport_->size(); ++rank) hosts[rank] = transport_->HostOf(rank);
+  trace()->Finish(hosts, for_others ? 2 * kNoticeTime : timeout());
 }
 
 void Job::Abort(const Error& error) {

@@ -11,8 +11,11 @@
 #include "base/function_ref.h"
 #include "runtime/heap_allocator.h"
 #include "runtime/notice_board.h"
+#include "runtime/trace.h"
 #include "runtime/transport.h"
+#include "runtime/tuning.h"
 #include "runtime/wait_policy.h"
+#include "tileweave/dtype.h"
 #include "tileweave/error.h"
 #include "tileweave/executor.h"
 
@@ -40,7 +43,14 @@ class ScopedTimeout {
 // a word has died.
 class Job {
  public:
-  Job(std::unique_ptr<Transport> transport, WaitPolicy policy, std::unique_ptr<Executor> executor);
+  struct Extras {
+    Tuning tuning;
+    DType wire = DType::kFp32;
+    std::shared_ptr<Trace> trace;
+  };
+
+  Job(std::unique_ptr<Transport> transport, WaitPolicy policy, std::unique_ptr<Executor> executor,
+      Extras extras);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
   ~Job();
@@ -49,6 +59,10 @@ class Job {
   Executor& executor() const { return *executor_; }
   HeapAllocator& allocator() { return allocator_; }
   std::byte* heap() const { return heap_; }
+
+  Tuning& tuning() { return extras_.tuning; }
+  DType wire() const { return extras_.wire; }
+  Trace* trace() const { return extras_.trace.get(); }  // Null unless the job is traced.
 
   // The deadline of each wait.
   Seconds timeout() const;
@@ -60,6 +74,11 @@ class Job {
 
   // Waits for this rank's operations on these ranks to complete.
   void Quiet(std::span<const int> ranks);
+
+  // The same, but only if they would otherwise stand still until this rank's next call.
+  void Flush(std::span<const int> ranks) {
+    if (transport_->NeedsDriving()) Quiet(ranks);
+  }
 
   // Transport::ReadDirectly, for memory that `rank` keeps unchanged until told. A rank that fails
   // stops waiting to be told, so this is false if the job has failed by the end of the read.
@@ -98,6 +117,7 @@ class Job {
   WaitPolicy policy_;
   std::atomic<Seconds> timeout_;
   std::unique_ptr<Executor> executor_;
+  Extras extras_;
   std::byte* heap_;
   NoticeBoard board_;
   HeapAllocator allocator_;

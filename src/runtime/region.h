@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/hosts.h"
 #include "runtime/job.h"
 
 namespace tileweave::internal {
@@ -29,6 +30,8 @@ struct SymmetricRegion {
   // Waits for this rank's operations on all members, or on one, to complete.
   void Quiet() const { job->Quiet(members); }
   void Quiet(int member) const { job->Quiet({&members[member], 1}); }
+  void Flush() const { job->Flush(members); }
+  void Flush(int member) const { job->Flush({&members[member], 1}); }
 
   // Throws kInvalidArgument unless `member` is one.
   void CheckMember(std::string_view name, int member) const;
@@ -38,6 +41,7 @@ struct SymmetricRegion {
   const int rank;                  // This rank's index in `members`.
   const size_t offset;
   const size_t bytes;
+  const Hosts hosts{job->transport(), members};
 };
 
 }  // namespace tileweave::internal

@@ -103,6 +103,23 @@ class Server final : public Bootstrap {
     return values;
   }
 
+  std::vector<std::optional<std::string>> Collect(const std::string& mine,
+                                                  Seconds patience) override {
+    received_[0] = mine;
+    for (const Deadline deadline(patience); !deadline.Expired(); Poll()) {
+      bool awaited = false;
+      for (int rank = 1; rank < size(); ++rank) {
+        if (!members_[rank].socket()) continue;
+        if (auto frame = members_[rank].TryReceive(kMaxFrameBytes))
+          received_[rank] = std::move(frame->payload);
+        if (received_[rank] || members_[rank].ended()) members_[rank] = {};
+        awaited |= static_cast<bool>(members_[rank].socket());
+      }
+      if (!awaited) break;
+    }
+    return std::move(received_);
+  }
+
   void CheckPeers() override {
     for (int rank = 1; rank < size(); ++rank) {
       if (!members_[rank].socket()) continue;
@@ -227,6 +244,12 @@ class Client final : public Bootstrap {
       }
       PollBriefly(server_.socket(), POLLIN);
     }
+  }
+
+  std::vector<std::optional<std::string>> Collect(const std::string& mine,
+                                                  Seconds patience) override {
+    server_.Send(FrameType::kData, mine, patience);
+    return {};
   }
 
   void CheckPeers() override { TryReceiveData(server_, 0); }

@@ -4,7 +4,6 @@
 #include <thread>
 
 #include "runtime/access.h"
-#include "runtime/rendezvous.h"
 #include "runtime/thread_pool.h"
 
 namespace tileweave {
@@ -20,7 +19,7 @@ std::shared_ptr<internal::Job> MakeJob(internal::Connection& connection,
   auto pool = std::make_unique<internal::ThreadPool>(static_cast<int>(placement.threads.size()),
                                                      !placement.crowded, bind);
   return std::make_shared<internal::Job>(std::move(connection.transport), std::move(policy),
-                                         std::move(pool));
+                                         std::move(pool), std::move(connection.extras));
 }
 
 }  // namespace
@@ -38,7 +37,7 @@ struct Runtime::State {
 
   static std::unique_ptr<State> Join(const RuntimeOptions& options) {
     const internal::Settings settings = internal::ResolveSettings(options);
-    return std::make_unique<State>(Connect(settings, *OpenRendezvous(settings)), settings.wait);
+    return std::make_unique<State>(internal::Join(settings), settings.wait);
   }
 
   std::shared_ptr<internal::Job> job;

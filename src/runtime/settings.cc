@@ -42,6 +42,16 @@ void ResolveMembership(const RuntimeOptions& options, Settings& settings) {
   Endpoint{settings.rendezvous};
 }
 
+void ResolveNetwork(Settings& settings) {
+  settings.host_label = GetEnv("TILEWEAVE_HOST").value_or("");
+  const std::string wire = ToLower(GetEnv("TILEWEAVE_WIRE").value_or("fp32"));
+  Require(wire == "fp32" || wire == "bf16", "TILEWEAVE_WIRE is '{}'; it must be fp32 or bf16",
+          Printable(wire));
+  settings.wire = wire == "bf16" ? DType::kBf16 : DType::kFp32;
+  if (const auto megabits = IntegerFromEnv("TILEWEAVE_LINK_MBITS", 1, 10'000'000))
+    settings.link_bytes_per_second = *megabits * 1e6 / 8;
+}
+
 }  // namespace
 
 Settings ResolveSettings(const RuntimeOptions& options) {
@@ -54,6 +64,7 @@ Settings ResolveSettings(const RuntimeOptions& options) {
     settings.heap_bytes = ParseBytes("TILEWEAVE_HEAP", *text);
   } else {
     settings.heap_bytes = std::max(settings.heap_bytes, MinHeapBytes(settings.size));
+    settings.heap_is_default = true;
   }
   Require(settings.heap_bytes >= MinHeapBytes(settings.size) && settings.heap_bytes <= 1ULL << 50,
           "the heap is {} bytes; {} ranks need from {} to 2^50 bytes each", settings.heap_bytes,
@@ -76,6 +87,8 @@ Settings ResolveSettings(const RuntimeOptions& options) {
     settings.threads = IntegerFromEnv("TILEWEAVE_THREADS", 1, kMaxThreads).value_or(0);
   }
   settings.bind = options.bind ? *options.bind : IntegerFromEnv("TILEWEAVE_BIND", 0, 1) != 0;
+  ResolveNetwork(settings);
+  settings.trace = options.trace.value_or(GetEnv("TILEWEAVE_TRACE").value_or(""));
   return settings;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "runtime/wait_policy.h"
+#include "tileweave/dtype.h"
 #include "tileweave/runtime.h"
 
 namespace tileweave::internal {
@@ -19,6 +20,11 @@ struct Settings {
   std::string rendezvous;
   std::string job_id;
   size_t heap_bytes = 64 * kMiB;
+  bool heap_is_default = false;
+  std::string host_label;  // Ranks with different ones do not share memory.
+  std::string trace;
+  DType wire = DType::kFp32;
+  double link_bytes_per_second = 1e9 / 8;
   int threads = 0;  // 0: one for each core of the rank's share.
   bool bind = true;
   WaitPolicy wait;

@@ -64,6 +64,12 @@ Address DataAddress(const SymmetricRegion& buffer, int rank, size_t offset, cons
   return buffer.At(rank, offset);
 }
 
+// A network transport copies what it cannot send at once.
+void LimitBacklog(const SymmetricRegion& region, int rank) {
+  constexpr size_t kMaxBacklog = size_t{32} << 20;
+  if (region.job->transport().Backlog() > kMaxBacklog) region.Quiet(rank);
+}
+
 }  // namespace
 
 Signals::Signals(const Team& team, size_t count)
@@ -136,6 +142,7 @@ void SymmetricBuffer::Put(int rank, size_t offset, const void* from, size_t byte
   const SymmetricRegion& region = Live(region_);
   RunOneSided(*region.job, "put", [&] {
     region.job->transport().Put(DataAddress(region, rank, offset, from, bytes), {from, bytes});
+    LimitBacklog(region, rank);
   });
 }
 
@@ -149,6 +156,7 @@ void SymmetricBuffer::PutWithSignal(int rank, size_t offset, const void* from, s
     Require(counters.job == region.job && signal.rank == to.rank,
             "the buffer and the signals belong to different teams");
     region.job->transport().PutSignal(to, {from, bytes}, signal.offset, value);
+    LimitBacklog(region, rank);
   });
 }
 

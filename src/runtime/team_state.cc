@@ -43,8 +43,7 @@ std::shared_ptr<TeamState> TeamState::World(const std::shared_ptr<Job>& job) {
 
 void TeamState::Prepare(const SymmetricRegion& workspace) {
   Exchange::Prepare(workspace.local(), workspace.size());
-  Channels::Prepare(workspace.local() + ExchangeBytes(workspace), ChannelBytes(workspace),
-                    workspace.size());
+  Channels::Prepare(workspace, ExchangeBytes(workspace), ChannelBytes(workspace));
 }
 
 TeamState::TeamState(std::unique_ptr<const SymmetricRegion> workspace, bool is_world)

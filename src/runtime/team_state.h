@@ -55,7 +55,7 @@ class TeamState {
   std::string label_;
   std::atomic<bool> calling_ = false;
   uint64_t calls_ = 0;
-  bool reads_directly_ = true;
+  bool reads_directly_ = workspace_->hosts.count() == 1;
 };
 
 }  // namespace tileweave::internal

@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "base/check.h"
+#include "base/text.h"
 
 namespace tileweave::internal {
 namespace {
@@ -72,6 +73,11 @@ std::string Topology::CpuModel() const {
   const char* model = hwloc_obj_get_info_by_name(
       package != nullptr ? package : hwloc_get_root_obj(topology_), "CPUModel");
   return model != nullptr ? model : "unknown";
+}
+
+std::string Topology::MachineName() const {
+  return fmt::format("{}, {} CPUs", Trim(CpuModel()),
+                     hwloc_get_nbobjs_by_type(topology_, HWLOC_OBJ_PU));
 }
 
 std::vector<NumaNode> Topology::NumaNodes() const {

@@ -32,6 +32,8 @@ class Topology {
   ~Topology();
 
   std::string CpuModel() const;
+  // Tells kinds of machine apart.
+  std::string MachineName() const;
   std::vector<NumaNode> NumaNodes() const;
 
   // The CPUs that the calling thread may run on.

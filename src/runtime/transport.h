@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include <span>
 #include "base/function_ref.h"
 
 namespace tileweave::internal {
@@ -48,11 +49,19 @@ class Transport {
   // `rank`.
   virtual std::byte* PeerPointer(int rank) const = 0;
 
+  // Equal for ranks that reach each other's heaps by loads and stores.
+  virtual int HostOf(int /*rank*/) const { return 0; }
+
   virtual void Put(Address to, Payload payload) = 0;
   virtual void Get(Address from, void* to, size_t bytes) = 0;
 
   // Put, then add `value` to the signal at `signal_offset` of the same rank.
   virtual void PutSignal(Address to, Payload payload, size_t signal_offset, uint64_t value) = 0;
+
+  // PutSignal to another host that adds to the signals of several ranks there, which may all read
+  // the one copy of the payload.
+  virtual void PutToHost(Address to, Payload payload, size_t signal_offset, uint64_t value,
+                         std::span<const int> signalled) = 0;
 
   // On completion `previous`, unless null, holds the signal's value before the addition.
   virtual void AtomicAdd(Address signal, uint64_t value, uint64_t* previous) = 0;
@@ -67,6 +76,15 @@ class Transport {
 
   // Does whatever work is due for incoming and outgoing operations.
   virtual void Progress() = 0;
+
+  // Whether operations complete only while this rank calls Progress.
+  virtual bool NeedsDriving() const { return true; }
+
+  // The bytes of payloads that have been copied and not yet sent.
+  virtual size_t Backlog() { return 0; }
+
+  // Grows while data moves between this host and others.
+  virtual uint64_t Traffic() const { return 0; }
 
   // Unless `ready`, blocks until a signal of this rank changes, Progress has work, or `limit` has
   // passed. May return early.

@@ -229,13 +229,18 @@ bool BecomeNobody() { return geteuid() == 0 && setuid(65534) == 0; }
 TEST(Startup, TheProbeFindsRanksThatCannotShareMemory) {
   REQUIRE_PRIVILEGE(Can(BecomeNobody));
   const JobOptions job = TcpJob(2);
-  Process zero(Join(job(0)));
-  Process other_user([&] {
-    ASSERT_TRUE(BecomeNobody());
-    Join(job(1))();
-  });
-  EXPECT_TRUE(zero.Raises(ErrorKind::kSystem, {"cannot share memory"}));
-  EXPECT_TRUE(other_user.Raises(ErrorKind::kSystem, {"cannot share memory"}));
+  const auto body = [&](int rank) {
+    ASSERT_TRUE(rank == 0 || BecomeNobody());
+    Runtime runtime(job(rank));
+    const SymmetricBuffer buffer(runtime.world(), 8);
+    EXPECT_EQ(buffer.PeerPointer(1 - rank), nullptr);
+    AllReduce(runtime.world(), &rank, &rank, 1, DType::kInt32);
+    EXPECT_EQ(rank, 1);
+  };
+  Process zero([&] { body(0); });
+  Process other_user([&] { body(1); });
+  EXPECT_TRUE(zero.Succeeds());
+  EXPECT_TRUE(other_user.Succeeds());
 }
 
 }  // namespace

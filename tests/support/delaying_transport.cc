@@ -45,6 +45,15 @@ void DelayingTransport::PutSignal(Address to, Payload payload, size_t signal_off
   });
 }
 
+void DelayingTransport::PutToHost(Address to, Payload payload, size_t signal_offset, uint64_t value,
+                                  std::span<const int> signalled) {
+  Issue(to.rank, [=, this, write = Write(to, payload),
+                  ranks = std::vector(signalled.begin(), signalled.end())] {
+    write();
+    inner_->PutToHost(to, {}, signal_offset, value, ranks);
+  });
+}
+
 void DelayingTransport::AtomicAdd(Address signal, uint64_t value, uint64_t* previous) {
   Issue(signal.rank, [=, this] { inner_->AtomicAdd(signal, value, previous); });
 }

@@ -18,6 +18,9 @@ class DelayingTransport final : public internal::Transport {
   DelayingTransport(std::unique_ptr<Transport> inner, int ranks_per_host);
 
   std::byte* PeerPointer(int peer) const override;
+  int HostOf(int peer) const override { return peer / ranks_per_host_; }
+  void PutToHost(internal::Address to, internal::Payload payload, size_t signal_offset,
+                 uint64_t value, std::span<const int> signalled) override;
   void Put(internal::Address to, internal::Payload payload) override;
   void Get(internal::Address from, void* to, size_t bytes) override;
   void PutSignal(internal::Address to, internal::Payload payload, size_t signal_offset,

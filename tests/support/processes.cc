@@ -76,7 +76,10 @@ JobOptions::JobOptions(int ranks)
              .job_id = "test",
              .heap_bytes = std::max(size_t{4} << 20, internal::MinHeapBytes(ranks)),
              .timeout = std::chrono::seconds(60),
-             .threads = 1} {}
+             .threads = 1} {
+  setenv("UCX_NET_DEVICES", "lo", 1);
+  setenv("TILEWEAVE_TUNING", "/nonexistent", 0);
+}
 
 RuntimeOptions JobOptions::operator()(int rank) const {
   RuntimeOptions options = common;

@@ -46,10 +46,13 @@ void RunThreads(Fabric fabric, const JobOptions& job, const RankBody& body) {
 
 }  // namespace
 
-std::deque<Process> StartRanks(const JobOptions& job, const RankBody& body) {
+std::deque<Process> StartRanks(const JobOptions& job, const RankBody& body, Fabric fabric) {
   std::deque<Process> processes;
   for (int rank = 0; rank < job.common.world_size; ++rank) {
     processes.emplace_back([&] {
+      const int host = fabric == Fabric::kUcx ? rank : fabric == Fabric::kUcxMixed ? rank / 2 : 0;
+      setenv("TILEWEAVE_HOST", std::to_string(host).c_str(), 1);
+      if (fabric == Fabric::kUcxMixed) setenv("UCX_RNDV_THRESH", "4K", 1);
       Runtime runtime(job(rank));
       body(runtime);
     });
@@ -58,12 +61,12 @@ std::deque<Process> StartRanks(const JobOptions& job, const RankBody& body) {
 }
 
 void RunRanks(Fabric fabric, const JobOptions& job, const RankBody& body) {
-  if (fabric != Fabric::kProcesses) return RunThreads(fabric, job, body);
-  for (Process& process : StartRanks(job, body)) EXPECT_TRUE(process.Succeeds());
+  if (fabric != Fabric::kProcesses && fabric < Fabric::kUcx) return RunThreads(fabric, job, body);
+  for (Process& process : StartRanks(job, body, fabric)) EXPECT_TRUE(process.Succeeds());
 }
 
 std::string FabricName(const testing::TestParamInfo<Fabric>& info) {
-  constexpr std::array kNames = {"Processes", "Threads", "Delayed", "Mixed"};
+  constexpr std::array kNames = {"Processes", "Threads", "Delayed", "Mixed", "Ucx", "UcxMixed"};
   return kNames[static_cast<size_t>(info.param)];
 }
 

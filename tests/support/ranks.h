@@ -16,6 +16,8 @@ enum class Fabric {
   kThreads,    // One mapping of each heap for all ranks, so that ThreadSanitizer sees them meet.
   kDelayed,    // Threads, each on its own pretended host of a DelayingTransport.
   kMixed,      // The same, with two ranks on each host.
+  kUcx,        // Processes, each on its own pretended host, with UCX over loopback.
+  kUcxMixed,  // The same with two ranks on each host, and with the protocol that UCX uses for RDMA.
 };
 
 using RankBody = std::function<void(Runtime&)>;
@@ -28,16 +30,17 @@ inline void RunRanks(Fabric fabric, int ranks, const RankBody& body) {
 }
 
 // One process for each rank, for tests of how they end.
-std::deque<Process> StartRanks(const JobOptions& job, const RankBody& body);
+std::deque<Process> StartRanks(const JobOptions& job, const RankBody& body,
+                               Fabric fabric = Fabric::kProcesses);
 
 using FabricTest = testing::TestWithParam<Fabric>;
 
 std::string FabricName(const testing::TestParamInfo<Fabric>& info);
 
-#define RUN_ON_EVERY_FABRIC(suite)                                                             \
-  INSTANTIATE_TEST_SUITE_P(                                                                    \
-      , suite,                                                                                 \
-      testing::Values(Fabric::kProcesses, Fabric::kThreads, Fabric::kDelayed, Fabric::kMixed), \
-      FabricName)
+#define RUN_ON_EVERY_FABRIC(suite)                                                                 \
+  INSTANTIATE_TEST_SUITE_P(, suite,                                                                \
+                           testing::Values(Fabric::kProcesses, Fabric::kThreads, Fabric::kDelayed, \
+                                           Fabric::kMixed, Fabric::kUcx, Fabric::kUcxMixed),       \
+                           FabricName)
 
 }  // namespace tileweave::test

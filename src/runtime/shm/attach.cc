@@ -11,7 +11,9 @@
 #include <cstring>
 #include <mutex>
 
+#include <utility>
 #include "base/check.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "runtime/socket.h"
 
@@ -55,28 +57,47 @@ struct Parcel {
   msghdr header{};
 };
 
+// A rank joins the first host all of whose ranks it reaches and is reached by.
+std::vector<int> GroupByHost(const std::vector<std::string>& probes) {
+  std::vector<int> hosts;
+  for (size_t rank = 0; rank < probes.size(); ++rank) {
+    std::vector<bool> barred(rank + 1);
+    for (size_t earlier = 0; earlier < rank; ++earlier) {
+      const bool both = probes[rank].at(earlier) == 'y' && probes[earlier].at(rank) == 'y';
+      if (!both) barred[hosts[earlier]] = true;
+      if (std::cmp_not_equal(hosts[earlier], earlier)) barred[earlier] = true;
+    }
+    hosts.push_back(
+        static_cast<int>(std::find(barred.begin(), barred.end(), false) - barred.begin()));
+  }
+  return hosts;
+}
+
 class Attacher {
  public:
   Attacher(Bootstrap& bootstrap, size_t heap_bytes, const WaitPolicy& policy)
       : bootstrap_(bootstrap), heap_bytes_(heap_bytes), policy_(policy), peers_(bootstrap.size()) {}
 
-  std::vector<ShmPeer> Run(const std::shared_ptr<Segment>& own) {
+  Neighbourhood Run(const std::shared_ptr<Segment>& own, const std::string& label) {
     const int rank = bootstrap_.rank();
     const int size = bootstrap_.size();
     peers_[rank].segment = own;
-    const Endpoint endpoint("local://" + RandomId());
+    const std::string prefix = fmt::format("local://{:016x}", Hash(label));
+    const Endpoint endpoint(prefix + RandomId());
     listener_ = endpoint.Listen();
     urls_ = bootstrap_.AllGather(endpoint.url());
 
     std::string reached(size, 'n');
     for (int peer = 0; peer < size; ++peer) {
       std::string why;
-      if (peer != rank && Endpoint(urls_[peer]).TryConnect(why)) reached[peer] = 'y';
+      if (peer != rank && urls_[peer].starts_with(prefix) && Endpoint(urls_[peer]).TryConnect(why))
+        reached[peer] = 'y';
       TryAccept(listener_);  // Keeps the peers' probes from filling the backlog.
     }
     const std::vector<std::string> probes = bootstrap_.AllGather(reached);
+    std::vector<int> hosts = GroupByHost(probes);
     for (int peer = 0; peer < size; ++peer) {
-      if (probes[rank].at(peer) == 'y' && probes[peer].at(rank) == 'y') neighbours_.push_back(peer);
+      if (peer != rank && hosts[peer] == hosts[rank]) neighbours_.push_back(peer);
     }
 
     // One parcel out, one in: the kernel limits how many descriptors a user has in flight.
@@ -86,7 +107,7 @@ class Attacher {
       Retry([&] { return TrySend(peer, {own->fd().get(), OwnLifeline()}); });
       Retry([&] { return TryReceive(); });
     }
-    return std::move(peers_);
+    return {std::move(peers_), std::move(hosts)};
   }
 
  private:
@@ -149,9 +170,9 @@ class Attacher {
 
 }  // namespace
 
-std::vector<ShmPeer> AttachPeers(Bootstrap& bootstrap, const std::shared_ptr<Segment>& own,
-                                 size_t heap_bytes, const WaitPolicy& policy) {
-  return Attacher(bootstrap, heap_bytes, policy).Run(own);
+Neighbourhood AttachPeers(Bootstrap& bootstrap, const std::shared_ptr<Segment>& own,
+                          size_t heap_bytes, const std::string& label, const WaitPolicy& policy) {
+  return Attacher(bootstrap, heap_bytes, policy).Run(own, label);
 }
 
 }  // namespace tileweave::internal

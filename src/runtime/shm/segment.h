@@ -31,6 +31,10 @@ class Segment {
   std::span<std::byte> memory() const { return memory_; }
   std::byte* heap() const { return memory_.data() + kHeaderBytes; }
   Doorbell& doorbell() const { return *reinterpret_cast<Doorbell*>(memory_.data()); }
+  // Counts what the rank gets from other hosts, for its neighbours to see.
+  std::atomic<uint64_t>& traffic() const {
+    return *reinterpret_cast<std::atomic<uint64_t>*>(memory_.data() + kHeaderBytes / 2);
+  }
 
  private:
   static constexpr size_t kHeaderBytes = 4096;

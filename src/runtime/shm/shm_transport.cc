@@ -24,6 +24,18 @@ void ShmTransport::PutSignal(Address to, Payload payload, size_t signal_offset, 
   AtomicAdd({to.rank, signal_offset}, value, nullptr);  // Releases the payload.
 }
 
+void ShmTransport::PutToHost(Address to, Payload payload, size_t signal_offset, uint64_t value,
+                             std::span<const int> signalled) {
+  Put(to, payload);
+  for (const int peer : signalled) AtomicAdd({peer, signal_offset}, value, nullptr);
+}
+
+uint64_t ShmTransport::Traffic() const {
+  uint64_t total = 0;
+  for (const ShmPeer& peer : peers_) total += peer.segment ? peer.segment->traffic().load() : 0;
+  return total;
+}
+
 void ShmTransport::AtomicAdd(Address signal, uint64_t value, uint64_t* previous) {
   const Segment& segment = *peers_[signal.rank].segment;
   const uint64_t before = SignalAt(segment.heap() + signal.offset).fetch_add(value);

@@ -24,6 +24,8 @@ class ShmTransport final : public Transport {
   void Put(Address to, Payload payload) override;
   void Get(Address from, void* to, size_t bytes) override;
   void PutSignal(Address to, Payload payload, size_t signal_offset, uint64_t value) override;
+  void PutToHost(Address to, Payload payload, size_t signal_offset, uint64_t value,
+                 std::span<const int> signalled) override;
   void AtomicAdd(Address signal, uint64_t value, uint64_t* previous) override;
   bool IsQuiet(int rank) override;
   bool ReadDirectly(int rank, const void* from, void* to, size_t bytes) override;
@@ -31,6 +33,11 @@ class ShmTransport final : public Transport {
   void Sleep(FunctionRef<bool()> ready, std::chrono::nanoseconds limit) override;
   std::vector<int> EndedRanks() override;
   void Abandon() override {}
+  uint64_t Traffic() const override;
+
+  // For a transport that builds on this one.
+  void CountTraffic() const { ++peers_[rank()].segment->traffic(); }
+  void Wake() const { peers_[rank()].segment->doorbell().Ring(); }
 
  private:
   std::vector<ShmPeer> peers_;

@@ -3,9 +3,10 @@
 #include <cstddef>
 #include <filesystem>
 
+#include <string_view>
 #include "base/unique_fd.h"
 
-namespace tileweave::cli {
+namespace tileweave::internal {
 
 // A file that appears whole or not at all. Forked processes may write parts of it.
 class OutputFile {
@@ -25,7 +26,9 @@ class OutputFile {
  private:
   std::filesystem::path path_;
   std::filesystem::path draft_;
-  internal::UniqueFd fd_;
+  UniqueFd fd_;
 };
 
-}  // namespace tileweave::cli
+void WriteFile(const std::filesystem::path& path, std::string_view content);
+
+}  // namespace tileweave::internal

@@ -1,4 +1,4 @@
-#include "cli/output_file.h"
+#include "base/output_file.h"
 
 #include <fcntl.h>
 
@@ -8,20 +8,16 @@
 #include "base/check.h"
 #include "base/text.h"
 
-namespace tileweave::cli {
-
-using internal::ThrowErrno;
+namespace tileweave::internal {
 
 OutputFile::OutputFile(std::filesystem::path path, size_t bytes)
-    : path_(std::move(path)), draft_(path_.string() + ".partial-" + internal::RandomId()) {
-  internal::Require(!std::filesystem::is_directory(path_), "cannot write {}: it is a folder",
-                    path_.string());
+    : path_(std::move(path)), draft_(path_.string() + ".partial-" + RandomId()) {
+  Require(!std::filesystem::is_directory(path_), "cannot write {}: it is a folder", path_.string());
   // A file without a name leaves nothing behind, even after SIGKILL. Not every file system has
   // them.
   const std::filesystem::path folder = std::filesystem::absolute(path_).parent_path();
-  fd_ = internal::UniqueFd(open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
-  if (!fd_)
-    fd_ = internal::UniqueFd(open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  fd_ = UniqueFd(open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
+  if (!fd_) fd_ = UniqueFd(open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!fd_) ThrowErrno("cannot write " + path_.string());
   const int error = bytes == 0 ? 0 : posix_fallocate(fd_.get(), 0, static_cast<off_t>(bytes));
   if (error == 0) return;
@@ -55,4 +51,10 @@ void OutputFile::Discard() {
   fd_ = {};
 }
 
-}  // namespace tileweave::cli
+void WriteFile(const std::filesystem::path& path, std::string_view content) {
+  OutputFile file(path, content.size());
+  file.Write(0, content.data(), content.size());
+  file.Commit();
+}
+
+}  // namespace tileweave::internal

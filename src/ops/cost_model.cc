@@ -1,0 +1,131 @@
+#include "ops/cost_model.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "compute/matmul.h"
+
+namespace tileweave::internal {
+namespace {
+
+struct Stage {
+  double compute;
+  double wire;
+};
+
+Stage StageOf(const CallShape& shape, double rows, double k, double n, const Hardware& hardware) {
+  // The weight costs as much as 5 more rows would, and A is packed again for every block.
+  const double arithmetic = 2 * (rows + 5) * k * n / hardware.flops;
+  const double memory = sizeof(float) * k / hardware.memory_bytes_per_second;
+  const bool gathers = shape.collective == Collective::kAllGather;
+  const double passes = shape.collective == Collective::kAllReduce ? 2 : 1;
+  const double bytes = passes * rows * (gathers ? k : n) *
+                       static_cast<double>(shape.element_bytes) * (shape.hosts - 1) / shape.hosts;
+  return {std::max(arithmetic, memory * n) + 2 * memory * rows,
+          bytes / hardware.link_bytes_per_second};
+}
+
+std::vector<Stage> StagesOf(const CallShape& shape, int64_t other, const RoundPlan& plan,
+                            const Hardware& hardware) {
+  const bool gathers = shape.collective == Collective::kAllGather;
+  const int64_t cols = gathers ? other : shape.width;
+  const double messages = hardware.message_seconds * (shape.ranks - 1);
+  BlockGrid grid(shape.rows, cols, EvenStep(shape.rows, plan.rows),
+                 RoundUp(CeilDiv(cols, plan.col_parts), kMaxPanelCols), plan.halvings);
+  std::vector<Stage> stages;
+  while (const std::optional<Block> block = grid.Next()) {
+    stages.push_back(StageOf(shape, static_cast<double>(block->rows.size),
+                             static_cast<double>(gathers ? shape.width : other),
+                             static_cast<double>(block->cols.size), hardware));
+    stages.back().compute += messages;
+  }
+  return stages;
+}
+
+// Data leaves a round ahead of its use. The first round's own rows need none.
+double GatheringTime(const std::vector<Stage>& stages, int hosts, double latency) {
+  double computed = stages[0].compute / hosts;
+  double arrived = 0;
+  double offered = 0;
+  for (size_t i = 0; i < stages.size(); ++i) {
+    arrived = std::max(arrived, offered) + stages[i].wire;
+    offered = computed;
+    computed =
+        std::max(computed, arrived + latency) + stages[i].compute * (i == 0 ? 1 - 1.0 / hosts : 1);
+  }
+  return computed;
+}
+
+// Data leaves after its round, and is needed before the third after that.
+double ReducingTime(const std::vector<Stage>& stages, double latency) {
+  double computed = 0;
+  std::array<double, 3> arrived{};  // The latest first.
+  for (const Stage& stage : stages) {
+    computed = std::max(computed, arrived[2]) + stage.compute;
+    arrived = {std::max(arrived[0], computed) + stage.wire, arrived[0], arrived[1]};
+  }
+  return arrived[0] + latency;
+}
+
+}  // namespace
+
+std::string CallShape::Key() const {
+  constexpr std::array kNames = {"allgather_matmul", "matmul_reduce_scatter", "matmul_allreduce"};
+  return fmt::format("{} ranks={} hosts={} rows={} width={} bytes={}",
+                     kNames[static_cast<size_t>(collective)], ranks, hosts, rows, width,
+                     element_bytes);
+}
+
+Prediction Predict(const CallShape& shape, int64_t other, const RoundPlan& plan,
+                   const Hardware& hardware) {
+  const std::vector<Stage> stages = StagesOf(shape, other, plan, hardware);
+  if (stages.empty()) return {0, 0, 0};
+  const bool gathers = shape.collective == Collective::kAllGather;
+  const Stage whole = StageOf(shape, static_cast<double>(shape.rows),
+                              static_cast<double>(gathers ? shape.width : other),
+                              static_cast<double>(gathers ? other : shape.width), hardware);
+  const double latency = hardware.message_seconds;
+  return {whole.compute, whole.wire,
+          gathers ? GatheringTime(stages, shape.hosts, latency) : ReducingTime(stages, latency)};
+}
+
+std::vector<RoundPlan> CandidatePlans(const CallShape& shape) {
+  const bool gathers = shape.collective == Collective::kAllGather;
+  std::vector<RoundPlan> plans;
+  for (int64_t rows = 512; rows >= 64; rows /= 2) {
+    if (rows > 64 && rows / 2 >= shape.rows) continue;
+    for (int64_t parts = 1; parts <= (gathers ? 1 : 8); parts *= 2) {
+      for (int64_t halvings = 0; halvings <= (gathers ? 0 : 4); ++halvings) {
+        if ((parts << halvings) <= std::clamp<int64_t>(shape.width / kMaxPanelCols, 1, 16))
+          plans.push_back({rows, parts, halvings});
+      }
+    }
+  }
+  return plans;
+}
+
+RoundPlan ModelPlan(const CallShape& shape, const Hardware& hardware) {
+  CallShape sample = shape;  // Further rounds would be more of the same.
+  sample.rows = std::min<int64_t>(shape.rows, 4096);
+  return std::ranges::min(CandidatePlans(sample), {}, [&](const RoundPlan& plan) {
+    return Predict(sample, shape.width, plan, hardware).total;
+  });
+}
+
+std::optional<RoundPlan> ChoosePlan(const CallShape& shape, const Tuning& tuning) {
+  if (!tuning.plans.empty()) {
+    if (const auto tuned = tuning.plans.find(shape.Key()); tuned != tuning.plans.end())
+      return tuned->second;
+  }
+  // Below this, the data is on the wire for less time than choosing would take.
+  constexpr int64_t kLeastBytes = 32 * kKiB;
+  if (shape.hosts == 1 || shape.rows * shape.width * shape.element_bytes < kLeastBytes)
+    return std::nullopt;
+  Hardware hardware = {tuning.link_bytes_per_second};
+  hardware.flops *= tuning.threads;
+  return ModelPlan(shape, hardware);
+}
+
+}  // namespace tileweave::internal

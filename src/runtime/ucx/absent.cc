@@ -1,0 +1,16 @@
+// Takes the place of worker.cc where UCX's headers are missing.
+#include "base/check.h"
+#include "runtime/ucx/worker.h"
+
+namespace tileweave::internal {
+
+std::string UcxWorker::Version() {
+  Throw(ErrorKind::kSystem, "Tileweave was built without UCX; install libucx-dev and rebuild it");
+}
+
+std::unique_ptr<UcxWorker> UcxWorker::Open(Listener& /*listener*/, int /*ranks*/) {
+  Version();
+  return nullptr;
+}
+
+}  // namespace tileweave::internal

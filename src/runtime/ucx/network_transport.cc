@@ -1,0 +1,361 @@
+#include "runtime/ucx/network_transport.h"
+
+#include <sched.h>
+
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "base/arithmetic.h"
+#include "base/bytes.h"
+#include "base/text.h"
+#include "runtime/ucx/progress_thread.h"
+#include "runtime/ucx/worker.h"
+
+namespace tileweave::internal {
+namespace {
+
+// A receiver acknowledges data this often unasked, which tells the sender that the link is alive.
+constexpr std::chrono::milliseconds kHeartbeat{100};
+
+// Less is no evidence of a transfer, and is not worth a span.
+constexpr size_t kBulkBytes = kKiB;
+
+enum class Verb : int16_t {
+  // Numbered. Their data may land in any order, but they take effect in the order of sending.
+  kPut,  // Then adds `value`, unless that is 0, to a signal of `signalled`.
+  kGet,  // Of `value` bytes.
+  kFetchAdd,
+  kFlush,
+  // Answers.
+  kAnswer,  // To the request with this number.
+  kAck,
+};
+
+struct Message {
+  Verb verb = Verb::kPut;
+  int16_t sender = 0;
+  int32_t signalled = 0;  // The receiver, or a rank of its host.
+  uint64_t number = 0;
+  uint64_t acknowledged = 0;  // All of the receiver's messages up to this one have taken effect.
+  uint64_t offset = 0;
+  uint64_t signal = 0;
+  uint64_t value = 0;
+  int64_t sent_at = 0;  // For the trace.
+};
+static_assert(sizeof(Message) <= UcxWorker::kMaxHeaderBytes);
+
+class NetworkTransport final : public Transport, UcxWorker::Listener {
+ public:
+  NetworkTransport(std::unique_ptr<ShmTransport> local, std::vector<int> hosts,
+                   std::shared_ptr<Trace> trace)
+      : Transport(local->rank(), local->size(), local->heap_bytes()),
+        local_(std::move(local)),
+        hosts_(std::move(hosts)),
+        trace_(std::move(trace)),
+        links_(size()),
+        worker_(UcxWorker::Open(*this, size())) {}
+
+  ~NetworkTransport() override { Abandon(); }
+
+  // A rank's death is noticed only over a connection, so all are made now.
+  void Connect(Bootstrap& bootstrap, const WaitPolicy& policy) {
+    const std::vector<std::string> addresses = bootstrap.AllGather(worker_->Address());
+    std::vector<int> silent;
+    for (int peer = 0; peer < size(); ++peer) {
+      if (IsLocal(peer)) continue;
+      worker_->Connect(peer, addresses[peer]);
+      Post(peer, {.verb = Verb::kFlush});
+      silent.push_back(peer);
+    }
+    thread_ = std::make_unique<ProgressThread>([this] { return DriveAndArm(); });
+    for (const Deadline deadline(policy.timeout); !silent.empty();) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      bootstrap.CheckPeers();
+      CheckInterrupt(policy, "start-up");
+      const std::lock_guard lock(mutex_);
+      std::erase_if(silent, [&](int peer) { return links_[peer].acknowledged > 0; });
+      const bool lost = std::ranges::any_of(silent, [&](int peer) { return links_[peer].lost; });
+      if (silent.empty() || !(lost || deadline.Expired())) continue;
+      Throw(lost ? ErrorKind::kSystem : ErrorKind::kTimeout,
+            "start-up: rank {} cannot reach {} through UCX; UCX_NET_DEVICES chooses the interface",
+            rank(), FormatRanks(silent));
+    }
+  }
+
+  std::byte* PeerPointer(int peer) const override {
+    return IsLocal(peer) ? local_->PeerPointer(peer) : nullptr;
+  }
+  int HostOf(int peer) const override { return hosts_[peer]; }
+  bool NeedsDriving() const override { return false; }
+  uint64_t Traffic() const override { return local_->Traffic(); }
+
+  size_t Backlog() override {
+    const std::lock_guard lock(mutex_);
+    return worker_ ? worker_->backlog() : 0;
+  }
+
+  void Put(Address to, Payload payload) override {
+    IsLocal(to.rank) ? local_->Put(to, payload) : PutSignal(to, payload, 0, 0);
+  }
+
+  void PutSignal(Address to, Payload payload, size_t signal_offset, uint64_t value) override {
+    if (IsLocal(to.rank)) return local_->PutSignal(to, payload, signal_offset, value);
+    PutToHost(to, payload, signal_offset, value, {&to.rank, 1});
+  }
+
+  void PutToHost(Address to, Payload payload, size_t signal_offset, uint64_t value,
+                 std::span<const int> signalled) override {
+    const auto kind = payload.borrowed ? UcxWorker::Data::kBorrowed : UcxWorker::Data::kCopied;
+    UcxWorker::Bytes rest(static_cast<const std::byte*>(payload.data), payload.bytes);
+    const std::lock_guard lock(mutex_);
+    for (; rest.size() > UcxWorker::kMaxBytes; to.offset += UcxWorker::kMaxBytes) {
+      Post(to.rank, {.offset = to.offset}, rest.first(UcxWorker::kMaxBytes), kind);
+      rest = rest.subspan(UcxWorker::kMaxBytes);
+    }
+    for (const int peer : signalled) {
+      Post(to.rank,
+           {.signalled = peer, .offset = to.offset, .signal = signal_offset, .value = value},
+           std::exchange(rest, {}), kind);
+    }
+  }
+
+  void Get(Address from, void* to, size_t bytes) override {
+    if (IsLocal(from.rank)) return local_->Get(from, to, bytes);
+    const std::lock_guard lock(mutex_);
+    for (size_t done = 0; done < bytes; done += UcxWorker::kMaxBytes) {
+      const size_t part = std::min(bytes - done, UcxWorker::kMaxBytes);
+      Ask(from.rank, {.verb = Verb::kGet, .offset = from.offset + done, .value = part},
+          {static_cast<std::byte*>(to) + done, part});
+    }
+  }
+
+  void AtomicAdd(Address signal, uint64_t value, uint64_t* previous) override {
+    if (IsLocal(signal.rank)) return local_->AtomicAdd(signal, value, previous);
+    if (previous == nullptr) return PutSignal({signal.rank, 0}, {}, signal.offset, value);
+    const std::lock_guard lock(mutex_);
+    Ask(signal.rank, {.verb = Verb::kFetchAdd, .signal = signal.offset, .value = value},
+        std::as_writable_bytes(std::span(previous, 1)));
+  }
+
+  // Writes to a rank that has ended are as complete as they will ever be. Reads are not.
+  bool IsQuiet(int peer) override {
+    if (IsLocal(peer)) return true;
+    const std::lock_guard lock(mutex_);
+    Link& link = links_[peer];
+    if (!link.unanswered.empty()) return false;
+    if (link.lost || !worker_ || link.acknowledged == link.sent) return true;
+    if (link.flushed < link.sent) {
+      Post(peer, {.verb = Verb::kFlush});
+      link.flushed = link.sent;
+    }
+    return false;
+  }
+
+  bool ReadDirectly(int peer, const void* from, void* to, size_t bytes) override {
+    return IsLocal(peer) && local_->ReadDirectly(peer, from, to, bytes);
+  }
+
+  void Progress() override {
+    const std::lock_guard lock(mutex_);
+    if (!thread_) return;
+    thread_->NotePoll();
+    Drive();
+  }
+
+  void Sleep(FunctionRef<bool()> ready, std::chrono::nanoseconds limit) override {
+    if (const std::lock_guard lock(mutex_); thread_) thread_->TakeOver();
+    local_->Sleep(ready, limit);
+  }
+
+  std::vector<int> EndedRanks() override {
+    std::vector<int> ended = local_->EndedRanks();
+    const std::lock_guard lock(mutex_);
+    for (int peer = 0; peer < size(); ++peer) {
+      if (links_[peer].lost) ended.push_back(peer);
+    }
+    return ended;
+  }
+
+  // Also closes the connections, so that nobody waits for an answer from this rank.
+  void Abandon() override {
+    if (getpid() != process_) {  // A forked child has the sockets, but not the threads.
+      std::ignore = thread_.release();
+      std::ignore = worker_.release();
+      return;
+    }
+    std::unique_lock lock(mutex_);
+    std::unique_ptr<ProgressThread> thread = std::move(thread_);
+    lock.unlock();
+    thread.reset();
+    lock.lock();
+    worker_.reset();
+  }
+
+ private:
+  struct Link {
+    // Numbers of this rank's messages.
+    uint64_t sent = 0;
+    uint64_t acknowledged = 0;
+    uint64_t flushed = 0;
+    std::map<uint64_t, std::span<std::byte>> unanswered;
+    // And of the peer's.
+    uint64_t applied = 0;
+    std::map<uint64_t, Message> early;
+    Clock::time_point next_heartbeat;
+    bool lost = false;
+  };
+
+  struct Reply {
+    int peer;
+    Message message;
+    UcxWorker::Bytes data;
+  };
+
+  bool IsLocal(int peer) const { return hosts_[peer] == hosts_[rank()]; }
+  bool InHeap(uint64_t offset, uint64_t bytes) const {
+    return offset <= heap_bytes() && bytes <= heap_bytes() - offset;
+  }
+
+  void Post(int peer, Message message, UcxWorker::Bytes data = {},
+            UcxWorker::Data kind = UcxWorker::Data::kEager) {
+    Link& link = links_[peer];
+    if (message.verb < Verb::kAnswer) message.number = ++link.sent;
+    if (link.lost || !worker_) return;
+    message.sender = static_cast<int16_t>(rank());
+    message.acknowledged = link.applied;
+    if (trace_) message.sent_at = trace_->Now();
+    worker_->Send(peer, std::as_bytes(std::span(&message, 1)), data, kind);
+  }
+
+  void Ask(int peer, const Message& message, std::span<std::byte> answer) {
+    links_[peer].unanswered[links_[peer].sent + 1] = answer;
+    Post(peer, message);
+  }
+
+  bool Drive() {
+    const bool busy = worker_->Progress();
+    for (const Reply& reply : replies_) Post(reply.peer, reply.message, reply.data);
+    replies_.clear();
+    return busy;
+  }
+
+  int DriveAndArm() {
+    const std::lock_guard lock(mutex_);
+    return Drive() ? -1 : worker_->Arm();
+  }
+
+  static Message Parse(UcxWorker::Bytes header) {
+    Message message = {.sender = -1};
+    if (header.size() == sizeof(message)) std::memcpy(&message, header.data(), sizeof(message));
+    return message;
+  }
+
+  std::byte* Place(UcxWorker::Bytes header, size_t bytes) override {
+    const Message message = Parse(header);
+    if (message.sender < 0 || message.sender >= size() || IsLocal(message.sender)) return nullptr;
+    if (message.verb == Verb::kAnswer && bytes > 0) {
+      const auto& unanswered = links_[message.sender].unanswered;
+      const auto request = unanswered.find(message.number);
+      return request != unanswered.end() && request->second.size() == bytes ? request->second.data()
+                                                                            : nullptr;
+    }
+    const bool signals =
+        message.verb == Verb::kFetchAdd || (message.verb == Verb::kPut && message.value != 0);
+    const bool valid =
+        InHeap(message.offset, message.verb == Verb::kGet ? message.value : bytes) &&
+        InHeap(message.signal, sizeof(uint64_t)) && message.signal % sizeof(uint64_t) == 0 &&
+        (!signals || message.verb == Verb::kFetchAdd ||
+         (message.signalled >= 0 && message.signalled < size() && IsLocal(message.signalled)));
+    return valid ? PeerPointer(rank()) + message.offset : nullptr;
+  }
+
+  void Arrived(UcxWorker::Bytes header, size_t bytes) override {
+    const Message message = Parse(header);
+    Link& link = links_[message.sender];
+    link.acknowledged = std::max(link.acknowledged, message.acknowledged);
+    if (message.verb == Verb::kAnswer) {
+      auto request = link.unanswered.extract(message.number);
+      if (request && bytes == 0)
+        CopyBytes(request.mapped().data(), &message.value,
+                  std::min(request.mapped().size(), sizeof(uint64_t)));
+    } else if (message.verb < Verb::kAnswer) {
+      ApplyInOrder(link, message);
+    }
+    if (bytes >= kBulkBytes) NoteBulk(link, message, bytes);
+    if (message.verb == Verb::kAck && message.value != 0) local_->CountTraffic();
+    local_->Wake();
+  }
+
+  void Lost(int peer) override {
+    links_[peer].lost = true;
+    local_->Wake();
+  }
+
+  void NoteBulk(Link& link, const Message& message, size_t bytes) {
+    local_->CountTraffic();
+    if (trace_) trace_->AddTransfer(message.sender, message.sent_at, bytes);
+    const Clock::time_point now = Clock::now();
+    if (now < link.next_heartbeat) return;
+    link.next_heartbeat = now + kHeartbeat;
+    replies_.push_back({message.sender, {.verb = Verb::kAck, .value = 1}, {}});
+  }
+
+  void ApplyInOrder(Link& link, const Message& message) {
+    if (message.number != link.applied + 1) {
+      link.early.emplace(message.number, message);
+      return;
+    }
+    Apply(message);
+    for (++link.applied; auto next = link.early.extract(link.applied + 1); ++link.applied)
+      Apply(next.mapped());
+  }
+
+  void Apply(const Message& message) {
+    Reply reply = {message.sender, {.verb = Verb::kAnswer, .number = message.number}, {}};
+    switch (message.verb) {
+      case Verb::kPut:
+        if (message.value != 0)
+          local_->AtomicAdd({message.signalled, message.signal}, message.value, nullptr);
+        return;
+      case Verb::kGet:
+        reply.data = {PeerPointer(rank()) + message.offset, message.value};
+        break;
+      case Verb::kFetchAdd:
+        local_->AtomicAdd({rank(), message.signal}, message.value, &reply.message.value);
+        break;
+      default:
+        reply.message.verb = Verb::kAck;
+    }
+    replies_.push_back(reply);
+  }
+
+  std::unique_ptr<ShmTransport> local_;
+  std::vector<int> hosts_;
+  std::shared_ptr<Trace> trace_;
+  pid_t process_ = getpid();
+  std::mutex mutex_;  // For all that follows.
+  std::vector<Link> links_;
+  std::vector<Reply> replies_;
+  std::unique_ptr<UcxWorker> worker_;
+  std::unique_ptr<ProgressThread> thread_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> ConnectHosts(Bootstrap& bootstrap, std::unique_ptr<ShmTransport> local,
+                                        std::vector<int> hosts, const WaitPolicy& policy,
+                                        std::shared_ptr<Trace> trace) {
+  std::unique_ptr<NetworkTransport> transport;
+  try {
+    transport =
+        std::make_unique<NetworkTransport>(std::move(local), std::move(hosts), std::move(trace));
+  } catch (const Error& error) {
+    Throw(error.kind(), "start-up: some ranks cannot share memory, and {}", error.what());
+  }
+  transport->Connect(bootstrap, policy);
+  return transport;
+}
+
+}  // namespace tileweave::internal

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <thread>
+
+#include "base/unique_fd.h"
+
+namespace tileweave::internal {
+
+// Moves data while the rank computes or sleeps. It stays out of the way of a thread that is
+// polling, since both would wake for every message, perhaps on one core.
+class ProgressThread {
+ public:
+  // `drive` does what is due, and returns a descriptor to wait on, or -1 to be called again.
+  explicit ProgressThread(std::function<int()> drive);
+  ProgressThread(const ProgressThread&) = delete;
+  ProgressThread& operator=(const ProgressThread&) = delete;
+  ~ProgressThread();
+
+  // Another thread has just polled.
+  void NotePoll() { polled_.store(true, std::memory_order_relaxed); }
+
+  // That thread is about to sleep.
+  void TakeOver();
+
+ private:
+  void Loop(const std::function<int()>& drive);
+  void Wake() const;
+
+  UniqueFd wake_;
+  std::atomic<bool> polled_ = false;
+  std::atomic<bool> napping_ = false;
+  std::atomic<bool> stopped_ = false;
+  std::thread thread_;
+};
+
+}  // namespace tileweave::internal

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace tileweave::internal {
+
+// Active messages between ranks: all that Tileweave uses of UCX. Not thread-safe.
+//
+// UCX is loaded when the first worker is made, so a job on one host never needs it.
+class UcxWorker {
+ public:
+  using Bytes = std::span<const std::byte>;
+
+  // Its functions are called during Progress, and must not call the worker.
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+
+    // Where a message's data belongs, or null to drop the message. Called before its arrival.
+    virtual std::byte* Place(Bytes header, size_t bytes) = 0;
+    virtual void Arrived(Bytes header, size_t bytes) = 0;
+    virtual void Lost(int peer) = 0;
+  };
+
+  enum class Data {
+    kCopied,    // The caller may reuse it at once.
+    kBorrowed,  // It stays unchanged until it has arrived.
+    kEager,     // Borrowed, and written to its place in one step with the call to Place.
+  };
+
+  // The most data in one message. It then fits one segment of UCX's TCP transport.
+  static constexpr size_t kMaxBytes = size_t{256} << 10;
+  static constexpr size_t kMaxHeaderBytes = 64;
+
+  // Throws kSystem, saying why UCX cannot be used.
+  static std::unique_ptr<UcxWorker> Open(Listener& listener, int ranks);
+  static std::string Version();
+
+  // Drops whatever has not been sent.
+  virtual ~UcxWorker() = default;
+
+  virtual std::string Address() const = 0;
+  virtual void Connect(int peer, const std::string& address) = 0;
+
+  // Messages may arrive in any order. A failure is reported through Lost.
+  virtual void Send(int peer, Bytes header, Bytes data, Data kind) = 0;
+
+  // The bytes that have been copied and not yet sent.
+  virtual size_t backlog() const = 0;
+
+  // False if there was nothing to do.
+  virtual bool Progress() = 0;
+
+  // A descriptor that becomes readable when there is something to do; -1 if there already is.
+  virtual int Arm() = 0;
+};
+
+}  // namespace tileweave::internal
