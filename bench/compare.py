@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from namespaces import DEVICE, Hosts
 from results import Case
 from tables import TABLES
 
@@ -18,6 +19,10 @@ PROGRAM = ROOT / "build/dev/bin/tileweave_compare"
 SECONDS = {"fused": 6, "fusion": 2, "collectives": 0.5, "threads": 4, "bf16": 3, "unpacked": 4}
 SECONDS |= {"torch_all_reduce": 5, "torch_call_cost": 2, "torch_ddp": 10, "torch_generate": 20}
 SECONDS |= {"torch_model": 15, "torch_model_avx2": 15}
+# These run on two network namespaces, which needs root.
+NETWORK = {"overlap": 8, "network_collectives": 0.5, "torch_network": 1}
+SECONDS |= {f"{suite}{link}": NETWORK[suite] for suite in NETWORK for link in ("", "_1gbit")}
+SECONDS["estimate"] = 1
 
 
 def environment(suite: str) -> dict[str, str]:
@@ -31,6 +36,17 @@ def environment(suite: str) -> dict[str, str]:
         settings |= {"TILEWEAVE_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2"}
         settings |= {"ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
     return {**os.environ, **settings}
+
+
+def network_program(suite: str, hosts: Hosts) -> list[str]:
+    if suite.endswith("_1gbit"):
+        hosts.shape(1000)
+    launcher = hosts.mpirun(1, 1)
+    for setting in ("TILEWEAVE_THREADS=1", "OMP_NUM_THREADS=1", f"GLOO_SOCKET_IFNAME={DEVICE}"):
+        launcher += ["-x", setting]
+    if suite.startswith("torch_"):
+        return [*launcher, sys.executable, str(ROOT / "bench/pytorch.py"), "network"]
+    return [*launcher, str(PROGRAM), suite.removesuffix("_1gbit").removeprefix("network_")]
 
 
 def program(suite: str) -> list[str]:
@@ -49,7 +65,15 @@ def program(suite: str) -> list[str]:
 
 
 def measure(suite: str, seconds: float, only: str) -> list[Case]:
-    command = [*program(suite), suite, str(seconds), only]
+    if suite.removesuffix("_1gbit") not in NETWORK:
+        return collect(suite, [*program(suite), suite, str(seconds), only])
+    if os.geteuid() != 0:
+        sys.exit(f"the {suite} suite makes network namespaces, which needs root")
+    with Hosts() as hosts:
+        return collect(suite, [*network_program(suite, hosts), str(seconds), only])
+
+
+def collect(suite: str, command: list[str]) -> list[Case]:
     cases = []
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(suite)) as process:
         for line in process.stdout or ():

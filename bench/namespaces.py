@@ -6,6 +6,7 @@ import json
 import secrets
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 DEVICE = "link0"
@@ -44,6 +45,11 @@ class Hosts:
             _ip(f"-n {name} address add {address}/24 dev {DEVICE}")
             _ip(f"-n {name} link set lo up")
             _ip(f"-n {name} link set {DEVICE} up")
+        # UCX skips a device until the kernel reports it as running, which can take a second.
+        for _ in range(100):
+            if all("state UP" in _ip(f"-n {name} link show {DEVICE}") for name in self._names):
+                break
+            time.sleep(0.05)
 
     def __exit__(self, *_: object) -> None:
         for name in self._names:

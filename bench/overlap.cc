@@ -10,7 +10,7 @@ namespace {
 
 using cli::Operator;
 
-void Compare(const Session& session, const cli::Workload& workload) {
+void CompareWithParts(const Session& session, const cli::Workload& workload) {
   Team& team = session.runtime.world();
   cli::FusedFixture fixture(workload, session.runtime);
   const cli::Communicator communicator = cli::TileweaveCommunicator(team);
@@ -54,7 +54,7 @@ void CompareOverlap(const Session& session) {
       // The last shape is bound by a slow wire, for which an all-gather needs K and N swapped.
       if (op == Operator::kAllGatherMatmul && shape.k < shape.n)
         std::swap(workload.shape.k, workload.shape.n);
-      if (session.Wants(fmt::format("{} rows={} ", Name(op), shape.m))) Compare(session, workload);
+      if (session.Wants(fmt::format("{} rows={} ", Name(op), shape.m))) CompareWithParts(session, workload);
     }
   }
 }

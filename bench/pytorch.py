@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -36,7 +37,10 @@ class Session:
     def __init__(self, seconds: float, only: str) -> None:
         self.seconds = seconds
         self.only = only
-        dist.init_process_group("gloo")
+        if rank := os.environ.get("OMPI_COMM_WORLD_RANK"):
+            dist.init_process_group("gloo", os.environ["TILEWEAVE_RENDEZVOUS"], rank=int(rank), world_size=2)
+        else:
+            dist.init_process_group("gloo")
         self.rank = dist.get_rank()
         self.ours: Any = dist.new_group(backend="tileweave")
         # Rank 0's second thread starts on rank 1's CPU and stays there. gloo's threads stay free.
@@ -170,11 +174,41 @@ def ddp(session: Session) -> None:
         )
 
 
+def network(session: Session) -> None:
+    def collectives(size: int, group: Any) -> Variants:
+        whole, other, part = (torch.zeros(count) for count in (size // 4, size // 4, size // 8))
+        return {
+            "all_reduce": partial(dist.all_reduce, whole, group=group),
+            "all_gather": partial(dist.all_gather_into_tensor, whole, part, group=group),
+            "reduce_scatter": partial(dist.reduce_scatter_tensor, part, whole, group=group),
+            "all_to_all": partial(dist.all_to_all_single, other, whole, group=group),
+            # A root could run ahead, so there is one broadcast each way.
+            "broadcast": lambda: [dist.broadcast(whole, root, group) for root in (0, 1)],
+        }
+
+    for size in (8, 16 << 10, 1 << 20, 8 << 20):
+        ours, theirs = collectives(size, session.ours), collectives(size, None)
+        for op in ours:
+            session.compare({"ours": ours[op], "peer: gloo": theirs[op]}, op=op, bytes=size)
+
+    a, b = torch.randn(512, 4096), torch.randn(4096, 2048)
+    packed, gathered, part = tw.pack_weight(b), torch.empty_like(a), torch.empty(256, 2048)
+    unfused: Variants = {
+        "allgather_matmul": lambda: (dist.all_gather_into_tensor(gathered, a[:256]), gathered @ b),
+        "matmul_reduce_scatter": lambda: dist.reduce_scatter_tensor(part, a @ b),
+        "matmul_allreduce": lambda: dist.all_reduce(a @ b),
+    }
+    for op, peer in unfused.items():
+        fused = partial(getattr(tw, op), a[:256] if "gather" in op else a, packed, None, session.ours)
+        session.compare({"ours": fused, "peer: gloo": peer}, op=op, bytes=0)
+
+
 def main() -> None:
     suite, seconds, only = sys.argv[1:]
+    warnings.simplefilter("ignore", FutureWarning)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    suites = {run.__name__: run for run in (all_reduce, call_cost, model, generate, ddp)}
+    suites = {run.__name__: run for run in (all_reduce, call_cost, model, generate, ddp, network)}
     suites[suite.removeprefix("torch_").removesuffix("_avx2")](Session(float(seconds), only))
     dist.destroy_process_group()
 

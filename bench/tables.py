@@ -163,6 +163,59 @@ def torch_ddp(cases: Sequence[Case]) -> str:
     return markdown(["Width", "gloo, ms", "Tileweave, ms", "Speed-up"], map(row, cases))
 
 
+def overlap(cases: Sequence[Case]) -> str:
+    def row(case: Case) -> list[str]:
+        longer = max(("gemm", "wire"), key=case.seconds)
+        exposed = (case.ratio("fused", "gemm") - 1) * case.ratio("gemm", "wire")
+        return [
+            f"{case['rows']} × {case['k']} × {case['n']}",
+            case["op"].replace("matmul", "").strip("_"),
+            *(milliseconds(case, variant) for variant in ("gemm", "wire", "fused")),
+            f"**{1 - exposed:.0%}**" if longer == "gemm" else "",
+            speedup(case, "fused", longer),
+            f"{case['predicted']:.2f}",
+            f"{case.ratio('unfused', 'fused'):.2f}",
+        ]
+
+    header = ["Rows × K × N", "Collective", "GEMM, ms", "Wire, ms", "Fused, ms", "Hidden"]
+    return markdown([*header, "Over the longer part", "The model says", "Speed-up over unfused"], map(row, cases))
+
+
+def network_collectives(cases: Sequence[Case], line_rate: float | None = None) -> str:
+    def share(case: Case, rate: float) -> str:
+        whole = case["op"] in ("all_reduce", "reduce", "broadcast", "send_receive")
+        return f"{case['bytes'] / (1 if whole else 2) / case.seconds('tileweave') / rate:.1%}"
+
+    if line_rate is None:
+        return collectives(cases)
+    largest = [case for case in cases if case["bytes"] == cases[-1]["bytes"]]
+    shares = {f"| {case['op']}": share(case, line_rate) for case in largest}
+    shares |= {"| Speed-up": "Of line rate", "| ---": "---:"}
+    lines = collectives(cases).split("\n")
+    return "\n".join(f"{line} {shares.get(line.split(' |')[0], '')} |" for line in lines)
+
+
+def torch_network(cases: Sequence[Case]) -> str:
+    sizes = sorted({case["bytes"] for case in cases} - {0})
+    cells = {(c["op"], c["bytes"]): f"{c.ratio('peer: gloo', 'ours'):.2f}" for c in cases}
+    names = dict.fromkeys(op for op, _ in cells)
+    rows = ([op, *(cells.get((op, size), "") for size in (*sizes, 0))] for op in names)
+    return markdown(["", *map(format_bytes, sizes), "512 × 4096 × 2048"], rows)
+
+
+def estimate(cases: Sequence[Case]) -> str:
+    def row(case: Case) -> list[str]:
+        times = (f"{case[key] * 1e3:.0f}" for key in ("compute", "wire", "total"))
+        gain = (case["compute"] + case["wire"]) / case["total"]
+        return [f"{case['gigabits']} Gbit/s", str(case["hosts"]), *times, f"{gain:.2f}"]
+
+    header = ["Link", "Hosts", "GEMM, ms", "Wire, ms", "Fused, ms", "Speed-up over unfused"]
+    return markdown(header, map(row, cases))
+
+
+# What 1 Gbit/s leaves for data, in frames of 1,514 bytes that hold 1,448.
+LINE_RATE = 1e9 / 8 * 1448 / 1514
+
 TABLES: dict[str, Callable[[Sequence[Case]], str]] = {
     "fused": fused,
     "fusion": fusion,
@@ -176,4 +229,11 @@ TABLES: dict[str, Callable[[Sequence[Case]], str]] = {
     "torch_model_avx2": torch_model,
     "torch_generate": torch_generate,
     "torch_ddp": torch_ddp,
+    "overlap_1gbit": overlap,
+    "overlap": overlap,
+    "network_collectives_1gbit": lambda cases: network_collectives(cases, LINE_RATE),
+    "network_collectives": network_collectives,
+    "torch_network_1gbit": torch_network,
+    "torch_network": torch_network,
+    "estimate": estimate,
 }

@@ -56,12 +56,13 @@ void Operands::CheckOutput(std::string_view name, const MatrixView& out, int64_t
 
 std::optional<Block> BlockGrid::Next(const Weight* weight) {
   if (row_ >= rows_ || cols_ == 0) return std::nullopt;
-  Block block = {{row_, std::min(step_rows_, rows_ - row_)},
-                 {col_, std::min(step_cols_, cols_ - col_)},
-                 weight};
-  if (block.rows.end() == rows_ && block.cols.end() == cols_ && halvings_-- > 0) {
-    block.cols.size =
-        std::min(block.cols.size, RoundUp(CeilDiv(block.cols.size, 2), kMaxPanelCols));
+  Block block = {{row_, std::min(shape_.rows, rows_ - row_)}, {col_, std::min(shape_.cols, cols_ - col_)}, weight};
+  if (block.rows.end() == rows_ && block.cols.end() == cols_ && shape_.halvings-- > 0) {
+    if (col_ == 0 && block.rows.size >= shape_.tall) {
+      block.rows.size = CeilDiv(block.rows.size, 2);
+    } else {
+      block.cols.size = std::min(block.cols.size, RoundUp(CeilDiv(block.cols.size, 2), kMaxPanelCols));
+    }
   }
   col_ = block.cols.end();
   if (col_ == cols_) {
@@ -72,7 +73,7 @@ std::optional<Block> BlockGrid::Next(const Weight* weight) {
 }
 
 void RunLocalMatmul(const Operands& operands, const MatrixView& out, Executor* executor) {
-  GridSchedule schedule(out.rows, operands.weight(), out.rows, out.cols);
+  GridSchedule schedule(out.rows, operands.weight(), {out.rows, out.cols});
   MatrixSource source(operands.a());
   MatrixSink sink(out, operands);
   RunGemm(schedule, source, sink, executor);

@@ -35,34 +35,33 @@ class Operands {
   Buffer widened_bias_;
 };
 
-// Blocks of at most `step_rows` × `step_cols`, row by row. The last is cut in two, the last of
-// those again, and so on, `halvings` times.
+struct BlockShape {
+  int64_t rows;
+  int64_t cols;  // A multiple of kMaxPanelCols, or all.
+  // How often the last block is cut in two: across its rows while it has at least `tall` and spans
+  // all columns, and then across its columns. That repeats the least reading of A and the weight.
+  int64_t halvings = 0;
+  int64_t tall = 192;
+};
+
+// Blocks of at most that shape, row by row.
 class BlockGrid {
  public:
-  BlockGrid(int64_t rows, int64_t cols, int64_t step_rows, int64_t step_cols, int64_t halvings = 0)
-      : rows_(rows),
-        cols_(cols),
-        step_rows_(step_rows),
-        step_cols_(step_cols),
-        halvings_(halvings) {}
+  BlockGrid(int64_t rows, int64_t cols, BlockShape shape) : rows_(rows), cols_(cols), shape_(shape) {}
 
   std::optional<Block> Next(const Weight* weight = nullptr);
 
  private:
   int64_t rows_;
   int64_t cols_;
-  int64_t step_rows_;
-  int64_t step_cols_;
-  int64_t halvings_;
+  BlockShape shape_;
   int64_t row_ = 0;
   int64_t col_ = 0;
 };
 
 class GridSchedule final : public Schedule {
  public:
-  GridSchedule(int64_t rows, const Weight& weight, int64_t step_rows, int64_t step_cols,
-               int64_t halvings = 0)
-      : grid_(rows, weight.cols(), step_rows, step_cols, halvings), weight_(weight) {}
+  GridSchedule(int64_t rows, const Weight& weight, BlockShape shape) : grid_(rows, weight.cols(), shape), weight_(weight) {}
 
   std::optional<Block> Next() override { return grid_.Next(&weight_); }
 

@@ -23,7 +23,7 @@ Stage StageOf(const CallShape& shape, double rows, double k, double n, const Har
   const double passes = shape.collective == Collective::kAllReduce ? 2 : 1;
   const double bytes = passes * rows * (gathers ? k : n) *
                        static_cast<double>(shape.element_bytes) * (shape.hosts - 1) / shape.hosts;
-  return {std::max(arithmetic, memory * n) + 2 * memory * rows,
+  return {std::max(arithmetic, memory * n) + 3 * memory * rows,
           bytes / hardware.link_bytes_per_second};
 }
 
@@ -32,8 +32,7 @@ std::vector<Stage> StagesOf(const CallShape& shape, int64_t other, const RoundPl
   const bool gathers = shape.collective == Collective::kAllGather;
   const int64_t cols = gathers ? other : shape.width;
   const double messages = hardware.message_seconds * (shape.ranks - 1);
-  BlockGrid grid(shape.rows, cols, EvenStep(shape.rows, plan.rows),
-                 RoundUp(CeilDiv(cols, plan.col_parts), kMaxPanelCols), plan.halvings);
+  BlockGrid grid(shape.rows, cols, {EvenStep(shape.rows, plan.rows), RoundUp(CeilDiv(cols, plan.col_parts), kMaxPanelCols), plan.halvings});
   std::vector<Stage> stages;
   while (const std::optional<Block> block = grid.Next()) {
     stages.push_back(StageOf(shape, static_cast<double>(block->rows.size),
@@ -92,9 +91,10 @@ Prediction Predict(const CallShape& shape, int64_t other, const RoundPlan& plan,
 }
 
 std::vector<RoundPlan> CandidatePlans(const CallShape& shape) {
+  // The GEMM gains nothing from more than 256 rows at once.
   const bool gathers = shape.collective == Collective::kAllGather;
   std::vector<RoundPlan> plans;
-  for (int64_t rows = 512; rows >= 64; rows /= 2) {
+  for (int64_t rows = 256; rows >= 64; rows /= 2) {
     if (rows > 64 && rows / 2 >= shape.rows) continue;
     for (int64_t parts = 1; parts <= (gathers ? 1 : 8); parts *= 2) {
       for (int64_t halvings = 0; halvings <= (gathers ? 0 : 4); ++halvings) {

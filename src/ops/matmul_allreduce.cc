@@ -37,8 +37,7 @@ class MultiplyAndReduce final : Sink {
         fused_.Plan(Collective::kAllReduce, out.rows, out.cols, fused_.wire);
     const BlockShape shape = plan ? PlanBlockShape(out.rows, out.cols, capacity, *plan, 1)
                                   : ChooseBlockShape(out.rows, out.cols, capacity, 256);
-    GridSchedule schedule(out.rows, fused_.operands.weight(), shape.rows, shape.cols,
-                          shape.halvings);
+    GridSchedule schedule(out.rows, fused_.operands.weight(), shape);
     MatrixSource source(fused_.operands.a());
     fused_.Multiply(schedule, source, *this);
     while (!unsummed_.empty() || uncollected_) Advance(0);

@@ -33,7 +33,7 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
         combined_(ShouldCombineOnHosts(call_, a_.rows * fused.out.cols * sizeof(float))),
         lag_(call_.hosts().count() > 1 ? Exchange::kMaxOpen - 1 : 1),
         shape_(ChooseShape()),
-        grid_(Shard(0).size, fused.operands.weight(), shape_.rows, shape_.cols, shape_.halvings) {}
+        grid_(Shard(0).size, fused.operands.weight(), shape_) {}
 
   void Run() {
     if (combined_) call_.Synchronize();

@@ -6,7 +6,6 @@
 
 #include "base/parallel.h"
 #include "compute/convert.h"
-#include "compute/reduce.h"
 #include "ops/host_sums.h"
 
 namespace tileweave::internal {
@@ -30,7 +29,7 @@ BlockShape PlanBlockShape(int64_t rows, int64_t cols, size_t capacity, const Rou
   const int64_t wanted =
       RoundUp(CeilDiv(std::max<int64_t>(cols, 1), plan.col_parts), kMaxPanelCols);
   const int64_t most_cols = std::min(wanted, RoundDown(elements / block_rows, kMaxPanelCols));
-  return {block_rows, EvenStep(cols, most_cols, kMaxPanelCols), plan.halvings};
+  return {block_rows, EvenStep(cols, most_cols, kMaxPanelCols), plan.halvings, CeilDiv(BlockShape{}.tall, sharers)};
 }
 
 void ForEachRowPiece(Range elements, int64_t cols,
@@ -62,11 +61,7 @@ void SumPartials(const FusedCall& fused, Round round, bool combined, Range rows,
       const int64_t count = std::min(kChunk, part.end() - begin);
       for (size_t i = 0; i < inputs.size(); ++i)
         inputs[i] = static_cast<const std::byte*>(partials[i]) + begin * Width(fused.wire);
-      if (fused.wire == DType::kFp32) {
-        Reduce(inputs, sums.data(), count, DType::kFp32, ReduceOp::kSum);
-      } else {
-        ReduceInFp32(inputs, fused.wire, sums.data(), DType::kFp32, count, ReduceOp::kSum, 1);
-      }
+      CombineContributions(fused.call, inputs, fused.wire, sums.data(), DType::kFp32, count, ReduceOp::kSum);
       ForEachRowPiece({elements.begin + begin, count}, cols.size, store);
     }
   });

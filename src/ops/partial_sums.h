@@ -9,12 +9,6 @@
 // Partial sums travel as dense row-major blocks of the wire type.
 namespace tileweave::internal {
 
-struct BlockShape {
-  int64_t rows;
-  int64_t cols;  // A multiple of kMaxPanelCols.
-  int64_t halvings = 0;
-};
-
 // The blocks in which to send [rows,cols] partial sums, at most `capacity` bytes at a time. They
 // are wide if there is room for `min_rows` rows as well, since each block packs its A again.
 BlockShape ChooseBlockShape(int64_t rows, int64_t cols, size_t capacity, int64_t min_rows);

@@ -48,7 +48,7 @@ class Contributions {
         reduction_(reduction),
         // An exact average of integers needs sums that are wider than any type.
         combined_(ShouldCombineOnHosts(call, bytes) &&
-                  (reduction.op != ReduceOp::kAverage || IsMatmulType(reduction.dtype))),
+                  (reduction.op != ReduceOp::kAverage || reduction.dtype < DType::kInt8)),
         // A host's sum must not be rounded.
         wire_(combined_ && IsMatmulType(reduction.dtype) ? DType::kFp32 : reduction.dtype) {
     if (combined_) call.Synchronize();
@@ -87,11 +87,7 @@ class Contributions {
     const std::span inputs = ReceiveContributions(
         call_, round, combined_, combined_ ? nullptr : reduction_.in + own.offset, room);
     const auto count = static_cast<int64_t>(own.bytes / SizeOf(reduction_.dtype));
-    if (combined_ && wire_ == DType::kFp32) {
-      ReduceInFp32(inputs, wire_, out, reduction_.dtype, count, reduction_.op, call_.size());
-    } else {
-      Reduce(inputs, out, count, reduction_.dtype, reduction_.op);
-    }
+    CombineContributions(call_, inputs, wire_, out, reduction_.dtype, count, reduction_.op);
   }
 
  private:

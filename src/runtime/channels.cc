@@ -117,8 +117,11 @@ void Channels::Receiver::Step() {
                 {region.members[region.rank], nullptr, transfer_.count, transfer_.dtype});
   const size_t bytes = envelope.direct != 0 ? ReadDirectly(chunk) : CopyOut(chunk);
   ++progress_.chunks;
-  region.job->transport().AtomicAdd(region.At(transfer_.member, channels_.AckOffset(region.rank)),
-                                    1, nullptr);
+  // Over a network an acknowledgement costs as much as a short message, so several go together.
+  const uint64_t batch = region.PeerPointer(transfer_.member) != nullptr ? 1 : kRingChunks / 2;
+  if (progress_.chunks % batch == 0) {
+    region.job->transport().AtomicAdd(region.At(transfer_.member, channels_.AckOffset(region.rank)), batch, nullptr);
+  }
   next_ += bytes;
   left_ -= bytes;
   done_ = left_ == 0;

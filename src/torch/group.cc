@@ -7,6 +7,7 @@
 #include <mutex>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
+#include <atomic>
 
 namespace tileweave::adapter {
 namespace {
@@ -49,6 +50,11 @@ std::shared_ptr<Group> Group::Join(RuntimeOptions options,
   options.interrupted = &RunSignalHandlers;
   // A script's data loaders would inherit the binding, so it has to be asked for.
   if (std::getenv("TILEWEAVE_BIND") == nullptr || !global_ranks.empty()) options.bind = false;
+  // Each group is a job, and so has a trace of its own.
+  static std::atomic<int> subgroups = 0;
+  if (const char* trace = std::getenv("TILEWEAVE_TRACE"); trace != nullptr && *trace != 0 && !global_ranks.empty()) {
+    options.trace = c10::str(trace, ".rank", global_ranks[0], "-group", ++subgroups, ".json");
+  }
   const std::string context =
       global_ranks.empty()
           ? ""

@@ -40,15 +40,19 @@ TEST_P(Collectives, StreamThroughTheSmallestHeap) {
   }
 }
 
-TEST_P(Collectives, FloatSumsAreInRankOrderOnEveryRank) {
-  RunRanks(GetParam(), 5, [](Runtime& runtime) {
+TEST_P(Collectives, FloatSumsAreInRankOrderWithinHostsAndThenAcrossThem) {
+  const int per_host = GetParam() == Fabric::kMixed || GetParam() == Fabric::kUcxMixed ? 2 : 1;
+  RunRanks(GetParam(), 5, [&](Runtime& runtime) {
     for (const DType dtype : kFloatTypes) {
-      for (const int64_t count : {3, 9001}) {
+      for (const int64_t count : {3, 300, 9001}) {
+        const auto add = [&](Dense& sum, const Dense& part) {
+          for (int64_t i = 0; i < count; ++i) sum.at(0, i) = RoundTo(sum.at(0, i) + part.at(0, i), DType::kFp32);
+        };
         Dense expected(1, count);
-        for (int rank = 0; rank < 5; ++rank) {
-          const Dense part = Normals(1, count, dtype, rank);
-          for (int64_t i = 0; i < count; ++i)
-            expected.at(0, i) = RoundTo(expected.at(0, i) + part.at(0, i), DType::kFp32);
+        for (int first = 0; first < 5; first += per_host) {
+          Dense host(1, count);
+          for (int rank = first; rank < std::min(first + per_host, 5); ++rank) add(host, Normals(1, count, dtype, rank));
+          add(expected, host);
         }
         const TestMatrix data(Normals(1, count, dtype, runtime.world().rank()), dtype,
                               Layout::kPadded);

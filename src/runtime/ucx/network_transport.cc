@@ -165,8 +165,9 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
   }
 
   void Sleep(FunctionRef<bool()> ready, std::chrono::nanoseconds limit) override {
-    if (const std::lock_guard lock(mutex_); thread_) thread_->TakeOver();
+    if (const std::lock_guard lock(mutex_); thread_) thread_->BeginSleep();
     local_->Sleep(ready, limit);
+    if (const std::lock_guard lock(mutex_); thread_) thread_->EndSleep();
   }
 
   std::vector<int> EndedRanks() override {

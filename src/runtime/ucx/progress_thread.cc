@@ -7,6 +7,8 @@
 #include <array>
 
 #include "base/check.h"
+#include "runtime/wait_policy.h"
+#include <utility>
 
 namespace tileweave::internal {
 
@@ -24,21 +26,28 @@ ProgressThread::~ProgressThread() {
 
 void ProgressThread::Wake() const { eventfd_write(wake_.get(), 1); }
 
-void ProgressThread::TakeOver() {
-  polled_ = false;
+void ProgressThread::BeginSleep() {
+  ++sleepers_;
   if (napping_.exchange(false)) Wake();
 }
 
 void ProgressThread::Loop(const std::function<int()>& drive) {
-  constexpr timespec kNap = {0, 1'000'000};
+  constexpr timespec kNap = {0, 2'000'000};
   constexpr timespec kLongestWait = {0, 100'000'000};
+  constexpr std::chrono::microseconds kBulkWork{15};
   pthread_setname_np(pthread_self(), "tileweave-net");
-  while (!stopped_) {
+  for (bool streaming = false; !stopped_;) {
     napping_ = true;
-    const bool nap = polled_.exchange(false);
-    if (!nap) napping_ = false;
-    const int events = nap ? -1 : drive();
-    if (!nap && events < 0) continue;
+    const bool polled = polled_.exchange(false);
+    const bool nap = (std::exchange(streaming, false) || polled) && sleepers_ == 0;
+    int events = -1;
+    if (!nap) {
+      napping_ = false;
+      const Clock::time_point start = Clock::now();
+      while (events < 0 && !stopped_) events = drive();
+      streaming = Clock::now() - start > kBulkWork;
+      if (streaming && sleepers_ == 0) continue;
+    }
     std::array<pollfd, 2> fds = {{{wake_.get(), POLLIN, 0}, {events, POLLIN, 0}}};
     ppoll(fds.data(), fds.size(), nap ? &kNap : &kLongestWait, nullptr);
     eventfd_t count = 0;

@@ -9,7 +9,8 @@
 namespace tileweave::internal {
 
 // Moves data while the rank computes or sleeps. It stays out of the way of a thread that is
-// polling, since both would wake for every message, perhaps on one core.
+// polling, since both would wake for every message, perhaps on one core. For the same
+// reason it lets a stream of packets pile up for a moment while the rank computes.
 class ProgressThread {
  public:
   // `drive` does what is due, and returns a descriptor to wait on, or -1 to be called again.
@@ -21,8 +22,9 @@ class ProgressThread {
   // Another thread has just polled.
   void NotePoll() { polled_.store(true, std::memory_order_relaxed); }
 
-  // That thread is about to sleep.
-  void TakeOver();
+  // Another thread is about to sleep until something arrives, or has woken.
+  void BeginSleep();
+  void EndSleep() { --sleepers_; }
 
  private:
   void Loop(const std::function<int()>& drive);
@@ -31,6 +33,7 @@ class ProgressThread {
   UniqueFd wake_;
   std::atomic<bool> polled_ = false;
   std::atomic<bool> napping_ = false;
+  std::atomic<int> sleepers_ = 0;
   std::atomic<bool> stopped_ = false;
   std::thread thread_;
 };
