@@ -99,6 +99,11 @@ def update_docs(results: dict[str, list[Case]]) -> None:
 
         plot.draw(results["fused"], results["collectives"], draft)
         draft.replace(page.with_suffix(".png"))
+    if "overlap_1gbit" in results:
+        import timeline
+
+        timeline.draw(timeline.record(PROGRAM.with_name("tileweave")), draft)
+        draft.replace(page.with_name("overlap.png"))
 
 
 def main() -> None:

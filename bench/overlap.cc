@@ -54,7 +54,8 @@ void CompareOverlap(const Session& session) {
       // The last shape is bound by a slow wire, for which an all-gather needs K and N swapped.
       if (op == Operator::kAllGatherMatmul && shape.k < shape.n)
         std::swap(workload.shape.k, workload.shape.n);
-      if (session.Wants(fmt::format("{} rows={} ", Name(op), shape.m))) CompareWithParts(session, workload);
+      if (session.Wants(fmt::format("{} rows={} ", Name(op), shape.m)))
+        CompareWithParts(session, workload);
     }
   }
 }

@@ -38,7 +38,9 @@ class Session:
         self.seconds = seconds
         self.only = only
         if rank := os.environ.get("OMPI_COMM_WORLD_RANK"):
-            dist.init_process_group("gloo", os.environ["TILEWEAVE_RENDEZVOUS"], rank=int(rank), world_size=2)
+            dist.init_process_group(
+                "gloo", os.environ["TILEWEAVE_RENDEZVOUS"], rank=int(rank), world_size=2
+            )
         else:
             dist.init_process_group("gloo")
         self.rank = dist.get_rank()
@@ -199,7 +201,9 @@ def network(session: Session) -> None:
         "matmul_allreduce": lambda: dist.all_reduce(a @ b),
     }
     for op, peer in unfused.items():
-        fused = partial(getattr(tw, op), a[:256] if "gather" in op else a, packed, None, session.ours)
+        fused = partial(
+            getattr(tw, op), a[:256] if "gather" in op else a, packed, None, session.ours
+        )
         session.compare({"ours": fused, "peer: gloo": peer}, op=op, bytes=0)
 
 

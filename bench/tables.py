@@ -178,7 +178,10 @@ def overlap(cases: Sequence[Case]) -> str:
         ]
 
     header = ["Rows × K × N", "Collective", "GEMM, ms", "Wire, ms", "Fused, ms", "Hidden"]
-    return markdown([*header, "Over the longer part", "The model says", "Speed-up over unfused"], map(row, cases))
+    return markdown(
+        [*header, "Over the longer part", "The model says", "Speed-up over unfused"],
+        map(row, cases),
+    )
 
 
 def network_collectives(cases: Sequence[Case], line_rate: float | None = None) -> str:

@@ -9,8 +9,8 @@
 #include "tileweave/team.h"
 
 // Collective matmuls. This rank's `a` is [M,K] and its `b` is [K,N], and R is team.size(). Types
-// and strides are as for Matmul. Partial sums travel as FP32, are added in rank order, and are
-// rounded once.
+// and strides are as for Matmul. Partial sums travel as FP32 by default, are added as ReduceOp
+// describes, and are rounded once.
 namespace tileweave {
 
 // out [R·M,N] = (every rank's a, stacked) · b + bias. Ranks must agree on M, K and the type of `a`.

@@ -56,12 +56,15 @@ void Operands::CheckOutput(std::string_view name, const MatrixView& out, int64_t
 
 std::optional<Block> BlockGrid::Next(const Weight* weight) {
   if (row_ >= rows_ || cols_ == 0) return std::nullopt;
-  Block block = {{row_, std::min(shape_.rows, rows_ - row_)}, {col_, std::min(shape_.cols, cols_ - col_)}, weight};
+  Block block = {{row_, std::min(shape_.rows, rows_ - row_)},
+                 {col_, std::min(shape_.cols, cols_ - col_)},
+                 weight};
   if (block.rows.end() == rows_ && block.cols.end() == cols_ && shape_.halvings-- > 0) {
     if (col_ == 0 && block.rows.size >= shape_.tall) {
       block.rows.size = CeilDiv(block.rows.size, 2);
     } else {
-      block.cols.size = std::min(block.cols.size, RoundUp(CeilDiv(block.cols.size, 2), kMaxPanelCols));
+      block.cols.size =
+          std::min(block.cols.size, RoundUp(CeilDiv(block.cols.size, 2), kMaxPanelCols));
     }
   }
   col_ = block.cols.end();

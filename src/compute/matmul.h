@@ -47,7 +47,8 @@ struct BlockShape {
 // Blocks of at most that shape, row by row.
 class BlockGrid {
  public:
-  BlockGrid(int64_t rows, int64_t cols, BlockShape shape) : rows_(rows), cols_(cols), shape_(shape) {}
+  BlockGrid(int64_t rows, int64_t cols, BlockShape shape)
+      : rows_(rows), cols_(cols), shape_(shape) {}
 
   std::optional<Block> Next(const Weight* weight = nullptr);
 
@@ -61,7 +62,8 @@ class BlockGrid {
 
 class GridSchedule final : public Schedule {
  public:
-  GridSchedule(int64_t rows, const Weight& weight, BlockShape shape) : grid_(rows, weight.cols(), shape), weight_(weight) {}
+  GridSchedule(int64_t rows, const Weight& weight, BlockShape shape)
+      : grid_(rows, weight.cols(), shape), weight_(weight) {}
 
   std::optional<Block> Next() override { return grid_.Next(&weight_); }
 

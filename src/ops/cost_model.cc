@@ -32,7 +32,9 @@ std::vector<Stage> StagesOf(const CallShape& shape, int64_t other, const RoundPl
   const bool gathers = shape.collective == Collective::kAllGather;
   const int64_t cols = gathers ? other : shape.width;
   const double messages = hardware.message_seconds * (shape.ranks - 1);
-  BlockGrid grid(shape.rows, cols, {EvenStep(shape.rows, plan.rows), RoundUp(CeilDiv(cols, plan.col_parts), kMaxPanelCols), plan.halvings});
+  BlockGrid grid(shape.rows, cols,
+                 {EvenStep(shape.rows, plan.rows),
+                  RoundUp(CeilDiv(cols, plan.col_parts), kMaxPanelCols), plan.halvings});
   std::vector<Stage> stages;
   while (const std::optional<Block> block = grid.Next()) {
     stages.push_back(StageOf(shape, static_cast<double>(block->rows.size),

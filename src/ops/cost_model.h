@@ -31,7 +31,8 @@ struct Hardware {
   double link_bytes_per_second;
   double flops = 100e9;  // Of one rank.
   double memory_bytes_per_second = 15e9;
-  double message_seconds = 50e-6;  // A message between two blocks, with the caches that it disturbs.
+  double message_seconds =
+      50e-6;  // A message between two blocks, with the caches that it disturbs.
 };
 
 struct Prediction {

@@ -2,10 +2,10 @@
 
 #include <vector>
 
-#include "compute/reduce.h"
-#include "ops/reduction_plan.h"
 #include "base/buffer.h"
 #include "base/dtype.h"
+#include "compute/reduce.h"
+#include "ops/reduction_plan.h"
 
 namespace tileweave::internal {
 
@@ -43,7 +43,8 @@ std::span<const void* const> ReceiveContributions(Call& call, Round round, bool 
   return inputs.first(count);
 }
 
-void CombineContributions(const Call& call, std::span<const void* const> inputs, DType in_type, void* out, DType out_type, int64_t count, ReduceOp op) {
+void CombineContributions(const Call& call, std::span<const void* const> inputs, DType in_type,
+                          void* out, DType out_type, int64_t count, ReduceOp op) {
   const Hosts& hosts = call.hosts();
   const bool in_fp32 = IsMatmulType(in_type);
   if (!hosts.nested() || (!in_fp32 && in_type != DType::kFp64)) {
@@ -58,7 +59,8 @@ void CombineContributions(const Call& call, std::span<const void* const> inputs,
     for (int host = 0; host < hosts.count(); ++host, room += count) {
       std::vector<const void*> own;
       for (const int member : hosts.Members(host)) own.push_back(inputs[member]);
-      in_fp32 ? ReduceInFp32(own, in_type, room, DType::kFp32, count, first, 1) : Reduce(own, room, count, in_type, first);
+      in_fp32 ? ReduceInFp32(own, in_type, room, DType::kFp32, count, first, 1)
+              : Reduce(own, room, count, in_type, first);
       by_host.push_back(room);
     }
     inputs = by_host;
@@ -66,7 +68,8 @@ void CombineContributions(const Call& call, std::span<const void* const> inputs,
   }
   if (in_fp32) return ReduceInFp32(inputs, in_type, out, out_type, count, op, call.size());
   Reduce(inputs, out, count, in_type, first);
-  for (int64_t i = 0; op == ReduceOp::kAverage && i < count; ++i) static_cast<double*>(out)[i] /= call.size();
+  for (int64_t i = 0; op == ReduceOp::kAverage && i < count; ++i)
+    static_cast<double*>(out)[i] /= call.size();
 }
 
 }  // namespace tileweave::internal

@@ -29,6 +29,7 @@ std::span<const void* const> ReceiveContributions(Call& call, Round round, bool 
 // out = what ReceiveContributions has returned, combined. Floats are always combined within each
 // host first, so that their bits do not depend on a call's size. The two types differ only among
 // FP32, BF16 and FP16.
-void CombineContributions(const Call& call, std::span<const void* const> inputs, DType in_type, void* out, DType out_type, int64_t count, ReduceOp op);
+void CombineContributions(const Call& call, std::span<const void* const> inputs, DType in_type,
+                          void* out, DType out_type, int64_t count, ReduceOp op);
 
 }  // namespace tileweave::internal

@@ -29,7 +29,8 @@ BlockShape PlanBlockShape(int64_t rows, int64_t cols, size_t capacity, const Rou
   const int64_t wanted =
       RoundUp(CeilDiv(std::max<int64_t>(cols, 1), plan.col_parts), kMaxPanelCols);
   const int64_t most_cols = std::min(wanted, RoundDown(elements / block_rows, kMaxPanelCols));
-  return {block_rows, EvenStep(cols, most_cols, kMaxPanelCols), plan.halvings, CeilDiv(BlockShape{}.tall, sharers)};
+  return {block_rows, EvenStep(cols, most_cols, kMaxPanelCols), plan.halvings,
+          CeilDiv(BlockShape{}.tall, sharers)};
 }
 
 void ForEachRowPiece(Range elements, int64_t cols,
@@ -61,7 +62,8 @@ void SumPartials(const FusedCall& fused, Round round, bool combined, Range rows,
       const int64_t count = std::min(kChunk, part.end() - begin);
       for (size_t i = 0; i < inputs.size(); ++i)
         inputs[i] = static_cast<const std::byte*>(partials[i]) + begin * Width(fused.wire);
-      CombineContributions(fused.call, inputs, fused.wire, sums.data(), DType::kFp32, count, ReduceOp::kSum);
+      CombineContributions(fused.call, inputs, fused.wire, sums.data(), DType::kFp32, count,
+                           ReduceOp::kSum);
       ForEachRowPiece({elements.begin + begin, count}, cols.size, store);
     }
   });

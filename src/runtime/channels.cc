@@ -120,7 +120,8 @@ void Channels::Receiver::Step() {
   // Over a network an acknowledgement costs as much as a short message, so several go together.
   const uint64_t batch = region.PeerPointer(transfer_.member) != nullptr ? 1 : kRingChunks / 2;
   if (progress_.chunks % batch == 0) {
-    region.job->transport().AtomicAdd(region.At(transfer_.member, channels_.AckOffset(region.rank)), batch, nullptr);
+    region.job->transport().AtomicAdd(region.At(transfer_.member, channels_.AckOffset(region.rank)),
+                                      batch, nullptr);
   }
   next_ += bytes;
   left_ -= bytes;

@@ -2,6 +2,7 @@
 
 #include <fstream>
 #include <sstream>
+#include <vector>
 
 #include "base/arithmetic.h"
 #include "base/check.h"

@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <mutex>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
-#include <atomic>
 
 namespace tileweave::adapter {
 namespace {
@@ -52,7 +52,8 @@ std::shared_ptr<Group> Group::Join(RuntimeOptions options,
   if (std::getenv("TILEWEAVE_BIND") == nullptr || !global_ranks.empty()) options.bind = false;
   // Each group is a job, and so has a trace of its own.
   static std::atomic<int> subgroups = 0;
-  if (const char* trace = std::getenv("TILEWEAVE_TRACE"); trace != nullptr && *trace != 0 && !global_ranks.empty()) {
+  if (const char* trace = std::getenv("TILEWEAVE_TRACE");
+      trace != nullptr && *trace != 0 && !global_ranks.empty()) {
     options.trace = c10::str(trace, ".rank", global_ranks[0], "-group", ++subgroups, ".json");
   }
   const std::string context =

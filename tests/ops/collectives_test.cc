@@ -46,12 +46,14 @@ TEST_P(Collectives, FloatSumsAreInRankOrderWithinHostsAndThenAcrossThem) {
     for (const DType dtype : kFloatTypes) {
       for (const int64_t count : {3, 300, 9001}) {
         const auto add = [&](Dense& sum, const Dense& part) {
-          for (int64_t i = 0; i < count; ++i) sum.at(0, i) = RoundTo(sum.at(0, i) + part.at(0, i), DType::kFp32);
+          for (int64_t i = 0; i < count; ++i)
+            sum.at(0, i) = RoundTo(sum.at(0, i) + part.at(0, i), DType::kFp32);
         };
         Dense expected(1, count);
         for (int first = 0; first < 5; first += per_host) {
           Dense host(1, count);
-          for (int rank = first; rank < std::min(first + per_host, 5); ++rank) add(host, Normals(1, count, dtype, rank));
+          for (int rank = first; rank < std::min(first + per_host, 5); ++rank)
+            add(host, Normals(1, count, dtype, rank));
           add(expected, host);
         }
         const TestMatrix data(Normals(1, count, dtype, runtime.world().rank()), dtype,

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -71,7 +72,7 @@ def test_fused_operators(network, layout):
 
 
 @pytest.mark.parametrize(("layout", "gathered"), [((0, 0, 1, 1), [2, 2]), ((0, 0, 1), [2, 1])])
-def test_a_payload_crosses_the_link_once(hosts, layout, gathered, tmp_path):
+def test_a_payload_crosses_the_link_once(hosts, layout, gathered):
     program = """
 import os, sys, torch, torch.distributed as dist, tileweave.torch as tw
 from pathlib import Path
@@ -207,8 +208,7 @@ def test_only_a_job_that_spans_hosts_needs_ucx():
     assert "UCX cannot be loaded" in job(None, (0, 1), words, status=1, **absent)[1]
     with started(None, (0, 0), *ENDLESS) as ranks:
         assert "2 ranks" in ranks[0].stdout.readline()
-        with open(f"/proc/{ranks[0].pid}/maps") as maps:  # noqa: PTH123
-            assert "libuc" not in maps.read()
+        assert "libuc" not in Path(f"/proc/{ranks[0].pid}/maps").read_text()
 
 
 def test_the_trace_has_every_ranks_spans(network, tmp_path):
@@ -232,19 +232,21 @@ def test_a_trace_on_one_host_and_one_that_cannot_be_written(tmp_path):
 
 def test_tuning(tmp_path):
     cache, shape = tmp_path / "new/tuning.txt", "--m 130 --k 64 --n 512"
-    report = json.loads(job(None, (0, 1), f"tune all {shape} --seconds 0.1 --json", TUNING=cache)[0])
+    report = json.loads(
+        job(None, (0, 1), f"tune all {shape} --seconds 0.1 --json", TUNING=cache)[0]
+    )
     title, machine, *entries, end = cache.read_text().splitlines()
     assert len(entries) == sum(case["plan"] is not None for case in report["cases"])
 
-    def blocks(text, layout=(0, 1)):
+    def blocks(text):
         cache.write_text(text)
         trace = tmp_path / "trace.json"
-        _, errors = job(None, layout, f"run matmul_allreduce {shape} --trace", trace, TUNING=cache)
+        _, errors = job(None, (0, 1), f"run matmul_allreduce {shape} --trace", trace, TUNING=cache)
         names = [event["name"] for event in json.loads(trace.read_text())["traceEvents"]]
         return names.count("compute") / names.count("matmul_allreduce"), errors
 
-    entry = "matmul_allreduce ranks=2 hosts=2 rows=130 width=512 bytes=4: rows=10 col_parts=2 halvings=1"
-    good = "\n".join([title, machine, entry, end])
+    key = "matmul_allreduce ranks=2 hosts=2 rows=130 width=512 bytes=4"
+    good = "\n".join([title, machine, f"{key}: rows=10 col_parts=2 halvings=1", end])
     assert blocks(good)[0] == 27
     for bad in (good[:-9], good.replace(machine, "machine other"), "\0" * 99):
         count, errors = blocks(bad)

@@ -6,9 +6,9 @@
 
 #include <array>
 
+#include <utility>
 #include "base/check.h"
 #include "runtime/wait_policy.h"
-#include <utility>
 
 namespace tileweave::internal {
 
