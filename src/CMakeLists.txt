@@ -26,7 +26,7 @@ endif()
 tileweave_add_layer(runtime
   SOURCES
     shm/attach.cc shm/segment.cc shm/shm_transport.cc
-    ucx/network_transport.cc ucx/progress_thread.cc ${ucx_worker}
+    ucx/inheritance.cc ucx/network_transport.cc ucx/progress_thread.cc ${ucx_worker}
     allocate.cc available_memory.cc brief_wait.cc call.cc channels.cc connect.cc exchange.cc
     frame_stream.cc heap_allocator.cc hosts.cc job.cc launcher_env.cc meeting_point.cc
     notice_board.cc placement.cc region.cc rendezvous.cc runtime.cc settings.cc socket.cc

@@ -63,7 +63,7 @@ struct MatmulOptions {
   // Null means the calling thread for Matmul, and the rank's threads for a fused operator.
   Executor* executor = nullptr;
   // The type in which a fused operator's partial sums travel: kFp32, or kBf16 for half the bytes
-  // and less accuracy. By default that of TILEWEAVE_WIRE, or else kFp32.
+  // and less accuracy. By default kFp32, or across hosts that of TILEWEAVE_WIRE.
   std::optional<DType> wire = std::nullopt;
 };
 

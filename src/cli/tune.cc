@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include <set>
 #include "base/output_file.h"
 #include "cli/commands.h"
 #include "cli/fused_fixture.h"
@@ -117,7 +118,13 @@ int Tune(const JobFlags& job, const std::vector<Workload>& workloads, double sec
     Json report = JobJson(runtime);
     report["cache"] = path.string();
     if (!job.json) progress.Print(JobHeading(runtime));
+    std::set<std::string> keys;
     for (const Workload& workload : workloads) {
+      if (!keys.insert(workload.AsCall(runtime.world()).Key()).second) {
+        if (rank == 0)
+          internal::Warn(workload.Describe() + " shares an earlier case's entry; skipped");
+        continue;
+      }
       progress.Set("tuning " + workload.Describe());
       Tuner tuner(runtime, workload);
       const auto [choice, gain] = tuner.Run(seconds);

@@ -45,7 +45,7 @@ internal::CallShape Workload::AsCall(const Team& team) const {
           state.workspace().hosts.count(),
           ProductRows(),
           gathers ? shape.k : shape.n,
-          static_cast<int64_t>(SizeOf(gathers ? dtype : state.job().wire()))};
+          static_cast<int64_t>(SizeOf(gathers ? dtype : state.default_wire()))};
 }
 
 void Workload::RunFused(Team& team, const ConstMatrixView& a, const WeightRef& b,

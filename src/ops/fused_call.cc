@@ -12,7 +12,7 @@ namespace tileweave::internal {
 namespace {
 
 DType WireOf(const Team& team, const MatmulOptions& options) {
-  return options.wire.value_or(Access::StateOf(team).job().wire());
+  return options.wire.value_or(Access::StateOf(team).default_wire());
 }
 
 // The driver does nothing but compute between a sink's Open and its Commit.

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <ctime>
-#include <set>
+#include <vector>
 
 #include <utility>
 #include "base/arithmetic.h"
@@ -33,6 +33,9 @@ constexpr int kMostDeadlines = 20;
 // A notice that cannot be delivered in this time is given up.
 constexpr Seconds kNoticeTime{0.5};
 
+// How long rank 0 waits for the others to leave and hand over their traces.
+constexpr Seconds kTraceTime{10};
+
 // How long a rank that has timed out gives the others to say what they are waiting for.
 constexpr Seconds kAnswerTime = 10 * kCheckInterval;
 
@@ -46,7 +49,7 @@ int64_t Tick() {
 // The jobs of this process. Never destroyed, because an exit handler uses it.
 struct Registry {
   std::mutex mutex;
-  std::set<Job*> jobs;
+  std::vector<Job*> jobs;  // Oldest first, as on other ranks.
 };
 
 Registry& GetRegistry() {
@@ -80,12 +83,12 @@ Job::Job(std::unique_ptr<Transport> transport, WaitPolicy policy,
                    &DisownAll);
   });
   const std::lock_guard lock(GetRegistry().mutex);
-  GetRegistry().jobs.insert(this);
+  GetRegistry().jobs.push_back(this);
 }
 
 Job::~Job() {
   const std::lock_guard lock(GetRegistry().mutex);
-  GetRegistry().jobs.erase(this);
+  std::erase(GetRegistry().jobs, this);
 }
 
 // A rank that calls exit() after its last operation has not died.
@@ -247,8 +250,13 @@ void Job::End(const Error& reason, const std::optional<Error>& for_others) {
       for (int rank = 0; rank < transport_->size(); ++rank) all &= transport_->IsQuiet(rank);
       return all;
     };
-    for (const Deadline deadline(limit); !quiet() && !deadline.Expired(); transport_->Progress()) {
+    const Deadline last(kMostDeadlines * limit);
+    uint64_t traffic = transport_->Traffic();
+    for (Deadline deadline(limit); !quiet() && !deadline.Expired() && !last.Expired();
+         transport_->Progress()) {
       transport_->Sleep(quiet, kCheckInterval);
+      const uint64_t before = std::exchange(traffic, transport_->Traffic());
+      if (traffic != before && !for_others) deadline = Deadline(limit);
     }
   };
   // A notice of leaving must not overtake this rank's last messages.
@@ -259,7 +267,7 @@ void Job::End(const Error& reason, const std::optional<Error>& for_others) {
   if (trace() == nullptr) return;
   std::vector<int> hosts(transport_->size());
   for (int rank = 0; rank < transport_->size(); ++rank) hosts[rank] = transport_->HostOf(rank);
-  trace()->Finish(hosts, for_others ? 2 * kNoticeTime : timeout());
+  trace()->Finish(hosts, for_others ? 2 * kNoticeTime : std::min(timeout(), kTraceTime));
 }
 
 void Job::Abort(const Error& error) {

@@ -1,10 +1,15 @@
 #include "runtime/meeting_point.h"
 
+#include "base/check.h"
 #include "base/text.h"
 #include "runtime/socket.h"
 
 namespace tileweave::internal {
 namespace {
+
+bool IsLoopback(std::string_view address) {
+  return address.starts_with("127.") || address.starts_with("[::1]");
+}
 
 class FixedPoint final : public MeetingPoint {
  public:
@@ -13,17 +18,26 @@ class FixedPoint final : public MeetingPoint {
 
   std::string url() const override { return endpoint_.url(); }
   std::string job_id() const override { return job_id_; }
-  void Open() override { AddListener(endpoint_.Listen()); }
+
+  void Open() override {
+    AddListener(endpoint_.Listen());
+    if (endpoint_.is_local() || url().find("localhost") != std::string::npos) return;
+    const std::string bound = UrlOf(listeners()[0]);
+    const auto is_loopback = [](const std::string& tcp) {
+      return IsLoopback(tcp.substr(tcp.find("//") + 2));
+    };
+    if (is_loopback(bound) && !is_loopback(url())) {
+      Warn(fmt::format("here {} means {}, which other hosts cannot reach; give an IP address",
+                       url(), bound));
+    }
+  }
+
   UniqueFd TryConnect(std::string& why) override { return endpoint_.TryConnect(why); }
 
  private:
   Endpoint endpoint_;
   std::string job_id_;
 };
-
-bool IsLoopback(std::string_view address) {
-  return address.starts_with("127.") || address == "[::1]";
-}
 
 class PublishedPoint final : public MeetingPoint {
  public:

@@ -36,6 +36,9 @@ class TeamState {
   Exchange& exchange() { return exchange_; }
   Channels& channels() { return channels_; }
 
+  // Within a host, a narrow one would only lose accuracy.
+  DType default_wire() const { return workspace_->hosts.count() > 1 ? job().wire() : DType::kFp32; }
+
   // Follows the name of a call in messages: empty, or " of the team of ranks 0 and 2".
   const std::string& label() const { return label_; }
 

@@ -116,7 +116,7 @@ std::string Timeline::Summary() const {
   const std::optional<double> hidden = HiddenShare();
   std::string text =
       hidden ? fmt::format("  communication hidden behind computation: {:.0f}%\n", 100 * *hidden)
-             : "  no data crossed a network\n";
+             : "  no message of 1 KiB or more crossed a network\n";
   const Rank& slowest = ranks[SlowestRank()];
   double longest = 0;
   std::vector<int> missing;
@@ -127,8 +127,8 @@ std::string Timeline::Summary() const {
     if (ranks[rank].missing) missing.push_back(static_cast<int>(rank));
   }
   text += fmt::format(
-      "  slowest rank: {}, which computed for {:.1f} ms and waited for {:.1f} ms; the longest wait "
-      "was {:.1f} ms\n",
+      "  slowest rank: {}, which computed for {:.1f} ms and waited for {:.1f} ms; the most that a "
+      "rank waited was {:.1f} ms\n",
       SlowestRank(), Milliseconds(slowest, Span::Kind::kCompute),
       Milliseconds(slowest, Span::Kind::kWait), longest);
   if (!missing.empty()) text += fmt::format("  nothing came from {}\n", FormatRanks(missing));

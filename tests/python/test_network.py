@@ -171,6 +171,26 @@ def test_a_killed_rank_is_named_within_two_seconds(hosts):
             assert "rank 2 died" in process.communicate(timeout=2)[1]
 
 
+def test_a_killed_ranks_children_do_not_hide_its_death():
+    program = """
+import os, time, torch.distributed as dist, tileweave.torch
+rank = int(os.environ["TILEWEAVE_RANK"])
+dist.init_process_group("tileweave", os.environ["TILEWEAVE_RENDEZVOUS"], rank=rank, world_size=2)
+if rank and os.system("sleep 5 >/dev/null 2>&1 &") == 0 and os.fork() == 0:
+    os.closerange(1, 3), time.sleep(5), os._exit(0)
+dist.barrier()
+if rank:
+    time.sleep(0.1), os.kill(os.getpid(), 9)
+start = time.monotonic()
+try:
+    dist.barrier()
+except RuntimeError as error:
+    print(time.monotonic() - start < 2, error)
+"""
+    with started(None, (0, 1), sys.executable, "-c", program) as ranks:
+        assert ranks[0].communicate(timeout=200)[0].startswith("True barrier #2: rank 1 died")
+
+
 def test_a_cut_link_is_reported_by_the_deadline(hosts):
     with started(hosts, (0, 0, 1), *ENDLESS, TIMEOUT=1.5) as ranks:
         wait_for(lambda: hosts.bytes_sent()[0] > 20 * MIB)
@@ -195,11 +215,12 @@ x, start = torch.full((1 << 20,), float(rank)), time.monotonic()
 if rank:
     dist.send(x, 1) if rank == 2 else dist.recv(x, 2)
 dist.barrier()
-print(time.monotonic() - start > 3, x.mean().item())
+dist.broadcast(x[: 1 << 19], 2)  # Whose root leaves while most of it is still to be sent.
+print(time.monotonic() - start > 3, x[: 1 << 19].mean().item(), x[-1].item())
 """
     with started(hosts, (0, 0, 1), sys.executable, "-c", program) as ranks:
         results = [process.communicate(timeout=200) for process in ranks]
-    assert [out for out, _ in results] == ["True 0.0\n", "True 2.0\n", "True 2.0\n"], results
+    assert [out for out, _ in results] == ["True 2.0 0.0\n", *["True 2.0 2.0\n"] * 2], results
 
 
 def test_only_a_job_that_spans_hosts_needs_ucx():
@@ -224,7 +245,7 @@ def test_the_trace_has_every_ranks_spans(network, tmp_path):
 
 def test_a_trace_on_one_host_and_one_that_cannot_be_written(tmp_path):
     words = "run all --ranks 2 --m 3 --k 3 --n 3 --trace"
-    assert "no data crossed a network" in tileweave(words, tmp_path / "t.json").stderr
+    assert "no message of 1 KiB or more crossed" in tileweave(words, tmp_path / "t.json").stderr
     refused = tileweave(words, tmp_path / "absent/t.json", status=1)
     assert "cannot write" in refused.stderr
     assert "PASS" not in refused.stdout

@@ -5,6 +5,7 @@
 #include <array>
 #include <csignal>
 
+#include <cstdlib>
 #include "base/check.h"
 #include "base/text.h"
 
@@ -16,6 +17,7 @@ void* OpenKeepingSignals(const char* name) {
   constexpr std::array kSignals = {SIGILL, SIGSEGV, SIGBUS, SIGFPE, SIGHUP};
   std::array<struct sigaction, kSignals.size()> saved{};
   for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], nullptr, &saved[i]);
+  setenv("UCX_LOG_FILE", "stderr", /*overwrite=*/0);  // Or its warnings would go to stdout.
   void* library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
   for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &saved[i], nullptr);
   return library;

@@ -1,6 +1,6 @@
 #include "runtime/ucx/network_transport.h"
 
-#include <sched.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <map>
@@ -10,6 +10,7 @@
 #include "base/arithmetic.h"
 #include "base/bytes.h"
 #include "base/text.h"
+#include "runtime/ucx/inheritance.h"
 #include "runtime/ucx/progress_thread.h"
 #include "runtime/ucx/worker.h"
 
@@ -82,6 +83,9 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
             "start-up: rank {} cannot reach {} through UCX; UCX_NET_DEVICES chooses the interface",
             rank(), FormatRanks(silent));
     }
+    bootstrap.AllGather("");  // The others have made their connections to this rank, too.
+    const std::lock_guard lock(mutex_);
+    KeepSocketsFromChildren(worker_->events());
   }
 
   std::byte* PeerPointer(int peer) const override {
@@ -181,7 +185,7 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
 
   // Also closes the connections, so that nobody waits for an answer from this rank.
   void Abandon() override {
-    if (getpid() != process_) {  // A forked child has the sockets, but not the threads.
+    if (getpid() != process_) {  // A forked child has neither the sockets nor the threads.
       std::ignore = thread_.release();
       std::ignore = worker_.release();
       return;
@@ -244,7 +248,7 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
 
   int DriveAndArm() {
     const std::lock_guard lock(mutex_);
-    return Drive() ? -1 : worker_->Arm();
+    return Drive() || !worker_->Arm() ? -1 : worker_->events();
   }
 
   static Message Parse(UcxWorker::Bytes header) {

@@ -38,8 +38,10 @@ ucp_context_h OpenContext(int ranks) {
   if (!HasRdmaDevice()) {
     // UCX's segments of 8 KiB reach a fifth of the speed. Over TCP, a rendezvous only adds a round
     // trip.
-    prefer("TCP_TX_SEG_SIZE", "260K", "TX_SEG_SIZE");
-    prefer("TCP_RX_SEG_SIZE", "260K", "RX_SEG_SIZE");
+    const std::string segment =
+        GetEnv("UCX_TCP_TX_SEG_SIZE").value_or(GetEnv("UCX_TCP_RX_SEG_SIZE").value_or("260K"));
+    prefer("TCP_TX_SEG_SIZE", segment.c_str(), "TX_SEG_SIZE");
+    prefer("TCP_RX_SEG_SIZE", segment.c_str(), "RX_SEG_SIZE");
     prefer("RNDV_THRESH", "inf");
   }
   ucp_params_t params{};
@@ -133,7 +135,8 @@ class ActiveMessages final : public UcxWorker {
 
   size_t backlog() const override { return backlog_; }
   bool Progress() override { return ucx_.ucp_worker_progress(worker_.get()) != 0; }
-  int Arm() override { return ucx_.ucp_worker_arm(worker_.get()) == UCS_OK ? events_ : -1; }
+  int events() const override { return events_; }
+  bool Arm() override { return ucx_.ucp_worker_arm(worker_.get()) == UCS_OK; }
 
  private:
   struct Peer {

@@ -55,8 +55,10 @@ class UcxWorker {
   // False if there was nothing to do.
   virtual bool Progress() = 0;
 
-  // A descriptor that becomes readable when there is something to do; -1 if there already is.
-  virtual int Arm() = 0;
+  // An epoll descriptor that, once armed, becomes readable when there is something to do. Arming
+  // fails if there already is.
+  virtual int events() const = 0;
+  virtual bool Arm() = 0;
 };
 
 }  // namespace tileweave::internal
