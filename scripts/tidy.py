@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -31,7 +32,10 @@ def find_units() -> dict[str, Unit]:
         target = output.split("CMakeFiles/")[1].split(".dir/")[0]
         # Highway includes these again by name.
         name = Path(source).stem if "/kernels/" in source else target
-        units.setdefault(name, Unit(flags)).sources.append(Path(source))
+        joined = (
+            re.findall(r'#include "(.*)"', Path(source).read_text()) if "/Unity/" in source else []
+        )
+        units.setdefault(name, Unit(flags)).sources.extend(map(Path, joined or [source]))
     return units
 
 

@@ -27,7 +27,10 @@ def wheel(tmp_path_factory):
     for command in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "Test"]):
         run("git", *command, cwd=source)
     folder = tmp_path_factory.mktemp("wheel")
-    run(sys.executable, "-m", "pip", "wheel", f"git+file://{source}", cwd=folder, timeout=900)
+    quick = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0"
+    run(
+        sys.executable, "-m", "pip", "wheel", quick, f"git+file://{source}", cwd=folder, timeout=900
+    )
     (only,) = folder.iterdir()  # So it depends on nothing.
     return only
 

@@ -7,6 +7,7 @@ os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"  # Or it compiles a probe for each instruction set.
 # Inductor's cache does not know when an operator's gradient has changed.
 INDUCTOR_CACHE = tempfile.TemporaryDirectory()
 os.environ["TORCHINDUCTOR_CACHE_DIR"] = INDUCTOR_CACHE.name
