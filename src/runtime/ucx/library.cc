@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include <cstdlib>
+#include <filesystem>
 #include "base/check.h"
 #include "base/text.h"
 
@@ -17,13 +18,15 @@ void* OpenKeepingSignals(const char* name) {
   constexpr std::array kSignals = {SIGILL, SIGSEGV, SIGBUS, SIGFPE, SIGHUP};
   std::array<struct sigaction, kSignals.size()> saved{};
   for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], nullptr, &saved[i]);
-  setenv("UCX_LOG_FILE", "stderr", /*overwrite=*/0);  // Or its warnings would go to stdout.
   void* library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
   for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &saved[i], nullptr);
   return library;
 }
 
 UcxLibrary LoadUcx() {
+  setenv("UCX_LOG_FILE", "stderr", /*overwrite=*/0);  // Or its warnings would go to stdout.
+  // UCX patches the process's mmap and malloc to track memory that only RDMA registers.
+  if (!HasRdmaDevice()) setenv("UCX_MEM_EVENTS", "no", /*overwrite=*/0);
   const std::string name = GetEnv("TILEWEAVE_UCX").value_or("libucp.so.0");
   void* library = OpenKeepingSignals(name.c_str());
   if (library == nullptr) {
@@ -44,6 +47,11 @@ UcxLibrary LoadUcx() {
 }
 
 }  // namespace
+
+bool HasRdmaDevice() {
+  std::error_code error;
+  return !std::filesystem::is_empty("/sys/class/infiniband", error) && !error;
+}
 
 const UcxLibrary& Ucx() {
   static const UcxLibrary library = LoadUcx();

@@ -1,7 +1,6 @@
 #include "runtime/ucx/worker.h"
 
 #include <array>
-#include <filesystem>
 #include <list>
 #include <vector>
 
@@ -20,11 +19,6 @@ constexpr unsigned kMessageId = 0;
 void CheckStatus(ucs_status_t status, std::string_view action) {
   if (status != UCS_OK)
     Throw(ErrorKind::kSystem, "UCX cannot {}: {}", action, Ucx().ucs_status_string(status));
-}
-
-bool HasRdmaDevice() {
-  std::error_code error;
-  return !std::filesystem::is_empty("/sys/class/infiniband", error) && !error;
 }
 
 ucp_context_h OpenContext(int ranks) {
