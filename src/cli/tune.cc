@@ -57,7 +57,7 @@ class Tuner {
     ranking.reserve(choices.size());
     for (size_t i = 0; i < choices.size(); ++i)
       ranking.emplace_back(choices[i], Median(Ratios(times[0], times[i + 1])));
-    std::ranges::stable_sort(ranking, std::greater(), &std::pair<Choice, double>::second);
+    std::ranges::sort(ranking, std::greater(), &std::pair<Choice, double>::second);
     return ranking;
   }
 

@@ -13,7 +13,10 @@ def test_info_describes_the_machine():
     info = json.loads(tileweave("info --json").stdout)
     assert info["tileweave"] == package.__version__
     assert info["kernels"] == info["supported_kernels"][0]
-    assert info["transports"] == [{"name": "shm", "available": True}]
+    assert {way["name"]: way["available"] for way in info["transports"]} == {
+        "shm": True,
+        "ucx": True,
+    }
     assert info["numa_nodes"]
     assert info["kernels"] in tileweave("info").stdout
 

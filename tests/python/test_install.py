@@ -84,7 +84,7 @@ import tileweave, tokenizers, transformers
 assert tileweave.__file__.startswith({str(bare)!r})
 words = tokenizers.Tokenizer(tokenizers.models.WordLevel({{str(i): i for i in range(50)}}, "0"))
 transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained({str(tmp_path)!r})
-config = transformers.GPT2Config(50, 64, 32, 2, 4, bos_token_id=None, eos_token_id=None)
+config = transformers.GPT2Config(vocab_size=50, n_embd=32, n_layer=2, n_head=4, eos_token_id=None)
 transformers.GPT2LMHeadModel(config).save_pretrained({str(tmp_path)!r})
 """
     python("-c", make_model)
