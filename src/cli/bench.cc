@@ -89,11 +89,7 @@ Measurement MeasureCollective(Team& team, const CollectiveCase& collective, size
 }  // namespace
 
 int BenchFused(const JobFlags& job, const std::vector<Workload>& workloads, double seconds) {
-  const size_t heap_bytes = job.Check();
-  for (const Workload& workload : workloads) {
-    CheckFits(workload.Describe(), FusedFixture::BytesNeeded(workload), job.local_ranks(),
-              heap_bytes);
-  }
+  job.Check(workloads, &FusedFixture::BytesNeeded);
   const std::string columns =
       fmt::format("{:<48} {:>9} {:>7} {:>12} {:>10} {:>9}", "case", "fused ms", "spread",
                   "GFLOP/s/rank", "unfused ms", "GEMM ms");

@@ -23,6 +23,9 @@ struct JobFlags {
   // Checks the options and the environment as the ranks will, and returns the size of a heap.
   size_t Check() const;
 
+  // The same, and that each workload fits in memory, given what it needs on one rank.
+  void Check(const std::vector<Workload>& workloads, double (*bytes_needed)(const Workload&)) const;
+
   int local_ranks() const { return own_rank ? 1 : ranks; }
 
   // Runs `body` as each rank that is this command's to start. Returns whether all have succeeded.

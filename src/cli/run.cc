@@ -142,10 +142,7 @@ class RankRun {
 
 int Run(const JobFlags& job, const std::vector<Workload>& workloads,
         const std::optional<fs::path>& data_dir) {
-  const size_t heap_bytes = job.Check();
-  for (const Workload& workload : workloads) {
-    CheckFits(workload.Describe(), BytesNeeded(workload), job.local_ranks(), heap_bytes);
-  }
+  job.Check(workloads, &BytesNeeded);
   std::optional<OutputFile> output;
   if (data_dir) {
     internal::Require(!job.own_rank, "--data-dir needs --ranks, since all ranks write one file");

@@ -106,11 +106,7 @@ std::filesystem::path PrepareCache() {
 }  // namespace
 
 int Tune(const JobFlags& job, const std::vector<Workload>& workloads, double seconds) {
-  const size_t heap_bytes = job.Check();
-  for (const Workload& workload : workloads) {
-    CheckFits(workload.Describe(), FusedFixture::BytesNeeded(workload), job.local_ranks(),
-              heap_bytes);
-  }
+  job.Check(workloads, &FusedFixture::BytesNeeded);
   const auto body = [&](int rank) {
     Runtime runtime(job.options);
     const std::filesystem::path path = rank == 0 ? PrepareCache() : "";
