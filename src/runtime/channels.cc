@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <utility>
 
@@ -22,20 +23,23 @@ constexpr size_t kMaxChunkBytes = 32 * kKiB;
 // On a network each chunk costs system calls, and the ring has to cover a round trip.
 constexpr size_t kMaxNetworkChunkBytes = 256 * kKiB;
 
-// A chunk's first cache line is a signal and this. Data that does not fit here follows that line.
+// A chunk's first cache line is a signal, this label, and the data if it fits.
 struct Envelope {
   uint64_t count;
   int32_t tag;
   uint16_t dtype;
-  uint16_t direct;  // If set, `data` is the address of the whole message in the sender's memory.
-  std::array<std::byte, kCacheLine - 24> data;
+  uint16_t direct;  // If set, the data is the address of the whole message in the sender's memory.
 };
 
-// As in Exchange: an envelope and its data each add 1, or the envelope alone adds 2.
-constexpr uint64_t kPerChunk = 2;
+Envelope EnvelopeOf(const std::byte* chunk) {
+  Envelope envelope;
+  std::memcpy(&envelope, chunk + sizeof(uint64_t), sizeof(envelope));
+  return envelope;
+}
 
-const Envelope& EnvelopeOf(const std::byte* chunk) {
-  return *reinterpret_cast<const Envelope*>(chunk + sizeof(uint64_t));
+size_t DataOffset(size_t bytes) {
+  constexpr size_t kUsed = sizeof(uint64_t) + sizeof(Envelope);
+  return bytes <= kCacheLine - kUsed ? kUsed : kCacheLine;
 }
 
 size_t ChunkBytes(const SymmetricRegion& region, size_t bytes) {
@@ -76,19 +80,13 @@ void Channels::Sender::Step() {
   offered_ = progress_.direct && left_ >= kDirectReadBytes &&
              region.PeerPointer(transfer_.member) != nullptr;
   const size_t bytes = offered_ ? 0 : std::min(left_, channels_.chunk_bytes_ - kCacheLine);
-  Envelope envelope = {
-      transfer_.count, transfer_.tag, static_cast<uint16_t>(transfer_.dtype), offered_, {}};
-  if (offered_)
-    CopyBytes(envelope.data.data(), static_cast<const void*>(&transfer_.data),
-              sizeof(transfer_.data));
-  const bool separate = bytes > envelope.data.size();
-  if (separate) {
-    transport.PutSignal({chunk.rank, chunk.offset + kCacheLine}, {next_, bytes}, chunk.offset, 1);
-  } else {
-    CopyBytes(envelope.data.data(), next_, bytes);
-  }
-  transport.PutSignal({chunk.rank, chunk.offset + sizeof(uint64_t)}, {&envelope, sizeof(envelope)},
-                      chunk.offset, separate ? 1 : kPerChunk);
+  const auto label = std::bit_cast<Label>(
+      Envelope{transfer_.count, transfer_.tag, static_cast<uint16_t>(transfer_.dtype), offered_});
+  const Payload payload = offered_ ? Payload{static_cast<const void*>(&transfer_.data),
+                                             sizeof(transfer_.data), false, label}
+                                   : Payload{next_, bytes, false, label};
+  transport.PutSignal({chunk.rank, chunk.offset + DataOffset(payload.bytes)}, payload, chunk.offset,
+                      1);
   next_ += bytes;
   left_ -= bytes;
   done_ = left_ == 0;
@@ -110,7 +108,7 @@ Channels::Receiver::Receiver(Channels& channels, const Transfer<void>& transfer)
 void Channels::Receiver::Step() {
   const SymmetricRegion& region = channels_.region_;
   const std::byte* chunk = channels_.Arrived(transfer_.member);
-  const Envelope& envelope = EnvelopeOf(chunk);
+  const Envelope envelope = EnvelopeOf(chunk);
   CheckExpected([&] { return fmt::format("receive #{}", number()); },
                 {region.members[transfer_.member], nullptr, envelope.count,
                  static_cast<DType>(envelope.dtype)},
@@ -129,16 +127,15 @@ void Channels::Receiver::Step() {
 }
 
 size_t Channels::Receiver::CopyOut(const std::byte* chunk) const {
-  const Envelope& envelope = EnvelopeOf(chunk);
   const size_t bytes = std::min(left_, channels_.chunk_bytes_ - kCacheLine);
-  CopyBytes(next_, bytes > envelope.data.size() ? chunk + kCacheLine : envelope.data.data(), bytes);
+  CopyBytes(next_, chunk + DataOffset(bytes), bytes);
   return bytes;
 }
 
 size_t Channels::Receiver::ReadDirectly(const std::byte* chunk) const {
   const SymmetricRegion& region = channels_.region_;
   const void* from = nullptr;
-  CopyBytes(static_cast<void*>(&from), EnvelopeOf(chunk).data.data(), sizeof(from));
+  CopyBytes(static_cast<void*>(&from), chunk + DataOffset(sizeof(from)), sizeof(from));
   if (region.job->ReadDirectly(region.members[transfer_.member], from, next_, left_)) return left_;
   region.job->transport().AtomicAdd(
       region.At(transfer_.member, channels_.AckOffset(region.rank) + kRefusalOffset), 1, nullptr);
@@ -185,13 +182,13 @@ size_t Channels::ChunkOffset(int sender, uint64_t chunk) const {
 const std::byte* Channels::Arrived(int sender) const {
   const uint64_t index = receiving_[sender].chunks;
   std::byte* chunk = region_.local() + ChunkOffset(sender, index);
-  return LoadSignal(chunk) >= (index / kRingChunks + 1) * kPerChunk ? chunk : nullptr;
+  return LoadSignal(chunk) > index / kRingChunks ? chunk : nullptr;
 }
 
 std::optional<Channels::Transfer<void>> Channels::Peek(int member) const {
   const std::byte* chunk = Arrived(member);
   if (chunk == nullptr) return std::nullopt;
-  const Envelope& envelope = EnvelopeOf(chunk);
+  const Envelope envelope = EnvelopeOf(chunk);
   return Transfer<void>{member, nullptr, envelope.count, static_cast<DType>(envelope.dtype),
                         envelope.tag};
 }

@@ -1,6 +1,7 @@
 #include "runtime/exchange.h"
 
 #include <algorithm>
+#include <bit>
 #include <cassert>
 #include <cstring>
 
@@ -10,21 +11,22 @@
 namespace tileweave::internal {
 namespace {
 
-// What follows the signal of a mailbox.
+// A mailbox is a signal, this label, and the data if it is short.
 struct Letter {
   uint64_t tag;
-  uint32_t
-      offset;  // In the sender's outbox. From another host: the member whose inbox has the data.
+  // In the sender's outbox. From another host: the member whose inbox has the data.
+  uint32_t offset;
   uint32_t bytes;
-  std::array<std::byte, Exchange::kInlineBytes> data;
 };
 
-constexpr size_t kMailboxBytes = sizeof(uint64_t) + sizeof(Letter);
+constexpr size_t kInlineOffset = sizeof(uint64_t) + sizeof(Letter);
+constexpr size_t kMailboxBytes = kInlineOffset + Exchange::kInlineBytes;
 static_assert(kMailboxBytes % (2 * kCacheLine) == 0);
 
-// A message adds 2 to its signal: at once, or 1 with the letter and 1 with the data, which the
-// transport may deliver in either order.
-constexpr uint64_t kPerMessage = 2;
+Label LabelOf(uint64_t tag, size_t offset, size_t bytes) {
+  return std::bit_cast<Label>(
+      Letter{tag, static_cast<uint32_t>(offset), static_cast<uint32_t>(bytes)});
+}
 
 constexpr size_t kMaxSlotBytes = size_t{1} << 30;  // Offsets are 32 bits.
 
@@ -74,13 +76,22 @@ Round Exchange::Open() {
 std::byte* Exchange::Outbox(Round round) const { return peers_[region_.rank] + SlotOffset(round); }
 
 void Exchange::Send(Round round, int member, uint64_t tag, size_t offset, size_t bytes) {
-  const bool separate = bytes > kInlineBytes && peers_[member] == nullptr;
-  if (separate) {
-    region_.job->transport().PutSignal(region_.At(member, InboxOffset(round, region_.rank)),
-                                       {Outbox(round) + offset, bytes, /*borrowed=*/true},
-                                       region_.offset + MailboxOffset(round, region_.rank), 1);
+  assert(bytes <= message_capacity_ && sent_[round % kSlots][member] == 0);
+  sent_[round % kSlots][member] = 1;
+  const std::byte* data = Outbox(round) + offset;
+  if (member == region_.rank) {
+    to_self_[round % kSlots] = {tag, {data, bytes}};
+    return;
   }
-  Post(round, member, tag, offset, bytes, separate ? std::optional(member) : std::nullopt);
+  const size_t mailbox = MailboxOffset(round, region_.rank);
+  size_t place = mailbox + kInlineOffset;
+  Payload payload = {data, bytes <= kInlineBytes ? bytes : 0, false, LabelOf(tag, offset, bytes)};
+  if (bytes > kInlineBytes && peers_[member] == nullptr) {
+    place = InboxOffset(round, region_.rank);
+    payload = {data, bytes, /*borrowed=*/true, LabelOf(tag, member, bytes)};
+  }
+  region_.job->transport().PutSignal(region_.At(member, place), payload, region_.offset + mailbox,
+                                     1);
 }
 
 void Exchange::Share(Round round, uint64_t tag, size_t bytes) {
@@ -97,12 +108,14 @@ void Exchange::Share(Round round, uint64_t tag, size_t bytes) {
     const int host = (own + step) % hosts.count();
     const int holder = hosts.Agent(host, region_.rank);
     ranks.clear();
-    for (const int member : hosts.Members(host)) ranks.push_back(region_.members[member]);
-    region_.job->transport().PutToHost(region_.At(holder, InboxOffset(round, region_.rank)),
-                                       {Outbox(round), bytes, /*borrowed=*/true},
-                                       region_.offset + MailboxOffset(round, region_.rank), 1,
-                                       ranks);
-    for (const int member : hosts.Members(host)) Post(round, member, tag, 0, bytes, holder);
+    for (const int member : hosts.Members(host)) {
+      ranks.push_back(region_.members[member]);
+      sent_[round % kSlots][member] = 1;
+    }
+    region_.job->transport().PutToHost(
+        region_.At(holder, InboxOffset(round, region_.rank)),
+        {Outbox(round), bytes, /*borrowed=*/true, LabelOf(tag, holder, bytes)},
+        region_.offset + MailboxOffset(round, region_.rank), 1, ranks);
   }
 }
 
@@ -128,29 +141,6 @@ void Exchange::MeetNeighbours(FunctionRef<std::string()> activity) {
   region_.job->Wait([&] { return std::ranges::all_of(neighbours, present); }, pending);
 }
 
-void Exchange::Post(Round round, int member, uint64_t tag, size_t offset, size_t bytes,
-                    std::optional<int> holder) {
-  assert(bytes <= message_capacity_ && sent_[round % kSlots][member] == 0);
-  sent_[round % kSlots][member] = 1;
-  const std::byte* data = Outbox(round) + offset;
-  if (member == region_.rank) {
-    to_self_[round % kSlots] = {tag, {data, bytes}};
-    return;
-  }
-  Letter letter;
-  letter.tag = tag;
-  letter.offset = static_cast<uint32_t>(holder ? *holder : offset);
-  letter.bytes = static_cast<uint32_t>(bytes);
-  const size_t inline_bytes = bytes <= kInlineBytes ? bytes : 0;
-  CopyBytes(letter.data.data(), data, inline_bytes);
-
-  Transport& transport = region_.job->transport();
-  const Address mailbox = region_.At(member, MailboxOffset(round, region_.rank));
-  transport.PutSignal({mailbox.rank, mailbox.offset + sizeof(uint64_t)},
-                      {&letter, offsetof(Letter, data) + inline_bytes}, mailbox.offset,
-                      holder ? 1 : kPerMessage);
-}
-
 void Exchange::SendRest(Round round, uint64_t tag) {
   for (int member = 0; member < region_.size(); ++member) {
     if (sent_[round % kSlots][member] == 0) Send(round, member, tag, 0, 0);
@@ -159,8 +149,7 @@ void Exchange::SendRest(Round round, uint64_t tag) {
 
 bool Exchange::HasArrived(Round round, int member) const {
   return member == region_.rank ||
-         LoadSignal(peers_[region_.rank] + MailboxOffset(round, member)) >=
-             (round / kSlots + 1) * kPerMessage;
+         LoadSignal(peers_[region_.rank] + MailboxOffset(round, member)) > round / kSlots;
 }
 
 Pending Exchange::Describe(Round round, int first, int last, std::string activity) const {
@@ -189,15 +178,15 @@ void Exchange::AwaitAll(Round round, FunctionRef<std::string()> activity) const 
 
 Exchange::Message Exchange::Read(Round round, int member) const {
   if (member == region_.rank) return to_self_[round % kSlots];
-  const std::byte* local = peers_[region_.rank];
-  const auto* letter =
-      reinterpret_cast<const Letter*>(local + MailboxOffset(round, member) + sizeof(uint64_t));
-  const std::byte* data = letter->data.data();
-  if (letter->bytes > kInlineBytes) {
-    data = peers_[member] != nullptr ? peers_[member] + SlotOffset(round) + letter->offset
-                                     : peers_[letter->offset] + InboxOffset(round, member);
+  const std::byte* mailbox = peers_[region_.rank] + MailboxOffset(round, member);
+  Letter letter;
+  std::memcpy(&letter, mailbox + sizeof(uint64_t), sizeof(letter));
+  const std::byte* data = mailbox + kInlineOffset;
+  if (letter.bytes > kInlineBytes) {
+    data = peers_[member] != nullptr ? peers_[member] + SlotOffset(round) + letter.offset
+                                     : peers_[letter.offset] + InboxOffset(round, member);
   }
-  return {letter->tag, {data, letter->bytes}};
+  return {letter.tag, {data, letter.bytes}};
 }
 
 }  // namespace tileweave::internal

@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include <optional>
 #include "base/function_ref.h"
 #include "runtime/region.h"
 
@@ -88,9 +87,6 @@ class Exchange {
  private:
   static constexpr int kSlots = 2 * kMaxOpen;
 
-  // `holder` is the member in whose inbox the data has been put, if it has.
-  void Post(Round round, int member, uint64_t tag, size_t offset, size_t bytes,
-            std::optional<int> holder);
   size_t MailboxOffset(Round round, int sender) const;
   size_t SlotOffset(Round round) const;
   size_t InboxOffset(Round round, int sender) const;

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <vector>
 
+#include <array>
+#include <optional>
 #include <span>
 #include "base/function_ref.h"
 
@@ -17,19 +19,23 @@ struct Address {
   size_t offset;
 };
 
+// Says what a payload is, and is stored right after its signal.
+using Label = std::array<uint64_t, 2>;
+
 struct Payload {
   const void* data = nullptr;
   size_t bytes = 0;
   // If set, the caller leaves the data unchanged until it knows of its arrival, and the transport
   // may read it until then. Otherwise the data may be reused as soon as the call returns.
   bool borrowed = false;
+  std::optional<Label> label = std::nullopt;  // Only with a signal.
 };
 
 // Moves bytes between the heaps of a job's ranks. Thread-safe.
 //
 // Nothing but Sleep blocks, so a transport cannot hang: every wait is a loop in Job::Wait, which
 // has the deadline. Operations may complete in any order. There are just two guarantees:
-//  - whoever sees the addition of a PutSignal sees that call's payload;
+//  - whoever sees the addition of a PutSignal sees that call's payload and label;
 //  - once IsQuiet(r) returns true, every earlier operation on rank r is complete.
 // Signals are 8-byte aligned, and are read with LoadSignal.
 class Transport {

@@ -39,10 +39,7 @@ void DelayingTransport::Get(Address from, void* to, size_t bytes) {
 
 void DelayingTransport::PutSignal(Address to, Payload payload, size_t signal_offset,
                                   uint64_t value) {
-  Issue(to.rank, [=, this, write = Write(to, payload)] {
-    write();
-    inner_->AtomicAdd({to.rank, signal_offset}, value, nullptr);
-  });
+  PutToHost(to, payload, signal_offset, value, {&to.rank, 1});
 }
 
 void DelayingTransport::PutToHost(Address to, Payload payload, size_t signal_offset, uint64_t value,
@@ -50,7 +47,7 @@ void DelayingTransport::PutToHost(Address to, Payload payload, size_t signal_off
   Issue(to.rank, [=, this, write = Write(to, payload),
                   ranks = std::vector(signalled.begin(), signalled.end())] {
     write();
-    inner_->PutToHost(to, {}, signal_offset, value, ranks);
+    inner_->PutToHost(to, {.label = payload.label}, signal_offset, value, ranks);
   });
 }
 

@@ -20,14 +20,18 @@ void ShmTransport::Get(Address from, void* to, size_t bytes) {
 }
 
 void ShmTransport::PutSignal(Address to, Payload payload, size_t signal_offset, uint64_t value) {
-  Put(to, payload);
-  AtomicAdd({to.rank, signal_offset}, value, nullptr);  // Releases the payload.
+  ShmTransport::PutToHost(to, payload, signal_offset, value, {&to.rank, 1});
 }
 
 void ShmTransport::PutToHost(Address to, Payload payload, size_t signal_offset, uint64_t value,
                              std::span<const int> signalled) {
   Put(to, payload);
-  for (const int peer : signalled) AtomicAdd({peer, signal_offset}, value, nullptr);
+  for (const int peer : signalled) {
+    if (payload.label)
+      std::memcpy(PeerPointer(peer) + signal_offset + sizeof(uint64_t), payload.label->data(),
+                  sizeof(Label));
+    AtomicAdd({peer, signal_offset}, value, nullptr);  // Releases both.
+  }
 }
 
 uint64_t ShmTransport::Traffic() const {

@@ -26,6 +26,7 @@ constexpr size_t kBulkBytes = kKiB;
 enum class Verb : int16_t {
   // Numbered. Their data may land in any order, but they take effect in the order of sending.
   kPut,  // Then adds `value`, unless that is 0, to a signal of `signalled`.
+  kLabelledPut,
   kGet,  // Of `value` bytes.
   kFetchAdd,
   kFlush,
@@ -43,6 +44,7 @@ struct Message {
   uint64_t offset = 0;
   uint64_t signal = 0;
   uint64_t value = 0;
+  Label label{};
   int64_t sent_at = 0;  // For the trace.
 };
 static_assert(sizeof(Message) <= UcxWorker::kMaxHeaderBytes);
@@ -120,7 +122,12 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
     }
     for (const int peer : signalled) {
       Post(to.rank,
-           {.signalled = peer, .offset = to.offset, .signal = signal_offset, .value = value},
+           {.verb = payload.label ? Verb::kLabelledPut : Verb::kPut,
+            .signalled = peer,
+            .offset = to.offset,
+            .signal = signal_offset,
+            .value = value,
+            .label = payload.label.value_or(Label{})},
            std::exchange(rest, {}), kind);
     }
   }
@@ -266,13 +273,13 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
       return request != unanswered.end() && request->second.size() == bytes ? request->second.data()
                                                                             : nullptr;
     }
-    const bool signals =
-        message.verb == Verb::kFetchAdd || (message.verb == Verb::kPut && message.value != 0);
-    const bool valid =
-        InHeap(message.offset, message.verb == Verb::kGet ? message.value : bytes) &&
-        InHeap(message.signal, sizeof(uint64_t)) && message.signal % sizeof(uint64_t) == 0 &&
-        (!signals || message.verb == Verb::kFetchAdd ||
-         (message.signalled >= 0 && message.signalled < size() && IsLocal(message.signalled)));
+    const bool labelled = message.verb == Verb::kLabelledPut;
+    const bool signals = labelled || (message.verb == Verb::kPut && message.value != 0);
+    const bool valid = InHeap(message.offset, message.verb == Verb::kGet ? message.value : bytes) &&
+                       InHeap(message.signal, sizeof(uint64_t) + (labelled ? sizeof(Label) : 0)) &&
+                       message.signal % sizeof(uint64_t) == 0 &&
+                       (!signals || (message.signalled >= 0 && message.signalled < size() &&
+                                     IsLocal(message.signalled)));
     return valid ? PeerPointer(rank()) + message.offset : nullptr;
   }
 
@@ -324,6 +331,9 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
         if (message.value != 0)
           local_->AtomicAdd({message.signalled, message.signal}, message.value, nullptr);
         return;
+      case Verb::kLabelledPut:
+        return local_->PutSignal({message.signalled, 0}, {.label = message.label}, message.signal,
+                                 message.value);
       case Verb::kGet:
         reply.data = {PeerPointer(rank()) + message.offset, message.value};
         break;

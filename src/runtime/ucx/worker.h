@@ -34,7 +34,7 @@ class UcxWorker {
 
   // The most data in one message. It then fits one segment of UCX's TCP transport.
   static constexpr size_t kMaxBytes = size_t{256} << 10;
-  static constexpr size_t kMaxHeaderBytes = 64;
+  static constexpr size_t kMaxHeaderBytes = 72;
 
   // Throws kSystem, saying why UCX cannot be used.
   static std::unique_ptr<UcxWorker> Open(Listener& listener, int ranks);
