@@ -26,7 +26,11 @@ void CompareWithParts(const Session& session, const cli::Workload& workload) {
   // The model gets this machine's speed at the two parts, and predicts the whole.
   const std::array<std::function<void()>, 2> parts = {gemm, wire};
   const std::vector<cli::Samples> alone = cli::TimeInterleaved(team, parts, {0, 3});
-  const internal::RoundPlan plan = ChoosePlan(shape, tuning).value_or(internal::RoundPlan{512});
+  const auto assumed = [&] {
+    return workload.op == Operator::kAllGatherMatmul ? shape.width : other;
+  };
+  const internal::RoundPlan plan =
+      ChoosePlan(shape, tuning, assumed).value_or(internal::RoundPlan{512});
   internal::Hardware hardware = {tuning.link_bytes_per_second};
   const internal::Prediction nominal = Predict(shape, other, plan, hardware);
   hardware.flops *= nominal.compute / cli::Median(alone[0]);
@@ -65,11 +69,11 @@ void EstimateClusters(const Session& /*session*/) {
   constexpr int64_t kWide = 28672;
   for (const int gigabits : {10, 100}) {
     for (const int hosts : {8, 16, 32, 64}) {
-      const internal::Hardware hardware = {gigabits * 1e9 / 8, 2e12, 200e9};
+      const internal::Hardware hardware = {gigabits * 1e9 / 8, 2e12, 200e9, 50e-6, 0};
       const internal::CallShape shape = {
           internal::Collective::kReduceScatter, hosts, hosts, 2048, kHidden, sizeof(float)};
       const auto [compute, wire, total] =
-          Predict(shape, kWide / hosts, ModelPlan(shape, hardware), hardware);
+          Predict(shape, kWide / hosts, ModelPlan(shape, kWide / hosts, hardware), hardware);
       const cli::Json record = {{"gigabits", gigabits},
                                 {"hosts", hosts},
                                 {"compute", compute},

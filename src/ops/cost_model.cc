@@ -16,8 +16,8 @@ struct Stage {
 };
 
 Stage StageOf(const CallShape& shape, double rows, double k, double n, const Hardware& hardware) {
-  // The weight costs as much as 5 more rows would, and A is packed again for every block.
-  const double arithmetic = 2 * (rows + 5) * k * n / hardware.flops;
+  // The weight costs as much as 8 more rows would, and A is packed again for every block.
+  const double arithmetic = 2 * (rows + 8) * k * n / hardware.flops;
   const double memory = sizeof(float) * k / hardware.memory_bytes_per_second;
   const bool gathers = shape.collective == Collective::kAllGather;
   const double passes = shape.collective == Collective::kAllReduce ? 2 : 1;
@@ -40,7 +40,9 @@ std::vector<Stage> StagesOf(const CallShape& shape, int64_t other, const RoundPl
     stages.push_back(StageOf(shape, static_cast<double>(block->rows.size),
                              static_cast<double>(gathers ? shape.width : other),
                              static_cast<double>(block->cols.size), hardware));
-    stages.back().compute += messages;
+    Stage& stage = stages.back();
+    stage.compute +=
+        messages + stage.wire * hardware.link_bytes_per_second * hardware.cpu_seconds_per_byte;
   }
   return stages;
 }
@@ -108,15 +110,16 @@ std::vector<RoundPlan> CandidatePlans(const CallShape& shape) {
   return plans;
 }
 
-RoundPlan ModelPlan(const CallShape& shape, const Hardware& hardware) {
+RoundPlan ModelPlan(const CallShape& shape, int64_t other, const Hardware& hardware) {
   CallShape sample = shape;  // Further rounds would be more of the same.
   sample.rows = std::min<int64_t>(shape.rows, 4096);
   return std::ranges::min(CandidatePlans(sample), {}, [&](const RoundPlan& plan) {
-    return Predict(sample, shape.width, plan, hardware).total;
+    return Predict(sample, other, plan, hardware).total;
   });
 }
 
-std::optional<RoundPlan> ChoosePlan(const CallShape& shape, const Tuning& tuning) {
+std::optional<RoundPlan> ChoosePlan(const CallShape& shape, const Tuning& tuning,
+                                    FunctionRef<int64_t()> other) {
   if (!tuning.plans.empty()) {
     if (const auto tuned = tuning.plans.find(shape.Key()); tuned != tuning.plans.end())
       return tuned->second;
@@ -127,7 +130,7 @@ std::optional<RoundPlan> ChoosePlan(const CallShape& shape, const Tuning& tuning
     return std::nullopt;
   Hardware hardware = {tuning.link_bytes_per_second};
   hardware.flops *= tuning.threads;
-  return ModelPlan(shape, hardware);
+  return ModelPlan(shape, other(), hardware);
 }
 
 }  // namespace tileweave::internal

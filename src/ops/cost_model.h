@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "runtime/tuning.h"
 
 // Predicts the time of a fused operator across hosts, to choose its rounds.
@@ -31,8 +32,10 @@ struct Hardware {
   double link_bytes_per_second;
   double flops = 100e9;  // Of one rank.
   double memory_bytes_per_second = 15e9;
-  double message_seconds =
-      50e-6;  // A message between two blocks, with the caches that it disturbs.
+  // A message between two blocks, with the caches that it disturbs.
+  double message_seconds = 50e-6;
+  // What TCP takes from the computing cores to send one byte and receive another.
+  double cpu_seconds_per_byte = 1.5e-9;
 };
 
 struct Prediction {
@@ -47,10 +50,12 @@ Prediction Predict(const CallShape& shape, int64_t other, const RoundPlan& plan,
 
 std::vector<RoundPlan> CandidatePlans(const CallShape& shape);
 
-// The candidate with the shortest predicted time, if K and N were equal.
-RoundPlan ModelPlan(const CallShape& shape, const Hardware& hardware);
+// The candidate with the shortest predicted time.
+RoundPlan ModelPlan(const CallShape& shape, int64_t other, const Hardware& hardware);
 
 // The tuned plan, or across hosts the model's. Otherwise rounds are as large as the heap allows.
-std::optional<RoundPlan> ChoosePlan(const CallShape& shape, const Tuning& tuning);
+// `other` is called only for the model, and must return the same on all ranks.
+std::optional<RoundPlan> ChoosePlan(const CallShape& shape, const Tuning& tuning,
+                                    FunctionRef<int64_t()> other);
 
 }  // namespace tileweave::internal

@@ -1,11 +1,13 @@
 #include "ops/fused_call.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "base/parallel.h"
 #include "compute/convert.h"
 #include "ops/arguments.h"
 #include "runtime/access.h"
+#include "runtime/allocate.h"
 
 namespace tileweave::internal {
 
@@ -44,8 +46,15 @@ class TracedSink final : public Sink {
 
 std::optional<RoundPlan> FusedCall::Plan(Collective collective, int64_t rows, int64_t width,
                                          DType travelling) const {
+  // A reduction computes before it sends, and so can afford a round to learn the ranks' K. An
+  // all-gather has to send at once, and takes N to be K.
+  const auto other = [&] {
+    return collective == Collective::kAllGather
+               ? width
+               : std::ranges::max(GatherValues(call, operands.weight().depth()));
+  };
   return ChoosePlan({collective, call.size(), call.hosts().count(), rows, width, Width(travelling)},
-                    call.team().job().tuning());
+                    call.team().job().tuning(), other);
 }
 
 void FusedCall::Multiply(Schedule& schedule, Source& source, Sink& sink) const {

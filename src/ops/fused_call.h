@@ -24,6 +24,7 @@ struct FusedCall {
   Executor& executor;
   DType wire;  // Of partial sums.
 
+  // May take a round, so none may be open.
   std::optional<RoundPlan> Plan(Collective collective, int64_t rows, int64_t width,
                                 DType travelling) const;
 

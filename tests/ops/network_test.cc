@@ -70,9 +70,10 @@ TEST(CostModel, OverlapLiesBetweenTheLongerPartAndTheSumOfBoth) {
   for (const internal::Collective collective : {kAllGather, kReduceScatter, kAllReduce}) {
     for (const double link : {1e7, 1e8, 1e9}) {
       const internal::CallShape shape = {collective, 2, 2, 1024, 4096, 4};
-      const internal::Hardware hardware = {link};
+      const internal::Hardware hardware = {.link_bytes_per_second = link,
+                                           .cpu_seconds_per_byte = 0};
       const auto [compute, wire, total] =
-          Predict(shape, 4096, ModelPlan(shape, hardware), hardware);
+          Predict(shape, 4096, ModelPlan(shape, 4096, hardware), hardware);
       EXPECT_DOUBLE_EQ(wire, 1024.0 * 4096 * 4 / (collective == kAllReduce ? 1 : 2) / link);
       EXPECT_GE(total, std::max(compute, wire));
       EXPECT_LT(total, compute + wire);
