@@ -18,9 +18,9 @@ ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = ROOT / "build/dev/bin/tileweave_compare"
 SECONDS = {"fused": 6, "fusion": 2, "collectives": 0.5, "threads": 4, "bf16": 3, "unpacked": 4}
 SECONDS |= {"torch_all_reduce": 5, "torch_call_cost": 2, "torch_ddp": 10, "torch_generate": 20}
-SECONDS |= {"torch_model": 15, "torch_model_avx2": 15}
+SECONDS |= {"torch_model": 15, "torch_model_avx2": 15, "formats": 20}
 # These run on two network namespaces, which needs root.
-NETWORK = {"overlap": 8, "network_collectives": 0.5, "torch_network": 1}
+NETWORK = {"overlap": 8, "moe_overlap": 30, "network_collectives": 0.5, "torch_network": 1}
 SECONDS |= {f"{suite}{link}": NETWORK[suite] for suite in NETWORK for link in ("", "_1gbit")}
 SECONDS["estimate"] = 1
 
@@ -60,7 +60,10 @@ def program(suite: str) -> list[str]:
         ]
     ranks = ["-n", "2", "--bind-to", "core"]
     alone = ["-n", "1", "--bind-to", "none" if suite == "threads" else "core"]
-    launcher = ["mpirun", *(ranks if suite in ("fused", "fusion", "collectives") else alone)]
+    launcher = [
+        "mpirun",
+        *(ranks if suite in ("fused", "fusion", "formats", "collectives") else alone),
+    ]
     return [*launcher, str(PROGRAM)]
 
 

@@ -1,6 +1,8 @@
 // The fused operators against Open MPI and BLAS.
 #include <mpi.h>
 
+#include <deque>
+
 #include "base/check.h"
 #include "blas.h"
 #include "cli/inputs.h"
@@ -63,25 +65,15 @@ cli::Json Record(std::string_view suite, const Workload& workload) {
   return record;
 }
 
-// The peer has only FP32, so a narrow workload is compared with the FP32 one of its shape.
-void Compare(const Session& session, const Workload& workload) {
-  Workload wide = workload;
-  wide.dtype = DType::kFp32;
-  cli::FusedFixture ours(workload, session.runtime);
+// Adds the FP32 BLAS libraries with MPI, without those that are clearly slower than the best.
+void MeasureWithPeers(const Session& session, const Workload& wide, const cli::Json& record,
+                      std::vector<Variant> variants) {
   cli::FusedFixture theirs(wide, session.runtime);
-  const cli::Communicator mpi = MpiCommunicator(workload.ranks);
-  const std::vector<BlasGemm> gemms = BlasGemms(theirs.b().view(), workload.ProductRows());
-
-  cli::Json record = Record("fused", workload);
-  std::vector<Variant> variants = {
-      {"fused", [&] { ours.RunFused(); }},
-      {"gemm", [&] { ours.RunGemmAlone(); }},
-      {"gemm+mpi", [&] { ours.RunUnfused(mpi); }},
-      PeakVariant(workload.FlopsPerRank(), record),
-  };
+  const cli::Communicator mpi = MpiCommunicator(wide.ranks);
+  const std::vector<BlasGemm> gemms = BlasGemms(theirs.b().view(), wide.ProductRows());
 
   theirs.RunFused();
-  const Matrix expected(DType::kFp32, theirs.out().view().rows, workload.shape.n);
+  const Matrix expected(DType::kFp32, theirs.out().view().rows, wide.shape.n);
   CopyMatrix(theirs.out().view(), expected.view());
   std::vector<std::function<void()>> peers;
   for (const BlasGemm& gemm : gemms) {
@@ -89,7 +81,6 @@ void Compare(const Session& session, const Workload& workload) {
     peers.back()();
     CheckSame(gemm.name, theirs.out().view(), expected.view());
   }
-  // A short heat drops those that are clearly slower than the best.
   const std::vector<cli::Samples> heat =
       cli::TimeInterleaved(session.runtime.world(), peers, {session.seconds / 8, 3});
   const auto fastest = [](const cli::Samples& samples) { return cli::Quantile(samples, 0); };
@@ -100,6 +91,39 @@ void Compare(const Session& session, const Workload& workload) {
   session.Measure(record, variants);
 }
 
+// The peer has only FP32, so a narrow workload is compared with the FP32 one of its shape.
+void Compare(const Session& session, const Workload& workload) {
+  Workload wide = workload;
+  wide.dtype = DType::kFp32;
+  cli::FusedFixture ours(workload, session.runtime);
+  const cli::Communicator mpi = MpiCommunicator(workload.ranks);
+  cli::Json record = Record("fused", workload);
+  const Variant peak = PeakVariant(workload.FlopsPerRank(), record);
+  MeasureWithPeers(session, wide, record,
+                   {{"fused", [&] { ours.RunFused(); }},
+                    {"gemm", [&] { ours.RunGemmAlone(); }},
+                    {"gemm+mpi", [&] { ours.RunUnfused(mpi); }},
+                    peak});
+}
+
+void CompareFormats(const Session& session, const Workload& wide) {
+  using enum Format;
+  const std::vector<std::pair<Format, std::optional<Format>>> pairs = {
+      {kFp32, {}},      {kInt8, {}},      {kMxFp8, {}},   {kMxFp4, {}},
+      {kMxFp8, kMxFp8}, {kMxFp4, kMxFp4}, {kInt8, kInt8}, {kMxFp4, kInt8}};
+  std::deque<cli::FusedFixture> fixtures;
+  std::vector<Variant> variants;
+  for (const auto& [weights, activations] : pairs) {
+    Workload workload = wide;
+    workload.weights = weights;
+    workload.activations = activations;
+    cli::FusedFixture& fixture = fixtures.emplace_back(workload, session.runtime);
+    variants.push_back({fmt::format("{} × {}", Name(activations.value_or(kFp32)), Name(weights)),
+                        [&fixture] { fixture.RunFused(); }});
+  }
+  MeasureWithPeers(session, wide, Record("formats", wide), variants);
+}
+
 void CompareWithUnfused(const Session& session, const Workload& workload) {
   cli::FusedFixture fixture(workload, session.runtime);
   const cli::Communicator own = cli::TileweaveCommunicator(session.runtime.world());
@@ -107,10 +131,10 @@ void CompareWithUnfused(const Session& session, const Workload& workload) {
                                                {"unfused", [&] { fixture.RunUnfused(own); }}});
 }
 
-void ForEachOperator(const Session& session, const Case& one,
+void ForEachOperator(const Session& session, std::span<const Operator> ops, const Case& one,
                      void (*compare)(const Session&, const Workload&)) {
   const int ranks = session.runtime.world().size();
-  for (const Operator op : cli::kOperators) {
+  for (const Operator op : ops) {
     const int64_t m =
         op == Operator::kAllGatherMatmul ? internal::CeilDiv(one.rows, ranks) : one.rows;
     const Workload workload = {op, {m, one.k, one.n}, one.dtype, ranks};
@@ -122,12 +146,24 @@ void ForEachOperator(const Session& session, const Case& one,
 }  // namespace
 
 void CompareFused(const Session& session) {
-  for (const Case& one : kCases) ForEachOperator(session, one, &Compare);
+  for (const Case& one : kCases) ForEachOperator(session, cli::kOperators, one, &Compare);
+}
+
+void CompareQuantized(const Session& session) {
+  for (const int64_t rows : {1, 8, 128, 512}) {
+    const Workload workload = {Operator::kMatmulAllReduce,
+                               {rows, 4096, 4096},
+                               DType::kFp32,
+                               session.runtime.world().size()};
+    if (session.Wants(fmt::format("rows={} ", rows))) CompareFormats(session, workload);
+  }
 }
 
 void CompareFusion(const Session& session) {
+  std::vector<Operator> ops(cli::kOperators.begin(), cli::kOperators.end());
+  ops.insert(ops.end(), {Operator::kAllToAllMatmul, Operator::kMatmulAllToAll});
   for (const int64_t rows : {1, 4, 16, 64, 256, 1024, 4096})
-    ForEachOperator(session, {rows, 2048, 2048}, &CompareWithUnfused);
+    ForEachOperator(session, ops, {rows, 2048, 2048}, &CompareWithUnfused);
 }
 
 }  // namespace tileweave::bench

@@ -13,6 +13,8 @@ int main(int argc, char** argv) {
   const std::map<std::string, void (*)(const Session&)> suites = {
       {"fused", &tileweave::bench::CompareFused},
       {"fusion", &tileweave::bench::CompareFusion},
+      {"formats", &tileweave::bench::CompareQuantized},
+      {"moe_overlap", &tileweave::bench::CompareMoeOverlap},
       {"collectives", &tileweave::bench::CompareCollectives},
       {"overlap", &tileweave::bench::CompareOverlap},
       {"estimate", &tileweave::bench::EstimateClusters},

@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "cli/fused_fixture.h"
+#include "cli/moe_fixture.h"
 #include "runtime/access.h"
 #include "session.h"
 
@@ -62,6 +63,19 @@ void CompareOverlap(const Session& session) {
         CompareWithParts(session, workload);
     }
   }
+}
+
+void CompareMoeOverlap(const Session& session) {
+  const cli::Workload workload = {.op = Operator::kMoeFfn,
+                                  .shape = {512, 2048, 768},
+                                  .dtype = DType::kFp32,
+                                  .ranks = session.runtime.world().size(),
+                                  .experts = 16,
+                                  .top_k = 4};
+  cli::MoeFixture fixture(workload, session.runtime);
+  session.Measure(cli::WorkloadJson(workload), {{"fused", [&] { fixture.RunFused(); }},
+                                                {"gemm", [&] { fixture.RunGemmAlone(); }},
+                                                {"wire", [&] { fixture.RunWireAlone(); }}});
 }
 
 void EstimateClusters(const Session& /*session*/) {

@@ -34,9 +34,11 @@ Variant PeakVariant(double flops, cli::Json& record);
 void CheckSame(const std::string& what, const ConstMatrixView& result,
                const ConstMatrixView& expected);
 
-// The suites. The first four need 2 or more ranks under mpirun; the others, one process.
+// The suites. The first six need 2 or more ranks under mpirun; the others, one process.
 void CompareFused(const Session& session);
 void CompareFusion(const Session& session);
+void CompareQuantized(const Session& session);
+void CompareMoeOverlap(const Session& session);
 void CompareCollectives(const Session& session);
 void CompareOverlap(const Session& session);
 void EstimateClusters(const Session& session);

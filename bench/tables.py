@@ -80,6 +80,19 @@ def by_rows(cases: Sequence[Case], lines: dict[str, Callable[[Case], str]]) -> s
     )
 
 
+def formats(cases: Sequence[Case]) -> str:
+    ours = "fp32 × fp32"
+
+    def line(variant: str) -> Callable[[Case], str]:
+        return lambda case: (
+            f"{case.ratio(case.best_peer(variant), variant):.2f} ({case.ratio(ours, variant):.2f})"
+        )
+
+    names = [name for name in cases[0]["samples"] if not name.startswith("peer: ")]
+    peer = {"Peer, ms": lambda case: milliseconds(case, case.best_peer(ours))}
+    return by_rows(cases, peer | {name: line(name) for name in names})
+
+
 def threads(cases: Sequence[Case]) -> str:
     count = cases[0]["threads"]
     return by_rows(
@@ -163,15 +176,26 @@ def torch_ddp(cases: Sequence[Case]) -> str:
     return markdown(["Width", "gloo, ms", "Tileweave, ms", "Speed-up"], map(row, cases))
 
 
+def hidden_share(case: Case) -> float:
+    return 1 - (case.ratio("fused", "gemm") - 1) * case.ratio("gemm", "wire")
+
+
+def moe_overlap(cases: Sequence[Case]) -> str:
+    def row(case: Case) -> list[str]:
+        times = (milliseconds(case, variant) for variant in ("gemm", "wire", "fused"))
+        return [str(case["m"]), *times, f"**{hidden_share(case):.0%}**"]
+
+    return markdown(["Tokens", "Experts, ms", "Wire, ms", "Fused, ms", "Hidden"], map(row, cases))
+
+
 def overlap(cases: Sequence[Case]) -> str:
     def row(case: Case) -> list[str]:
         longer = max(("gemm", "wire"), key=case.seconds)
-        exposed = (case.ratio("fused", "gemm") - 1) * case.ratio("gemm", "wire")
         return [
             f"{case['rows']} × {case['k']} × {case['n']}",
             case["op"].replace("matmul", "").strip("_"),
             *(milliseconds(case, variant) for variant in ("gemm", "wire", "fused")),
-            f"**{1 - exposed:.0%}**" if longer == "gemm" else "",
+            f"**{hidden_share(case):.0%}**" if longer == "gemm" else "",
             speedup(case, "fused", longer),
             f"{case['predicted']:.2f}",
             f"{case.ratio('unfused', 'fused'):.2f}",
@@ -223,6 +247,7 @@ TABLES: dict[str, Callable[[Sequence[Case]], str]] = {
     "fused": fused,
     "fusion": fusion,
     "collectives": collectives,
+    "formats": formats,
     "threads": threads,
     "bf16": bf16,
     "unpacked": unpacked,
@@ -234,6 +259,7 @@ TABLES: dict[str, Callable[[Sequence[Case]], str]] = {
     "torch_ddp": torch_ddp,
     "overlap_1gbit": overlap,
     "overlap": overlap,
+    "moe_overlap_1gbit": moe_overlap,
     "network_collectives_1gbit": lambda cases: network_collectives(cases, LINE_RATE),
     "network_collectives": network_collectives,
     "torch_network_1gbit": torch_network,

@@ -1,14 +1,17 @@
 tileweave_add_layer(base
-  SOURCES buffer.cc check.cc dtype.cc matrix_checks.cc output_file.cc text.cc
+  SOURCES buffer.cc check.cc dtype.cc format.cc matrix_checks.cc output_file.cc text.cc
   LIBRARIES fmt::fmt Threads::Threads)
 
 # Highway includes each of these again for every instruction set.
-set(kernels kernels/gemm_kernels.cc kernels/vector_kernels.cc kernels/weight_kernels.cc)
+set(kernels kernels/codec_kernels.cc kernels/gemm_kernels.cc kernels/quantized_kernels.cc
+  kernels/vector_kernels.cc kernels/weight_kernels.cc)
 list(TRANSFORM kernels PREPEND compute/ OUTPUT_VARIABLE kernel_paths)
 set_source_files_properties(${kernel_paths} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 tileweave_add_layer(compute
-  SOURCES ${kernels} convert.cc gemm.cc isa.cc matmul.cc reduce.cc tile.cc weight.cc
+  SOURCES
+    ${kernels} convert.cc gemm.cc isa.cc matmul.cc quantize.cc quantized_tile.cc
+    quantized_weight.cc reduce.cc tile.cc weight.cc
   USES base)
 target_link_libraries(tileweave_compute PRIVATE highway_headers)
 target_compile_options(tileweave_compute PRIVATE -fopenmp-simd)
@@ -37,9 +40,11 @@ target_include_directories(tileweave_runtime SYSTEM PRIVATE ${ucx_INCLUDE_DIRS})
 
 tileweave_add_layer(ops
   SOURCES
-    all_to_all_v.cc allgather_matmul.cc arguments.cc copy_collectives.cc cost_model.cc
-    direct_copy.cc fused_call.cc host_sums.cc matmul_allreduce.cc matmul_reduce_scatter.cc
-    outbox_copy.cc partial_sums.cc point_to_point.cc reductions.cc row_stack.cc stream.cc
+    moe/batches.cc moe/expert_pass.cc moe/journeys.cc moe/operators.cc moe/routing.cc
+    all_to_all_v.cc allgather_matmul.cc alltoall_matmul.cc arguments.cc copy_collectives.cc
+    cost_model.cc direct_copy.cc fused_call.cc host_sums.cc matmul_allreduce.cc
+    matmul_reduce_scatter.cc outbox_copy.cc part_exchange.cc partial_sums.cc point_to_point.cc
+    quantized_collectives.cc reductions.cc row_stack.cc stream.cc
   USES runtime compute)
 
 set(core_objects
@@ -71,9 +76,9 @@ target_link_libraries(tileweave_bridge_library PRIVATE tileweave_options ${core_
 
 tileweave_add_layer(cli
   SOURCES
-    bench.cc collective_cases.cc csv.cc fused_fixture.cc info.cc inputs.cc job_flags.cc launch.cc
-    progress.cc reference.cc run.cc shapes_file.cc supervisor.cc timing.cc tune.cc
-    workload.cc
+    band.cc bench.cc collective_cases.cc csv.cc fused_fixture.cc info.cc inputs.cc job_flags.cc
+    launch.cc moe_fixture.cc progress.cc reference.cc run.cc shapes_file.cc supervisor.cc timing.cc
+    tune.cc workload.cc
   USES ops
   LIBRARIES nlohmann_json::nlohmann_json)
 

@@ -5,6 +5,8 @@
 
 #include "tileweave/dtype.h"
 #include "tileweave/export.h"
+#include "tileweave/format.h"
+#include "tileweave/matrix.h"
 #include "tileweave/reduce_op.h"
 #include "tileweave/team.h"
 
@@ -47,6 +49,13 @@ TILEWEAVE_API void AllToAll(const Team& team, const void* in, void* out, size_t 
 // out_counts[this rank] on rank r.
 TILEWEAVE_API void AllToAllV(const Team& team, const void* in, std::span<const size_t> in_counts,
                              void* out, std::span<const size_t> out_counts, DType dtype);
+
+// AllGather of in [M,K], and AllToAll of in [R·M,K], to out [R·M,K]. Rows travel quantized to an
+// int8 or MX format. This rank's own are rounded in the same way.
+TILEWEAVE_API void QuantizedAllGather(const Team& team, const ConstMatrixView& in,
+                                      const MatrixView& out, Format format);
+TILEWEAVE_API void QuantizedAllToAll(const Team& team, const ConstMatrixView& in,
+                                     const MatrixView& out, Format format);
 
 // Between two ranks, messages arrive in order, and both must give the same count and type. Send may
 // wait for the receiver, so ranks that exchange messages should use SendReceive. These are

@@ -8,7 +8,9 @@
 #include "tileweave/dtype.h"
 #include "tileweave/executor.h"
 #include "tileweave/export.h"
+#include "tileweave/format.h"
 #include "tileweave/matrix.h"
+#include "tileweave/quantized.h"
 
 namespace tileweave {
 
@@ -17,14 +19,17 @@ class Weight;
 }
 
 // How a PackedWeight stores its values.
-enum class WeightFormat : uint8_t { kFp32, kBf16, kFp16 };
+using WeightFormat = Format;
 
 // An immutable copy of a [K,N] weight, laid out for this CPU's kernels. Copies share the memory.
 class TILEWEAVE_API PackedWeight {
  public:
-  // Stores `b` in `format`, by default that of its own type.
+  // Stores `b` in `format`, by default that of its own type. MX scales follow ScaleRule::kFloor.
   explicit PackedWeight(const ConstMatrixView& b,
                         std::optional<WeightFormat> format = std::nullopt);
+
+  // Stores a weight that is quantized already, and so is given as [N,K]. No value changes.
+  explicit PackedWeight(const ConstQuantizedView& transposed);
 
   int64_t rows() const;
   int64_t cols() const;
@@ -65,11 +70,18 @@ struct MatmulOptions {
   // The type in which a fused operator's partial sums travel: kFp32, or kBf16 for half the bytes
   // and less accuracy. By default kFp32, or across hosts that of TILEWEAVE_WIRE.
   std::optional<DType> wire = std::nullopt;
+  // Quantizes a floating-point `a` to this int8 or MX format first, as Quantize does by default.
+  std::optional<Format> activations = std::nullopt;
 };
 
 // out [M,N] = a [M,K] · b [K,N] + bias. Each is FP32, BF16 or FP16, in any mix and with any
 // strides. Sums are FP32. `out` must not overlap an input.
 TILEWEAVE_API void Matmul(const ConstMatrixView& a, const WeightRef& b, const MatrixView& out,
+                          const MatmulOptions& options = {});
+
+// Quantized operands stand for what Dequantize gives. Int8 activations meet an int8 or MXFP4
+// weight in integer dot products, which round less often and are faster.
+TILEWEAVE_API void Matmul(const ConstQuantizedView& a, const WeightRef& b, const MatrixView& out,
                           const MatmulOptions& options = {});
 
 }  // namespace tileweave

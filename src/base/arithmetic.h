@@ -38,6 +38,7 @@ struct Range {
   int64_t size = 0;
 
   constexpr int64_t end() const { return begin + size; }
+  constexpr bool Contains(int64_t index) const { return index >= begin && index < end(); }
 };
 
 // Part `index` of `total` items in `parts` parts, the first total % parts of them one longer.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
+#include <string>
 
 #include "base/check.h"
 #include "base/dtype.h"
@@ -53,11 +54,7 @@ bool OverlapsItself(const ConstMatrixView& view) {
          std::abs(view.row_stride) / divisor < view.cols;
 }
 
-}  // namespace
-
-void CheckInput(std::string_view name, const ConstMatrixView& view) {
-  Require(IsMatmulType(view.dtype), "{} is {}; it must be fp32, bf16 or fp16", name,
-          Name(view.dtype));
+void CheckAddressable(std::string_view name, const ConstMatrixView& view) {
   Require(view.rows >= 0 && view.cols >= 0, "{} is [{},{}]; sizes must not be negative", name,
           view.rows, view.cols);
   const auto rows = static_cast<double>(view.rows);
@@ -74,22 +71,49 @@ void CheckInput(std::string_view name, const ConstMatrixView& view) {
           SizeOf(view.dtype));
 }
 
-void CheckOutput(std::string_view name, const ConstMatrixView& view, int64_t rows, int64_t cols) {
-  CheckInput(name, view);
-  Require(view.rows == rows && view.cols == cols, "{} is [{},{}]; it must be [{},{}]", name,
-          view.rows, view.cols, rows, cols);
+void CheckWritable(std::string_view name, const ConstMatrixView& view) {
   Require(!OverlapsItself(view),
-          "{} is [{},{}] with strides ({},{}); its elements must not share memory", name, rows,
-          cols, view.row_stride, view.col_stride);
+          "{} is [{},{}] with strides ({},{}); its elements must not share memory", name, view.rows,
+          view.cols, view.row_stride, view.col_stride);
+}
+
+bool AreDisjoint(const ConstMatrixView& view, const ConstMatrixView& other) {
+  if (view.empty() || other.empty()) return true;
+  const Extent x = ExtentOf(view);
+  const Extent y = ExtentOf(other);
+  return x.end <= y.begin || y.end <= x.begin || AreSideBySide(view, other) ||
+         AreSideBySide(view.Transposed(), other.Transposed());
+}
+
+}  // namespace
+
+void CheckInput(std::string_view name, const Activations& view) {
+  if (!view.quantized()) {
+    Require(IsMatmulType(view.floats().dtype), "{} is {}; it must be fp32, bf16 or fp16", name,
+            view.type_name());
+    return CheckAddressable(name, view.floats());
+  }
+  Require(IsQuantized(view.format()), "{} is {}; a quantized matrix must be int8 or MX", name,
+          view.type_name());
+  CheckAddressable(name, view.floats());
+  CheckAddressable(std::string(name) + ".scales", view.scale_bytes());
+}
+
+void CheckOutput(std::string_view name, const Activations& view, int64_t rows, int64_t cols) {
+  CheckInput(name, view);
+  Require(view.rows() == rows && view.cols() == cols, "{} is [{},{}]; it must be [{},{}]", name,
+          view.rows(), view.cols(), rows, cols);
+  if (!view.quantized()) return CheckWritable(name, view.floats());
+  CheckWritable(name, view.code_bytes());
+  CheckWritable(std::string(name) + ".scales", view.scale_bytes());
+  CheckDisjoint(name, view.code_bytes(), "its scales", view.scale_bytes());
 }
 
 void CheckDisjoint(std::string_view name, const ConstMatrixView& view, std::string_view other_name,
-                   const ConstMatrixView& other) {
-  if (view.empty() || other.empty()) return;
-  const Extent x = ExtentOf(view);
-  const Extent y = ExtentOf(other);
-  Require(x.end <= y.begin || y.end <= x.begin || AreSideBySide(view, other) ||
-              AreSideBySide(view.Transposed(), other.Transposed()),
+                   const Activations& other) {
+  Require(other.quantized()
+              ? AreDisjoint(view, other.code_bytes()) && AreDisjoint(view, other.scale_bytes())
+              : AreDisjoint(view, other.floats()),
           "{} overlaps {}; they must use separate memory", name, other_name);
 }
 

@@ -6,6 +6,7 @@
 #include "cli/collective_cases.h"
 #include "cli/commands.h"
 #include "cli/fused_fixture.h"
+#include "cli/moe_fixture.h"
 #include "cli/progress.h"
 #include "cli/report.h"
 #include "cli/timing.h"
@@ -42,13 +43,27 @@ int MeasureCases(const JobFlags& job, const std::string& columns, size_t cases,
   return job.Start(body) ? 0 : 1;
 }
 
-Measurement MeasureFused(Runtime& runtime, const Workload& workload, double seconds) {
+// Of the fused operator, the unfused sequence and the GEMM alone.
+std::vector<Samples> TimeVariants(Runtime& runtime, const Workload& workload, double seconds) {
+  const auto time = [&](auto& fixture, const std::function<void()>& unfused) {
+    const std::vector<std::function<void()>> variants = {[&] { fixture.RunFused(); }, unfused,
+                                                         [&] { fixture.RunGemmAlone(); }};
+    return TimeInterleaved(runtime.world(), variants, {seconds});
+  };
+  if (workload.IsMoe()) {
+    MoeFixture fixture(workload, runtime);
+    return time(fixture, [&] {
+      fixture.RunWireAlone();
+      fixture.RunGemmAlone();
+    });
+  }
   FusedFixture fixture(workload, runtime);
   const Communicator communicator = TileweaveCommunicator(runtime.world());
-  const std::vector<std::function<void()>> variants = {[&] { fixture.RunFused(); },
-                                                       [&] { fixture.RunUnfused(communicator); },
-                                                       [&] { fixture.RunGemmAlone(); }};
-  const std::vector<Samples> times = TimeInterleaved(runtime.world(), variants, {seconds});
+  return time(fixture, [&] { fixture.RunUnfused(communicator); });
+}
+
+Measurement MeasureFused(Runtime& runtime, const Workload& workload, double seconds) {
+  const std::vector<Samples> times = TimeVariants(runtime, workload, seconds);
   const double gflops = workload.FlopsPerRank() / Median(times[0]) / 1e9;
   Json entry = WorkloadJson(workload);
   entry["seconds"] = Median(times[0]);
@@ -89,7 +104,9 @@ Measurement MeasureCollective(Team& team, const CollectiveCase& collective, size
 }  // namespace
 
 int BenchFused(const JobFlags& job, const std::vector<Workload>& workloads, double seconds) {
-  job.Check(workloads, &FusedFixture::BytesNeeded);
+  job.Check(workloads, [](const Workload& workload) {
+    return (workload.IsMoe() ? MoeFixture::BytesNeeded : FusedFixture::BytesNeeded)(workload);
+  });
   const std::string columns =
       fmt::format("{:<48} {:>9} {:>7} {:>12} {:>10} {:>9}", "case", "fused ms", "spread",
                   "GFLOP/s/rank", "unfused ms", "GEMM ms");

@@ -35,6 +35,7 @@ struct Communicator {
   // FP32 sums. `in` has R times the elements of `out`.
   std::function<void(const Matrix& in, const Matrix& out)> reduce_scatter;
   std::function<void(const Matrix& in_place)> all_reduce;
+  std::function<void(const Matrix& in, const Matrix& out)> all_to_all = nullptr;
 };
 
 Communicator TileweaveCommunicator(Team& team);
@@ -62,13 +63,16 @@ class FusedFixture {
 
  private:
   void Multiply(const ConstMatrixView& a, const MatrixView& out);
+  void Collect(const Communicator& communicator);
+  void MultiplyAndReduce(const Communicator& communicator, Gemm gemm);
 
   Workload workload_;
   Runtime& runtime_;
   Matrix a_;
   Matrix b_;
   Rotation<PackedWeight> packed_;
-  Matrix gathered_;
+  Matrix gathered_;  // The whole left operand, if that is not `a_`.
+  Matrix pieces_;    // What an all-to-all receives or sends.
   Matrix product_;
   Matrix partial_;  // FP32, padded to a multiple of R rows.
   Matrix shard_;    // FP32

@@ -7,6 +7,8 @@
 #include "base/check.h"
 #include "base/dtype.h"
 #include "base/hash.h"
+#include "compute/quantize.h"
+#include "ops/dense_rows.h"
 
 namespace tileweave::cli {
 namespace {
@@ -15,23 +17,6 @@ namespace fs = std::filesystem;
 
 fs::path FileOf(const fs::path& folder, Operand operand, int rank) {
   return folder / fmt::format("rank_{}_{}.bin", rank, operand == Operand::kA ? 'a' : 'b');
-}
-
-// Element i of a stream depends on i alone.
-void Generate(uint64_t stream, int64_t first, const MatrixView& out) {
-  std::array<float, 4096> values;
-  const int64_t total = out.rows * out.cols;
-  const auto flat = MatrixView::RowMajor(out.data, out.dtype, 1, total);
-  for (int64_t done = 0; done < total; done += std::ssize(values)) {
-    const int64_t count = std::min<int64_t>(std::ssize(values), total - done);
-    for (int64_t i = 0; i < count; ++i) {
-      const auto bits =
-          static_cast<int32_t>(internal::Mix((stream << 48) + first + done + i) >> 40);
-      values[i] = static_cast<float>(bits) * 0x1p-23F - 1;
-    }
-    CopyMatrix(ConstMatrixView::RowMajor(values.data(), DType::kFp32, 1, count),
-               flat.Slice(0, 1, done, count));
-  }
 }
 
 std::string GuessMistake(const fs::path& path, uintmax_t bytes, uintmax_t elements) {
@@ -49,12 +34,43 @@ std::string GuessMistake(const fs::path& path, uintmax_t bytes, uintmax_t elemen
 
 }  // namespace
 
+void Generate(uint64_t stream, int64_t first, const MatrixView& out, float scale) {
+  std::array<float, 4096> values;
+  const int64_t total = out.rows * out.cols;
+  const auto flat = MatrixView::RowMajor(out.data, out.dtype, 1, total);
+  for (int64_t done = 0; done < total; done += std::ssize(values)) {
+    const int64_t count = std::min<int64_t>(std::ssize(values), total - done);
+    for (int64_t i = 0; i < count; ++i) {
+      const auto bits =
+          static_cast<int32_t>(internal::Mix((stream << 48) + first + done + i) >> 40);
+      values[i] = (static_cast<float>(bits) * 0x1p-23F - 1) * scale;
+    }
+    CopyMatrix(ConstMatrixView::RowMajor(values.data(), DType::kFp32, 1, count),
+               flat.Slice(0, 1, done, count));
+  }
+}
+
+Matrix AsStored(Matrix values, Operand operand, std::optional<Format> format) {
+  if (!format) return values;
+  Matrix result(DType::kFp32, values.view().rows, values.view().cols);
+  if (operand == Operand::kB) {
+    PackedWeight(values.view(), format).Unpack(result.view());
+  } else {
+    const internal::DenseRows stored(*format, values.view().rows, values.view().cols);
+    CopyRows(values.view(), stored.view());
+    CopyRows(stored.view(), result.view());
+  }
+  return result;
+}
+
 int64_t Inputs::Rows(Operand operand) const {
-  return operand == Operand::kA ? workload_.shape.m : workload_.shape.k;
+  const int64_t pieces = workload_.op == Operator::kAllToAllMatmul ? workload_.ranks : 1;
+  return operand == Operand::kA ? workload_.shape.m * pieces : workload_.shape.k;
 }
 
 int64_t Inputs::Cols(Operand operand) const {
-  return operand == Operand::kA ? workload_.shape.k : workload_.shape.n;
+  const int64_t pieces = workload_.op == Operator::kAllToAllMatmul ? workload_.ranks : 1;
+  return operand == Operand::kA ? workload_.shape.k / pieces : workload_.shape.n;
 }
 
 void Inputs::CheckFiles() const {

@@ -10,6 +10,14 @@ namespace tileweave::cli {
 
 enum class Operand { kA, kB };
 
+// Fixed pseudo-random values in [-scale, scale), for a dense matrix that begins at element `first`
+// of a stream.
+void Generate(uint64_t stream, int64_t first, const MatrixView& out, float scale = 1);
+
+// The values that an operand stands for once it is stored in `format`. Scales run along its rows if
+// it is `a`, and along its columns if it is `b`.
+Matrix AsStored(Matrix values, Operand operand, std::optional<Format> format);
+
 // The operands of every rank: files in a folder, or else fixed pseudo-random values in [-1, 1).
 // Any process can read any rank's, so a check needs no communication.
 class Inputs {

@@ -27,6 +27,7 @@ struct Flags {
   std::string op;
   std::optional<std::string> ranks, trace, m, k, n, shapes, data_dir, threads, heap, timeout;
   std::string dtype = "fp32";
+  std::optional<std::string> weights, activations, experts, top_k;
   std::optional<std::string> seconds;
   std::vector<std::string> bytes;
   std::vector<std::string> command;
@@ -35,9 +36,16 @@ struct Flags {
 
 std::vector<std::string> OperatorNames(bool with_collectives) {
   std::vector<std::string> names = {std::string(kAllOperators)};
-  for (const Operator op : kOperators) names.emplace_back(Name(op));
+  for (int op = 0; op < kNumOperators; ++op) names.emplace_back(Name(static_cast<Operator>(op)));
   if (!with_collectives) return names;
   for (const CollectiveCase& collective : CollectiveCases()) names.emplace_back(collective.name);
+  return names;
+}
+
+std::vector<std::string> FormatNames(Format first) {
+  std::vector<std::string> names;
+  for (auto i = static_cast<size_t>(first); i < internal::kNumFormats; ++i)
+    names.emplace_back(tileweave::Name(static_cast<Format>(i)));
   return names;
 }
 
@@ -54,7 +62,7 @@ void AddJobFlags(CLI::App& command, Flags& flags, bool with_collectives) {
     std::erase_if(name, [](char c) { return c == '-' || c == '_'; });
     return internal::ToLower(name);
   };
-  add("OP", flags.op, "NAME", "What to run; `all` is the three fused operators")
+  add("OP", flags.op, "NAME", "What to run; `all` is the first three operators")
       ->required()
       ->transform(CLI::IsMember(OperatorNames(with_collectives), same_name));
   add("--ranks", flags.ranks, "R",
@@ -66,6 +74,12 @@ void AddJobFlags(CLI::App& command, Flags& flags, bool with_collectives) {
   add("--shapes", flags.shapes, "FILE.csv", "A table with columns M, K and N")->excludes(m, k, n);
   add("--dtype", flags.dtype, "TYPE", "Of operands and results; fp32 by default")
       ->transform(CLI::IsMember({"fp32", "bf16", "fp16"}, CLI::ignore_case));
+  add("--weights", flags.weights, "FORMAT", "Pack b in this format; by default in TYPE")
+      ->transform(CLI::IsMember(FormatNames(Format::kFp32), CLI::ignore_case));
+  add("--activations", flags.activations, "FORMAT", "Quantize a first")
+      ->transform(CLI::IsMember(FormatNames(Format::kInt8), CLI::ignore_case));
+  add("--experts", flags.experts, "E", "Of all ranks, for the MoE operators; 8 by default");
+  add("--top-k", flags.top_k, "COUNT", "Experts for each token; 2 by default");
   add("--threads", flags.threads, "T", "Per rank; by default the ranks divide the cores");
   add("--heap", flags.heap, "SIZE", "Shared memory per rank, such as 256M; 64M by default");
   add("--timeout", flags.timeout, "SECONDS", "The longest that a rank waits; 300 by default");
@@ -107,12 +121,28 @@ std::vector<Shape> ParseShapes(const Flags& flags) {
            ParseInteger("--n", *flags.n, 0, kMaxDimension)}};
 }
 
+Workload ParseWorkload(const Flags& flags, Operator op, const Shape& shape) {
+  Workload workload = {op, shape, ParseType(flags), ParseRanks(flags)};
+  if (flags.weights) workload.weights = internal::ParseFormat("--weights", *flags.weights);
+  if (flags.activations)
+    workload.activations = internal::ParseFormat("--activations", *flags.activations);
+  if (workload.IsMoe()) {
+    workload.experts = ParseInteger("--experts", flags.experts.value_or("8"), 1, 1 << 16);
+    workload.top_k = ParseInteger("--top-k", flags.top_k.value_or("2"), 1, 1 << 10);
+  } else if (flags.experts || flags.top_k) {
+    throw CLI::ValidationError("--experts and --top-k are only for the MoE operators");
+  }
+  workload.Check();
+  return workload;
+}
+
 std::vector<Workload> ParseWorkloads(const Flags& flags) {
   std::vector<Workload> workloads;
   for (const Shape& shape : ParseShapes(flags)) {
-    for (const Operator op : kOperators) {
-      if (flags.op != kAllOperators && flags.op != Name(op)) continue;
-      workloads.push_back({op, shape, ParseType(flags), ParseRanks(flags)});
+    for (int i = 0; i < kNumOperators; ++i) {
+      const auto op = static_cast<Operator>(i);
+      if (flags.op == kAllOperators ? std::ranges::count(kOperators, op) > 0 : flags.op == Name(op))
+        workloads.push_back(ParseWorkload(flags, op, shape));
     }
   }
   return workloads;
@@ -124,8 +154,9 @@ int Bench(const Flags& flags) {
     if (!flags.bytes.empty()) throw CLI::ValidationError("--bytes is only for collectives");
     return BenchFused(ParseJob(flags), ParseWorkloads(flags), seconds);
   }
-  if (flags.m || flags.k || flags.n || flags.shapes) {
-    throw CLI::ValidationError(flags.op + " takes --bytes, not shapes");
+  if (flags.m || flags.k || flags.n || flags.shapes || flags.weights || flags.activations ||
+      flags.experts || flags.top_k) {
+    throw CLI::ValidationError(flags.op + " takes --bytes, not shapes or formats");
   }
   std::vector<size_t> sizes(flags.bytes.size());
   for (size_t i = 0; i < sizes.size(); ++i) {

@@ -40,11 +40,15 @@ inline std::string JobHeading(Runtime& runtime) {
 }
 
 inline Json WorkloadJson(const Workload& workload) {
-  return {{"op", Name(workload.op)},
-          {"m", workload.shape.m},
-          {"k", workload.shape.k},
-          {"n", workload.shape.n},
-          {"dtype", Name(workload.dtype)}};
+  Json entry = {{"op", Name(workload.op)},
+                {"m", workload.shape.m},
+                {"k", workload.shape.k},
+                {"n", workload.shape.n},
+                {"dtype", Name(workload.dtype)}};
+  if (workload.weights) entry["weights"] = Name(*workload.weights);
+  if (workload.activations) entry["activations"] = Name(*workload.activations);
+  if (workload.IsMoe()) entry.update({{"experts", workload.experts}, {"top_k", workload.top_k}});
+  return entry;
 }
 
 }  // namespace tileweave::cli

@@ -6,6 +6,7 @@
 #include "base/check.h"
 #include "base/output_file.h"
 #include "cli/commands.h"
+#include "cli/moe_fixture.h"
 #include "cli/progress.h"
 #include "cli/reference.h"
 #include "cli/report.h"
@@ -21,11 +22,13 @@ using internal::OutputFile;
 constexpr TimingPlan kTiming = {.seconds = 0.05, .min_rounds = 3};
 
 double BytesNeeded(const Workload& workload) {
+  if (workload.IsMoe()) return MoeFixture::BytesNeeded(workload);
   const auto m = static_cast<double>(workload.shape.m);
   const auto k = static_cast<double>(workload.shape.k);
   const auto n = static_cast<double>(workload.shape.n);
   const auto rows = static_cast<double>(workload.ResultRows(0));
-  return static_cast<double>(SizeOf(workload.dtype)) * (m * k + k * (2 * n + 64) + rows * n) +
+  return static_cast<double>(SizeOf(workload.dtype)) *
+             (3 * m * k + k * (2 * n + 64) + 2 * rows * n) +
          ReferenceBytes(workload);
 }
 
@@ -34,7 +37,7 @@ size_t OutputOffset(const Workload& workload, int rank) {
   const int shards = workload.op == Operator::kMatmulAllReduce ? std::min(rank, 1) : rank;
   int64_t rows = 0;
   for (int earlier = 0; earlier < shards; ++earlier) rows += workload.ResultRows(earlier);
-  return rows * workload.shape.n * SizeOf(workload.dtype);
+  return rows * workload.ResultCols() * SizeOf(workload.dtype);
 }
 
 // Empty if the case has passed.
@@ -86,26 +89,44 @@ class RankRun {
   }
 
  private:
-  bool RunCase(const Workload& workload, const std::string& label) {
+  struct Outcome {
+    double seconds;
+    Verdict verdict;
+  };
+  using Checking = internal::FunctionRef<void(double)>;
+
+  double Time(const std::string& label, const std::function<void()>& call) {
+    progress_.Set(label + ": running");
+    return Median(TimeInterleaved(team_, {&call, 1}, kTiming)[0]);
+  }
+
+  Outcome RunDense(const Workload& workload, const std::string& label, Checking checking) {
     const int rank = team_.rank();
-    progress_.Set(label + ": loading");
     const Inputs inputs(workload, data_dir_);
     const Matrix a = inputs.Load(Operand::kA, rank);
-    const PackedWeight b(inputs.Load(Operand::kB, rank).view());
-    const Matrix out(workload.dtype, workload.ResultRows(rank), workload.shape.n);
+    const PackedWeight b(inputs.Load(Operand::kB, rank).view(), workload.weights);
+    const Matrix out(workload.dtype, workload.ResultRows(rank), workload.ResultCols());
     if (out.bytes() != 0) std::memset(out.data(), 0xFF, out.bytes());  // NaN in every type.
 
-    progress_.Set(label + ": running");
-    const std::function<void()> call = [&] { workload.RunFused(team_, a.view(), b, out.view()); };
-    const double seconds = Median(TimeInterleaved(team_, {&call, 1}, kTiming)[0]);
+    const double seconds = Time(label, [&] { workload.RunFused(team_, a.view(), b, out.view()); });
     if (output_ != nullptr && OutputOffset(workload, rank + 1) > OutputOffset(workload, rank)) {
       output_->Write(OutputOffset(workload, rank), out.data(), out.bytes());
     }
+    return {seconds, CheckResult(workload, inputs, rank, out, runtime_.executor(), checking)};
+  }
 
-    const Verdict mine =
-        CheckResult(workload, inputs, rank, out, runtime_.executor(), [&](double done) {
-          progress_.Set(fmt::format("{}: checking, {:.0f}%", label, 100 * done));
-        });
+  Outcome RunMoe(const Workload& workload, const std::string& label, Checking checking) {
+    MoeFixture fixture(workload, runtime_);
+    return {Time(label, [&] { fixture.RunFused(); }), fixture.Check(checking)};
+  }
+
+  bool RunCase(const Workload& workload, const std::string& label) {
+    progress_.Set(label + ": loading");
+    const auto checking = [&](double done) {
+      progress_.Set(fmt::format("{}: checking, {:.0f}%", label, 100 * done));
+    };
+    const auto [seconds, mine] =
+        workload.IsMoe() ? RunMoe(workload, label, checking) : RunDense(workload, label, checking);
     std::vector<Verdict> verdicts(team_.size());
     AllGather(team_, &mine, verdicts.data(), sizeof(Verdict), DType::kUint8);
     const std::string failure = DescribeFailure(workload, verdicts);
@@ -148,6 +169,8 @@ int Run(const JobFlags& job, const std::vector<Workload>& workloads,
     internal::Require(!job.own_rank, "--data-dir needs --ranks, since all ranks write one file");
     internal::Require(workloads.size() == 1,
                       "--data-dir holds the files of one case, but there are {}", workloads.size());
+    internal::Require(!workloads[0].IsMoe(), "--data-dir holds no routes, so {} cannot use it",
+                      Name(workloads[0].op));
     Inputs(workloads[0], data_dir).CheckFiles();
     output.emplace(*data_dir / "output.bin", OutputOffset(workloads[0], job.ranks));
   }

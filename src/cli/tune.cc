@@ -106,6 +106,9 @@ std::filesystem::path PrepareCache() {
 }  // namespace
 
 int Tune(const JobFlags& job, const std::vector<Workload>& workloads, double seconds) {
+  for (const Workload& workload : workloads)
+    internal::Require(!workload.IsMoe(), "{} has nothing to tune: its routes decide its rounds",
+                      Name(workload.op));
   job.Check(workloads, &FusedFixture::BytesNeeded);
   const auto body = [&](int rank) {
     Runtime runtime(job.options);

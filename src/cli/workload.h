@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,14 +13,28 @@
 
 namespace tileweave::cli {
 
-enum class Operator { kAllGatherMatmul, kMatmulReduceScatter, kMatmulAllReduce };
+// The first five are in the order of Collective.
+enum class Operator {
+  kAllGatherMatmul,
+  kMatmulReduceScatter,
+  kMatmulAllReduce,
+  kAllToAllMatmul,
+  kMatmulAllToAll,
+  kAllToAllVGroupedMatmul,
+  kGroupedMatmulAllToAllV,
+  kMoeFfn
+};
 
+inline constexpr int kNumOperators = static_cast<int>(Operator::kMoeFfn) + 1;
+
+// Those that take any shape.
 inline constexpr std::array kOperators = {
     Operator::kAllGatherMatmul, Operator::kMatmulReduceScatter, Operator::kMatmulAllReduce};
 
 std::string_view Name(Operator op);
 
-// One rank's `a` is [m,k] and its `b` is [k,n].
+// One rank's `a` is [m,k] and its `b` is [k,n]. In alltoall_matmul, `a` is [R·m,k/R]. In moe_ffn
+// they are the tokens, the hidden size and the intermediate size.
 struct Shape {
   int64_t m;
   int64_t k;
@@ -50,10 +65,21 @@ struct Workload {
   Shape shape;
   DType dtype;
   int ranks;
+  std::optional<Format> weights = std::nullopt;  // By default `dtype`.
+  std::optional<Format> activations = std::nullopt;
+  int64_t experts = 0;  // Of all ranks.
+  int64_t top_k = 0;
+
+  bool IsMoe() const { return op >= Operator::kAllToAllVGroupedMatmul; }
+  Format WeightFormat() const { return weights.value_or(internal::FormatOf(dtype)); }
+
+  // Throws unless the shape suits the operator.
+  void Check() const;
 
   // Of the product that each rank computes, and of the result that `rank` receives.
   int64_t ProductRows() const;
   int64_t ResultRows(int rank) const;
+  int64_t ResultCols() const;
 
   double FlopsPerRank() const;
 
@@ -63,6 +89,7 @@ struct Workload {
   // As the operator describes it to the cost model.
   internal::CallShape AsCall(const Team& team) const;
 
+  // Unless it is MoE.
   void RunFused(Team& team, const ConstMatrixView& a, const WeightRef& b,
                 const MatrixView& out) const;
 };

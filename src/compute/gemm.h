@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "base/activations.h"
 #include "base/arithmetic.h"
 #include "compute/weight.h"
 #include "tileweave/executor.h"
@@ -39,8 +40,8 @@ class Source {
   virtual void Acquire(const Block& /*block*/) {}
 
   // The first of `rows`, and as many of the following ones as lie at one stride from it. All
-  // rows have the same type.
-  virtual ConstMatrixView Rows(Range rows) const = 0;
+  // rows have the same format.
+  virtual Activations Rows(Range rows) const = 0;
 };
 
 class Sink {

@@ -23,8 +23,9 @@ std::vector<Isa> DetectIsas() {
   const auto add = [&](bool supported, std::string_view name, Target target, bool dot = false) {
     // Even a table's accessor is compiled for its target, so ask only if the CPU can run it.
     if (!supported || GemmKernelsFor(target, dot) == nullptr) return;
-    isas.push_back(
-        {name, GemmKernelsFor(target, dot), WeightKernelsFor(target), VectorKernelsFor(target)});
+    isas.push_back({name, GemmKernelsFor(target, dot), WeightKernelsFor(target),
+                    VectorKernelsFor(target), CodecKernelsFor(target),
+                    QuantizedKernelsFor(target)});
   };
 #if defined(__x86_64__)
   // The builtins also check that the operating system saves the wide registers.

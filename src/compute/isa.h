@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "compute/kernels/kernels.h"
+#include "compute/kernels/quantized.h"
 
 namespace tileweave::internal {
 
@@ -14,6 +15,8 @@ struct Isa {
   const GemmKernels* gemm;
   const WeightKernels* weight;
   const VectorKernels* vector;
+  const CodecKernels* codec;
+  const QuantizedKernels* quantized;
 };
 
 // Those that this CPU can run, fastest first.

@@ -5,53 +5,84 @@
 #include "base/check.h"
 #include "base/matrix_checks.h"
 #include "compute/convert.h"
+#include "compute/quantize.h"
 
 namespace tileweave {
 namespace internal {
 namespace {
 
-class MatrixSink final : public Sink {
- public:
-  MatrixSink(const MatrixView& out, const Operands& operands) : out_(out), operands_(operands) {}
-
-  void Store(int64_t row, int64_t col, const ConstMatrixView& sums) override {
-    StoreSums(sums, out_.Slice(row, sums.rows, col, sums.cols), operands_.bias(col));
-  }
-
- private:
-  MatrixView out_;
-  const Operands& operands_;
-};
+void CheckAndMultiply(const Activations& a, const WeightRef& b, const MatrixView& out,
+                      const MatmulOptions& options) {
+  const Operands operands(a, b, options);
+  operands.CheckOutput("out", out, a.rows(), operands.weight().cols());
+  RunLocalMatmul(operands, out, options.executor);
+}
 
 }  // namespace
 
-Operands::Operands(const ConstMatrixView& a, const WeightRef& b,
-                   const std::optional<ConstMatrixView>& bias)
-    : a_(a), weight_(b) {
+Input::Input(std::string_view name, const Activations& given, std::optional<Format> format,
+             Executor* executor)
+    : view_(given) {
   ActiveIsa();  // Reports a bad TILEWEAVE_ISA along with bad arguments.
-  CheckInput("a", a);
-  Require(a.cols == weight_.depth(), "a is [{},{}] and b is [{},{}]; a's columns must be b's rows",
-          a.rows, a.cols, weight_.depth(), weight_.cols());
-  if (!bias) return;
-  bias_view_ = *bias;
-  CheckInput("bias", *bias);
-  Require(bias->rows == 1 && bias->cols == weight_.cols(), "bias is [{},{}]; it must be [1,{}]",
-          bias->rows, bias->cols, weight_.cols());
-  if (bias->dtype == DType::kFp32 && bias->col_stride == 1) {
-    bias_ = static_cast<const float*>(bias->data);
-  } else {
-    auto* widened = widened_bias_.Reserve<float>(bias->cols);
-    Convert(*bias, MatrixView::RowMajor(widened, DType::kFp32, 1, bias->cols));
-    bias_ = widened;
+  CheckInput(name, given);
+  if (!format) return;
+  Require(IsQuantized(*format), "activations is {}; it must be int8 or an MX format",
+          Name(*format));
+  if (format == given.format()) return;
+  Require(!given.quantized(), "activations is {}, but {} is {} already", Name(*format), name,
+          given.type_name());
+  storage_ = Buffer(given.rows() * RowBytes(*format, given.cols()));
+  const auto quantized =
+      MutableActivations::Dense(storage_.data(), *format, given.rows(), given.cols());
+  CopyInParallel(executor, given, quantized);
+  view_ = quantized;
+}
+
+Bias::Bias(std::string_view name, const std::optional<ConstMatrixView>& given, int64_t rows,
+           int64_t cols) {
+  if (!given) return;
+  given_ = values_ = *given;
+  CheckInput(name, given_);
+  Require(given_.rows == rows && given_.cols == cols, "{} is [{},{}]; it must be [{},{}]", name,
+          given_.rows, given_.cols, rows, cols);
+  if (given_.dtype == DType::kFp32 && given_.col_stride == 1) return;
+  const auto widened =
+      MatrixView::RowMajor(storage_.Reserve<float>(rows * cols), DType::kFp32, rows, cols);
+  Convert(given_, widened);
+  values_ = widened;
+}
+
+void CheckApartFrom(std::string_view name, const MatrixView& out, const Weight& weight,
+                    const Bias& bias) {
+  CheckDisjoint(name, out, "bias", bias.given());
+  if (const auto b = weight.unpacked()) CheckDisjoint(name, out, "b", *b);
+}
+
+Operands::Operands(const Activations& a, const WeightRef& b, const MatmulOptions& options,
+                   int64_t pieces)
+    : weight_(b),
+      a_("a", a, options.activations, options.executor),
+      bias_("bias", options.bias, 1, weight_.cols()) {
+  if (pieces > 1) {
+    Require(a.cols() * pieces == weight_.depth(),
+            "a is [{},{}] and b is [{},{}]; b needs a row for each column of the {} ranks' a",
+            a.rows(), a.cols(), weight_.depth(), weight_.cols(), pieces);
+    return;
   }
+  Require(a.cols() == weight_.depth(),
+          "a is [{},{}] and b is [{},{}]; a's columns must be b's rows", a.rows(), a.cols(),
+          weight_.depth(), weight_.cols());
 }
 
 void Operands::CheckOutput(std::string_view name, const MatrixView& out, int64_t rows,
                            int64_t cols) const {
   internal::CheckOutput(name, out, rows, cols);
-  CheckDisjoint(name, out, "a", a_);
-  CheckDisjoint(name, out, "bias", bias_view_);
-  if (const auto b = weight_.unpacked()) CheckDisjoint(name, out, "b", *b);
+  CheckDisjoint(name, out, "a", a());
+  CheckApartFrom(name, out, weight_, bias_);
+}
+
+void MatrixSink::Store(int64_t row, int64_t col, const ConstMatrixView& sums) {
+  StoreSums(sums, out_.Slice(row, sums.rows, col, sums.cols), operands_.bias(col));
 }
 
 std::optional<Block> BlockGrid::Next(const Weight* weight) {
@@ -86,9 +117,12 @@ void RunLocalMatmul(const Operands& operands, const MatrixView& out, Executor* e
 
 void Matmul(const ConstMatrixView& a, const WeightRef& b, const MatrixView& out,
             const MatmulOptions& options) {
-  const internal::Operands operands(a, b, options.bias);
-  operands.CheckOutput("out", out, a.rows, operands.weight().cols());
-  internal::RunLocalMatmul(operands, out, options.executor);
+  internal::CheckAndMultiply(a, b, out, options);
+}
+
+void Matmul(const ConstQuantizedView& a, const WeightRef& b, const MatrixView& out,
+            const MatmulOptions& options) {
+  internal::CheckAndMultiply(a, b, out, options);
 }
 
 }  // namespace tileweave

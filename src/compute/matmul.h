@@ -12,27 +12,62 @@
 // The parts of a local matmul. Fused operators replace some and keep the rest.
 namespace tileweave::internal {
 
+// A checked `a`, quantized first if that is asked for.
+class Input {
+ public:
+  Input(std::string_view name, const Activations& given, std::optional<Format> format,
+        Executor* executor);
+
+  const Activations& view() const { return view_; }
+
+ private:
+  Activations view_;
+  Buffer storage_;
+};
+
+// A checked bias, in FP32. Each weight that shares it has a row.
+class Bias {
+ public:
+  Bias(std::string_view name, const std::optional<ConstMatrixView>& given, int64_t rows,
+       int64_t cols);
+
+  const ConstMatrixView& given() const { return given_; }
+
+  // Null if there is none.
+  const float* At(int64_t row, int64_t col) const {
+    return static_cast<const float*>(values_.At(row, col));
+  }
+
+ private:
+  ConstMatrixView given_;
+  ConstMatrixView values_;
+  Buffer storage_;
+};
+
+// Checks that `out` overlaps neither a weight nor its bias.
+void CheckApartFrom(std::string_view name, const MatrixView& out, const Weight& weight,
+                    const Bias& bias);
+
 // The checked inputs of a · b + bias.
 class Operands {
  public:
-  Operands(const ConstMatrixView& a, const WeightRef& b,
-           const std::optional<ConstMatrixView>& bias);
+  // K is the width of so many `a`, side by side.
+  Operands(const Activations& a, const WeightRef& b, const MatmulOptions& options,
+           int64_t pieces = 1);
 
   // Checks that `out` is [rows,cols] and overlaps no input.
   void CheckOutput(std::string_view name, const MatrixView& out, int64_t rows, int64_t cols) const;
 
-  const ConstMatrixView& a() const { return a_; }
+  const Activations& a() const { return a_.view(); }
   const Weight& weight() const { return weight_; }
 
   // The FP32 bias from column `col` on, or null.
-  const float* bias(int64_t col = 0) const { return bias_ != nullptr ? bias_ + col : nullptr; }
+  const float* bias(int64_t col = 0) const { return bias_.At(0, col); }
 
  private:
-  ConstMatrixView a_;
   Weight weight_;
-  const float* bias_ = nullptr;
-  ConstMatrixView bias_view_;
-  Buffer widened_bias_;
+  Input a_;
+  Bias bias_;
 };
 
 struct BlockShape {
@@ -74,12 +109,23 @@ class GridSchedule final : public Schedule {
 
 class MatrixSource final : public Source {
  public:
-  explicit MatrixSource(const ConstMatrixView& a) : a_(a) {}
+  explicit MatrixSource(const Activations& a) : a_(a) {}
 
-  ConstMatrixView Rows(Range rows) const override { return a_.Rows(rows.begin, rows.size); }
+  Activations Rows(Range rows) const override { return a_.Rows(rows.begin, rows.size); }
 
  private:
-  ConstMatrixView a_;
+  Activations a_;
+};
+
+class MatrixSink final : public Sink {
+ public:
+  MatrixSink(const MatrixView& out, const Operands& operands) : out_(out), operands_(operands) {}
+
+  void Store(int64_t row, int64_t col, const ConstMatrixView& sums) override;
+
+ private:
+  MatrixView out_;
+  const Operands& operands_;
 };
 
 // out = a · b + bias, on this rank alone.

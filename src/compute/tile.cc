@@ -5,9 +5,9 @@
 #include <cstring>
 #include <span>
 
-#include "base/buffer.h"
-#include "compute/convert.h"
 #include "compute/isa.h"
+#include "compute/quantize.h"
+#include "compute/tile_parts.h"
 
 namespace tileweave::internal {
 namespace {
@@ -18,26 +18,6 @@ constexpr int64_t kWidenInRegistersRows = 3 * kWideningMicroRows;
 
 // An unpacked weight is packed this many columns at a time: runs of 512 bytes, in 256 KiB of L2.
 constexpr int64_t kStripCols = 128;
-
-struct Scratch {
-  Buffer a;
-  Buffer c;
-  Buffer strip;
-  Buffer widened;
-};
-
-// Copies columns `depth` of the source's `rows` to `to`, and zeroes the rest of each row of `to`.
-void PackRows(const Source& source, Range rows, Range depth, const MatrixView& to) {
-  for (int64_t done = 0; done < rows.size;) {
-    const ConstMatrixView run = source.Rows({rows.begin + done, rows.size - done});
-    Convert(run.Slice(0, run.rows, depth.begin, depth.size),
-            to.Slice(done, run.rows, 0, depth.size));
-    done += run.rows;
-  }
-  for (int64_t row = 0; row < rows.size && to.cols > depth.size; ++row) {
-    std::memset(to.At(row, depth.size), 0, (to.cols - depth.size) * SizeOf(to.dtype));
-  }
-}
 
 // The loop nest around the microkernel. For each depth block, each panel is read from memory once
 // and meets all the tile's rows of A, which are in L2.
@@ -54,21 +34,22 @@ class PanelLoop {
         scratch_(scratch),
         panel_cols_(ActiveIsa().gemm->panel_cols) {
     const GemmKernels& kernels = *ActiveIsa().gemm;
-    const DType format = weight_.dtype();
+    const Format format = weight_.format();
     int64_t micro_rows = kMicroRows;
     micro_kernels_ = &kernels.multiply[Index(DType::kFp32)];
-    if (format == DType::kBf16 && kernels.dot[0] != nullptr &&
-        source.Rows({tile.rows.begin, 1}).dtype == DType::kBf16) {
+    if (format == Format::kBf16 && kernels.dot[0] != nullptr &&
+        source.Rows({tile.rows.begin, 1}).format() == Format::kBf16) {
       micro_kernels_ = &kernels.dot;
       a_type_ = DType::kBf16;
-    } else if (format != DType::kFp32 && tile.rows.size <= kWidenInRegistersRows) {
-      micro_kernels_ = &kernels.multiply[Index(format)];
+    } else if (format == Format::kFp32 || IsQuantized(format)) {
+      widens_ = IsQuantized(format);
+    } else if (tile.rows.size <= kWidenInRegistersRows) {
+      micro_kernels_ = &kernels.multiply[Index(weight_.dtype())];
       micro_rows = kWideningMicroRows;
     } else {
-      widen_ = kernels.widen[Index(format)];
+      widens_ = true;
     }
-    micro_tiles_ = CeilDiv(tile.rows.size, micro_rows);
-    short_rows_ = tile.rows.size / micro_tiles_;
+    micro_rows_ = MicroRows(tile.rows.size, micro_rows);
     a_pitch_ = kDepthBlock * Width(a_type_);
     a_ = scratch.a.Reserve<std::byte>(tile.rows.size * a_pitch_);
     c_ = scratch.c.Reserve<float>(tile.rows.size * RoundUp(tile.cols.size, panel_cols_));
@@ -77,70 +58,66 @@ class PanelLoop {
   void Run() {
     for (int64_t k = 0; k < weight_.depth(); k += kDepthBlock) {
       const Range depth = {k, std::min(kDepthBlock, weight_.depth() - k)};
-      const int64_t panel_bytes = weight_.PanelBytes(k);
       for (int64_t begin = tile_.cols.begin; begin < tile_.cols.end(); begin += kStripCols) {
-        const Range strip = {begin, std::min(kStripCols, tile_.cols.end() - begin)};
-        const std::byte* panel = weight_.Panels(k, strip, scratch_.strip);
-        for (int64_t col = begin; col < strip.end(); col += panel_cols_, panel += panel_bytes) {
-          MultiplyPanel(panel, depth, col);
-        }
+        MultiplyStrip(depth, {begin, std::min(kStripCols, tile_.cols.end() - begin)});
       }
     }
   }
 
  private:
-  // The rows of micro tile `index`, counted within the tile. All have about the same number.
-  Range MicroRows(int64_t index) const {
-    const int64_t taller = tile_.rows.size - short_rows_ * micro_tiles_;
-    return {index * short_rows_ + std::min(index, taller), short_rows_ + (index < taller ? 1 : 0)};
-  }
-
-  // The panel that follows (k, col) in this tile, if it is worth prefetching. A single micro tile
-  // reads memory in order, which the hardware prefetches best unaided.
-  std::span<const std::byte> NextPanel(int64_t k, int64_t col) const {
-    col += panel_cols_;
-    if (col >= tile_.cols.end()) {
-      col = tile_.cols.begin;
-      k += kDepthBlock;
+  void MultiplyStrip(Range depth, Range strip) {
+    float* widened = widens_ ? scratch_.widened.Reserve<float>(kDepthBlock * panel_cols_) : nullptr;
+    if (IsQuantized(weight_.format())) {
+      for (int64_t col = strip.begin; col < strip.end(); col += panel_cols_) {
+        weight_.quantized().Widen(depth.begin, col, widened);
+        MultiplyPanel(widened, depth, col);
+      }
+      return;
     }
-    if (micro_tiles_ == 1 || weight_.unpacked() || k >= weight_.depth()) return {};
-    return {weight_.PackedPanel(k, col), static_cast<size_t>(weight_.PanelBytes(k))};
+    const int64_t panel_bytes = weight_.PanelBytes(depth.begin);
+    const std::byte* panel = weight_.Panels(depth.begin, strip, scratch_.strip);
+    for (int64_t col = strip.begin; col < strip.end(); col += panel_cols_, panel += panel_bytes) {
+      if (widens_)
+        ActiveIsa().gemm->widen[Index(weight_.dtype())](panel, RoundUp(depth.size, 2), widened);
+      MultiplyPanel(widens_ ? static_cast<const void*>(widened) : panel, depth, col);
+    }
   }
 
   // Packs the rows of a micro tile, and returns the cache lines that the next one is packed from.
   std::span<const void* const> PackMicroRows(int64_t index, Range depth) {
-    const Range rows = MicroRows(index);
+    const Range rows = micro_rows_[index];
     PackRows(
         source_, {tile_.rows.begin + rows.begin, rows.size}, depth,
         {a_ + rows.begin * a_pitch_, a_type_, rows.size, RoundUp(depth.size, 2), kDepthBlock, 1});
-    if (index + 1 == micro_tiles_) return {};
-    const ConstMatrixView next =
-        source_.Rows({tile_.rows.begin + rows.end(), MicroRows(index + 1).size});
+    if (index + 1 == micro_rows_.count()) return {};
     size_t count = 0;
-    const int64_t bytes = depth.size * Width(next.dtype);
-    for (int64_t row = 0; row < next.rows && next.col_stride == 1; ++row) {
-      const auto* begin = static_cast<const std::byte*>(next.At(row, depth.begin));
-      for (int64_t at = 0; at < bytes; at += kLine) a_lines_[count++] = begin + at;
-    }
+    const Range next = {tile_.rows.begin + rows.end(), micro_rows_[index + 1].size};
+    ForEachRunOf(source_, next, [&](const Activations& run, int64_t /*offset*/) {
+      const Activations part = run.Cols(depth.begin, depth.size);
+      const ConstMatrixView view = part.quantized() ? part.code_bytes() : part.floats();
+      const int64_t bytes = view.cols * Width(view.dtype);
+      for (int64_t row = 0; row < view.rows && view.col_stride == 1; ++row) {
+        const auto* begin = static_cast<const std::byte*>(view.At(row, 0));
+        for (int64_t at = 0; at < bytes; at += kLine) a_lines_[count++] = begin + at;
+      }
+    });
     return std::span(a_lines_).first(count);
   }
 
-  void MultiplyPanel(const std::byte* panel, Range depth, int64_t col) {
+  void MultiplyPanel(const void* panel, Range depth, int64_t col) {
     MicroTile micro = {.b = panel, .depth = RoundUp(depth.size, 2), .accumulate = depth.begin > 0};
-    if (widen_ != nullptr) {
-      auto* widened = scratch_.widened.Reserve<float>(kDepthBlock * panel_cols_);
-      widen_(panel, micro.depth, widened);
-      micro.b = widened;
-    }
-    const std::span<const std::byte> next = NextPanel(depth.begin, col);
+    // A single micro tile reads memory in order, which the hardware prefetches best unaided.
+    const std::span<const std::byte> next =
+        micro_rows_.count() == 1 ? std::span<const std::byte>()
+                                 : weight_.Following(depth.begin, col, tile_.cols, panel_cols_);
     const int64_t groups = std::max<int64_t>(micro.depth / kPrefetchDepth, 1);
-    const int64_t lines_per_group = CeilDiv(std::ssize(next) / kLine, groups * micro_tiles_);
+    const int64_t lines_per_group = CeilDiv(std::ssize(next) / kLine, groups * micro_rows_.count());
     const int64_t cols = std::min(panel_cols_, tile_.cols.end() - col);
     // With a single depth block nothing is carried over, and one micro tile of C serves for all.
     const bool carried = weight_.depth() > kDepthBlock;
     float* sums = c_ + (col - tile_.cols.begin) * tile_.rows.size;
-    for (int64_t i = 0; i < micro_tiles_; ++i) {
-      const Range rows = MicroRows(i);
+    for (int64_t i = 0; i < micro_rows_.count(); ++i) {
+      const Range rows = micro_rows_[i];
       const int64_t prefetched = i * groups * lines_per_group * kLine;
       micro.a = a_ + rows.begin * a_pitch_;
       micro.c = carried ? sums + rows.begin * panel_cols_ : c_;
@@ -163,10 +140,9 @@ class PanelLoop {
   Scratch& scratch_;
   int64_t panel_cols_;
   const MicroKernels* micro_kernels_;
-  void (*widen_)(const void*, int64_t, float*) = nullptr;
+  bool widens_ = false;  // Each panel is first rewritten in FP32.
   DType a_type_ = DType::kFp32;
-  int64_t micro_tiles_;
-  int64_t short_rows_;
+  MicroRows micro_rows_;
   int64_t a_pitch_;
   std::byte* a_;  // [rows][kDepthBlock]
   float* c_;      // [panels][rows][panel_cols]
@@ -206,6 +182,15 @@ void StoreZeros(const Block& tile, Sink& sink, Scratch& scratch) {
 
 }  // namespace
 
+void PackRows(const Source& source, Range rows, Range depth, const MatrixView& to) {
+  ForEachRunOf(source, rows, [&](const Activations& run, int64_t offset) {
+    CopyRows(run.Cols(depth.begin, depth.size), to.Slice(offset, run.rows(), 0, depth.size));
+  });
+  for (int64_t row = 0; row < rows.size && to.cols > depth.size; ++row) {
+    std::memset(to.At(row, depth.size), 0, (to.cols - depth.size) * SizeOf(to.dtype));
+  }
+}
+
 int64_t MaxTileRows() {
   // Packed A takes up to half of L2. The rest is for two panels and the passing tiles of C.
   constexpr int64_t kRowBytes = kDepthBlock * sizeof(float);
@@ -224,6 +209,7 @@ void ComputeTile(const Block& tile, const Source& source, Sink& sink) {
     StoreZeros(tile, sink, scratch);
     return;
   }
+  if (TryQuantizedTile(tile, source, sink, scratch)) return;
   const int64_t done = MultiplyInPlace(tile, source, sink, scratch);
   const Block rest = {tile.rows, {tile.cols.begin + done, tile.cols.size - done}, tile.weight};
   if (rest.cols.size > 0) PanelLoop(rest, source, sink, scratch).Run();

@@ -52,39 +52,46 @@ void PackBlock(const ConstMatrixView& b, DType format, std::byte* panels) {
 Weight::Weight(const WeightRef& ref) : view_(ref.view_) {
   if (ref.packed_ == nullptr && ref.weight_ == nullptr) {
     CheckInput("b", view_);
+    format_ = FormatOf(view_.dtype);
     return;
   }
   const Weight* source = ref.packed_ != nullptr ? ref.packed_->weight_.get() : ref.weight_;
   Require(source != nullptr, "b is a PackedWeight that was moved from");
   view_ = source->view_;
+  format_ = source->format_;
   is_packed_ = true;
   packed_ = source->packed_;
 }
 
-size_t Weight::PackedBytes(int64_t depth, int64_t cols, DType format) {
-  return RoundUp(depth, 2) * RoundUp(cols, PanelCols()) * Width(format);
+size_t Weight::PackedBytes(int64_t depth, int64_t cols, Format format) {
+  if (IsQuantized(format)) return QuantizedWeight::Bytes(depth, cols, format);
+  return RoundUp(depth, 2) * RoundUp(cols, PanelCols()) * Width(TypeOf(format));
 }
 
-Weight Weight::InMemory(const std::byte* memory, int64_t depth, int64_t cols, DType format) {
+Weight Weight::InMemory(const std::byte* memory, int64_t depth, int64_t cols, Format format) {
   Weight weight;
-  weight.view_ = ConstMatrixView::RowMajor(nullptr, format, depth, cols);
+  weight.view_ = ConstMatrixView::RowMajor(
+      nullptr, IsQuantized(format) ? DType::kUint8 : TypeOf(format), depth, cols);
+  weight.format_ = format;
   weight.is_packed_ = true;
   weight.packed_ = memory;
   return weight;
 }
 
-void Weight::PackInto(const ConstMatrixView& b, DType format, std::byte* memory) {
+void Weight::PackInto(const Activations& transposed, Format format, std::byte* memory) {
+  if (IsQuantized(format)) return QuantizedWeight::Pack(transposed, format, memory);
+  const ConstMatrixView b = transposed.floats().Transposed();
   const Weight weight = InMemory(memory, b.rows, b.cols, format);
   for (int64_t k = 0; k < b.rows && b.cols > 0; k += kDepthBlock) {
-    PackBlock(b.Rows(k, std::min(kDepthBlock, b.rows - k)), format,
+    PackBlock(b.Rows(k, std::min(kDepthBlock, b.rows - k)), weight.dtype(),
               memory + (weight.PackedPanel(k, 0) - memory));
   }
 }
 
-std::shared_ptr<const Weight> Weight::Pack(const ConstMatrixView& b, DType format) {
-  Buffer storage(PackedBytes(b.rows, b.cols, format));
-  PackInto(b, format, storage.data());
-  Weight weight = InMemory(storage.data(), b.rows, b.cols, format);
+std::shared_ptr<const Weight> Weight::Pack(const Activations& transposed, Format format) {
+  Buffer storage(PackedBytes(transposed.cols(), transposed.rows(), format));
+  PackInto(transposed, format, storage.data());
+  Weight weight = InMemory(storage.data(), transposed.cols(), transposed.rows(), format);
   weight.storage_ = std::move(storage);
   return std::make_shared<const Weight>(std::move(weight));
 }
@@ -102,6 +109,21 @@ const std::byte* Weight::PackedPanel(int64_t k, int64_t col) const {
          col / PanelCols() * PanelBytes(k);
 }
 
+std::span<const std::byte> Weight::Following(int64_t k, int64_t col, Range columns,
+                                             int64_t width) const {
+  const int64_t panel_cols = IsQuantized(format_) ? kQuantizedCols : width;
+  int64_t next = RoundDown(col, panel_cols) + panel_cols;
+  if (next >= columns.end()) {
+    next = columns.begin;
+    k += kDepthBlock;
+  }
+  if (!is_packed_ || k >= depth()) return {};
+  if (!IsQuantized(format_)) return {PackedPanel(k, next), static_cast<size_t>(PanelBytes(k))};
+  const QuantizedPanel panel = quantized().Panel(k, next);
+  const int64_t col_bytes = panel.blocks * BlockBytes(format_) / kQuantizedCols;
+  return {panel.data + col % kQuantizedCols * col_bytes, static_cast<size_t>(width * col_bytes)};
+}
+
 const std::byte* Weight::Panels(int64_t k, Range columns, Buffer& scratch) const {
   if (is_packed_) return PackedPanel(k, columns.begin);
   auto* panels = scratch.Reserve<std::byte>(CeilDiv(columns.size, PanelCols()) * PanelBytes(k));
@@ -111,6 +133,7 @@ const std::byte* Weight::Panels(int64_t k, Range columns, Buffer& scratch) const
 }
 
 void Weight::Unpack(const MatrixView& out) const {
+  if (IsQuantized(format_)) return quantized().Unpack(0, out.Transposed());
   const int64_t width = PanelCols();
   Buffer scratch;
   for (int64_t k = 0; k < depth(); k += kDepthBlock) {
@@ -134,6 +157,7 @@ void Weight::Unpack(const MatrixView& out) const {
 }
 
 void Weight::UnpackColumn(int64_t col, const MatrixView& out) const {
+  if (IsQuantized(format_)) return quantized().Unpack(col, out);
   const int64_t width = PanelCols();
   const int64_t lane = col % width;
   for (int64_t k = 0; k < depth(); k += kDepthBlock) {
@@ -151,23 +175,22 @@ void Weight::UnpackColumn(int64_t col, const MatrixView& out) const {
 
 }  // namespace internal
 
-static_assert(static_cast<DType>(WeightFormat::kFp32) == DType::kFp32 &&
-              static_cast<DType>(WeightFormat::kBf16) == DType::kBf16 &&
-              static_cast<DType>(WeightFormat::kFp16) == DType::kFp16);
-
 PackedWeight::PackedWeight(const ConstMatrixView& b, std::optional<WeightFormat> format) {
   internal::CheckInput("b", b);
-  const DType dtype = format ? static_cast<DType>(*format) : b.dtype;
-  internal::Require(internal::IsMatmulType(dtype), "format is {}, which is no WeightFormat",
-                    internal::Index(dtype));
-  weight_ = internal::Weight::Pack(b, dtype);
+  const Format chosen = format.value_or(internal::FormatOf(b.dtype));
+  internal::Require(internal::IsValid(chosen), "format is {}, which is no WeightFormat",
+                    static_cast<int>(chosen));
+  weight_ = internal::Weight::Pack(b.Transposed(), chosen);
+}
+
+PackedWeight::PackedWeight(const ConstQuantizedView& transposed) {
+  internal::CheckInput("b", transposed);
+  weight_ = internal::Weight::Pack(transposed, transposed.format);
 }
 
 int64_t PackedWeight::rows() const { return internal::Weight(*this).depth(); }
 int64_t PackedWeight::cols() const { return internal::Weight(*this).cols(); }
-WeightFormat PackedWeight::format() const {
-  return static_cast<WeightFormat>(internal::Weight(*this).dtype());
-}
+WeightFormat PackedWeight::format() const { return internal::Weight(*this).format(); }
 size_t PackedWeight::bytes() const { return weight_ ? weight_->packed_bytes() : 0; }
 
 void PackedWeight::Unpack(const MatrixView& out) const {

@@ -4,10 +4,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 
+#include "base/activations.h"
 #include "base/arithmetic.h"
 #include "base/buffer.h"
 #include "compute/isa.h"
+#include "compute/quantized_weight.h"
 #include "tileweave/matmul.h"
 #include "tileweave/matrix.h"
 
@@ -23,20 +26,23 @@ class Weight {
   // Checks the argument, which it calls "b". Does not copy or own the data.
   explicit Weight(const WeightRef& ref);
 
-  // A packed copy of a checked matrix.
-  static std::shared_ptr<const Weight> Pack(const ConstMatrixView& b, DType format);
+  // A packed copy of a checked [N,K] matrix, which is floating-point or has that format.
+  static std::shared_ptr<const Weight> Pack(const Activations& transposed, Format format);
 
   // The same in memory of the caller: PackedBytes, aligned to a cache line.
-  static size_t PackedBytes(int64_t depth, int64_t cols, DType format);
-  static void PackInto(const ConstMatrixView& b, DType format, std::byte* memory);
-  static Weight InMemory(const std::byte* memory, int64_t depth, int64_t cols, DType format);
+  static size_t PackedBytes(int64_t depth, int64_t cols, Format format);
+  static void PackInto(const Activations& transposed, Format format, std::byte* memory);
+  static Weight InMemory(const std::byte* memory, int64_t depth, int64_t cols, Format format);
 
   // For the public functions. It refers to this object, which must be packed.
   WeightRef Ref() const { return WeightRef(this); }
 
   int64_t depth() const { return view_.rows; }
   int64_t cols() const { return view_.cols; }
-  DType dtype() const { return view_.dtype; }
+  Format format() const { return format_; }
+
+  // Only if the format is.
+  QuantizedWeight quantized() const { return {packed_, depth(), cols(), format_}; }
 
   // The caller's matrix; nothing if the weight is packed.
   std::optional<ConstMatrixView> unpacked() const;
@@ -47,19 +53,28 @@ class Weight {
   // Writes one column to a [1,K] matrix. Only if packed.
   void UnpackColumn(int64_t col, const MatrixView& out) const;
 
+  // The memory that a reader of `width` columns at (k, col) should prefetch, on its way through
+  // `columns` of each depth block. A quantized panel is wider than the ISA's, and is fetched in
+  // parts.
+  std::span<const std::byte> Following(int64_t k, int64_t col, Range columns, int64_t width) const;
+
+  // The rest is for floating-point formats.
+  DType dtype() const { return view_.dtype; }
+
   // The size of each panel of the depth block that starts at `k`.
   int64_t PanelBytes(int64_t k) const;
 
-  // The panel at (k, col), which the panels of later columns follow. Only if packed.
-  const std::byte* PackedPanel(int64_t k, int64_t col) const;
-
-  // The same for any weight, for `columns` only. They are built in `scratch` if need be.
+  // The panels of `columns` in that block, one after another. They are built in `scratch` if need
+  // be.
   const std::byte* Panels(int64_t k, Range columns, Buffer& scratch) const;
 
  private:
   Weight() = default;
 
+  const std::byte* PackedPanel(int64_t k, int64_t col) const;
+
   ConstMatrixView view_;  // If packed, only the shape and type.
+  Format format_ = Format::kFp32;
   bool is_packed_ = false;
   const std::byte* packed_ = nullptr;
   Buffer storage_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "compute/matmul.h"
 
@@ -16,10 +17,11 @@ struct Stage {
 };
 
 Stage StageOf(const CallShape& shape, double rows, double k, double n, const Hardware& hardware) {
-  // The weight costs as much as 8 more rows would, and A is packed again for every block.
-  const double arithmetic = 2 * (rows + 8) * k * n / hardware.flops;
+  // Each pass over the weight costs as much as 8 more rows would, and A is packed again for every
+  // block.
+  const double arithmetic = 2 * (rows + 8 * std::ceil(rows / 256)) * k * n / hardware.flops;
   const double memory = sizeof(float) * k / hardware.memory_bytes_per_second;
-  const bool gathers = shape.collective == Collective::kAllGather;
+  const bool gathers = MovesInput(shape.collective);
   const double passes = shape.collective == Collective::kAllReduce ? 2 : 1;
   const double bytes = passes * rows * (gathers ? k : n) *
                        static_cast<double>(shape.element_bytes) * (shape.hosts - 1) / shape.hosts;
@@ -29,7 +31,7 @@ Stage StageOf(const CallShape& shape, double rows, double k, double n, const Har
 
 std::vector<Stage> StagesOf(const CallShape& shape, int64_t other, const RoundPlan& plan,
                             const Hardware& hardware) {
-  const bool gathers = shape.collective == Collective::kAllGather;
+  const bool gathers = MovesInput(shape.collective);
   const int64_t cols = gathers ? other : shape.width;
   const double messages = hardware.message_seconds * (shape.ranks - 1);
   BlockGrid grid(shape.rows, cols,
@@ -47,16 +49,15 @@ std::vector<Stage> StagesOf(const CallShape& shape, int64_t other, const RoundPl
   return stages;
 }
 
-// Data leaves a round ahead of its use. The first round's own rows need none.
-double GatheringTime(const std::vector<Stage>& stages, int hosts, double latency) {
-  double computed = stages[0].compute / hosts;
+// Data leaves a round ahead of its use. The `lead`, a share of the first round, needs none.
+double GatheringTime(const std::vector<Stage>& stages, double lead, double latency) {
+  double computed = stages[0].compute * lead;
   double arrived = 0;
   double offered = 0;
   for (size_t i = 0; i < stages.size(); ++i) {
     arrived = std::max(arrived, offered) + stages[i].wire;
     offered = computed;
-    computed =
-        std::max(computed, arrived + latency) + stages[i].compute * (i == 0 ? 1 - 1.0 / hosts : 1);
+    computed = std::max(computed, arrived + latency) + stages[i].compute * (i == 0 ? 1 - lead : 1);
   }
   return computed;
 }
@@ -75,7 +76,8 @@ double ReducingTime(const std::vector<Stage>& stages, double latency) {
 }  // namespace
 
 std::string CallShape::Key() const {
-  constexpr std::array kNames = {"allgather_matmul", "matmul_reduce_scatter", "matmul_allreduce"};
+  constexpr std::array kNames = {"allgather_matmul", "matmul_reduce_scatter", "matmul_allreduce",
+                                 "alltoall_matmul", "matmul_alltoall"};
   return fmt::format("{} ranks={} hosts={} rows={} width={} bytes={}",
                      kNames[static_cast<size_t>(collective)], ranks, hosts, rows, width,
                      element_bytes);
@@ -85,23 +87,25 @@ Prediction Predict(const CallShape& shape, int64_t other, const RoundPlan& plan,
                    const Hardware& hardware) {
   const std::vector<Stage> stages = StagesOf(shape, other, plan, hardware);
   if (stages.empty()) return {0, 0, 0};
-  const bool gathers = shape.collective == Collective::kAllGather;
+  const bool gathers = MovesInput(shape.collective);
   const Stage whole = StageOf(shape, static_cast<double>(shape.rows),
                               static_cast<double>(gathers ? shape.width : other),
                               static_cast<double>(gathers ? other : shape.width), hardware);
   const double latency = hardware.message_seconds;
+  const double lead = shape.collective == Collective::kAllGather ? 1.0 / shape.hosts : 0;
   return {whole.compute, whole.wire,
-          gathers ? GatheringTime(stages, shape.hosts, latency) : ReducingTime(stages, latency)};
+          gathers ? GatheringTime(stages, lead, latency) : ReducingTime(stages, latency)};
 }
 
 std::vector<RoundPlan> CandidatePlans(const CallShape& shape) {
   // The GEMM gains nothing from more than 256 rows at once.
-  const bool gathers = shape.collective == Collective::kAllGather;
+  const bool whole_rows =
+      MovesInput(shape.collective) || shape.collective == Collective::kAllToAllOfProduct;
   std::vector<RoundPlan> plans;
   for (int64_t rows = 256; rows >= 64; rows /= 2) {
     if (rows > 64 && rows / 2 >= shape.rows) continue;
-    for (int64_t parts = 1; parts <= (gathers ? 1 : 8); parts *= 2) {
-      for (int64_t halvings = 0; halvings <= (gathers ? 0 : 4); ++halvings) {
+    for (int64_t parts = 1; parts <= (whole_rows ? 1 : 8); parts *= 2) {
+      for (int64_t halvings = 0; halvings <= (whole_rows ? 0 : 4); ++halvings) {
         if ((parts << halvings) <= std::clamp<int64_t>(shape.width / kMaxPanelCols, 1, 16))
           plans.push_back({rows, parts, halvings});
       }

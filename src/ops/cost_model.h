@@ -5,13 +5,30 @@
 #include <string>
 #include <vector>
 
+#include "base/format.h"
 #include "base/function_ref.h"
 #include "runtime/tuning.h"
 
 // Predicts the time of a fused operator across hosts, to choose its rounds.
 namespace tileweave::internal {
 
-enum class Collective : uint8_t { kAllGather, kReduceScatter, kAllReduce };
+enum class Collective : uint8_t {
+  kAllGather,
+  kReduceScatter,
+  kAllReduce,
+  kAllToAllOfA,
+  kAllToAllOfProduct
+};
+
+// Whether it is `a` that travels, rather than the product.
+constexpr bool MovesInput(Collective collective) {
+  return collective == Collective::kAllGather || collective == Collective::kAllToAllOfA;
+}
+
+// The model takes every quantized format for a byte.
+inline int64_t ElementBytes(Format format) {
+  return IsQuantized(format) ? 1 : Width(TypeOf(format));
+}
 
 // What all ranks know of a call. Of K and N, that is only the width of what travels.
 struct CallShape {

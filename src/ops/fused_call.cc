@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "base/parallel.h"
-#include "compute/convert.h"
 #include "ops/arguments.h"
 #include "runtime/access.h"
 #include "runtime/allocate.h"
@@ -12,10 +10,6 @@
 namespace tileweave::internal {
 
 namespace {
-
-DType WireOf(const Team& team, const MatmulOptions& options) {
-  return options.wire.value_or(Access::StateOf(team).default_wire());
-}
 
 // The driver does nothing but compute between a sink's Open and its Commit.
 class TracedSink final : public Sink {
@@ -45,59 +39,73 @@ class TracedSink final : public Sink {
 }  // namespace
 
 std::optional<RoundPlan> FusedCall::Plan(Collective collective, int64_t rows, int64_t width,
-                                         DType travelling) const {
-  // A reduction computes before it sends, and so can afford a round to learn the ranks' K. An
-  // all-gather has to send at once, and takes N to be K.
+                                         Format travelling) const {
+  // An operator that computes before it sends can afford a round to learn the ranks' K. The others
+  // have to send at once, and take N to be K.
   const auto other = [&] {
-    return collective == Collective::kAllGather
-               ? width
-               : std::ranges::max(GatherValues(call, operands.weight().depth()));
+    return MovesInput(collective) ? width
+                                  : std::ranges::max(GatherValues(call, operands.weight().depth()));
   };
-  return ChoosePlan({collective, call.size(), call.hosts().count(), rows, width, Width(travelling)},
-                    call.team().job().tuning(), other);
+  return ChoosePlan(
+      {collective, call.size(), call.hosts().count(), rows, width, ElementBytes(travelling)},
+      call.team().job().tuning(), other);
 }
 
 void FusedCall::Multiply(Schedule& schedule, Source& source, Sink& sink) const {
+  RunTracedGemm(call, schedule, source, sink, executor);
+}
+
+void RunTracedGemm(const Call& call, Schedule& schedule, Source& source, Sink& sink,
+                   Executor& executor) {
   Trace* trace = call.team().job().trace();
   if (trace == nullptr) return RunGemm(schedule, source, sink, &executor);
   TracedSink traced(sink, *trace);
   RunGemm(schedule, source, traced, &executor);
 }
 
-Term WireTerm(const Team& team, const MatmulOptions& options) {
-  return TypeTerm(WireOf(team, options), "wire");
+DType WireOf(const Team& team, std::optional<DType> wanted) {
+  return wanted.value_or(Access::StateOf(team).default_wire());
+}
+
+void CheckWire(DType wire) {
+  Require(wire == DType::kFp32 || wire == DType::kBf16, "wire is {}; it must be fp32 or bf16",
+          Name(wire));
+}
+
+Term WireTerm(const Team& team, std::optional<DType> wanted) {
+  return TypeTerm(WireOf(team, wanted), "wire");
+}
+
+Term InputTerm(std::string_view name, const Activations& given, std::optional<Format> activations) {
+  const Format format = activations.value_or(given.format());
+  return {name, static_cast<int64_t>(format), Name(format)};
+}
+
+Executor& ExecutorOf(const Team& team, Executor* chosen) {
+  return chosen != nullptr ? *chosen : Access::StateOf(team).job().executor();
 }
 
 void RunFused(const Team& team, std::string_view name, std::initializer_list<Term> terms,
               const FusedArguments& arguments, FunctionRef<void(const Operands&)> check,
               FunctionRef<void(const FusedCall&)> body) {
-  TeamState& state = Access::StateOf(team);
-  Executor* chosen = arguments.options.executor;
-  const DType wire = WireOf(team, arguments.options);
+  Executor& executor = ExecutorOf(team, arguments.options.executor);
+  const DType wire = WireOf(team, arguments.options.wire);
   std::optional<Operands> operands;
   const Operands* checked = nullptr;
   Call::Run(
-      state, name, terms,
+      Access::StateOf(team), name, terms,
       [&] {
-        checked = &operands.emplace(arguments.a, arguments.b, arguments.options.bias);
-        Require(wire == DType::kFp32 || wire == DType::kBf16, "wire is {}; it must be fp32 or bf16",
-                Name(wire));
+        MatmulOptions options = arguments.options;
+        options.executor = &executor;
+        checked = &operands.emplace(arguments.a, arguments.b, options, arguments.pieces);
+        CheckWire(wire);
         check(*checked);
       },
       [&](Call& call) {
-        Executor& executor = chosen != nullptr ? *chosen : state.job().executor();
         if (call.size() > 1) return body({call, *checked, arguments.out, executor, wire});
         RunLocalMatmul(*checked, arguments.out, &executor);
         call.Synchronize();
       });
-}
-
-void ConvertInParallel(Executor& executor, const ConstMatrixView& from, const MatrixView& to) {
-  constexpr int64_t kGrainElements = 32768;
-  if (from.empty()) return;
-  ParallelFor(executor, from.rows, CeilDiv(kGrainElements, from.cols), [&](Range rows) {
-    Convert(from.Rows(rows.begin, rows.size), to.Rows(rows.begin, rows.size));
-  });
 }
 
 }  // namespace tileweave::internal

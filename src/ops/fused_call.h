@@ -16,6 +16,9 @@ namespace tileweave::internal {
 // The most rows of one member that a round carries. More would gain nothing in the GEMM.
 inline constexpr int64_t kMaxRoundRows = 512;
 
+// Bounds the time between two looks for a dead peer.
+inline constexpr int64_t kMaxColsPerThread = 8192;
+
 // What a fused operator works with, once its arguments are checked.
 struct FusedCall {
   Call& call;
@@ -26,17 +29,21 @@ struct FusedCall {
 
   // May take a round, so none may be open.
   std::optional<RoundPlan> Plan(Collective collective, int64_t rows, int64_t width,
-                                DType travelling) const;
+                                Format travelling) const;
 
-  // RunGemm on this call's threads, with a span for each block if the job is traced.
   void Multiply(Schedule& schedule, Source& source, Sink& sink) const;
 };
 
+// RunGemm, with a span for each block if the job is traced.
+void RunTracedGemm(const Call& call, Schedule& schedule, Source& source, Sink& sink,
+                   Executor& executor);
+
 struct FusedArguments {
-  const ConstMatrixView& a;
+  Activations a;
   const WeightRef& b;
   const MatrixView& out;
   const MatmulOptions& options;
+  int64_t pieces = 1;  // See Operands.
 };
 
 // Variants of the reducing operators that frameworks need.
@@ -52,16 +59,23 @@ void RunAllGatherMatmul(const Team& team, const FusedArguments& arguments,
                         const std::optional<MatrixView>& gathered, int64_t row_unit);
 void RunMatmulReduceScatter(const Team& team, const FusedArguments& arguments, ReductionForm form);
 void RunMatmulAllReduce(const Team& team, const FusedArguments& arguments, ReductionForm form);
+void RunAllToAllMatmul(const Team& team, const FusedArguments& arguments, int64_t row_unit);
+void RunMatmulAllToAll(const Team& team, const FusedArguments& arguments, int64_t row_unit);
 
-Term WireTerm(const Team& team, const MatmulOptions& options);
+// The type of partial sums: the one asked for, or the team's.
+DType WireOf(const Team& team, std::optional<DType> wanted);
+void CheckWire(DType wire);
+Term WireTerm(const Team& team, std::optional<DType> wanted);
+
+// The format of an input, once it has been quantized to `activations`.
+Term InputTerm(std::string_view name, const Activations& given, std::optional<Format> activations);
+
+Executor& ExecutorOf(const Team& team, Executor* chosen);
 
 // Call::Run for a fused operator. `check` adds to the checks on the inputs. In a team of one, a
 // local matmul takes the place of `body`.
 void RunFused(const Team& team, std::string_view name, std::initializer_list<Term> terms,
               const FusedArguments& arguments, FunctionRef<void(const Operands&)> check,
               FunctionRef<void(const FusedCall&)> body);
-
-// Convert, on all threads if the matrix is large.
-void ConvertInParallel(Executor& executor, const ConstMatrixView& from, const MatrixView& to);
 
 }  // namespace tileweave::internal

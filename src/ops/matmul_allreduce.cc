@@ -34,7 +34,7 @@ class MultiplyAndReduce final : Sink {
     const size_t capacity =
         sliced_ ? call_.size() * call_.part_capacity() : call_.message_capacity();
     const std::optional<RoundPlan> plan =
-        fused_.Plan(Collective::kAllReduce, out.rows, out.cols, fused_.wire);
+        fused_.Plan(Collective::kAllReduce, out.rows, out.cols, FormatOf(fused_.wire));
     const BlockShape shape = plan ? PlanBlockShape(out.rows, out.cols, capacity, *plan, 1)
                                   : ChooseBlockShape(out.rows, out.cols, capacity, 256);
     GridSchedule schedule(out.rows, fused_.operands.weight(), shape);
@@ -149,27 +149,32 @@ class MultiplyAndReduce final : Sink {
 }  // namespace
 
 void RunMatmulAllReduce(const Team& team, const FusedArguments& arguments, ReductionForm form) {
-  const ConstMatrixView& a = arguments.a;
+  const Activations& a = arguments.a;
   const MatrixView& out = arguments.out;
   const auto check = [&](const Operands& operands) {
-    operands.CheckOutput("out", out, a.rows, operands.weight().cols());
+    operands.CheckOutput("out", out, a.rows(), operands.weight().cols());
   };
   const Term bias = form.partial_bias        ? Term{"bias", 2, "partial"}
                     : arguments.options.bias ? Term{"bias", 1, "given"}
                                              : Term{"bias", 0, "none"};
   RunFused(team, "matmul_allreduce",
-           {{"M", a.rows},
+           {{"M", a.rows()},
             {"N", out.cols},
-            TypeTerm(a.dtype, "a"),
+            InputTerm("a", a, arguments.options.activations),
             TypeTerm(out.dtype, "out"),
             bias,
-            WireTerm(team, arguments.options)},
+            WireTerm(team, arguments.options.wire)},
            arguments, check, [&](const FusedCall& fused) { MultiplyAndReduce(fused, form).Run(); });
 }
 
 }  // namespace internal
 
 void MatmulAllReduce(const Team& team, const ConstMatrixView& a, const WeightRef& b,
+                     const MatrixView& out, const MatmulOptions& options) {
+  internal::RunMatmulAllReduce(team, {a, b, out, options}, {});
+}
+
+void MatmulAllReduce(const Team& team, const ConstQuantizedView& a, const WeightRef& b,
                      const MatrixView& out, const MatmulOptions& options) {
   internal::RunMatmulAllReduce(team, {a, b, out, options}, {});
 }

@@ -30,7 +30,7 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
         form_(form),
         call_(fused.call),
         a_(fused.operands.a()),
-        combined_(ShouldCombineOnHosts(call_, a_.rows * fused.out.cols * sizeof(float))),
+        combined_(ShouldCombineOnHosts(call_, a_.rows() * fused.out.cols * sizeof(float))),
         lag_(call_.hosts().count() > 1 ? Exchange::kMaxOpen - 1 : 1),
         shape_(ChooseShape()),
         grid_(Shard(0).size, fused.operands.weight(), shape_) {}
@@ -46,12 +46,12 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
     Block block;  // Its rows are counted within each member's shard.
   };
 
-  Range Shard(int member) const { return ShardOf(a_.rows, form_.row_unit, call_.size(), member); }
+  Range Shard(int member) const { return ShardOf(a_.rows(), form_.row_unit, call_.size(), member); }
 
   BlockShape ChooseShape() const {
     const int64_t cols = fused_.out.cols;
     const std::optional<RoundPlan> plan =
-        fused_.Plan(Collective::kReduceScatter, a_.rows, cols, fused_.wire);
+        fused_.Plan(Collective::kReduceScatter, a_.rows(), cols, FormatOf(fused_.wire));
     return plan ? PlanBlockShape(Shard(0).size, cols, call_.part_capacity(), *plan, call_.size())
                 : ChooseBlockShape(Shard(0).size, cols, call_.part_capacity(),
                                    CeilDiv<int64_t>(256, call_.size()));
@@ -84,7 +84,7 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
     return Block{stack_.group_rows(), current_.block.cols, current_.block.weight};
   }
 
-  ConstMatrixView Rows(Range rows) const override {
+  Activations Rows(Range rows) const override {
     const RowStack::Run run = stack_.Locate(rows);
     return a_.Rows(Shard(run.member).begin + current_.block.rows.begin + run.rows.begin,
                    run.rows.size);
@@ -126,7 +126,7 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
   const FusedCall& fused_;
   ReductionForm form_;
   Call& call_;
-  ConstMatrixView a_;
+  Activations a_;
   bool combined_;
   size_t lag_;  // How many rounds the sums are behind the GEMM.
   BlockShape shape_;
@@ -140,19 +140,20 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
 }  // namespace
 
 void RunMatmulReduceScatter(const Team& team, const FusedArguments& arguments, ReductionForm form) {
-  const ConstMatrixView& a = arguments.a;
+  const Activations& a = arguments.a;
   const MatrixView& out = arguments.out;
   const auto check = [&](const Operands& operands) {
-    operands.CheckOutput("out", out, ShardOf(a.rows, form.row_unit, team.size(), team.rank()).size,
+    operands.CheckOutput("out", out,
+                         ShardOf(a.rows(), form.row_unit, team.size(), team.rank()).size,
                          operands.weight().cols());
   };
   RunFused(team, "matmul_reduce_scatter",
-           {{"M", a.rows / form.row_unit},
+           {{"M", a.rows() / form.row_unit},
             {"N", out.cols},
-            TypeTerm(a.dtype, "a"),
+            InputTerm("a", a, arguments.options.activations),
             TypeTerm(out.dtype, "out"),
             {"batch", form.row_unit},
-            WireTerm(team, arguments.options)},
+            WireTerm(team, arguments.options.wire)},
            arguments, check,
            [&](const FusedCall& fused) { MultiplyAndScatter(fused, form).Run(); });
 }
@@ -160,6 +161,11 @@ void RunMatmulReduceScatter(const Team& team, const FusedArguments& arguments, R
 }  // namespace internal
 
 void MatmulReduceScatter(const Team& team, const ConstMatrixView& a, const WeightRef& b,
+                         const MatrixView& out, const MatmulOptions& options) {
+  internal::RunMatmulReduceScatter(team, {a, b, out, options}, {});
+}
+
+void MatmulReduceScatter(const Team& team, const ConstQuantizedView& a, const WeightRef& b,
                          const MatrixView& out, const MatmulOptions& options) {
   internal::RunMatmulReduceScatter(team, {a, b, out, options}, {});
 }

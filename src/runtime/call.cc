@@ -72,6 +72,7 @@ std::string Call::Activity() const {
 std::string Call::Describe() const {
   std::string terms;
   for (const Term& term : terms_) {
+    if (term.name.empty()) continue;
     terms += fmt::format("{}{}={}", terms.empty() ? "" : ", ", term.name,
                          term.text.empty() ? std::to_string(term.value) : std::string(term.text));
   }
@@ -160,6 +161,12 @@ std::span<const std::byte> Call::Receive(Round round, int member) {
   if (!verified_) Verify();
   exchange_.Await(round, member, [&] { return Activity(); });
   return exchange_.Read(round, member).data;
+}
+
+bool Call::HasArrived(Round round) const {
+  int member = 0;
+  while (member < size() && exchange_.HasArrived(round, member)) ++member;
+  return member == size();
 }
 
 void Call::Close(Round round) {

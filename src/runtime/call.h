@@ -15,7 +15,8 @@
 
 namespace tileweave::internal {
 
-// An argument on which all members must agree. It is shown as `text`, or as `value` without one.
+// An argument on which all members must agree. It is shown as `text`, or as `value` without one,
+// and not at all without a name.
 struct Term {
   std::string_view name;
   int64_t value;
@@ -59,6 +60,9 @@ class Call {
 
   // Waits for a member's message. This rank must have sent all of its own in the round.
   std::span<const std::byte> Receive(Round round, int member);
+
+  // Whether all members' messages are there. Does not wait.
+  bool HasArrived(Round round) const;
 
   // Sends what is left, and waits for all messages. Rounds close in the order that they opened.
   void Close(Round round);

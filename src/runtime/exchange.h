@@ -71,6 +71,8 @@ class Exchange {
   // Sends an empty message to each member that has had none.
   void SendRest(Round round, uint64_t tag);
 
+  bool HasArrived(Round round, int member) const;
+
   // Waits for the message of one member, or those of all. `activity` is for error messages.
   void Await(Round round, int member, FunctionRef<std::string()> activity) const;
   void AwaitAll(Round round, FunctionRef<std::string()> activity) const;
@@ -90,7 +92,6 @@ class Exchange {
   size_t MailboxOffset(Round round, int sender) const;
   size_t SlotOffset(Round round) const;
   size_t InboxOffset(Round round, int sender) const;
-  bool HasArrived(Round round, int member) const;
   Pending Describe(Round round, int first, int last, std::string activity) const;
 
   const SymmetricRegion& region_;

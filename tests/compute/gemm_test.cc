@@ -33,7 +33,7 @@ class GroupedProduct final : public internal::Schedule,
   void Open(const Block& /*block*/) override { Note('o'); }
   void Commit(const Block& /*block*/) override { Note('c'); }
 
-  ConstMatrixView Rows(Range rows) const override {
+  internal::Activations Rows(Range rows) const override {
     EXPECT_EQ(calls_.back(), 'o');
     EXPECT_GE(rows.begin, blocks_[next_ - 1].rows.begin);
     EXPECT_LE(rows.end(), blocks_[next_ - 1].rows.end());

@@ -116,6 +116,11 @@ struct VectorKernels {
   std::array<std::array<Combine, kNumReduceOps>, kNumDTypes> combine;
   // memcpy that does not pull the destination into the cache.
   void (*stream_copy)(void* to, const void* from, size_t bytes);
+  // out [count] = silu(gate) · up, and gpt-oss's form of that, from interleaved gate and up.
+  void (*swiglu)(const float* gate, const float* up, int64_t count, float* out);
+  void (*clamped_swiglu)(const float* gate_up, int64_t count, float* out);
+  // to [count] += factor · (from + bias), with the product rounded. `bias` may be null.
+  void (*add_scaled)(const float* from, const float* bias, float factor, int64_t count, float* to);
 };
 
 // The instruction sets that kernels are compiled for.

@@ -1,4 +1,4 @@
-// Elementwise kernels: conversion, reduction and copying.
+// Elementwise kernels: conversion, reduction, copying and activation.
 #include <algorithm>
 #include <cstring>
 #include <type_traits>
@@ -10,6 +10,8 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "compute/kernels/vector_kernels.cc"
 #include <hwy/foreach_target.h>
+
+#include <hwy/contrib/math/math-inl.h>
 
 #include "compute/kernels/simd-inl.h"
 
@@ -123,6 +125,61 @@ void StreamCopy(void* to, const void* from, size_t bytes) {
 #endif
 }
 
+// x · sigmoid(slope · x)
+HWY_INLINE FloatVec Swish(FloatVec x, float slope) {
+  const Floats d;
+  const FloatVec exponent = hn::Min(hn::Mul(x, hn::Set(d, -slope)), hn::Set(d, 100));
+  return hn::Div(x, hn::Add(hn::Set(d, 1), hn::Exp(d, exponent)));
+}
+
+// Calls step(x, y, out) for each vector of `out`, with kWidth vectors of `x` and, unless it is
+// null, one of `y`. The last is padded, so that all elements are computed alike.
+template <int kWidth, typename Step>
+HWY_INLINE void ForEachVector(const float* x, const float* y, int64_t count, float* out,
+                              const Step& step) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) step(x + kWidth * i, y != nullptr ? y + i : y, out + i);
+  if (i == count) return;
+  float rest[kWidth + 2][kLanes] = {};
+  std::memcpy(&rest[2], x + kWidth * i, kWidth * (count - i) * sizeof(float));
+  if (y != nullptr) std::copy(y + i, y + count, rest[1]);
+  std::copy(out + i, out + count, rest[0]);
+  step(rest[2], y != nullptr ? rest[1] : y, rest[0]);
+  std::copy_n(rest[0], count - i, out + i);
+}
+
+void SwiGlu(const float* gate, const float* up, int64_t count, float* out) {
+  ForEachVector<1>(gate, up, count, out, [](const float* g, const float* u, float* to) HWY_ATTR {
+    const Floats d;
+    hn::StoreU(hn::Mul(Swish(hn::LoadU(d, g), 1), hn::LoadU(d, u)), d, to);
+  });
+}
+
+void ClampedSwiGlu(const float* gate_up, int64_t count, float* out) {
+  ForEachVector<2>(gate_up, nullptr, count, out,
+                   [](const float* pairs, const float*, float* to) HWY_ATTR {
+                     const Floats d;
+                     const FloatVec limit = hn::Set(d, 7);
+                     FloatVec gate;
+                     FloatVec up;
+                     hn::LoadInterleaved2(d, pairs, gate, up);
+                     // Min and Max would lose NaN on some targets.
+                     gate = hn::IfThenElse(hn::Gt(gate, limit), limit, gate);
+                     up = hn::IfThenElse(hn::Gt(hn::Abs(up), limit), hn::CopySign(limit, up), up);
+                     hn::StoreU(hn::Mul(Swish(gate, 1.702F), hn::Add(up, hn::Set(d, 1))), d, to);
+                   });
+}
+
+void AddScaled(const float* from, const float* bias, float factor, int64_t count, float* to) {
+  ForEachVector<1>(
+      from, bias, count, to, [factor](const float* x, const float* b, float* sum) HWY_ATTR {
+        const Floats d;
+        const FloatVec value =
+            b != nullptr ? hn::Add(hn::LoadU(d, x), hn::LoadU(d, b)) : hn::LoadU(d, x);
+        hn::StoreU(hn::Add(hn::LoadU(d, sum), hn::Mul(value, hn::Set(d, factor))), d, sum);
+      });
+}
+
 }  // namespace
 
 const VectorKernels* VectorTable() {
@@ -142,6 +199,9 @@ const VectorKernels* VectorTable() {
                    Combiners<int64_t, uint64_t>(),
                    Combiners<uint64_t>()}},
       .stream_copy = &StreamCopy,
+      .swiglu = &SwiGlu,
+      .clamped_swiglu = &ClampedSwiGlu,
+      .add_scaled = &AddScaled,
   };
   return &kTable;
 }
