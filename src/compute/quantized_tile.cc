@@ -1,6 +1,7 @@
 // The loop nest around the kernels that read quantized panels.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 
 #include "base/float_mode.h"
@@ -53,54 +54,82 @@ class QuantizedLoop {
         weight_(*tile.weight),
         source_(source),
         sink_(sink),
+        scratch_(scratch),
         integer_(integer),
-        kernels_((integer ? ActiveIsa().quantized->integer
-                          : ActiveIsa().quantized->multiply)[QuantizedIndex(weight_.format())]),
-        micro_rows_(tile.rows.size, kQuantizedMicroRows),
-        a_pitch_(integer ? sizeof(IntegerRow) : kDepthBlock * sizeof(float)),
-        a_(scratch.a.Reserve<std::byte>(tile.rows.size * a_pitch_)),
+        widens_(integer && weight_.format() == Format::kInt8 &&
+                tile.rows.size > kDecodeInRegistersRows),
+        micro_rows_(tile.rows.size, widens_ ? kMicroRows : kQuantizedMicroRows),
         c_(scratch.c.Reserve<float>(tile.rows.size * RoundUp(tile.cols.size, kQuantizedCols))),
         row_scales_(scratch.strip.Reserve<float>(tile.rows.size)) {}
 
-  void Run() {
+  bool Run() {
+    const int64_t rows = tile_.rows.size;
+    const float* floats = integer_ ? nullptr : PackFloats();
+    if (!integer_ && floats == nullptr) return false;
     for (int64_t k = 0; k < weight_.depth(); k += kDepthBlock) {
       const Range depth = {k, std::min(kDepthBlock, weight_.depth() - k)};
-      PackActivations(depth);
+      const void* a = integer_ ? static_cast<const void*>(PackIntegers(depth)) : floats + k * rows;
       for (int64_t col = tile_.cols.begin; col < tile_.cols.end(); col += kQuantizedCols)
-        MultiplyPanel(depth, col);
+        MultiplyPanel(static_cast<const std::byte*>(a), depth, col);
     }
+    return true;
   }
 
  private:
-  void PackActivations(Range depth) {
-    if (!integer_) {
-      return PackRows(
-          source_, tile_.rows, depth,
-          {a_, DType::kFp32, tile_.rows.size, RoundUp(depth.size, kMxBlock), kDepthBlock, 1});
+  // All depth blocks, one after another. Null if a row is outside the kernels' bounds.
+  const float* PackFloats() {
+    const int64_t rows = tile_.rows.size;
+    auto* all = scratch_.a.Reserve<float>(rows * RoundUp(weight_.depth(), kDepthBlock));
+    const float factor = InputFactor(weight_.format());
+    std::array<uint32_t, kDecodeInRegistersRows> largest{};
+    for (int64_t k = 0; k < weight_.depth(); k += kDepthBlock) {
+      const Range depth = {k, std::min(kDepthBlock, weight_.depth() - k)};
+      const int64_t padded = RoundUp(depth.size, kMxBlock);
+      PackRows(source_, tile_.rows, depth,
+               {all + k * rows, DType::kFp32, rows, padded, kDepthBlock, 1});
+      for (int64_t row = 0; row < rows; ++row) {
+        float* values = all + k * rows + row * kDepthBlock;
+        largest[row] = std::max(largest[row], ActiveIsa().codec->largest(values, padded));
+        for (int64_t i = 0; factor != 1 && i < padded; ++i) values[i] *= factor;
+      }
     }
+    const auto within = [](uint32_t bits) {
+      return bits == 0 || (std::bit_cast<float>(bits) >= kLeastInput &&
+                           std::bit_cast<float>(bits) <= kGreatestInput);
+    };
+    return std::ranges::all_of(largest, within) ? all : nullptr;
+  }
+
+  const IntegerRow* PackIntegers(Range depth) {
+    auto* rows = scratch_.a.Reserve<IntegerRow>(tile_.rows.size);
     ForEachRunOf(source_, tile_.rows, [&](const Activations& run, int64_t offset) {
       for (int64_t row = 0; row < run.rows(); ++row) {
         PackIntegerRow(run.code_bytes().At(row, depth.begin), depth.size, weight_.format(),
-                       reinterpret_cast<IntegerRow*>(a_)[offset + row]);
+                       rows[offset + row]);
         row_scales_[offset + row] = Int8Scale(run, row);
       }
     });
+    return rows;
   }
 
-  void MultiplyPanel(Range depth, int64_t col) {
+  void MultiplyPanel(const std::byte* a, Range depth, int64_t col) {
+    const QuantizedKernels& all = *ActiveIsa().quantized;
+    const auto& kernels =
+        widens_ ? all.int16
+                : (integer_ ? all.integer : all.multiply)[QuantizedIndex(weight_.format())];
     QuantizedTile micro = {.b = weight_.quantized().Panel(depth.begin, col),
                            .accumulate = depth.begin > 0};
-    const std::span<const std::byte> next =
-        weight_.Following(depth.begin, col, tile_.cols, kQuantizedCols);
-    // One row reads memory in order, which the hardware prefetches best unaided.
-    micro.prefetch_bytes = tile_.rows.size == 1 ? 0 : std::ssize(next) / micro_rows_.count();
+    if (widens_)
+      micro.b = all.widen_int8(
+          micro.b, scratch_.widened.Reserve<std::byte>(2 * kDepthBlock * kQuantizedCols));
     for (int64_t i = 0; i < micro_rows_.count(); ++i) {
       const Range rows = micro_rows_[i];
       float* sums = c_ + (col - tile_.cols.begin) * tile_.rows.size + rows.begin * kQuantizedCols;
-      micro.a = a_ + rows.begin * a_pitch_;
+      micro.a = a + rows.begin * (integer_ ? sizeof(IntegerRow) : kDepthBlock * sizeof(float));
       micro.c = sums;
-      micro.prefetch = next.data() + i * micro.prefetch_bytes;
-      kernels_[rows.size - 1](micro);
+      if (tile_.rows.size > kStreamingRows && !widens_)
+        micro.prefetch = SplitEvenly(micro.b.blocks, micro_rows_.count(), i);
+      kernels[rows.size - 1](micro);
       if (depth.end() < weight_.depth()) continue;
       for (int64_t row = 0; integer_ && row < rows.size; ++row)
         ApplyScales(row_scales_[rows.begin + row], micro.b.col_scales, sums + row * kQuantizedCols);
@@ -126,11 +155,10 @@ class QuantizedLoop {
   const Weight& weight_;
   const Source& source_;
   Sink& sink_;
+  Scratch& scratch_;
   bool integer_;
-  const QuantizedKernels::ByRows& kernels_;
+  bool widens_;  // Each panel is first rewritten as int16.
   MicroRows micro_rows_;
-  size_t a_pitch_;
-  std::byte* a_;
   float* c_;  // [panels][rows][kQuantizedCols]
   float* row_scales_;
 };
@@ -150,8 +178,7 @@ bool TryQuantizedTile(const Block& tile, const Source& source, Sink& sink, Scrat
   if (!integer && (tile.rows.size > kDecodeInRegistersRows || !weight.quantized().regular()))
     return false;
   const DefaultFloatMode mode;
-  QuantizedLoop(tile, source, sink, scratch, integer).Run();
-  return true;
+  return QuantizedLoop(tile, source, sink, scratch, integer).Run();
 }
 
 }  // namespace tileweave::internal

@@ -1,8 +1,7 @@
 #include "compute/quantized_weight.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
+#include <cmath>
 #include <cstring>
 #include <vector>
 
@@ -17,6 +16,12 @@ namespace {
 int64_t PanelsOffset(int64_t cols, Format format) {
   const int64_t scales = format == Format::kInt8 ? RoundUp(cols, kQuantizedCols) : 0;
   return static_cast<int64_t>(kCacheLine + scales * sizeof(float));
+}
+
+int64_t PlaneBytes(int64_t depth, int64_t cols, Format format) {
+  const int64_t whole = depth / kDepthBlock * SliverBytes(format, kDepthBlock / kMxBlock);
+  return CeilDiv(cols, kQuantizedCols) *
+         (whole + SliverBytes(format, CeilDiv(depth % kDepthBlock, kMxBlock)));
 }
 
 // Exchanges the bits under `mask` with those `shift` places above them.
@@ -46,43 +51,58 @@ struct Column {
   MutableActivations view;
 };
 
+std::span<const uint32_t> WordsOf(const Column& column, size_t block) {
+  const size_t count = CodeBytes(column.view.format(), kMxBlock) / 4;
+  return std::span(column.words).subspan(block * count, count);
+}
+
+// Gives blocks of zeros a neighbour's scale. That changes no value, and keeps a column regular.
+void EvenOutScales(Column& column) {
+  const uint32_t magnitudes = column.view.format() == Format::kMxFp4 ? 0x77777777 : 0x7F7F7F7F;
+  const auto matters = [&](size_t block) {
+    return column.scales[block] == 0xFF ||
+           std::ranges::any_of(WordsOf(column, block),
+                               [&](uint32_t word) { return (word & magnitudes) != 0; });
+  };
+  size_t first = 0;
+  while (first < column.scales.size() && !matters(first)) ++first;
+  uint8_t scale = first < column.scales.size() ? column.scales[first] : 127;
+  for (size_t block = 0; block < column.scales.size(); ++block) {
+    if (matters(block)) scale = column.scales[block];
+    column.scales[block] = scale;
+  }
+}
+
 bool IsRegular(const Column& column) {
   const Format format = column.view.format();
   const auto is_exact = [&](float scale) {
-    return scale != scale || scale * DecodingFactor(format) / DecodingFactor(format) == scale;
+    return scale * DecodingFactor(format) / DecodingFactor(format) == scale;
   };
   if (format == Format::kInt8) return is_exact(Int8Scale(column.view, 0));
-  const size_t block_words = CodeBytes(format, kMxBlock) / 4;
-  // Adding this to a magnitude carries into the sign bit just if the code is not finite.
+  if (column.scales.empty()) return true;
+  // Adding this to an FP8 magnitude carries into the sign bit just if the code is not finite.
   const uint32_t headroom = format == Format::kMxFp8 ? 0x01010101 : 0x04040404;
-  for (size_t block = 0; block < column.scales.size(); ++block) {
-    const int scale = column.scales[block];
-    uint32_t magnitudes = 0;
-    for (const uint32_t word : std::span(column.words).subspan(block * block_words, block_words))
-      magnitudes |= format == Format::kMxFp4 ? word & 0x77777777
-                                             : ((word & 0x7F7F7F7F) + headroom) & 0x80808080;
-    const bool exact =
-        scale == 255 || is_exact(scale == 0 ? 0x1p-127F : std::bit_cast<float>(scale << 23));
-    if (format == Format::kMxFp4 ? !exact && magnitudes != 0 : !exact || magnitudes != 0)
-      return false;
-  }
-  return true;
+  uint32_t carries = 0;
+  for (const uint32_t word : column.words) carries |= (word & 0x7F7F7F7F) + headroom;
+  const auto [least, greatest] = std::ranges::minmax(column.scales);
+  return (format == Format::kMxFp4 || (carries & 0x80808080) == 0) && greatest != 0xFF &&
+         greatest - least <= kMaxScaleSpread && is_exact(std::ldexp(1.0F, least - 127)) &&
+         is_exact(std::ldexp(1.0F, greatest - 127));
 }
 
 }  // namespace
 
 size_t QuantizedWeight::Bytes(int64_t depth, int64_t cols, Format format) {
-  return PanelsOffset(cols, format) +
-         CeilDiv(depth, kMxBlock) * CeilDiv(cols, kQuantizedCols) * BlockBytes(format);
+  return PanelsOffset(cols, format) + kSlivers * PlaneBytes(depth, cols, format);
 }
 
 QuantizedPanel QuantizedWeight::Panel(int64_t k, int64_t col) const {
   const int64_t blocks = CeilDiv(std::min(kDepthBlock, depth_ - k), kMxBlock);
   const int64_t before =
-      k / kMxBlock * CeilDiv(cols_, kQuantizedCols) + col / kQuantizedCols * blocks;
+      PlaneBytes(k, cols_, format_) + col / kQuantizedCols * SliverBytes(format_, blocks);
   const auto* scales = reinterpret_cast<const float*>(memory_ + kCacheLine);
-  return {memory_ + PanelsOffset(cols_, format_) + before * BlockBytes(format_), blocks,
-          format_ == Format::kInt8 ? scales + RoundDown(col, kQuantizedCols) : nullptr};
+  return {memory_ + PanelsOffset(cols_, format_) + before, PlaneBytes(depth_, cols_, format_),
+          blocks, format_ == Format::kInt8 ? scales + RoundDown(col, kQuantizedCols) : nullptr};
 }
 
 void QuantizedWeight::Widen(int64_t k, int64_t col, float* out) const {
@@ -94,19 +114,19 @@ void QuantizedWeight::Widen(int64_t k, int64_t col, float* out) const {
 template <typename MoveScale, typename MoveWord>
 void QuantizedWeight::ForEachPiece(int64_t col, const MoveScale& move_scale,
                                    const MoveWord& move_word) const {
-  const int64_t lane = col % kQuantizedCols;
+  const int64_t lane = col % kSliverCols;
   const int64_t lines = CodeBytes(format_, kMxBlock) / 4;
   for (int64_t i = 0; format_ == Format::kInt8 && i < 4; ++i)
     move_scale(kCacheLine + 4 * col + i, i);
   for (int64_t k = 0; k < depth_; k += kDepthBlock) {
     const QuantizedPanel panel = Panel(k, col);
-    for (int64_t i = 0, block = k / kMxBlock; i < panel.blocks; ++i, ++block) {
-      const int64_t offset = panel.data - memory_ + i * BlockBytes(format_);
-      if (format_ != Format::kInt8) move_scale(offset + lane, block);
-      for (int64_t line = 0; line < lines; ++line)
-        move_word(offset + BlockScaleBytes(format_) + line * kLineBytes + 4 * lane,
-                  block * lines + line);
-    }
+    const int64_t sliver =
+        panel.data - memory_ + col % kQuantizedCols / kSliverCols * panel.plane_bytes;
+    const int64_t words = sliver + SliverScaleBytes(format_, panel.blocks);
+    for (int64_t block = 0; format_ != Format::kInt8 && block < panel.blocks; ++block)
+      move_scale(sliver + block * kSliverCols + lane, k / kMxBlock + block);
+    for (int64_t line = 0; line < panel.blocks * lines; ++line)
+      move_word(words + 4 * (line * kSliverCols + lane), k / kMxBlock * lines + line);
   }
 }
 
@@ -131,6 +151,7 @@ void QuantizedWeight::Pack(const Activations& transposed, Format format, std::by
       CopyRows(slab.Rows(i, 1), column.view);
       if (format == Format::kMxFp4 && depth % 2 == 1)
         column.words[depth / 8] &= (1U << 4 * (depth % 8)) - 1;
+      if (format != Format::kInt8) EvenOutScales(column);
       regular = regular && IsRegular(column);
       weight.ForEachPiece(
           first + i,

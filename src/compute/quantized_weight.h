@@ -10,8 +10,8 @@
 namespace tileweave::internal {
 
 // The memory of a packed int8 or MX weight, which is the same on every ISA: a cache line that says
-// whether it is regular, the columns' scales if it is int8, and [K/kDepthBlock][N/kQuantizedCols]
-// panels. See kernels/quantized.h.
+// whether it is regular, the columns' scales if it is int8, and four planes of
+// [K/kDepthBlock][N/kQuantizedCols] slivers. See kernels/quantized.h.
 class QuantizedWeight {
  public:
   QuantizedWeight(const std::byte* memory, int64_t depth, int64_t cols, Format format)

@@ -76,11 +76,33 @@ class PanelLoop {
     }
     const int64_t panel_bytes = weight_.PanelBytes(depth.begin);
     const std::byte* panel = weight_.Panels(depth.begin, strip, scratch_.strip);
-    for (int64_t col = strip.begin; col < strip.end(); col += panel_cols_, panel += panel_bytes) {
+    int64_t col = strip.begin;
+    const MicroKernel group =
+        tile_.rows.size <= kGroupedRows
+            ? ActiveIsa().gemm->multiply_group[Index(weight_.dtype())][tile_.rows.size - 1]
+            : nullptr;
+    for (; group != nullptr && col + kPanelGroup * panel_cols_ <= strip.end();
+         col += kPanelGroup * panel_cols_, panel += kPanelGroup * panel_bytes)
+      MultiplyGroup(group, panel, depth, col);
+    for (; col < strip.end(); col += panel_cols_, panel += panel_bytes) {
       if (widens_)
         ActiveIsa().gemm->widen[Index(weight_.dtype())](panel, RoundUp(depth.size, 2), widened);
       MultiplyPanel(widens_ ? static_cast<const void*>(widened) : panel, depth, col);
     }
+  }
+
+  // The panel that follows (k, col) in this tile, if it is worth prefetching. A single micro tile
+  // reads a wide panel fast enough for the hardware to prefetch it best unaided.
+  std::span<const std::byte> NextPanel(int64_t k, int64_t col) const {
+    col += panel_cols_;
+    if (col >= tile_.cols.end()) {
+      col = tile_.cols.begin;
+      k += kDepthBlock;
+    }
+    const bool unaided = micro_rows_.count() == 1 && panel_cols_ == kMaxPanelCols;
+    if (unaided || weight_.unpacked() || IsQuantized(weight_.format()) || k >= weight_.depth())
+      return {};
+    return {weight_.PackedPanel(k, col), static_cast<size_t>(weight_.PanelBytes(k))};
   }
 
   // Packs the rows of a micro tile, and returns the cache lines that the next one is packed from.
@@ -104,12 +126,25 @@ class PanelLoop {
     return std::span(a_lines_).first(count);
   }
 
+  void MultiplyGroup(MicroKernel kernel, const void* panels, Range depth, int64_t col) {
+    const int64_t rows = tile_.rows.size;
+    float* sums = c_ + (col - tile_.cols.begin) * rows;
+    if (col == tile_.cols.begin) PackMicroRows(0, depth);
+    kernel({.a = a_,
+            .b = panels,
+            .c = sums,
+            .depth = RoundUp(depth.size, 2),
+            .accumulate = depth.begin > 0});
+    for (int64_t i = 0; i < kPanelGroup && depth.end() == weight_.depth(); ++i) {
+      sink_.Store(tile_.rows.begin, col + i * panel_cols_,
+                  ConstMatrixView::RowMajor(sums + i * rows * panel_cols_, DType::kFp32, rows,
+                                            panel_cols_));
+    }
+  }
+
   void MultiplyPanel(const void* panel, Range depth, int64_t col) {
     MicroTile micro = {.b = panel, .depth = RoundUp(depth.size, 2), .accumulate = depth.begin > 0};
-    // A single micro tile reads memory in order, which the hardware prefetches best unaided.
-    const std::span<const std::byte> next =
-        micro_rows_.count() == 1 ? std::span<const std::byte>()
-                                 : weight_.Following(depth.begin, col, tile_.cols, panel_cols_);
+    const std::span<const std::byte> next = NextPanel(depth.begin, col);
     const int64_t groups = std::max<int64_t>(micro.depth / kPrefetchDepth, 1);
     const int64_t lines_per_group = CeilDiv(std::ssize(next) / kLine, groups * micro_rows_.count());
     const int64_t cols = std::min(panel_cols_, tile_.cols.end() - col);

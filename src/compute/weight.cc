@@ -109,21 +109,6 @@ const std::byte* Weight::PackedPanel(int64_t k, int64_t col) const {
          col / PanelCols() * PanelBytes(k);
 }
 
-std::span<const std::byte> Weight::Following(int64_t k, int64_t col, Range columns,
-                                             int64_t width) const {
-  const int64_t panel_cols = IsQuantized(format_) ? kQuantizedCols : width;
-  int64_t next = RoundDown(col, panel_cols) + panel_cols;
-  if (next >= columns.end()) {
-    next = columns.begin;
-    k += kDepthBlock;
-  }
-  if (!is_packed_ || k >= depth()) return {};
-  if (!IsQuantized(format_)) return {PackedPanel(k, next), static_cast<size_t>(PanelBytes(k))};
-  const QuantizedPanel panel = quantized().Panel(k, next);
-  const int64_t col_bytes = panel.blocks * BlockBytes(format_) / kQuantizedCols;
-  return {panel.data + col % kQuantizedCols * col_bytes, static_cast<size_t>(width * col_bytes)};
-}
-
 const std::byte* Weight::Panels(int64_t k, Range columns, Buffer& scratch) const {
   if (is_packed_) return PackedPanel(k, columns.begin);
   auto* panels = scratch.Reserve<std::byte>(CeilDiv(columns.size, PanelCols()) * PanelBytes(k));

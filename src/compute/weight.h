@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <span>
 
 #include "base/activations.h"
 #include "base/arithmetic.h"
@@ -53,16 +52,14 @@ class Weight {
   // Writes one column to a [1,K] matrix. Only if packed.
   void UnpackColumn(int64_t col, const MatrixView& out) const;
 
-  // The memory that a reader of `width` columns at (k, col) should prefetch, on its way through
-  // `columns` of each depth block. A quantized panel is wider than the ISA's, and is fetched in
-  // parts.
-  std::span<const std::byte> Following(int64_t k, int64_t col, Range columns, int64_t width) const;
-
   // The rest is for floating-point formats.
   DType dtype() const { return view_.dtype; }
 
   // The size of each panel of the depth block that starts at `k`.
   int64_t PanelBytes(int64_t k) const;
+
+  // The panel at (k, col), which the panels of later columns follow. Only if packed.
+  const std::byte* PackedPanel(int64_t k, int64_t col) const;
 
   // The panels of `columns` in that block, one after another. They are built in `scratch` if need
   // be.
@@ -70,8 +67,6 @@ class Weight {
 
  private:
   Weight() = default;
-
-  const std::byte* PackedPanel(int64_t k, int64_t col) const;
 
   ConstMatrixView view_;  // If packed, only the shape and type.
   Format format_ = Format::kFp32;

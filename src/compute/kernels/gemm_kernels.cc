@@ -99,6 +99,42 @@ constexpr MicroKernels FmaKernels() {
   return MakeMicroKernels<FmaStep<kType>>(std::make_integer_sequence<int, kRows>());
 }
 
+template <DType kType, int kRows>
+void MultiplyGroup(const MicroTile& tile) {
+  constexpr int kTogether = kPanelGroup / kRows;
+  const Floats d;
+  const int64_t depth = tile.depth;
+  const auto* a = static_cast<const float*>(tile.a);
+  for (int64_t first = 0; first < kPanelGroup; first += kTogether) {
+    const auto* b = static_cast<const Element<kType>*>(tile.b) + first * depth * kPanelCols;
+    FloatVec sums[kTogether][kRows][kPanelVectors];
+    const auto each = [&](const auto& visit) HWY_ATTR {
+#pragma GCC unroll 16
+      for (int i = 0; i < kTogether * kRows * kPanelVectors; ++i)
+        visit(sums[i / kPanelVectors / kRows][i / kPanelVectors % kRows][i % kPanelVectors], i);
+    };
+    each([&](FloatVec& sum, int /*i*/) HWY_ATTR { sum = hn::Zero(d); });
+    for (int64_t k = 0; k < depth; k += 2) {
+#pragma GCC unroll 4
+      for (int panel = 0; panel < kTogether; ++panel)
+        FmaStep<kType>::Apply(a + k, b + (panel * depth + k) * kPanelCols, sums[panel]);
+    }
+    each([&](FloatVec& sum, int i) HWY_ATTR {
+      float* c = tile.c + first * kRows * kPanelCols + i * kLanes;
+      hn::Store(tile.accumulate ? hn::Add(hn::Load(d, c), sum) : sum, d, c);
+    });
+  }
+}
+
+template <DType kType>
+constexpr std::array<MicroKernel, kGroupedRows> GroupKernels() {
+  if constexpr (kPanelGroup * kPanelCols > kMaxPanelCols) {
+    return {};
+  } else {
+    return {&MultiplyGroup<kType, 1>, &MultiplyGroup<kType, 2>};
+  }
+}
+
 template <DType kType>
 void WidenPanel(const void* panel, int64_t depth, float* out) {
   for (int64_t k = 0; k < depth; k += 2) {
@@ -134,6 +170,8 @@ constexpr GemmKernels MakeTable(const MicroKernels& dot) {
       .multiply = {FmaKernels<DType::kFp32>(), FmaKernels<DType::kBf16>(),
                    FmaKernels<DType::kFp16>()},
       .dot = dot,
+      .multiply_group = {GroupKernels<DType::kFp32>(), GroupKernels<DType::kBf16>(),
+                         GroupKernels<DType::kFp16>()},
       .widen = {nullptr, &WidenPanel<DType::kBf16>, &WidenPanel<DType::kFp16>},
       .peak_loop = &PeakLoop,
   };

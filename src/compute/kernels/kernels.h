@@ -33,6 +33,9 @@ inline constexpr int kWideningMicroRows = 4;
 // Every ISA's panel_cols divides this.
 inline constexpr int64_t kMaxPanelCols = 64;
 
+inline constexpr int64_t kPanelGroup = 4;
+inline constexpr int kGroupedRows = 2;
+
 // The most rows that the in-place kernels take.
 inline constexpr int64_t kInPlaceRows = 4;
 
@@ -63,6 +66,10 @@ struct GemmKernels {
   PerMatmulType<MicroKernels> multiply;
   // BF16 × BF16 on dot-product instructions; null if the ISA has none.
   MicroKernels dot;
+  // Multiplies one or two rows by kPanelGroup panels that follow each other, as their sums do in C.
+  // Their separate sums hide the latency of an addition, and DRAM gives more to several streams
+  // than to one. By weight type and rows - 1; null where a panel is wide enough on its own.
+  PerMatmulType<std::array<MicroKernel, kGroupedRows>> multiply_group;
   // Rewrites a panel as an FP32 panel.
   PerMatmulType<void (*)(const void* panel, int64_t depth, float* out)> widen;
   // Runs independent multiply-adds on registers, and returns how many FLOPs they were.

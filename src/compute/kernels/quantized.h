@@ -4,14 +4,17 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/arithmetic.h"
 #include "base/format.h"
 #include "compute/kernels/kernels.h"
 
 // The contract with the kernels for narrow formats. All need a DefaultFloatMode.
 //
-// A *quantized panel* holds up to kDepthBlock rows of kQuantizedCols columns on every ISA. It is a
-// run of blocks of kMxBlock rows, padded with zeros. An MX block begins with a scale byte for each
-// column. Then come lines of one 32-bit word per column:
+// A *quantized panel* holds up to kDepthBlock rows of kQuantizedCols columns on every ISA, padded
+// with zeros to blocks of kMxBlock rows. It is four *slivers* of 16 columns, which lie in four
+// planes far apart: DRAM gives a quarter more to several streams than to one. An MX sliver begins
+// with its scale bytes, [blocks][16], padded to a cache line. Then come, for each block, lines of
+// one 32-bit word per column:
 //   int8, FP8: 8 lines. Byte j of line i is row 4i + j.
 //   FP4:       4 lines. Byte j of line i has row 8i + j in its low half, and 8i + 4 + j in its
 //   high.
@@ -43,23 +46,36 @@ struct CodecKernels {
 };
 
 inline constexpr int64_t kQuantizedCols = kMaxPanelCols;
-inline constexpr int64_t kLineBytes = 4 * kQuantizedCols;
+inline constexpr int64_t kSliverCols = kCacheLine / 4;
+inline constexpr int64_t kSlivers = kQuantizedCols / kSliverCols;
 
-constexpr int64_t BlockScaleBytes(Format format) {
-  return format == Format::kInt8 ? 0 : kQuantizedCols;
+constexpr int64_t SliverScaleBytes(Format format, int64_t blocks) {
+  return format == Format::kInt8 ? 0 : RoundUp<int64_t>(blocks * kSliverCols, kCacheLine);
 }
 
-constexpr int64_t BlockBytes(Format format) {
-  return BlockScaleBytes(format) + CodeBytes(format, kMxBlock) * kQuantizedCols;
+constexpr int64_t SliverBytes(Format format, int64_t blocks) {
+  return SliverScaleBytes(format, blocks) + blocks * CodeBytes(format, kMxBlock) * kSliverCols;
 }
 
-// Fast decoding moves a code's bits into place without fixing its exponent, and leaves that factor
-// to the scale. A weight is *regular* if this is exact for all of it, and it has no code for
-// infinity or NaN.
+// Fast decoding moves a code's bits into place without fixing its exponent, which leaves the value
+// divided by this.
 constexpr float DecodingFactor(Format format) {
   constexpr PerQuantizedFormat<float> kFactors = {0x1p-24F, 0x1p120F, 0x1p112F, 0x1p-25F};
   return kFactors[QuantizedIndex(format)];
 }
+
+// The `multiply` kernels do not scale each MX code. They keep a sum in units of the current block's
+// scale, which rounds alike as long as nothing overflows or underflows. For that, `a` is multiplied
+// by InputFactor, and the largest magnitude of each of its rows is zero or within these bounds.
+constexpr float InputFactor(Format format) {
+  return format == Format::kMxFp8 || format == Format::kMxFp8E5M2 ? 0x1p88F : 1;
+}
+inline constexpr float kLeastInput = 0x1p-38F;
+inline constexpr float kGreatestInput = 0x1p38F;
+
+// A weight is *regular* if it has no infinity or NaN, its scales times DecodingFactor are exact,
+// and the MX scale bytes of each column differ by at most this.
+inline constexpr int kMaxScaleSpread = 40;
 
 // Integer dot products take twice an FP4 value, plus this to make it unsigned.
 inline constexpr int kFp4Offset = 12;
@@ -72,9 +88,13 @@ using IntegerRow = std::array<uint32_t, kDepthBlock / 2>;
 inline constexpr int64_t kFp4BlockWords = 9;
 
 inline constexpr int kQuantizedMicroRows = 4;
+// Up to this many rows are bound by memory. Their kernels read several slivers at once, and
+// prefetch only just ahead.
+inline constexpr int kStreamingRows = 2;
 
 struct QuantizedPanel {
-  const std::byte* data;
+  const std::byte* data;  // The first sliver.
+  int64_t plane_bytes;
   int64_t blocks;
   const float* col_scales;  // Of an int8 weight.
 };
@@ -84,17 +104,21 @@ struct QuantizedTile {
   QuantizedPanel b{};
   void* c = nullptr;  // [rows][kQuantizedCols]. FP32, or int32 for int8 × int8.
   bool accumulate = false;
-  const std::byte* prefetch = nullptr;
-  int64_t prefetch_bytes = 0;
+  Range prefetch = {};  // The blocks to fetch of the panel that follows in memory.
 };
 
 struct QuantizedKernels {
-  using ByRows = std::array<void (*)(const QuantizedTile&), kQuantizedMicroRows>;  // Rows - 1.
+  using ByRows = std::array<void (*)(const QuantizedTile&), kMicroRows>;  // Rows - 1.
 
+  // These two stop at kQuantizedMicroRows.
   // For a regular weight. The sums are those of the FP32 kernels, to the bit.
   PerQuantizedFormat<ByRows> multiply;
   // Products of codes, times MX scales but no others. Null for FP8.
   PerQuantizedFormat<ByRows> integer;
+  // For many rows of int8 × int8: rewrites a panel as int16 in twice the room, and multiplies by
+  // that.
+  QuantizedPanel (*widen_int8)(const QuantizedPanel& b, std::byte* memory);
+  ByRows int16;
   // Writes the FP32 panel that begins at column `col` of `b`. By [format][regular].
   PerQuantizedFormat<std::array<void (*)(const QuantizedPanel& b, int64_t col, float* out), 2>>
       widen;
