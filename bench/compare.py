@@ -19,6 +19,7 @@ PROGRAM = ROOT / "build/dev/bin/tileweave_compare"
 SECONDS = {"fused": 6, "fusion": 2, "collectives": 0.5, "threads": 4, "bf16": 3, "unpacked": 4}
 SECONDS |= {"torch_all_reduce": 5, "torch_call_cost": 2, "torch_ddp": 10, "torch_generate": 20}
 SECONDS |= {"torch_model": 15, "torch_model_avx2": 15, "formats": 20}
+SECONDS |= {"torch_formats": 40, "torch_moe": 10}
 # These run on two network namespaces, which needs root.
 NETWORK = {"overlap": 8, "moe_overlap": 30, "network_collectives": 0.5, "torch_network": 1}
 SECONDS |= {f"{suite}{link}": NETWORK[suite] for suite in NETWORK for link in ("", "_1gbit")}

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import copy
-import itertools
-import json
 import os
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,67 +21,12 @@ from torch.nn.parallel import DistributedDataParallel
 from transformers.distributed.configuration_utils import DistributedConfig
 
 import tileweave.torch as tw
+from torch_moe import moe
+from torch_session import ONE_PROCESS, Session, Variants
 
-Variants = dict[str, Callable[[], Any]]
-ONE_PROCESS = "peer: one process"
 LLAMA = {"num_hidden_layers": 4, "hidden_size": 2048, "intermediate_size": 5632, "vocab_size": 4096}
 LLAMA |= {"num_attention_heads": 16, "num_key_value_heads": 4}
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-class Session:
-    """The default group is gloo's."""
-
-    def __init__(self, seconds: float, only: str) -> None:
-        self.seconds = seconds
-        self.only = only
-        if rank := os.environ.get("OMPI_COMM_WORLD_RANK"):
-            dist.init_process_group(
-                "gloo", os.environ["TILEWEAVE_RENDEZVOUS"], rank=int(rank), world_size=2
-            )
-        else:
-            dist.init_process_group("gloo")
-        self.rank = dist.get_rank()
-        self.ours: Any = dist.new_group(backend="tileweave")
-        # Rank 0's second thread starts on rank 1's CPU and stays there. gloo's threads stay free.
-        cpus = sorted(os.sched_getaffinity(0))
-        os.sched_setaffinity(0, [cpus[1]])
-        torch.set_num_threads(2)
-        torch.ones(1 << 20).exp()
-        torch.set_num_threads(1)
-        os.sched_setaffinity(0, [cpus[self.rank]])
-
-    def slowest(self, seconds: float) -> float:
-        value = torch.tensor(seconds, dtype=torch.float64)
-        dist.all_reduce(value, dist.ReduceOp.MAX, self.ours)
-        return value.item()
-
-    def sample(self, name: str, call: Callable[[], Any], repeats: int) -> float:
-        alone = name == ONE_PROCESS
-        torch.set_num_threads(2 if alone else 1)
-        time.sleep(0.02)  # Until the threads of the last variant have stopped spinning.
-        dist.barrier(self.ours)
-        start = time.perf_counter()
-        for _ in range(0 if alone and self.rank > 0 else repeats):
-            call()
-        return self.slowest((time.perf_counter() - start) / repeats)
-
-    def compare(self, variants: Variants, **facts: Any) -> None:
-        if self.only not in "".join(f"{key}={value} " for key, value in facts.items()):
-            return
-        repeats = {}
-        for name, call in variants.items():
-            self.sample(name, call, 2)
-            repeats[name] = max(1, round(0.05 / self.sample(name, call, 1)))
-        samples: dict[str, list[float]] = {name: [] for name in variants}
-        start, names = time.perf_counter(), list(variants)
-        for turn in itertools.count():
-            if turn >= 7 and self.slowest(time.perf_counter() - start) > self.seconds:
-                break
-            for name in names[turn % len(names) :] + names[: turn % len(names)]:
-                samples[name].append(self.sample(name, variants[name], repeats[name]))
-        if self.rank == 0:
-            print(json.dumps({**facts, "samples": samples}), flush=True)
 
 
 def all_reduce(session: Session) -> None:
@@ -157,6 +100,31 @@ def generate(session: Session) -> None:
             session.compare(calls, dtype=dtype, batch=batch, tokens=32 * batch)
 
 
+def formats(session: Session) -> None:
+    whole: Any = transformers.AutoModelForCausalLM.from_pretrained(REAL_MODEL, dtype=torch.float32)
+    text = (Path(__file__).parent / "text.txt").read_text()
+    ids = transformers.AutoTokenizer.from_pretrained(REAL_MODEL)(
+        text, return_tensors="pt"
+    ).input_ids
+    pairs: list[Any] = [
+        (name, None) for name in ("fp32", "bf16", "int8", "mxfp8", "mxfp8_e5m2", "mxfp4")
+    ]
+    pairs += [("int8", "int8"), ("mxfp4", "int8")]
+    models = {
+        f"{activations or 'fp32'} × {weights}": tw.parallelize(
+            copy.deepcopy(whole), session.ours, weight_format=weights, activations=activations
+        )
+        for weights, activations in pairs
+    }
+    options = {"min_new_tokens": 16, "max_new_tokens": 16, "do_sample": False}
+    with torch.no_grad():
+        perplexities = {name: m(ids, labels=ids).loss.exp().item() for name, m in models.items()}
+        calls: Variants = {n: partial(m.generate, ids[:, :1], **options) for n, m in models.items()}
+        session.compare(calls, tokens=16, perplexities=perplexities)
+        calls = {name: partial(m, ids[:, :256], logits_to_keep=1) for name, m in models.items()}
+        session.compare(calls, tokens=256)
+
+
 def ddp(session: Session) -> None:
     def trainer(width: int, group: Any) -> Callable[[], None]:
         layers = nn.Sequential(*(m for _ in range(4) for m in (nn.Linear(width, width), nn.GELU())))
@@ -212,7 +180,10 @@ def main() -> None:
     warnings.simplefilter("ignore", FutureWarning)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    suites = {run.__name__: run for run in (all_reduce, call_cost, model, generate, ddp, network)}
+    suites = {
+        run.__name__: run
+        for run in (all_reduce, call_cost, model, generate, formats, moe, ddp, network)
+    }
     suites[suite.removeprefix("torch_").removesuffix("_avx2")](Session(float(seconds), only))
     dist.destroy_process_group()
 

@@ -168,6 +168,32 @@ def torch_generate(cases: Sequence[Case]) -> str:
     return markdown(header, map(row, cases))
 
 
+def torch_formats(cases: Sequence[Case]) -> str:
+    def row(name: str, perplexity: float) -> list[str]:
+        rates = (
+            f"{case['tokens'] / case.seconds(name):.0f} ({case.ratio('fp32 × fp32', name):.2f})"
+            for case in cases
+        )
+        return [name, f"{perplexity:.2f}", *rates]
+
+    header = ["Activations × weights", "Perplexity", "Generating, tokens/s", "A prompt, tokens/s"]
+    return markdown(header, (row(*entry) for entry in cases[0]["perplexities"].items()))
+
+
+def torch_moe(cases: Sequence[Case]) -> str:
+    def row(case: Case) -> list[str]:
+        times = (case.seconds(name) * 1e3 / case["calls"] for name in ("peer: gloo", "ours"))
+        return [
+            f"{case['tokens']}, {'skewed' if case['skewed'] else 'even'}",
+            *(f"{time:.1f}" for time in times),
+            f"**{speedup(case, 'peer: gloo', 'ours')}**",
+            speedup(case, "peer: gloo", "unpacked"),
+        ]
+
+    header = ["Tokens, routing", "gloo, ms", "`moe_ffn`, ms", "Speed-up", "With unpacked weights"]
+    return markdown(header, map(row, cases))
+
+
 def torch_ddp(cases: Sequence[Case]) -> str:
     def row(case: Case) -> list[str]:
         times = (milliseconds(case, variant) for variant in ("peer: gloo", "ours"))
@@ -256,6 +282,8 @@ TABLES: dict[str, Callable[[Sequence[Case]], str]] = {
     "torch_model": torch_model,
     "torch_model_avx2": torch_model,
     "torch_generate": torch_generate,
+    "torch_formats": torch_formats,
+    "torch_moe": torch_moe,
     "torch_ddp": torch_ddp,
     "overlap_1gbit": overlap,
     "overlap": overlap,

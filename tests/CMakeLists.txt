@@ -14,7 +14,7 @@ function(tileweave_add_test_program name)
   add_dependencies(test_programs ${name})
 endfunction()
 
-add_library(test_matrices STATIC support/test_matrix.cc)
+add_library(test_matrices STATIC support/quantized_matrix.cc support/test_matrix.cc)
 target_include_directories(test_matrices PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(test_matrices PUBLIC tileweave_compute GTest::gmock)
 # Tests are not timed, and their macros are slow to optimise. References are worth it.
@@ -23,7 +23,8 @@ add_compile_options(-O1)
 tileweave_add_test_program(compute_test
   SOURCES
     base/matrix_checks_test.cc base/text_test.cc
-    compute/convert_test.cc compute/gemm_test.cc compute/matmul_test.cc compute/reduce_test.cc
+    compute/codec_test.cc compute/convert_test.cc compute/gemm_test.cc compute/matmul_test.cc
+    compute/quantized_matmul_test.cc compute/reduce_test.cc
   LIBRARIES test_matrices)
 
 # Once for each instruction set. A run is skipped if this CPU lacks the instructions.
@@ -55,7 +56,7 @@ tileweave_add_test_program(runtime_test
 tileweave_add_test_program(ops_test
   SOURCES
     ops/agreement_test.cc ops/collectives_test.cc ops/failure_test.cc ops/fused_test.cc
-    ops/network_test.cc ops/stress_test.cc
+    ops/moe_test.cc ops/network_test.cc ops/quantized_fused_test.cc ops/stress_test.cc
   LIBRARIES test_ranks)
 tileweave_add_test_program(bridge_test
   SOURCES bridge/call_queue_test.cc bridge/mailroom_test.cc

@@ -18,27 +18,26 @@ namespace tileweave {
 TILEWEAVE_API void AllGatherMatmul(const Team& team, const ConstMatrixView& a, const WeightRef& b,
                                    const MatrixView& out, const MatmulOptions& options = {},
                                    const std::optional<MatrixView>& gathered = std::nullopt);
-TILEWEAVE_API void AllGatherMatmul(const Team& team, const ConstQuantizedView& a,
-                                   const WeightRef& b, const MatrixView& out,
-                                   const MatmulOptions& options = {},
-                                   const std::optional<MatrixView>& gathered = std::nullopt);
+TILEWEAVE_API void QuantizedAllGatherMatmul(
+    const Team& team, const ConstQuantizedView& a, const WeightRef& b, const MatrixView& out,
+    const MatmulOptions& options = {}, const std::optional<MatrixView>& gathered = std::nullopt);
 
 // out = this rank's rows of Σ a · b, plus this rank's bias. Ranks must agree on M, N and the types
 // of `a` and `out`. `out` has ShardOfRows(M, R, rank).count rows.
 TILEWEAVE_API void MatmulReduceScatter(const Team& team, const ConstMatrixView& a,
                                        const WeightRef& b, const MatrixView& out,
                                        const MatmulOptions& options = {});
-TILEWEAVE_API void MatmulReduceScatter(const Team& team, const ConstQuantizedView& a,
-                                       const WeightRef& b, const MatrixView& out,
-                                       const MatmulOptions& options = {});
+TILEWEAVE_API void QuantizedMatmulReduceScatter(const Team& team, const ConstQuantizedView& a,
+                                                const WeightRef& b, const MatrixView& out,
+                                                const MatmulOptions& options = {});
 
 // out [M,N] = Σ a · b + bias, bit-identical on all ranks. Ranks must agree on M, N and the types of
 // `a` and `out`. The bias is added once: all ranks pass one or none does, and rank 0's is used.
 TILEWEAVE_API void MatmulAllReduce(const Team& team, const ConstMatrixView& a, const WeightRef& b,
                                    const MatrixView& out, const MatmulOptions& options = {});
-TILEWEAVE_API void MatmulAllReduce(const Team& team, const ConstQuantizedView& a,
-                                   const WeightRef& b, const MatrixView& out,
-                                   const MatmulOptions& options = {});
+TILEWEAVE_API void QuantizedMatmulAllReduce(const Team& team, const ConstQuantizedView& a,
+                                            const WeightRef& b, const MatrixView& out,
+                                            const MatmulOptions& options = {});
 
 // Here `a` is [R·M,K/R], and its r-th M rows go to rank r. out [M,N] = (what this rank gets, side
 // by side in rank order) · b + bias. Ranks must agree on the shape and type of `a`.

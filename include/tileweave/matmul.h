@@ -81,7 +81,7 @@ TILEWEAVE_API void Matmul(const ConstMatrixView& a, const WeightRef& b, const Ma
 
 // Quantized operands stand for what Dequantize gives. Int8 activations meet an int8 or MXFP4
 // weight in integer dot products, which round less often and are faster.
-TILEWEAVE_API void Matmul(const ConstQuantizedView& a, const WeightRef& b, const MatrixView& out,
-                          const MatmulOptions& options = {});
+TILEWEAVE_API void QuantizedMatmul(const ConstQuantizedView& a, const WeightRef& b,
+                                   const MatrixView& out, const MatmulOptions& options = {});
 
 }  // namespace tileweave

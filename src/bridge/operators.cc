@@ -11,8 +11,8 @@
 namespace tileweave::bridge {
 
 void RunFused(const Team& team, Fused which, const FusedOperands& operands) {
-  const internal::FusedArguments arguments = {operands.a, operands.b, operands.out,
-                                              operands.options};
+  const internal::FusedArguments arguments = {internal::ViewOf(operands.a), operands.b,
+                                              operands.out, operands.options};
   const internal::ReductionForm form = {std::max<int64_t>(operands.row_unit, 1),
                                         operands.partial_bias};
   switch (which) {
@@ -22,6 +22,10 @@ void RunFused(const Team& team, Fused which, const FusedOperands& operands) {
       return RunMatmulReduceScatter(team, arguments, form);
     case Fused::kMatmulAllReduce:
       return RunMatmulAllReduce(team, arguments, form);
+    case Fused::kAllToAllMatmul:
+      return RunAllToAllMatmul(team, arguments, form.row_unit);
+    case Fused::kMatmulAllToAll:
+      return RunMatmulAllToAll(team, arguments, form.row_unit);
   }
 }
 

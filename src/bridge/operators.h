@@ -12,10 +12,16 @@
 // call for.
 namespace tileweave::bridge {
 
-enum class Fused : uint8_t { kAllGatherMatmul, kMatmulReduceScatter, kMatmulAllReduce };
+enum class Fused : uint8_t {
+  kAllGatherMatmul,
+  kMatmulReduceScatter,
+  kMatmulAllReduce,
+  kAllToAllMatmul,
+  kMatmulAllToAll
+};
 
 struct FusedOperands {
-  ConstMatrixView a;
+  FloatOrQuantized a;
   WeightRef b = ConstMatrixView();
   MatrixView out;
   MatmulOptions options;

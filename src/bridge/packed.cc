@@ -1,6 +1,7 @@
 #include "bridge/packed.h"
 
 #include <cstring>
+#include <numeric>
 
 #include "base/check.h"
 #include "base/hash.h"
@@ -25,7 +26,7 @@ struct PackedHeader {
 };
 
 Weight Interpret(std::span<const std::byte> bytes, int64_t rows, int64_t cols) {
-  if (cols == 0) return Weight::InMemory(nullptr, rows, 0, DType::kFp32);
+  if (cols == 0) return Weight::InMemory(nullptr, rows, 0, Format::kFp32);
   const PackedHeader own;
   PackedHeader header = {.magic = 0};
   if (bytes.size() >= kCacheLine) std::memcpy(&header, bytes.data(), sizeof(header));
@@ -34,8 +35,8 @@ Weight Interpret(std::span<const std::byte> bytes, int64_t rows, int64_t cols) {
           "b was packed for another CPU or release; pack it again here");
   Require(header.rows == rows, "a has {} columns and b is [{},{}]; a's columns must be b's rows",
           rows, header.rows, header.cols);
-  const auto format = static_cast<DType>(header.format);
-  Require(header.cols == cols && internal::IsMatmulType(format) &&
+  const auto format = static_cast<Format>(header.format);
+  Require(header.cols == cols && internal::IsValid(format) &&
               bytes.size() >= kCacheLine + Weight::PackedBytes(rows, cols, format) &&
               reinterpret_cast<uintptr_t>(bytes.data()) % kCacheLine == 0,
           "b is a packed weight that has been cut or shifted; slice a weight before packing it");
@@ -44,24 +45,32 @@ Weight Interpret(std::span<const std::byte> bytes, int64_t rows, int64_t cols) {
 
 }  // namespace
 
-PackedBytes Pack(const ConstMatrixView& b, WeightFormat format) {
-  internal::CheckInput("b", b);
-  if (b.cols == 0) return {nullptr, 0};
-  const auto dtype = static_cast<DType>(format);
-  const size_t used = kCacheLine + Weight::PackedBytes(b.rows, b.cols, dtype);
-  const auto storage = std::make_shared<internal::Buffer>(PackedSize(b.rows, b.cols, format));
-  const PackedHeader header = {.rows = b.rows, .cols = b.cols, .format = internal::Index(dtype)};
-  std::memset(storage->data(), 0, kCacheLine);
-  std::memcpy(storage->data(), &header, sizeof(header));
-  Weight::PackInto(b, dtype, storage->data() + kCacheLine);
-  std::memset(storage->data() + used, 0, storage->size() - used);
-  return {{storage, storage->data()}, storage->size()};
+Format ParseFormat(std::string_view name, std::string_view text) {
+  return internal::ParseFormat(name, text);
 }
 
-size_t PackedSize(int64_t rows, int64_t cols, WeightFormat format) {
+size_t PackedSize(int64_t rows, int64_t cols, Format format, bool stacked) {
   if (cols == 0) return 0;
-  return internal::RoundUp(kCacheLine + Weight::PackedBytes(rows, cols, static_cast<DType>(format)),
-                           cols);
+  return internal::RoundUp(kCacheLine + Weight::PackedBytes(rows, cols, format),
+                           std::lcm(cols, stacked ? kCacheLine : 1));
+}
+
+std::shared_ptr<std::byte> AllocatePacked(size_t bytes) {
+  const auto storage = std::make_shared<internal::Buffer>(bytes);
+  return {storage, storage->data()};
+}
+
+void Pack(const FloatOrQuantized& transposed, Format format, std::span<std::byte> bytes) {
+  const internal::Activations b = internal::ViewOf(transposed);
+  internal::CheckInput("b", b);
+  if (b.rows() == 0) return;
+  const size_t used = kCacheLine + Weight::PackedBytes(b.cols(), b.rows(), format);
+  const PackedHeader header = {
+      .rows = b.cols(), .cols = b.rows(), .format = static_cast<uint64_t>(format)};
+  std::memset(bytes.data(), 0, kCacheLine);
+  std::memcpy(bytes.data(), &header, sizeof(header));
+  Weight::PackInto(b, format, bytes.data() + kCacheLine);
+  std::memset(bytes.data() + used, 0, bytes.size() - used);
 }
 
 PackedView::PackedView(std::span<const std::byte> bytes, int64_t rows, int64_t cols)
@@ -74,6 +83,14 @@ WeightRef PackedView::ref() const { return weight_->Ref(); }
 void PackedView::Unpack(const MatrixView& out) const {
   internal::CheckOutput("out", out, weight_->depth(), weight_->cols());
   weight_->Unpack(out);
+}
+
+void PackedView::Unpack(const QuantizedView& transposed) const {
+  internal::CheckOutput("out", transposed, weight_->cols(), weight_->depth());
+  if (transposed.rows == 0) return;
+  Require(transposed.format == weight_->format(), "the weight is {}, not {}",
+          Name(weight_->format()), Name(transposed.format));
+  weight_->quantized().Unpack(0, transposed);
 }
 
 void PackedView::GatherColumns(std::span<const int64_t> cols, const MatrixView& out) const {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 
 #include "tileweave/export.h"
 #include "tileweave/matmul.h"
@@ -12,15 +13,18 @@
 // are, so that others, or those packed for a different CPU, are refused.
 namespace tileweave::bridge {
 
-// A multiple of `cols`.
-TILEWEAVE_API size_t PackedSize(int64_t rows, int64_t cols, WeightFormat format);
+// Throws, and calls the argument `name`, unless `text` is a format's name.
+TILEWEAVE_API Format ParseFormat(std::string_view name, std::string_view text);
 
-struct PackedBytes {
-  std::shared_ptr<std::byte> data;
-  size_t size;
-};
+// A multiple of `cols`. If weights are to be `stacked`, also one of the cache line.
+TILEWEAVE_API size_t PackedSize(int64_t rows, int64_t cols, Format format, bool stacked);
 
-TILEWEAVE_API PackedBytes Pack(const ConstMatrixView& b, WeightFormat format);
+// Memory that suits Pack.
+TILEWEAVE_API std::shared_ptr<std::byte> AllocatePacked(size_t bytes);
+
+// Fills PackedSize bytes from an [N,K] matrix, which is floating-point or has that format.
+TILEWEAVE_API void Pack(const FloatOrQuantized& transposed, Format format,
+                        std::span<std::byte> bytes);
 
 class TILEWEAVE_API PackedView {
  public:
@@ -32,6 +36,9 @@ class TILEWEAVE_API PackedView {
 
   WeightRef ref() const;
   void Unpack(const MatrixView& out) const;
+
+  // Writes the codes and scales of a quantized weight, as [N,K].
+  void Unpack(const QuantizedView& transposed) const;
 
   // Row i of `out` becomes column cols[i] of the weight.
   void GatherColumns(std::span<const int64_t> cols, const MatrixView& out) const;

@@ -120,8 +120,8 @@ void Matmul(const ConstMatrixView& a, const WeightRef& b, const MatrixView& out,
   internal::CheckAndMultiply(a, b, out, options);
 }
 
-void Matmul(const ConstQuantizedView& a, const WeightRef& b, const MatrixView& out,
-            const MatmulOptions& options) {
+void QuantizedMatmul(const ConstQuantizedView& a, const WeightRef& b, const MatrixView& out,
+                     const MatmulOptions& options) {
   internal::CheckAndMultiply(a, b, out, options);
 }
 

@@ -185,9 +185,9 @@ void AllGatherMatmul(const Team& team, const ConstMatrixView& a, const WeightRef
   internal::RunAllGatherMatmul(team, {a, b, out, options}, gathered, 1);
 }
 
-void AllGatherMatmul(const Team& team, const ConstQuantizedView& a, const WeightRef& b,
-                     const MatrixView& out, const MatmulOptions& options,
-                     const std::optional<MatrixView>& gathered) {
+void QuantizedAllGatherMatmul(const Team& team, const ConstQuantizedView& a, const WeightRef& b,
+                              const MatrixView& out, const MatmulOptions& options,
+                              const std::optional<MatrixView>& gathered) {
   internal::RunAllGatherMatmul(team, {a, b, out, options}, gathered, 1);
 }
 

@@ -174,8 +174,8 @@ void MatmulAllReduce(const Team& team, const ConstMatrixView& a, const WeightRef
   internal::RunMatmulAllReduce(team, {a, b, out, options}, {});
 }
 
-void MatmulAllReduce(const Team& team, const ConstQuantizedView& a, const WeightRef& b,
-                     const MatrixView& out, const MatmulOptions& options) {
+void QuantizedMatmulAllReduce(const Team& team, const ConstQuantizedView& a, const WeightRef& b,
+                              const MatrixView& out, const MatmulOptions& options) {
   internal::RunMatmulAllReduce(team, {a, b, out, options}, {});
 }
 

@@ -165,8 +165,8 @@ void MatmulReduceScatter(const Team& team, const ConstMatrixView& a, const Weigh
   internal::RunMatmulReduceScatter(team, {a, b, out, options}, {});
 }
 
-void MatmulReduceScatter(const Team& team, const ConstQuantizedView& a, const WeightRef& b,
-                         const MatrixView& out, const MatmulOptions& options) {
+void QuantizedMatmulReduceScatter(const Team& team, const ConstQuantizedView& a, const WeightRef& b,
+                                  const MatrixView& out, const MatmulOptions& options) {
   internal::RunMatmulReduceScatter(team, {a, b, out, options}, {});
 }
 

@@ -1,5 +1,6 @@
 #include "fused.h"
 
+#include <algorithm>
 #include <array>
 
 #include "executor.h"
@@ -15,24 +16,20 @@ using bridge::Fused;
 // As a `group_rank`, in code that all ranks share.
 constexpr int kAnyRank = -1;
 
-std::string_view NameOf(Fused which) {
-  constexpr std::array<std::string_view, 3> kNames = {"allgather_matmul", "matmul_reduce_scatter",
-                                                      "matmul_allreduce"};
-  return kNames[static_cast<size_t>(which)];
-}
-
-int64_t DepthOf(const at::Tensor& a) {
-  CheckMatmulInput("a", a);
-  return a.size(-1);
-}
+constexpr std::array<std::string_view, 5> kFusedNames = {
+    "allgather_matmul", "matmul_reduce_scatter", "matmul_allreduce", "alltoall_matmul",
+    "matmul_alltoall"};
 
 // Checked inputs, and a new tensor for the result.
 class Product {
  public:
-  Product(const at::Tensor& a, const at::Tensor& b, const OptionalTensor& bias)
-      : a_(a), weight_(b, DepthOf(a)) {
+  // K is the width of so many `a`.
+  Product(const at::Tensor& a, const at::Tensor& b, const OptionalTensor& bias,
+          const Quantization& quantization, at::ScalarType type, int64_t pieces = 1)
+      : a_(Checked(a, b, quantization, pieces)), weight_(b, pieces * a_.depth()), type_(type) {
     operands_.b = weight_.ref();
     operands_.options.executor = &TorchExecutor();
+    operands_.options.activations = a_.format();
     if (!bias || !bias->defined()) return;
     at::Tensor vector = *bias;
     CheckMatmulInput("bias", vector);
@@ -42,30 +39,39 @@ class Product {
   }
 
   // Every row of `a` gives one of the result.
-  void KeepRows(at::ScalarType type) {
-    operands_.a = InputRows(a_);
-    out_ = Allocate(a_.sizes(), weight_.cols(), type, operands_.out);
+  void KeepRows() {
+    operands_.a = a_.Rows();
+    out_ = Allocate(a_.sizes(), weight_.cols(), operands_.out);
   }
 
   // Ranks exchange runs of rows, so `dim` has to be the outermost dimension that is longer than 1.
   void ExchangeRows(const FusedRequest& request, Place place) {
-    TORCH_CHECK(a_.dim() >= 2, "a has shape ", a_.sizes(), "; it must be [..., M, K]");
-    int64_t dim = request.dim < 0 ? request.dim + a_.dim() : request.dim;
-    TORCH_CHECK(dim >= 0 && dim < a_.dim() - 1, "dim is ", request.dim, " and a has shape ",
-                a_.sizes(), "; it must name a dimension before the last");
-    if (c10::multiply_integers(a_.sizes().slice(0, dim)) > 1) {
-      a_ = a_.movedim(dim, 0);
+    at::DimVector sizes = a_.sizes();
+    const at::IntArrayRef shape = sizes;
+    const auto dims = std::ssize(sizes);
+    TORCH_CHECK(dims >= 2, "a has shape ", shape, "; it must be [..., M, K]");
+    int64_t dim = request.dim < 0 ? request.dim + dims : request.dim;
+    TORCH_CHECK(dim >= 0 && dim < dims - 1, "dim is ", request.dim, " and a has shape ", shape,
+                "; it must name a dimension before the last");
+    TORCH_CHECK(request.which != Fused::kAllToAllMatmul || sizes[dim] % place.size == 0,
+                "a has shape ", shape, "; dimension ", dim, " must divide among the ", place.size,
+                " ranks");
+    if (c10::multiply_integers(shape.slice(0, dim)) > 1) {
+      a_.MoveToFront(dim);
+      sizes = a_.sizes();
       moved_from_ = std::exchange(dim, 0);
     }
-    operands_.a = InputRows(a_);
-    at::DimVector sizes(a_.sizes());
+    operands_.a = a_.Rows();
     operands_.row_unit = c10::multiply_integers(sizes.begin() + dim + 1, sizes.end() - 1);
-    sizes[dim] = request.which == Fused::kAllGatherMatmul
-                     ? sizes[dim] * place.size
-                     : ShardOfRows(sizes[dim], place.size, place.rank).count;
-    out_ = Allocate(sizes, weight_.cols(), a_.scalar_type(), operands_.out);
+    const bool stacks =
+        request.which == Fused::kAllGatherMatmul || request.which == Fused::kMatmulAllToAll;
+    sizes[dim] =
+        stacks ? sizes[dim] * place.size : ShardOfRows(sizes[dim], place.size, place.rank).count;
+    out_ =
+        Allocate(sizes, weight_.cols() / (request.which == Fused::kMatmulAllToAll ? place.size : 1),
+                 operands_.out);
     if (request.keep_gathered)
-      gathered_ = Allocate(sizes, sizes.back(), a_.scalar_type(), operands_.gathered.emplace());
+      gathered_ = Allocate(sizes, sizes.back(), operands_.gathered.emplace());
   }
 
   bridge::FusedOperands& operands() { return operands_; }
@@ -73,11 +79,19 @@ class Product {
   at::Tensor gathered() const { return InOriginalOrder(gathered_); }
 
  private:
-  static at::Tensor Allocate(at::IntArrayRef like, int64_t cols, at::ScalarType type,
-                             MatrixView& view) {
-    at::DimVector sizes(like);
-    sizes.back() = cols;
-    at::Tensor tensor = NewTensor(sizes, type);
+  static InputArgument Checked(const at::Tensor& a, const at::Tensor& b,
+                               const Quantization& quantization, int64_t pieces) {
+    InputArgument input("a", a, quantization);
+    const bool fits = pieces == 1 || b.dim() != 2 || b.scalar_type() == at::kByte ||
+                      b.size(0) == pieces * input.depth();
+    TORCH_CHECK(fits, "a has ", input.depth(), " columns and b is ", b.sizes(),
+                "; b needs a row for each column of the ", pieces, " ranks' a");
+    return input;
+  }
+
+  at::Tensor Allocate(at::IntArrayRef like, int64_t cols, MatrixView& view) const {
+    at::Tensor tensor = NewTensor(WithLast(like, cols), type_);
+    CheckMatmulInput("out_dtype", tensor);
     view = OutputRows(tensor);
     return tensor;
   }
@@ -87,8 +101,9 @@ class Product {
     return tensor.movedim(0, moved_from_).clone(at::MemoryFormat::Contiguous);
   }
 
-  at::Tensor a_;
+  InputArgument a_;
   WeightArgument weight_;
+  at::ScalarType type_;
   bridge::FusedOperands operands_;
   int64_t moved_from_ = 0;
   at::Tensor out_;
@@ -106,11 +121,28 @@ void CheckPlace(Place assumed, Place actual) {
 
 at::Tensor LocalMatmul(const at::Tensor& a, const at::Tensor& b, const OptionalTensor& bias,
                        std::optional<at::ScalarType> dtype) {
-  Product product(a, b, bias);
-  product.KeepRows(dtype.value_or(a.scalar_type()));
+  return LocalQuantizedMatmul(a, b, bias, {}, dtype.value_or(a.scalar_type()));
+}
+
+at::Tensor LocalQuantizedMatmul(const at::Tensor& a, const at::Tensor& b,
+                                const OptionalTensor& bias, const Quantization& quantization,
+                                at::ScalarType dtype) {
+  Product product(a, b, bias, quantization, dtype);
+  product.KeepRows();
   const bridge::FusedOperands& operands = product.operands();
-  Matmul(operands.a, operands.b, operands.out, operands.options);
+  if (const auto* rows = std::get_if<ConstMatrixView>(&operands.a)) {
+    Matmul(*rows, operands.b, operands.out, operands.options);
+  } else {
+    QuantizedMatmul(std::get<ConstQuantizedView>(operands.a), operands.b, operands.out,
+                    operands.options);
+  }
   return product.out();
+}
+
+Fused FusedNamed(std::string_view name) {
+  const auto* found = std::ranges::find(kFusedNames, name);
+  TORCH_CHECK(found != kFusedNames.end(), "'", name, "' is no fused operator");
+  return static_cast<Fused>(found - kFusedNames.begin());
 }
 
 std::tuple<at::Tensor, at::Tensor> FusedMatmul(const at::Tensor& a, const at::Tensor& b,
@@ -118,13 +150,15 @@ std::tuple<at::Tensor, at::Tensor> FusedMatmul(const at::Tensor& a, const at::Te
                                                const FusedRequest& request) {
   const std::shared_ptr<Group> group = GroupNamed(request.group_name);
   std::optional<Product> storage;
-  Product* product = group->Checked(NameOf(request.which), [&] {
-    Product& checked = storage.emplace(a, b, bias);
+  Product* product = group->Checked(kFusedNames[static_cast<size_t>(request.which)], [&] {
+    Product& checked =
+        storage.emplace(a, b, bias, request.quantization, request.dtype.value_or(a.scalar_type()),
+                        request.which == Fused::kAllToAllMatmul ? group->place().size : 1);
     if (request.place) {
       CheckPlace(*request.place, group->place());
       checked.ExchangeRows(request, group->place());
     } else {
-      checked.KeepRows(a.scalar_type());
+      checked.KeepRows();
     }
     checked.operands().partial_bias = request.partial_bias;
     return &checked;

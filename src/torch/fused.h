@@ -8,15 +8,21 @@
 
 #include "bridge/operators.h"
 #include "collectives.h"
+#include "quantized.h"
 
 // The CPU kernels of the matmul operators.
 namespace tileweave::adapter {
 
-using OptionalTensor = std::optional<at::Tensor>;
-
 // a [..., K] · b + bias, on this rank alone.
 at::Tensor LocalMatmul(const at::Tensor& a, const at::Tensor& b, const OptionalTensor& bias,
                        std::optional<at::ScalarType> dtype);
+
+at::Tensor LocalQuantizedMatmul(const at::Tensor& a, const at::Tensor& b,
+                                const OptionalTensor& bias, const Quantization& quantization,
+                                at::ScalarType dtype);
+
+// Throws unless `name` is that of a fused operator.
+bridge::Fused FusedNamed(std::string_view name);
 
 struct FusedRequest {
   bridge::Fused which;
@@ -26,6 +32,8 @@ struct FusedRequest {
   int64_t dim = 0;  // Of `a`: the one that is gathered or scattered.
   bool keep_gathered = false;
   bool partial_bias = false;
+  Quantization quantization = {};
+  std::optional<at::ScalarType> dtype = std::nullopt;  // Of the result; by default that of `a`.
 };
 
 // The product, and the gathered `a` if that was asked for.

@@ -5,6 +5,8 @@
 #include <torch/library.h>
 
 #include "fused.h"
+#include "moe.h"
+#include "quantized.h"
 #include "shards.h"
 #include "weights.h"
 
@@ -39,6 +41,33 @@ Tensor AllReduceKernel(const Tensor& a, const Tensor& b, const OptionalTensor& b
       {.which = Fused::kMatmulAllReduce, .group_name = group_name, .partial_bias = kPartialBias}));
 }
 
+// `which` names a fused operator, or is "matmul" for a local one.
+Tensor QuantizedKernel(std::string_view which, const Tensor& a, const OptionalTensor& scales,
+                       OptionalText format, int64_t depth, const Tensor& b,
+                       const OptionalTensor& bias, at::ScalarType dtype,
+                       const std::string& group_name, int64_t rank, int64_t size, int64_t dim,
+                       const OptionalTensor& /*order*/) {
+  if (which == "matmul") return LocalQuantizedMatmul(a, b, bias, {scales, format, depth}, dtype);
+  FusedRequest request = {.which = FusedNamed(which),
+                          .group_name = group_name,
+                          .dim = dim,
+                          .quantization = {scales, format, depth},
+                          .dtype = dtype};
+  if (request.which != Fused::kMatmulAllReduce) request.place = PlaceOf(rank, size);
+  return std::get<0>(FusedMatmul(a, b, bias, request));
+}
+
+Tensor PiecesKernel(const Tensor& x, const std::string& group_name, int64_t rank, int64_t size,
+                    int64_t dim, const OptionalTensor& /*order*/) {
+  return TradePieces(x, group_name, PlaceOf(rank, size), dim);
+}
+
+Tensor TradeKernel(const Tensor& x, std::string_view format, bool gathers,
+                   const std::string& group_name, int64_t rank, int64_t size, int64_t /*dim*/,
+                   const OptionalTensor& /*order*/) {
+  return TradeQuantized(x, format, gathers, group_name, PlaceOf(rank, size));
+}
+
 // Only its gradient communicates.
 Tensor ReplicatedKernel(const Tensor& a, const Tensor& b, const OptionalTensor& bias,
                         const std::string& /*group_name*/, const OptionalTensor& /*order*/) {
@@ -68,11 +97,15 @@ void TokensKernel(const Tensor& ids, int64_t vocabulary, const std::string& grou
 // Sends only calls that need a gradient to Python, as the operator `_python_NAME`.
 void AutogradKernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                     torch::jit::Stack* stack) {
-  const auto tracked = [&](const c10::IValue& value) {
+  const auto needs_gradient = [](const c10::IValue& value) {
     if (!value.isTensor()) return false;
     const Tensor& tensor = value.toTensor();
     return tensor.defined() &&
            ((tensor.requires_grad() && at::GradMode::is_enabled()) || tensor._fw_grad(0).defined());
+  };
+  const auto tracked = [&](const c10::IValue& value) {
+    return value.isList() ? std::ranges::any_of(value.toListRef(), needs_gradient)
+                          : needs_gradient(value);
   };
   if (std::ranges::any_of(torch::jit::last(*stack, op.schema().arguments().size()), tracked)) {
     const std::string& name = op.schema().name();
@@ -111,8 +144,44 @@ TORCH_LIBRARY(tileweave, library) {
   Define<&ShardedKernel<kMatmulReduceScatter>>(library, "matmul_reduce_scatter",
                                                operands + place + "Tensor", kGrad);
   Define<&AllReduceKernel<false>>(library, "matmul_allreduce", operands + group + "Tensor", kGrad);
+  Define<&ShardedKernel<kAllToAllMatmul>>(library, "alltoall_matmul", operands + place + "Tensor",
+                                          kGrad);
+  Define<&ShardedKernel<kMatmulAllToAll>>(library, "matmul_alltoall", operands + place + "Tensor",
+                                          kGrad);
 
   // The rest are private.
+  const std::string input = "Tensor a, Tensor? scales, str? format, SymInt depth, ";
+  const std::string projection =
+      "int experts, Tensor[] b, Tensor? bias, ScalarType dtype, str group_name) -> ";
+  Define<&QuantizedKernel>(
+      library, "_quantized_matmul",
+      "(str which, " + input + "Tensor b, Tensor? bias, ScalarType dtype, " + place + "Tensor",
+      kGrad);
+  Define<&MoeFfnKernel>(
+      library, "_moe_ffn",
+      "(" + input +
+          "Tensor ids, Tensor weights, int experts, Tensor[] gate_up, Tensor? gate_up_bias, "
+          "Tensor[] down, Tensor? down_bias, str activation, ScalarType dtype, " +
+          group + "Tensor",
+      kGrad);
+  Define<&MoeOutbound>(library, "_moe_outbound",
+                       "(" + input + "Tensor ids, " + projection + "(Tensor, Tensor)");
+  Define<&MoeHomebound>(library, "_moe_homebound",
+                        "(" + input + "Tensor ids, Tensor? weights, " + projection + "Tensor");
+  Define<&PiecesKernel>(library, "_trade_pieces", "(Tensor x, " + place + "Tensor");
+  Define<&TradeKernel>(library, "_trade_quantized",
+                       "(Tensor x, str format, bool gathers, " + place + "Tensor", kGrad);
+  Define<&QuantizeTensor>(library, "_quantize",
+                          "(Tensor x, str format, bool rceil) -> (Tensor, Tensor)");
+  Define<&DequantizeTensor>(
+      library, "_dequantize",
+      "(Tensor codes, Tensor scales, str format, SymInt depth, ScalarType dtype) -> Tensor");
+  Define<&EncodeTensor>(library, "_encode", "(Tensor x, int code, bool saturate) -> Tensor");
+  Define<&DecodeTensor>(library, "_decode", "(Tensor codes, int code) -> Tensor");
+  Define<&PackCodes>(library, "_pack_codes",
+                     "(Tensor codes, Tensor scales, str format, SymInt rows) -> Tensor");
+  Define<&UnpackCodes>(library, "_unpack_codes",
+                       "(Tensor packed, str format, SymInt rows) -> (Tensor, Tensor)");
   Define<&ShardedKernel<kAllGatherMatmul, true>>(library, "_allgather_and_matmul",
                                                  operands + place + "(Tensor, Tensor)");
   Define<&ShardedKernel<kMatmulReduceScatter, false, true>>(library, "_addmm_reduce_scatter",

@@ -3,8 +3,8 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "backend.h"
+#include "bridge/packed.h"
 #include "registry.h"
-#include "weights.h"
 
 namespace tileweave::adapter {
 namespace {
@@ -27,8 +27,8 @@ void RefuseCall(const std::string& group_name, const std::string& call, const st
   GroupNamed(group_name)->Refuse(call, reason);
 }
 
-size_t PackedSize(int64_t rows, int64_t cols, const std::string& format) {
-  return bridge::PackedSize(rows, cols, ParseFormat(format));
+size_t PackedSize(int64_t rows, int64_t cols, const std::string& format, bool stacked) {
+  return bridge::PackedSize(rows, cols, bridge::ParseFormat("format", format), stacked);
 }
 
 }  // namespace

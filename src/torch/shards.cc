@@ -5,6 +5,7 @@
 #include "fused.h"
 #include "registry.h"
 #include "tensors.h"
+#include "tileweave/collectives.h"
 #include "tileweave/fused.h"
 
 namespace tileweave::adapter {
@@ -58,6 +59,47 @@ void CheckTokens(const at::Tensor& ids, int64_t vocabulary, const std::string& g
                         "the same random seed for sampling",
                         {static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()});
   });
+}
+
+at::Tensor TradePieces(const at::Tensor& x, const std::string& group_name, Place place,
+                       int64_t dim) {
+  const std::shared_ptr<Group> group = GroupNamed(group_name);
+  const at::Tensor pieces = group->Checked("all_to_all", [&] {
+    CheckPlace(place, group->place());
+    dim = at::maybe_wrap_dim(dim, x.dim());
+    return x.unflatten(dim, {place.size, x.size(dim) / place.size})
+        .movedim(dim, 0)
+        .clone(at::MemoryFormat::Contiguous);
+  });
+  const Elements both = OutputElements(pieces);
+  group->Run([&](const Team& team) {
+    AllToAll(team, both.data, both.data, both.count / place.size, both.dtype);
+  });
+  return pieces.movedim(0, -2).flatten(-2).contiguous();
+}
+
+at::Tensor TradeQuantized(const at::Tensor& x, std::string_view format, bool gathers,
+                          const std::string& group_name, Place place) {
+  const std::shared_ptr<Group> group = GroupNamed(group_name);
+  at::Tensor in = x;
+  at::Tensor out;
+  const Format parsed =
+      group->Checked(gathers ? "quantized_all_gather" : "quantized_all_to_all", [&] {
+        CheckPlace(place, group->place());
+        CheckMatmulInput("x", x);
+        TORCH_CHECK(x.dim() >= 2, "x has shape ", x.sizes(), "; it must have rows and columns");
+        TORCH_CHECK(gathers || x.size(0) % place.size == 0, "x has shape ", x.sizes(),
+                    "; its first dimension must divide among the ", place.size, " ranks");
+        at::DimVector sizes(x.sizes());
+        sizes[0] *= gathers ? place.size : 1;
+        out = NewTensor(sizes, x.scalar_type());
+        return ParseQuantizedFormat("format", format);
+      });
+  const ConstMatrixView rows = InputRows(in);
+  group->Run([&](const Team& team) {
+    (gathers ? QuantizedAllGather : QuantizedAllToAll)(team, rows, OutputRows(out), parsed);
+  });
+  return out;
 }
 
 }  // namespace tileweave::adapter

@@ -19,4 +19,13 @@ at::Tensor JoinShards(const at::Tensor& shard, int64_t total, const std::string&
 // Throws on all ranks unless all have the same ids, each in the vocabulary.
 void CheckTokens(const at::Tensor& ids, int64_t vocabulary, const std::string& group_name);
 
+// The all-to-all of alltoall_matmul: `x` is divided along `dim`, and joined along its last
+// dimension.
+at::Tensor TradePieces(const at::Tensor& x, const std::string& group_name, Place place,
+                       int64_t dim);
+
+// All-gather or all-to-all along the first dimension, with the last quantized on the way.
+at::Tensor TradeQuantized(const at::Tensor& x, std::string_view format, bool gathers,
+                          const std::string& group_name, Place place);
+
 }  // namespace tileweave::adapter

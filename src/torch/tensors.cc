@@ -89,6 +89,12 @@ at::Tensor NewTensor(at::IntArrayRef sizes, at::ScalarType type) {
   return at::detail::empty_cpu(sizes, type);
 }
 
+at::DimVector WithLast(at::IntArrayRef sizes, int64_t last) {
+  at::DimVector changed(sizes);
+  changed.back() = last;
+  return changed;
+}
+
 ConstMatrixView InputRows(at::Tensor& tensor) {
   for (;; tensor = tensor.contiguous()) {
     if (const auto view = TryRows(tensor, tensor.const_data_ptr())) return *view;
@@ -99,19 +105,19 @@ MatrixView OutputRows(const at::Tensor& tensor) {
   return TryRows(tensor, tensor.mutable_data_ptr()).value_or(MatrixView());
 }
 
-WeightArgument::WeightArgument(const at::Tensor& b, int64_t depth) {
-  CheckDense("b", b);
-  TORCH_CHECK(b.dim() == 2, "b has shape ", b.sizes(), "; it must be a [K,N] matrix");
+WeightArgument::WeightArgument(const at::Tensor& b, int64_t depth, std::string_view name) {
+  CheckDense(name, b);
+  TORCH_CHECK(b.dim() == 2, name, " has shape ", b.sizes(), "; it must be a [K,N] matrix");
   if (b.scalar_type() == at::kByte) {
-    TORCH_CHECK(b.is_contiguous(), "b is uint8, but did not come from pack_weight");
+    TORCH_CHECK(b.is_contiguous(), name, " is uint8, but did not come from pack_weight");
     cols_ = b.size(0);
     packed_.emplace(std::span(static_cast<const std::byte*>(b.const_data_ptr()), b.nbytes()), depth,
                     cols_);
     return;
   }
-  CheckMatmulInput("b", b);
-  TORCH_CHECK(b.size(0) == depth, "a has ", depth, " columns and b is ", b.sizes(),
-              "; a's columns must be b's rows");
+  CheckMatmulInput(name, b);
+  TORCH_CHECK(b.size(0) == depth, "a has ", depth, " columns and ", name, " is ", b.sizes(),
+              "; a's columns must be ", name, "'s rows");
   at::Tensor same = b;
   view_ = InputRows(same);
   cols_ = view_.cols;

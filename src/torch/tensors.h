@@ -15,6 +15,8 @@ namespace tileweave::adapter {
 
 std::optional<DType> ToDType(at::ScalarType type);
 
+using OptionalTensor = std::optional<at::Tensor>;
+
 // As Python shows it: "float32".
 std::string_view TypeName(const at::Tensor& tensor);
 
@@ -25,6 +27,9 @@ void CheckDense(std::string_view name, const at::Tensor& tensor);
 void CheckMatmulInput(std::string_view name, const at::Tensor& tensor);
 
 at::Tensor NewTensor(at::IntArrayRef sizes, at::ScalarType type);
+
+// `sizes` with another last one.
+at::DimVector WithLast(at::IntArrayRef sizes, int64_t last);
 
 // A checked tensor as rows of its last dimension. If they do not lie at one stride, `tensor` is
 // replaced by a copy in which they do.
@@ -37,7 +42,7 @@ MatrixView OutputRows(const at::Tensor& tensor);
 // are a uint8 tensor with one row for each of the weight's columns.
 class WeightArgument {
  public:
-  WeightArgument(const at::Tensor& b, int64_t depth);
+  WeightArgument(const at::Tensor& b, int64_t depth, std::string_view name = "b");
 
   int64_t cols() const { return cols_; }
   WeightRef ref() const { return packed_ ? packed_->ref() : WeightRef(view_); }

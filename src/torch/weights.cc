@@ -2,34 +2,75 @@
 
 #include <ATen/ops/from_blob.h>
 
-#include "tensors.h"
+#include "quantized.h"
 
 namespace tileweave::adapter {
+namespace {
 
-WeightFormat ParseFormat(std::string_view format) {
-  if (format == "bf16") return WeightFormat::kBf16;
-  if (format == "fp16") return WeightFormat::kFp16;
-  TORCH_CHECK(format == "fp32", "format is '", format, "'; it must be 'fp32', 'bf16' or 'fp16'");
-  return WeightFormat::kFp32;
+// A matrix is a stack of one.
+int64_t CountMatrices(const at::Tensor& b) {
+  TORCH_CHECK(b.dim() == 2 || b.dim() == 3, "b has shape ", b.sizes(),
+              "; it must be a [K,N] matrix, or a stack [E,K,N] of them");
+  return b.dim() == 2 ? 1 : b.size(0);
 }
 
+at::Tensor MatrixOf(const at::Tensor& stack, int64_t index) {
+  return stack.dim() == 2 ? stack : stack[index];
+}
+
+at::Tensor PackTransposed(const at::Tensor& values, const Quantization& quantization,
+                          Format format) {
+  const int64_t depth = InputArgument("b", values, quantization).depth();
+  const int64_t count = CountMatrices(values);
+  const int64_t cols = values.size(-2);
+  const size_t bytes = bridge::PackedSize(depth, cols, format, values.dim() == 3);
+  const at::DimVector sizes =
+      WithLast(values.sizes(), static_cast<int64_t>(bytes) / std::max<int64_t>(cols, 1));
+  if (count * cols == 0) return NewTensor(sizes, at::kByte);
+  const std::shared_ptr<std::byte> memory = bridge::AllocatePacked(count * bytes);
+  for (int64_t i = 0; i < count; ++i) {
+    Quantization part = quantization;
+    if (part.scales) part.scales = MatrixOf(*part.scales, i);
+    bridge::Pack(InputArgument("b", MatrixOf(values, i), part).Rows(), format,
+                 {memory.get() + i * bytes, bytes});
+  }
+  return at::from_blob(memory.get(), sizes, [memory](void* /*data*/) {}, at::kByte);
+}
+
+}  // namespace
+
 at::Tensor PackWeight(const at::Tensor& b, std::string_view format) {
-  CheckMatmulInput("b", b);
-  TORCH_CHECK(b.dim() == 2, "b has shape ", b.sizes(), "; it must be a [K,N] matrix");
-  at::Tensor matrix = b;
-  const bridge::PackedBytes packed = bridge::Pack(InputRows(matrix), ParseFormat(format));
-  const int64_t cols = b.size(1);
-  if (cols == 0) return NewTensor({0, 0}, at::kByte);
-  return at::from_blob(
-      packed.data.get(), {cols, static_cast<int64_t>(packed.size) / cols},
-      [owner = packed.data](void* /*data*/) {}, at::kByte);
+  CountMatrices(b);
+  return PackTransposed(b.transpose(-1, -2), {}, bridge::ParseFormat("format", format));
+}
+
+at::Tensor PackCodes(const at::Tensor& codes, const at::Tensor& scales, std::string_view format,
+                     int64_t rows) {
+  return PackTransposed(codes, {scales, format, rows}, ParseQuantizedFormat("format", format));
 }
 
 at::Tensor UnpackWeight(const at::Tensor& packed, int64_t rows, at::ScalarType dtype) {
-  const WeightArgument weight(packed, rows);
-  at::Tensor out = NewTensor({rows, weight.cols()}, dtype);
-  weight.packed().Unpack(OutputRows(out));
+  const int64_t count = CountMatrices(packed);
+  at::DimVector sizes = WithLast(packed.sizes(), packed.size(-2));
+  sizes[sizes.size() - 2] = rows;
+  at::Tensor out = NewTensor(sizes, dtype);
+  for (int64_t i = 0; i < count; ++i)
+    WeightArgument(MatrixOf(packed, i), rows).packed().Unpack(OutputRows(MatrixOf(out, i)));
   return out;
+}
+
+std::tuple<at::Tensor, at::Tensor> UnpackCodes(const at::Tensor& packed, std::string_view format,
+                                               int64_t rows) {
+  const int64_t count = CountMatrices(packed);
+  const QuantizedResult all(WithLast(packed.sizes(), rows), ParseQuantizedFormat("format", format));
+  for (int64_t i = 0; i < count; ++i) {
+    WeightArgument(MatrixOf(packed, i), rows)
+        .packed()
+        .Unpack(QuantizedView::RowMajor(MatrixOf(all.codes, i).mutable_data_ptr(),
+                                        MatrixOf(all.scales, i).mutable_data_ptr(), all.view.format,
+                                        packed.size(-2), rows));
+  }
+  return {all.codes, all.scales};
 }
 
 at::Tensor GatherColumns(const at::Tensor& packed, int64_t rows, const at::Tensor& index,

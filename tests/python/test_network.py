@@ -120,6 +120,22 @@ def test_a_narrow_wire_halves_the_bytes(hosts, tmp_path):
     assert [per_call("fp32"), per_call("bf16")] == pytest.approx([2, 1], rel=0.1)
 
 
+@pytest.mark.parametrize(
+    ("command", "mebibytes"),
+    [
+        ("allgather_matmul --n 8 --activations mxfp4", 2 * 17 / 128),
+        # Each token names all four experts of the other rank, goes there once, and one sum returns.
+        ("moe_ffn --n 8 --experts 8 --top-k 8 --activations int8", 2 * (1 / 4 + 1)),
+    ],
+)
+def test_tokens_travel_quantized_and_once(hosts, tmp_path, command, mebibytes):
+    path, before = tmp_path / "trace", hosts.bytes_sent()[0]
+    job(hosts, (0, 1), f"run {command} --m 512 --k 1024 --trace", path)
+    events = json.loads(path.read_text())["traceEvents"]
+    calls = sum(e["name"] == command.split()[0] and e["pid"] == 0 for e in events)
+    assert (hosts.bytes_sent()[0] - before) / calls / MIB == pytest.approx(mebibytes, rel=0.1)
+
+
 def test_under_mpirun(hosts):
     command = [TILEWEAVE, *["run", "all", "--m=9", "--k=70", "--n=200"]]
     out = run(*hosts.mpirun(2, 1), *command).stdout

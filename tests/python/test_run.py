@@ -116,3 +116,27 @@ def test_a_long_run_shows_progress_and_an_interrupt_loses_nothing(tmp_path):
     assert process.returncode == -signal.SIGTERM
     assert (tmp_path / "output.bin").read_text() == "precious"
     assert len(list(tmp_path.iterdir())) == 3
+
+
+@pytest.mark.parametrize("op", ["alltoall_matmul", "matmul_alltoall"])
+def test_the_all_to_all_operators_match_numpy(tmp_path, op):
+    random = np.random.default_rng(2)
+    a, b = (random.integers(-3, 4, shape).astype(np.float32) for shape in [(3, 5, 12), (3, 12, 6)])
+    write_inputs(tmp_path, a, b)
+    tileweave(f"run {op} --ranks 3 --m 5 --k 12 --n 6 --weights mxfp4 --data-dir", tmp_path)
+    if op == "alltoall_matmul":
+        expected = a.reshape(3, 3, 5, 4).transpose(1, 2, 0, 3).reshape(3, 5, 12) @ b
+    else:
+        expected = (a @ b).reshape(3, 5, 3, 2).transpose(2, 0, 1, 3)
+    assert np.array_equal(np.fromfile(tmp_path / "output.bin", np.float32), expected.ravel())
+
+
+@pytest.mark.parametrize(
+    "op",
+    ["all", "alltoall_matmul", "alltoallv_grouped_matmul", "grouped_matmul_alltoallv", "moe_ffn"],
+)
+@pytest.mark.parametrize("flags", ["--dtype bf16", "--weights MXFP4 --activations int8"])
+def test_formats_and_experts_pass_their_check(op, flags):
+    report = json.loads(tileweave(f"run {op} --ranks 3 --m 19 --k 99 --n 70 {flags} --json").stdout)
+    assert report["failed"] == 0
+    assert report["cases"][0].get("weights") == ("mxfp4" if "weights" in flags else None)

@@ -6,6 +6,7 @@ import torch
 
 TOLERANCES = {torch.float32: 2**-11, torch.float16: 2**-8, torch.bfloat16: 2**-7}
 OPERATORS = ["allgather_matmul", "matmul_reduce_scatter", "matmul_allreduce"]
+ALL_OPERATORS = [*OPERATORS, "alltoall_matmul", "matmul_alltoall"]
 
 
 def normal(*shape, key, dtype=torch.float32):
@@ -17,13 +18,16 @@ def whole_numbers(*shape, key, dtype=torch.float32):
     return (normal(*shape, key=key) * 2).round().clamp(-4, 4).to(dtype)
 
 
-def operands(name, rank, rows, k, n, dtype=torch.float32, make=normal):
-    """What may differ between ranks does."""
-    k, n = (k, n + rank) if name == "allgather_matmul" else (k + rank, n)
+def operands(name, rank, rows, k, n, dtype=torch.float32, make=normal, size=3):
+    """What may differ between ranks does, and what must divide among `size` ranks does."""
+    k, n = (k, n + rank) if name in ("allgather_matmul", "alltoall_matmul") else (k + rank, n)
+    depth = k * size if name == "alltoall_matmul" else k
+    rows = [count * size for count in rows] if name == "alltoall_matmul" else rows
+    n *= size if name == "matmul_alltoall" else 1
     bias_key = "bias" if name == "matmul_allreduce" else ("bias", rank)
     return (
         make(*rows, k, key=("a", rank), dtype=dtype),
-        make(k, n, key=("b", rank), dtype=dtype),
+        make(depth, n, key=("b", rank), dtype=dtype),
         make(n, key=bias_key, dtype=dtype),
     )
 
@@ -34,6 +38,15 @@ def results(name, inputs, dim=-2):
     if name == "allgather_matmul":
         whole = torch.cat([a for a, _, _ in inputs], dim)
         return [whole @ b + bias for _, b, bias in inputs]
+    size = len(inputs)
+    if name == "alltoall_matmul":
+        parts = zip(*(a.tensor_split(size, dim) for a, _, _ in inputs), strict=True)
+        return [
+            torch.cat(own, -1) @ b + bias for own, (_, b, bias) in zip(parts, inputs, strict=True)
+        ]
+    if name == "matmul_alltoall":
+        parts = zip(*((a @ b + bias).tensor_split(size, -1) for a, b, bias in inputs), strict=True)
+        return [torch.cat(own, dim) for own in parts]
     total = sum(a @ b for a, b, _ in inputs)
     parts = (
         [total] * len(inputs)

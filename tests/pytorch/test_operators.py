@@ -12,7 +12,16 @@ import torch.distributed as dist
 
 import tileweave.torch as tw
 from ranks import on_ranks
-from references import OPERATORS, TOLERANCES, assert_near, normal, operands, results, whole_numbers
+from references import (
+    ALL_OPERATORS,
+    OPERATORS,
+    TOLERANCES,
+    assert_near,
+    normal,
+    operands,
+    results,
+    whole_numbers,
+)
 
 
 def keyword(name, dim):
@@ -24,8 +33,8 @@ def test_results_for_every_type_packed_or_not(ranks, backend):
     @on_ranks(ranks, backend)
     def _(rank, size):
         shapes = [((1,), 33, 65), ((37,), 515, 70), ((0,), 4, 5), ((5,), 0, 3), ((2,), 3, 0)]
-        for name, dtype, shape in itertools.product(OPERATORS, TOLERANCES, shapes):
-            inputs = [operands(name, r, *shape, dtype) for r in range(size)]
+        for name, dtype, shape in itertools.product(ALL_OPERATORS, TOLERANCES, shapes):
+            inputs = [operands(name, r, *shape, dtype, size=size) for r in range(size)]
             a, b, bias = inputs[rank]
             out = getattr(tw, name)(a, b, bias)
             assert out.dtype == dtype
@@ -49,7 +58,7 @@ def test_random_batch_shapes_and_strides_are_exact():
     def _(rank, size):
         shared, own = random.Random(1), random.Random(rank)
         for _ in range(300):
-            name = shared.choice(OPERATORS)
+            name = shared.choice(ALL_OPERATORS)
             rows = [shared.choice([0, 1, 1, 2, 3, 7, 50]) for _ in range(shared.randint(1, 3))]
             dim = shared.randrange(len(rows)) - shared.choice([0, len(rows) + 1])
             shape = (rows, shared.randint(0, 9), shared.randint(1, 9))
@@ -70,7 +79,7 @@ def test_broadcast_operands_and_a_single_row():
         assert tw.matmul_allreduce(torch.ones(5), torch.ones(5, 2)).tolist() == [10, 10]
 
 
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("name", ALL_OPERATORS)
 def test_gradients(name):
     @on_ranks(3)
     def _(rank, size):
@@ -93,13 +102,13 @@ def test_gradients(name):
                 assert_near(own[index].grad, leaves[rank][index].grad)
 
 
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("name", ALL_OPERATORS)
 def test_opcheck(name):
     @on_ranks(2)
     def _(rank, size):
         place = () if name == "matmul_allreduce" else (rank, size, -2)
         for rows, order in [((2, 4), None), ((5,), torch.zeros(1))]:
-            inputs = [x.requires_grad_() for x in operands(name, rank, rows, 6, 3)]
+            inputs = [x.requires_grad_() for x in operands(name, rank, rows, 6, 3, size=size)]
             arguments = (*inputs, dist.group.WORLD.group_name, *place, order)
             verdicts = torch.library.opcheck(getattr(torch.ops.tileweave, name).default, arguments)
             assert set(verdicts.values()) == {"SUCCESS"}
@@ -143,8 +152,8 @@ def test_packed_weights_keep_their_values_when_stored():
             columns = torch.tensor([[66, 0], [17, 17]])
             rows = torch.ops.tileweave._gather_columns(packed._data, 515, columns, dtype)
             assert torch.equal(rows, b.to(dtype).t()[columns])
-        with pytest.raises(RuntimeError, match="version 2 of the format"):
-            packed.__setstate__({"version": 2})
+        with pytest.raises(RuntimeError, match="version 3 of the format"):
+            packed.__setstate__({"version": 3})
         with pytest.raises(RuntimeError, match="format is 'int3'"):
             tw.pack_weight(b, "int3")
 

@@ -23,6 +23,11 @@ def configure(model_type, heads=4, key_value=2, **more):
         shape |= {"n_inner": 50, "attn_pdrop": 0, "resid_pdrop": 0, "embd_pdrop": 0}
     else:
         shape |= {"intermediate_size": 50, "num_key_value_heads": key_value, "head_dim": 8}
+    if model_type == "qwen3_moe":
+        shape |= {"num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 11}
+        shape |= {"mlp_only_layers": [0]}
+    if model_type in ("qwen3_moe", "mixtral"):
+        shape |= {"experts_implementation": "eager"}
     config = transformers.AutoConfig.for_model(model_type, **shape | more)
     transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]  # Imported before ranks are forked.
     return config
@@ -211,3 +216,33 @@ def test_what_cannot_be_sharded_is_refused_on_all_ranks_and_left_whole():
         tw.parallelize(model)
         with pytest.raises(RuntimeError, match="sharded already"):
             tw.parallelize(model)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "format"), [("llama", "mxfp4"), ("gpt2", "mxfp8"), ("qwen3_moe", "mxfp4")]
+)
+def test_a_weight_format_equals_the_whole_model_with_rounded_weights(model_type, format):
+    sizes = {"n_inner": 170} if model_type == "gpt2" else {"intermediate_size": 170, "head_dim": 32}
+    config = configure(model_type, **sizes, hidden_size=128)
+
+    @on_ranks(3)
+    def _(rank, size):
+        whole = build(config)
+        model = tw.parallelize(copy.deepcopy(whole), weight_format=format)
+        fast = tw.parallelize(copy.deepcopy(whole), weight_format="int8", activations="int8")
+        with torch.no_grad():
+            exact = whole(IDS).logits
+            assert 0 < (fast(IDS).logits - exact).norm() < 0.3 * exact.norm()
+            for name, w in whole.named_parameters():
+                if w.dim() > 1 and any(part in name for part in ("proj", "c_attn", "c_fc")):
+                    b = w if model_type == "gpt2" else w.mT
+                    b.copy_(tw.pack_weight(b, format).dequantize())
+        assert not any("proj.weight" in name for name, _ in model.named_parameters())
+        assert_near(model(IDS).logits, whole(IDS).logits.double())
+        state = tw.full_state_dict(model)
+        torch.testing.assert_close(state, whole.state_dict(), rtol=0, atol=0)
+        other = tw.parallelize(build(config), weight_format=format)
+        other.load_state_dict(state)
+        assert torch.equal(copy.deepcopy(other)(IDS).logits, model(IDS).logits)
+        with pytest.raises(RuntimeError, match="weight_format is 'fp4'"):
+            tw.parallelize(whole, weight_format="fp4" if rank == 1 else "mxfp4")

@@ -70,8 +70,21 @@ Dense Dense::Rows(int64_t first, int64_t count) const {
 }
 
 // Sanitizers would spend most of a test's time here.
-__attribute__((no_sanitize("address", "thread", "undefined"))) void Dense::AddProduct(
-    const Dense& a, const Dense& b) {
+__attribute__((no_sanitize("address", "thread", "undefined"))) Dense Dense::Transposed() const {
+  Dense other(cols, rows);
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < cols; ++j) other.at(j, i) = at(i, j);
+  }
+  return other;
+}
+
+void Dense::Paste(const Dense& part, int64_t row, int64_t col) {
+  for (int64_t i = 0; i < part.rows; ++i) {
+    for (int64_t j = 0; j < part.cols; ++j) at(row + i, col + j) = part.at(i, j);
+  }
+}
+
+void Dense::AddProduct(const Dense& a, const Dense& b) {
   double* sums = values.data();
   const double* left = a.values.data();
   const double* right = b.values.data();

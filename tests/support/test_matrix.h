@@ -30,6 +30,8 @@ struct Dense {
   double at(int64_t row, int64_t col) const { return values[row * cols + col]; }
 
   Dense Rows(int64_t first, int64_t count) const;
+  Dense Transposed() const;
+  void Paste(const Dense& part, int64_t row, int64_t col);
   void AddProduct(const Dense& a, const Dense& b);
   void AddToEveryRow(const Dense& bias);
 

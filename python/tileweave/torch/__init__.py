@@ -3,26 +3,54 @@
 from tileweave.torch import _backend, _shapes, _symm_mem  # noqa: F401
 from tileweave.torch._checkpoint import full_state_dict
 from tileweave.torch._clipping import clip_grad_norm_
+from tileweave.torch._codes import decode, encode
 from tileweave.torch._functions import (
     allgather_matmul,
+    alltoall_matmul,
     fusion_options,
     matmul_allreduce,
+    matmul_alltoall,
     matmul_reduce_scatter,
+    quantized_all_gather,
+    quantized_all_to_all,
 )
 from tileweave.torch._linear import ColumnParallelLinear, RowParallelLinear
+from tileweave.torch._moe import (
+    alltoallv_grouped_matmul,
+    grouped_matmul_alltoallv,
+    moe_combine,
+    moe_dispatch,
+    moe_ffn,
+)
 from tileweave.torch._packed import PackedWeight, pack_weight
 from tileweave.torch._parallelize import parallelize
+from tileweave.torch._quantized import Int8Tensor, MXTensor, int8_quantize, mx_quantize
 
 __all__ = [
     "ColumnParallelLinear",
+    "Int8Tensor",
+    "MXTensor",
     "PackedWeight",
     "RowParallelLinear",
     "allgather_matmul",
+    "alltoall_matmul",
+    "alltoallv_grouped_matmul",
     "clip_grad_norm_",
+    "decode",
+    "encode",
     "full_state_dict",
     "fusion_options",
+    "grouped_matmul_alltoallv",
+    "int8_quantize",
     "matmul_allreduce",
+    "matmul_alltoall",
     "matmul_reduce_scatter",
+    "moe_combine",
+    "moe_dispatch",
+    "moe_ffn",
+    "mx_quantize",
     "pack_weight",
     "parallelize",
+    "quantized_all_gather",
+    "quantized_all_to_all",
 ]

@@ -8,6 +8,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from tileweave.torch._experts import ParallelExperts
+from tileweave.torch._groups import shard_of
 from tileweave.torch._heads import Heads, divide_heads
 from tileweave.torch._linear import ColumnParallelLinear, RowParallelLinear
 from tileweave.torch._sharded import summing_gradient
@@ -18,7 +20,9 @@ class Family:
     model_types: Sequence[str]
     blocks: str  # The list of blocks in the base model.
     linears: Sequence[str]  # Those of a block.
-    shard_block: Callable[[Any, dist.ProcessGroup], None]
+    shard_block: Callable[
+        [Any, dist.ProcessGroup, int], None
+    ]  # The MLP is cut in units of the last.
 
 
 def is_conv1d(module: object) -> bool:
@@ -104,7 +108,19 @@ def _shard_attention_output(
         projection.register_forward_pre_hook(stream.leave)
 
 
-def _shard_llama_block(block: Any, group: dist.ProcessGroup) -> None:
+def _shard_mlp(
+    mlp: Any, widening: Sequence[str], narrowing: str, group: dist.ProcessGroup, unit: int
+) -> None:
+    last = getattr(mlp, narrowing)
+    runs = [
+        shard_of(last.weight.shape[0 if is_conv1d(last) else 1], group.size(), group.rank(), unit)
+    ]
+    for name in widening:
+        replace_linear(mlp, name, ColumnParallelLinear, group, runs)
+    replace_linear(mlp, narrowing, RowParallelLinear, group, runs)
+
+
+def _shard_llama_block(block: Any, group: dist.ProcessGroup, unit: int) -> None:
     attention, width = block.self_attn, block.self_attn.head_dim
     key_value = attention.k_proj.out_features // width
     heads = divide_heads(
@@ -123,12 +139,14 @@ def _shard_llama_block(block: Any, group: dist.ProcessGroup) -> None:
         if hasattr(attention, name):
             setattr(attention, name, _HeadNorm(getattr(attention, name), group.group_name))
     _shard_attention_output(attention, "o_proj", heads, attention.attention_dropout, group)
-    replace_linear(block.mlp, "gate_proj", ColumnParallelLinear, group)
-    replace_linear(block.mlp, "up_proj", ColumnParallelLinear, group)
-    replace_linear(block.mlp, "down_proj", RowParallelLinear, group)
+    if hasattr(block.mlp, "experts"):
+        whole = block.mlp.experts
+        block.mlp.experts = ParallelExperts(whole, group).train(whole.training)
+    else:
+        _shard_mlp(block.mlp, ("gate_proj", "up_proj"), "down_proj", group, unit)
 
 
-def _shard_gpt2_block(block: Any, group: dist.ProcessGroup) -> None:
+def _shard_gpt2_block(block: Any, group: dist.ProcessGroup, unit: int) -> None:
     attention, width = block.attn, block.attn.head_dim
     heads = divide_heads(attention.num_heads, attention.num_heads, group.size(), group.rank())
     runs = [_features(heads.query, width, part * attention.split_size) for part in range(3)]
@@ -136,13 +154,12 @@ def _shard_gpt2_block(block: Any, group: dist.ProcessGroup) -> None:
     attention.num_heads = len(heads.query)
     attention.split_size = len(heads.query) * width
     _shard_attention_output(attention, "c_proj", heads, attention.attn_dropout.p, group)
-    replace_linear(block.mlp, "c_fc", ColumnParallelLinear, group)
-    replace_linear(block.mlp, "c_proj", RowParallelLinear, group)
+    _shard_mlp(block.mlp, ("c_fc",), "c_proj", group, unit)
 
 
 FAMILIES = (
     Family(
-        ("llama", "mistral", "qwen2", "qwen3", "smollm3", "granite"),
+        ("llama", "mistral", "qwen2", "qwen3", "smollm3", "granite", "qwen3_moe", "mixtral"),
         "layers",
         [f"self_attn.{name}_proj" for name in "qkvo"]
         + [f"mlp.{name}_proj" for name in ("gate", "up", "down")],

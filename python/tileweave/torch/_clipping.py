@@ -20,7 +20,7 @@ def clip_grad_norm_(model: nn.Module, max_norm: float) -> Tensor:
             continue
         for name, shard in layer._shards.items():
             parameter, group_name = getattr(layer, name), layer._place[0]
-            if parameter.grad is None or id(parameter) in counted:
+            if name in layer._frozen or parameter.grad is None or id(parameter) in counted:
                 continue
             counted.add(id(parameter))
             own = parameter.grad.float().square()

@@ -18,7 +18,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_arg
 
 from tileweave.torch._adapter import ops
-from tileweave.torch._packed import FORMATS
+from tileweave.torch._arguments import FORMATS
 from tileweave.torch._shapes import ANY_RANK
 
 _ATEN = torch.ops.aten

@@ -21,8 +21,8 @@ def group_named(name: Any) -> dist.ProcessGroup:
     return _resolve_process_group(name)
 
 
-def shard_of(total: int, ranks: int, rank: int) -> range:
-    """The indices that torch.tensor_split gives to `rank`."""
-    base, extra = divmod(total, ranks)
+def shard_of(total: int, ranks: int, rank: int, unit: int = 1) -> range:
+    """The indices that torch.tensor_split gives to `rank`, if it keeps runs of `unit` together."""
+    base, extra = divmod(-(-total // unit), ranks)
     start = rank * base + min(rank, extra)
-    return range(start, start + base + (rank < extra))
+    return range(min(start * unit, total), min((start + base + (rank < extra)) * unit, total))

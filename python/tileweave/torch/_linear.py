@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from tileweave.torch import _operators
 from tileweave.torch._adapter import ops
-from tileweave.torch._functions import autocast
+from tileweave.torch._arguments import autocast
 from tileweave.torch._groups import shard_of
 from tileweave.torch._parameter import try_pack, unpack
 from tileweave.torch._sharded import Shard, ShardedLayer, summing_gradient
@@ -73,7 +73,7 @@ class _ParallelLinear(ShardedLayer):
     def _operands(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         packed = self._packed_weight()
         weight, bias = self.weight, self.bias
-        if self._overlaps:
+        if self._overlaps and not self._frozen:
             weight = summing_gradient(weight, self._place[0], self._shards["weight"])
         if self._overlaps or (self.sequence_parallel and self._SPLIT_DIM == 1):
             bias = summing_gradient(bias, self._place[0], self._shards.get("bias"))
@@ -81,6 +81,13 @@ class _ParallelLinear(ShardedLayer):
         if torch.is_autocast_enabled("cpu"):
             return autocast(x), autocast(b), bias
         return x, b, bias
+
+    def _multiply_quantized(self, which: str, x: Tensor) -> Tensor:
+        a, b, bias = self._operands(x)
+        y: Tensor = _operators.quantized_matmul(
+            which, a, None, self._activations, 0, b, bias, a.dtype, *self._place, -2
+        )
+        return y
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -98,7 +105,8 @@ class _ParallelLinear(ShardedLayer):
     def extra_repr(self) -> str:
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, "
-            f"bias={self.bias is not None}, shard={list(self.weight.shape)}"
+            f"bias={self.bias is not None}, shard={self._shape_of('weight')}"
+            + "".join(f", format={getattr(self, name).format}" for name in self._frozen)
         )
 
 
@@ -135,13 +143,14 @@ class ColumnParallelLinear(_ParallelLinear):
         self.gather_output = gather_output
 
     def forward(self, x: Tensor) -> Tensor:
-        operands = self._operands(x)
-        if self.sequence_parallel:
-            y: Tensor = _operators.allgather_matmul(*operands, *self._place, -2)
+        if self._activations is not None:
+            y = self._multiply_quantized("matmul", x)
+        elif self.sequence_parallel:
+            y = _operators.allgather_matmul(*self._operands(x), *self._place, -2)
         elif torch.is_grad_enabled():
-            y = _operators.replicated_matmul(*operands, self._place[0])
+            y = _operators.replicated_matmul(*self._operands(x), self._place[0])
         else:
-            y = _MATMUL(*operands)
+            y = _MATMUL(*self._operands(x))
         if self.gather_output:
             y = _operators.join_shards(y, self.out_features, *self._place, -1)
         return y
@@ -157,8 +166,10 @@ class RowParallelLinear(_ParallelLinear):
     _SPLIT_DIM = 1
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.sequence_parallel:
-            y: Tensor = _operators.matmul_reduce_scatter(*self._operands(x), *self._place, -2)
+        if self._activations is not None:
+            y = self._multiply_quantized("matmul_allreduce", x)
+        elif self.sequence_parallel:
+            y = _operators.matmul_reduce_scatter(*self._operands(x), *self._place, -2)
         else:
             y = _operators.matmul_allreduce(*self._operands(x), self._place[0])
         return y

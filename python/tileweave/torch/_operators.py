@@ -4,6 +4,7 @@ A result that is the same on all ranks stands for one value, from which each com
 So its gradient is already complete on each rank, and that of a replicated input is a sum.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,42 +12,16 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from tileweave.torch._adapter import ops
-from tileweave.torch._order import collective, define_python_twin, snapshot
-
-
-def _transposed(b: Tensor, a: Tensor) -> Tensor:
-    packed = b.dtype == torch.uint8
-    matrix: Tensor = ops._unpack_weight(b, a.shape[-1], torch.float32) if packed else b
-    return matrix.t()
-
-
-def _rows(x: Tensor) -> Tensor:
-    return x.flatten(0, -2) if x.dim() > 1 else x.unsqueeze(0)
-
-
-def _weight_gradient(ctx: Any, a: Tensor, b: Tensor, grad: Tensor) -> Any:
-    if not ctx.needs_input_grad[1]:
-        return None
-    if b.is_contiguous():
-        return ops._matmul(_rows(a).t(), _rows(grad), None, b.dtype)
-    return ops._matmul(_rows(grad).t(), _rows(a), None, b.dtype).t()  # In a linear layer's layout.
-
-
-def _bias_gradient(ctx: Any, grad: Tensor) -> Tensor | None:
-    return _rows(grad).sum(0, dtype=torch.float32) if ctx.needs_input_grad[2] else None
-
-
-def _gradients(ctx: Any, *leading: Any) -> tuple[Any, ...]:
-    return (*leading, *[None] * (len(ctx.needs_input_grad) - len(leading)))
-
-
-def _save(ctx: Any, a: Tensor, b: Tensor, where: tuple[Any, ...]) -> None:
-    ctx.save_for_backward(a, b)
-    ctx.where = (*where[:-1], snapshot(where[-1]))
-
-
-def _where(ctx: Any) -> tuple[Any, ...]:
-    return (*ctx.where[:-1], snapshot(ctx.where[-1]))
+from tileweave.torch._gradients import (
+    WithoutGradient,
+    bias_gradient,
+    gradients,
+    save,
+    transposed,
+    weight_gradient,
+    where_of,
+)
+from tileweave.torch._order import collective, define_python_twin
 
 
 class _AllGatherMatmul(torch.autograd.Function):
@@ -56,7 +31,7 @@ class _AllGatherMatmul(torch.autograd.Function):
             out, a = ops._allgather_and_matmul(a, b, bias, *where)
         else:
             out = ops.allgather_matmul(a, b, bias, *where)
-        _save(ctx, a, b, where)
+        save(ctx, a, b, where)
         return out
 
     @staticmethod
@@ -65,15 +40,17 @@ class _AllGatherMatmul(torch.autograd.Function):
         a, b = ctx.saved_tensors
         grad_a = None
         if ctx.needs_input_grad[0]:
-            grad_a = ops.matmul_reduce_scatter(grad, _transposed(b, a), None, *_where(ctx))
-        return _gradients(ctx, grad_a, _weight_gradient(ctx, a, b, grad), _bias_gradient(ctx, grad))
+            grad_a = ops.matmul_reduce_scatter(
+                grad, transposed(b, a.shape[-1]), None, *where_of(ctx)
+            )
+        return gradients(ctx, grad_a, weight_gradient(ctx, a, b, grad), bias_gradient(ctx, grad))
 
 
 class _MatmulReduceScatter(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, *where: Any) -> Any:
         out = ops.matmul_reduce_scatter(a, b, bias, *where)
-        _save(ctx, a, b, where)
+        save(ctx, a, b, where)
         return out
 
     @staticmethod
@@ -83,13 +60,53 @@ class _MatmulReduceScatter(torch.autograd.Function):
         _, _, size, dim, _ = ctx.where
         grad_a = whole = None
         if ctx.needs_input_grad[0] and a.shape[dim] % size == 0:
-            grad_a, whole = ops._allgather_and_matmul(grad, _transposed(b, a), None, *_where(ctx))
+            grad_a, whole = ops._allgather_and_matmul(
+                grad, transposed(b, a.shape[-1]), None, *where_of(ctx)
+            )
         elif any(ctx.needs_input_grad[:2]):
-            whole = ops._join_shards(grad, a.shape[dim], *_where(ctx))
+            whole = ops._join_shards(grad, a.shape[dim], *where_of(ctx))
             if ctx.needs_input_grad[0]:
-                grad_a = ops._matmul(whole, _transposed(b, a), None)
-        grad_b = None if whole is None else _weight_gradient(ctx, a, b, whole)
-        return _gradients(ctx, grad_a, grad_b, _bias_gradient(ctx, grad))
+                grad_a = ops._matmul(whole, transposed(b, a.shape[-1]), None)
+        grad_b = None if whole is None else weight_gradient(ctx, a, b, whole)
+        return gradients(ctx, grad_a, grad_b, bias_gradient(ctx, grad))
+
+
+class _AllToAllMatmul(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, *where: Any) -> Any:
+        out = ops.alltoall_matmul(a, b, bias, *where)
+        save(ctx, a, b, where)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        a, b = ctx.saved_tensors
+        grad_a = grad_b = None
+        if ctx.needs_input_grad[0]:
+            adjoint = transposed(b, a.shape[-1] * ctx.where[2])
+            grad_a = ops.matmul_alltoall(grad, adjoint, None, *where_of(ctx))
+        if ctx.needs_input_grad[1]:
+            grad_b = weight_gradient(ctx, ops._trade_pieces(a, *where_of(ctx)), b, grad)
+        return gradients(ctx, grad_a, grad_b, bias_gradient(ctx, grad))
+
+
+class _MatmulAllToAll(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, *where: Any) -> Any:
+        out = ops.matmul_alltoall(a, b, bias, *where)
+        save(ctx, a, b, where)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        a, b = ctx.saved_tensors
+        whole = ops._trade_pieces(grad, *where_of(ctx))
+        grad_a = None
+        if ctx.needs_input_grad[0]:
+            grad_a = ops._matmul(whole, transposed(b, a.shape[-1]), None)
+        return gradients(ctx, grad_a, weight_gradient(ctx, a, b, whole), bias_gradient(ctx, whole))
 
 
 class _WholeRows(torch.autograd.Function):
@@ -101,7 +118,7 @@ class _WholeRows(torch.autograd.Function):
     ) -> Any:
         out = ops._matmul(a, b, bias) if replicated else ops.matmul_allreduce(a, b, bias, *where)
         ctx.replicated = replicated
-        _save(ctx, a, b, where)
+        save(ctx, a, b, where)
         return out
 
     @staticmethod
@@ -111,8 +128,8 @@ class _WholeRows(torch.autograd.Function):
         grad_a = None
         if ctx.needs_input_grad[0]:
             adjoint = ops.matmul_allreduce if ctx.replicated else ops._replicated_matmul
-            grad_a = adjoint(grad, _transposed(b, a), None, *_where(ctx))
-        return _gradients(ctx, grad_a, _weight_gradient(ctx, a, b, grad), _bias_gradient(ctx, grad))
+            grad_a = adjoint(grad, transposed(b, a.shape[-1]), None, *where_of(ctx))
+        return gradients(ctx, grad_a, weight_gradient(ctx, a, b, grad), bias_gradient(ctx, grad))
 
 
 class _SumOverRanks(torch.autograd.Function):
@@ -122,7 +139,7 @@ class _SumOverRanks(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return _gradients(ctx, grad)
+        return gradients(ctx, grad)
 
 
 class _Shared(torch.autograd.Function):
@@ -138,7 +155,7 @@ class _Shared(torch.autograd.Function):
         whole = grad.new_zeros(ctx.total, *grad.shape[1:])
         own = slice(ctx.first, ctx.first + len(grad))
         whole[own] = grad
-        return _gradients(ctx, ops._sum_over_ranks(whole, *_where(ctx))[own])
+        return gradients(ctx, ops._sum_over_ranks(whole, *where_of(ctx))[own])
 
 
 class _JoinShards(torch.autograd.Function):
@@ -150,23 +167,31 @@ class _JoinShards(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         _, rank, size, dim, _ = ctx.where
-        return _gradients(ctx, grad.tensor_split(size, dim)[rank])
+        return gradients(ctx, grad.tensor_split(size, dim)[rank])
 
 
-def _collective(name: str, apply: Any) -> Any:
+def with_gradient(name: str, apply: Any) -> Any:
     define_python_twin(name, apply)
     return collective(name)
 
 
-allgather_matmul = _collective("allgather_matmul", _AllGatherMatmul.apply)
-matmul_reduce_scatter = _collective("matmul_reduce_scatter", _MatmulReduceScatter.apply)
-matmul_allreduce = _collective(
+allgather_matmul = with_gradient("allgather_matmul", _AllGatherMatmul.apply)
+matmul_reduce_scatter = with_gradient("matmul_reduce_scatter", _MatmulReduceScatter.apply)
+matmul_allreduce = with_gradient(
     "matmul_allreduce", lambda *given: _WholeRows.apply(*given[:3], False, *given[3:])
 )
-replicated_matmul = _collective(
+replicated_matmul = with_gradient(
     "_replicated_matmul", lambda *given: _WholeRows.apply(*given[:3], True, *given[3:])
 )
-sum_over_ranks = _collective("_sum_over_ranks", _SumOverRanks.apply)
-shared = _collective("_shared", _Shared.apply)
-join_shards = _collective("_join_shards", _JoinShards.apply)
-check_tokens = _collective("_check_tokens", ops._check_tokens.default)
+alltoall_matmul = with_gradient("alltoall_matmul", _AllToAllMatmul.apply)
+matmul_alltoall = with_gradient("matmul_alltoall", _MatmulAllToAll.apply)
+quantized_matmul = with_gradient(
+    "_quantized_matmul", partial(WithoutGradient.apply, ops._quantized_matmul)
+)
+trade_quantized = with_gradient(
+    "_trade_quantized", partial(WithoutGradient.apply, ops._trade_quantized)
+)
+sum_over_ranks = with_gradient("_sum_over_ranks", _SumOverRanks.apply)
+shared = with_gradient("_shared", _Shared.apply)
+join_shards = with_gradient("_join_shards", _JoinShards.apply)
+check_tokens = with_gradient("_check_tokens", ops._check_tokens.default)

@@ -5,13 +5,15 @@ from typing import Any
 import torch
 
 from tileweave.torch._adapter import ops
+from tileweave.torch._arguments import FORMATS, MisfitError, require_fit
+from tileweave.torch._quantized import MXTensor, Quantized, check_version, from_codes
 
-FORMATS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
-_PICKLE_VERSION = 1
+# Version 2 adds quantized weights and stacks. Others are still written as version 1.
+_PICKLE_VERSION = 2
 
 
 class PackedWeight:
-    """An immutable copy of a [K,N] weight, made by `pack_weight`. It gets no gradient."""
+    """An immutable copy of a [K,N] or [E,K,N] weight, from `pack_weight`. It gets no gradient."""
 
     def __init__(self, data: torch.Tensor, shape: torch.Size, format: str) -> None:
         self._data = data
@@ -31,11 +33,11 @@ class PackedWeight:
         return self._data.nbytes
 
     def dequantize(self) -> torch.Tensor:
-        """The stored values, as an FP32 [K,N] tensor."""
+        """The stored values, as an FP32 tensor of this shape."""
         return self._unpack(torch.float32)
 
     def _unpack(self, dtype: torch.dtype) -> torch.Tensor:
-        values: torch.Tensor = ops._unpack_weight.default(self._data, self._shape[0], dtype)
+        values: torch.Tensor = ops._unpack_weight.default(self._data, self._shape[-2], dtype)
         return values
 
     def __repr__(self) -> str:
@@ -43,42 +45,63 @@ class PackedWeight:
 
     # The layout depends on the CPU, so what is stored are the values.
     def __getstate__(self) -> dict[str, Any]:
-        dtype = next(dtype for dtype, name in FORMATS.items() if name == self._format)
-        return {"version": _PICKLE_VERSION, "format": self._format, "values": self._unpack(dtype)}
+        dtype = next((dtype for dtype, name in FORMATS.items() if name == self._format), None)
+        if dtype is not None:
+            values: Any = self._unpack(dtype)
+        else:
+            depth = self._shape[-2]
+            codes, scales = ops._unpack_codes.default(self._data, self._format, depth)
+            values = from_codes(codes, scales, self._format, depth).t()
+        version = 1 if dtype is not None and len(self._shape) == 2 else _PICKLE_VERSION
+        return {"version": version, "format": self._format, "values": values}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("version") != _PICKLE_VERSION:
-            raise RuntimeError(
-                f"this PackedWeight was stored in version {state.get('version')} of the format, "
-                f"and this release reads version {_PICKLE_VERSION}; upgrade Tileweave"
-            )
+        check_version("PackedWeight", state, _PICKLE_VERSION)
         vars(self).update(vars(pack_weight(state["values"], state["format"])))
 
 
 torch.serialization.add_safe_globals([PackedWeight])
 
 
-def pack_weight(b: torch.Tensor, format: str | None = None) -> PackedWeight:
-    """Packs a [K,N] weight as "fp32", "bf16" or "fp16"; by default in its own type.
+def pack_weight(b: torch.Tensor | Quantized, format: str | None = None) -> PackedWeight:
+    """Packs a [K,N] weight, or a stack [E,K,N] of experts' weights.
 
-    Pass `linear.weight.t()` for an nn.Linear. Later changes to `b` do not reach the copy.
+    `format` is "fp32", "bf16", "fp16", "int8", "mxfp8", "mxfp8_e5m2" or "mxfp4"; by default that of
+    `b`. Pass `linear.weight.t()` for an nn.Linear, and `w.t()` for a quantized [N,K] tensor, whose
+    values are kept. Later changes to `b` do not reach the copy.
     """
-    if problem := describe_misfit("b", b):
-        raise RuntimeError(f"pack_weight: {problem}")
-    if not isinstance(format, str | None):
-        raise RuntimeError(f"pack_weight: format is {format!r}; it must be a name such as 'bf16'")
-    format = FORMATS.get(b.dtype, "fp32") if format is None else format
-    return PackedWeight(ops._pack_weight.default(b.detach(), format), b.shape, format)
+    try:
+        return _pack(MXTensor.from_torchao(b) if hasattr(b, "elem_dtype") else b, format)
+    except MisfitError as error:
+        raise RuntimeError(f"pack_weight: {error}") from None
 
 
-def describe_misfit(name: str, value: object) -> str | None:
-    """What keeps an argument from reaching a CPU kernel at all, if anything does."""
-    if not isinstance(value, torch.Tensor):
-        return f"{name} is a {type(value).__name__}; it must be a tensor"
-    if not value.is_cpu:
-        return f"{name} is on {value.device}; it must be on the CPU"
-    if value.layout != torch.strided or value.is_nested or value.is_quantized:
-        return f"{name} is sparse, nested or quantized; it must be an ordinary dense tensor"
-    if type(value).__name__ == "DTensor":
-        return f"{name} is a DTensor; pass its to_local()"
-    return None
+def _pack(b: torch.Tensor | Quantized, format: str | None) -> PackedWeight:
+    if format is not None:
+        require_fit(format=format)
+    if not isinstance(b, Quantized):
+        require_fit(b=b)
+        format = FORMATS.get(b.dtype, "fp32") if format is None else format
+        return PackedWeight(ops._pack_weight.default(b.detach(), format), b.shape, format)
+    if not b._transposed or b.data.dim() > 3:
+        raise MisfitError(
+            f"b is {b!r}; a weight is [K,N] or [E,K,N] and quantized along K, so quantize it as "
+            "[N,K] and pass its .t()"
+        )
+    if format not in (None, b._storage):
+        raise MisfitError(
+            f"format is {format!r}, but b is {b._storage}; pack b.dequantize() instead"
+        )
+    data = ops._pack_codes.default(b.data, b.scales, b._storage, b._depth)
+    return PackedWeight(data, b.shape, b._storage)
+
+
+def as_weight(name: str, b: Any) -> torch.Tensor:
+    """A weight as the operators take it. One that is quantized is packed for the call."""
+    if isinstance(b, Quantized):
+        b = _pack(b, None)
+    if isinstance(b, PackedWeight):
+        return b._data
+    require_fit(**{name: b})
+    tensor: torch.Tensor = b
+    return tensor

@@ -10,27 +10,42 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from tileweave.torch._architectures import FAMILIES, Family, is_conv1d, replace_linear
+from tileweave.torch._arguments import FORMATS
 from tileweave.torch._checkpoint import save_whole_model_only
 from tileweave.torch._embedding import VocabularyParallelEmbedding
+from tileweave.torch._experts import PROJECTIONS, ParallelExperts
 from tileweave.torch._groups import resolve
 from tileweave.torch._linear import ColumnParallelLinear
-from tileweave.torch._packed import FORMATS
+from tileweave.torch._quantized import BLOCK, MX_FORMATS
 from tileweave.torch._sharded import ShardedLayer
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
 
-def parallelize(model: _Model, group: dist.ProcessGroup | None = None) -> _Model:
+def parallelize(
+    model: _Model,
+    group: dist.ProcessGroup | None = None,
+    *,
+    weight_format: str | None = None,
+    activations: str | None = None,
+) -> _Model:
     """Shards a Transformers model in place, and returns it. Collective.
 
     All ranks pass the same model, and then give it the same inputs. They all take over rank 0's
     random state, so that they sample the same tokens.
+
+    With a `weight_format` of pack_weight, the blocks' linear layers and experts keep only packed
+    weights in it, and cannot be trained. `activations` then names a format for their inputs.
     """
     group = resolve(group)
-    family = _agree(model, group)
+    family = _agree(model, group, weight_format, activations)
     # Block by block, so that the whole weights are freed as it goes.
     for block in getattr(model.base_model, family.blocks):
-        family.shard_block(block, group)
+        family.shard_block(block, group, BLOCK if weight_format in MX_FORMATS.values() else 1)
+        for layer in block.modules():
+            if weight_format is not None and isinstance(layer, ShardedLayer):
+                names = PROJECTIONS if isinstance(layer, ParallelExperts) else ("weight",)
+                layer._freeze(names, weight_format, activations)
     _shard_vocabulary(model, group)
     for each in (model, model.base_model):
         vars(each)["save_pretrained"] = functools.partial(save_whole_model_only, each)
@@ -38,12 +53,14 @@ def parallelize(model: _Model, group: dist.ProcessGroup | None = None) -> _Model
     return model
 
 
-def _agree(model: Any, group: dist.ProcessGroup) -> Family:
+def _agree(model: Any, group: dist.ProcessGroup, weights: Any, activations: Any) -> Family:
     """Raises on all ranks, before anything is changed, unless all can go on."""
     model_type = getattr(getattr(model, "config", None), "model_type", None)
     family = next((family for family in FAMILIES if model_type in family.model_types), None)
     problem = _unknown(model, model_type) if family is None else _find_obstacle(model, family)
+    problem = problem or _check_formats(weights, activations)
     samples = {} if problem else {name: _sample(p) for name, p in model.named_parameters()}
+    samples["weight_format and activations"] = (repr(weights), repr(activations))
     reports: list[Any] = [None] * group.size()
     dist.all_gather_object(reports, (problem, samples, torch.get_rng_state().tolist()), group)
     if problem or family is None:
@@ -59,6 +76,18 @@ def _agree(model: Any, group: dist.ProcessGroup) -> Family:
             )
     torch.set_rng_state(torch.tensor(reports[0][2], dtype=torch.uint8))
     return family
+
+
+def _check_formats(weights: Any, activations: Any) -> str | None:
+    quantized = ["int8", *MX_FORMATS.values()]
+    if weights not in (None, *FORMATS.values(), *quantized):
+        names = ", ".join([*FORMATS.values(), *quantized])
+        return f"weight_format is {weights!r}; it must be one of {names}"
+    if activations not in (None, *quantized):
+        return f"activations is {activations!r}; it must be one of {', '.join(quantized)}"
+    if activations is not None and weights is None:
+        return f"activations is {activations!r}, which needs a weight_format"
+    return None
 
 
 def _unknown(model: Any, model_type: str | None) -> str:
@@ -86,10 +115,23 @@ def _find_obstacle(model: Any, family: Family) -> str | None:
         return f"{type(model).__name__} is a wrapper; pass the Transformers model inside it"
     for block in blocks:
         layers = dict(block.named_modules())
+        experts = layers.get("mlp.experts")
+        if experts is not None and (problem := _check_experts(experts, model.config)):
+            return problem
         for name in family.linears:
             layer = layers.get(name)
+            if experts is not None and name.startswith("mlp."):
+                continue
             if type(layer) is not nn.Linear and not is_conv1d(layer):
                 return f"{name} is a {type(layer).__name__}; it must be a plain linear layer"
+    return None
+
+
+def _check_experts(experts: nn.Module, config: Any) -> str | None:
+    if {name: p.dim() for name, p in experts.named_parameters()} != dict.fromkeys(PROJECTIONS, 3):
+        return f"the experts are a {type(experts).__name__}; they must be two stacks of weights"
+    if config.hidden_act not in ("silu", "swish"):
+        return f"the experts' activation is {config.hidden_act!r}; it must be 'silu'"
     return None
 
 

@@ -14,7 +14,7 @@ from torch._guards import CompileContext
 from torch.utils._pytree import tree_leaves
 
 from tileweave.torch._adapter import ops
-from tileweave.torch._packed import FORMATS
+from tileweave.torch._arguments import FORMATS
 
 _PROPERTIES = ["shape", "dtype", "device", "ndim", "layout", "requires_grad", "grad", "is_leaf"]
 _PROPERTIES += ["is_cpu", "is_cuda", "is_meta", "is_sparse", "grad_fn", "nbytes", "itemsize"]
@@ -27,7 +27,7 @@ _METADATA |= {getattr(Tensor, name) for name in _METHODS}
 
 
 class PackedParameter(nn.Parameter):
-    """The class of an [N,K] nn.Parameter for as long as it is packed."""
+    """The class of an [N,K] or [E,N,K] nn.Parameter for as long as it is packed."""
 
     packed: Tensor
 
@@ -64,7 +64,7 @@ def try_pack(weight: Any) -> None:
     if not ordinary or weight.numel() == 0 or not _is_sole_owner(weight):
         return
     with torch.inference_mode(weight.is_inference()):
-        weight.packed = ops._pack_weight.default(weight.detach().t(), FORMATS[weight.dtype])
+        weight.packed = ops._pack_weight.default(weight.detach().mT, FORMATS[weight.dtype])
         weight.data = weight.new_full((), torch.nan).expand(weight.shape)
     weight.__class__ = PackedParameter
 
@@ -78,7 +78,7 @@ def unpack(weight: Any) -> None:
 @_disable_dynamo
 def _restore(weight: Any) -> None:
     with torch._C.DisableTorchFunctionSubclass(), torch.inference_mode(weight.is_inference()):
-        values = ops._unpack_weight.default(weight.packed, weight.shape[1], weight.dtype)
-        weight.data = values.t().contiguous()
+        values = ops._unpack_weight.default(weight.packed, weight.shape[-1], weight.dtype)
+        weight.data = values.mT.contiguous()
     del weight.packed
     weight.__class__ = nn.Parameter

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from tileweave.torch._adapter import adapter
+from tileweave.torch._arguments import FORMATS
 from tileweave.torch._order import keep_order_in_inductor
-from tileweave.torch._packed import FORMATS
+from tileweave.torch._quantized import code_bytes, scale_count
 
 # As a `group_rank`, for code that all ranks share. The split must then be even.
 ANY_RANK = -1
@@ -88,10 +89,50 @@ def _joined(x: Tensor, total: Any, _name: str, _rank: int, _size: int, dim: int,
     return x.new_empty(_with(x.shape, dim, total))
 
 
-def _packed(b: Tensor, format: str) -> Tensor:
-    rows, cols = map(int, b.shape)
-    width = adapter.packed_size(rows, cols, format) // max(cols, 1)
-    return b.new_empty((cols, width), dtype=torch.uint8)
+def _traded(x: Tensor, _name: str, _rank: int, size: int, dim: int, *_: Any) -> Tensor:
+    _check_dim(x, dim)
+    torch._check(
+        x.shape[dim] % size == 0,
+        lambda: f"a has shape {_shown(x)}; dimension {dim} must divide among the {size} ranks",
+    )
+    return x.new_empty(_with(_with(x.shape, dim, x.shape[dim] // size), -1, x.shape[-1] * size))
+
+
+def _spread(
+    a: Tensor, b: Tensor, bias: Tensor | None, _name: str, _rank: int, size: int, dim: int, *_: Any
+) -> Tensor:
+    _check_dim(a, dim)
+    cols = _columns(a, b, bias)
+    torch._check(
+        cols % size == 0, lambda: f"b has {cols} columns; they must divide among the {size} ranks"
+    )
+    return a.new_empty(_with(_with(a.shape, dim, a.shape[dim] * size), -1, cols // size))
+
+
+def _unquantized(a: Tensor, scales: Tensor | None, depth: Any, dtype: torch.dtype) -> Tensor:
+    return a.new_empty(a.shape if scales is None else _with(a.shape, -1, depth), dtype=dtype)
+
+
+def _quantized_product(
+    which: str, a: Tensor, scales: Any, _format: Any, depth: Any, *rest: Any
+) -> Any:
+    b, bias, dtype, *where = rest
+    kernel = _same_rows if which == "matmul" else _KERNELS[which]
+    return kernel(_unquantized(a, scales, depth, dtype), b, bias, *where)
+
+
+def _codes(like: Tensor, format: str, depth: Any) -> tuple[Tensor, Tensor]:
+    types = (torch.int8, torch.float32) if format == "int8" else (torch.uint8, torch.uint8)
+    return (
+        like.new_empty(_with(like.shape, -1, code_bytes(format, depth)), dtype=types[0]),
+        like.new_empty(_with(like.shape, -1, scale_count(format, depth)), dtype=types[1]),
+    )
+
+
+def _packed(transposed: Tensor, format: str, rows: Any) -> Tensor:
+    cols = int(transposed.shape[-2])
+    width = adapter.packed_size(int(rows), cols, format, transposed.dim() == 3) // max(cols, 1)
+    return transposed.new_empty(_with(transposed.shape, -1, width), dtype=torch.uint8)
 
 
 _KERNELS: dict[str, Any] = {
@@ -107,8 +148,24 @@ _KERNELS: dict[str, Any] = {
     "_shared": lambda x, *_: x.new_empty(x.shape),
     "_join_shards": _joined,
     "_check_tokens": lambda *_: None,
-    "_pack_weight": _packed,
-    "_unpack_weight": lambda data, rows, dtype: data.new_empty((rows, data.shape[0]), dtype=dtype),
+    "alltoall_matmul": lambda a, b, bias, *where: _local(_traded(a, *where), b, bias),
+    "matmul_alltoall": _spread,
+    "_trade_pieces": _traded,
+    "_trade_quantized": lambda x, _format, gathers, _name, _rank, size, *_: x.new_empty(
+        _with(x.shape, 0, x.shape[0] * (size if gathers else 1))
+    ),
+    "_quantized_matmul": _quantized_product,
+    "_moe_ffn": lambda x, scales, _format, depth, *rest: _unquantized(x, scales, depth, rest[-3]),
+    "_quantize": lambda x, format, _rceil: _codes(x, format, x.shape[-1]),
+    "_dequantize": lambda x, scales, _format, depth, dtype: _unquantized(x, scales, depth, dtype),
+    "_encode": lambda x, *_: x.new_empty(x.shape, dtype=torch.uint8),
+    "_decode": lambda x, *_: x.new_empty(x.shape, dtype=torch.float32),
+    "_pack_weight": lambda b, format: _packed(b.mT, format, b.shape[-2]),
+    "_pack_codes": lambda codes, _scales, format, rows: _packed(codes, format, rows),
+    "_unpack_codes": _codes,
+    "_unpack_weight": lambda data, rows, dtype: data.new_empty(
+        (*data.shape[:-2], rows, data.shape[-2]), dtype=dtype
+    ),
     "_gather_columns": lambda data, rows, ids, dtype: data.new_empty(
         (*ids.shape, rows), dtype=dtype
     ),

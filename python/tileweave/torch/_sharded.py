@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from tileweave.torch._groups import resolve
 from tileweave.torch._operators import shared
+from tileweave.torch._packed import PackedWeight, pack_weight
 from tileweave.torch._parameter import PackedParameter, try_pack, unpack
 
 
@@ -37,7 +38,7 @@ class Shard:
 
 
 class ShardedLayer(nn.Module):
-    """A layer that holds one rank's part of an [out,in] weight."""
+    """A layer that holds one rank's part of [out,in] weights."""
 
     weight: nn.Parameter
 
@@ -49,6 +50,21 @@ class ShardedLayer(nn.Module):
         self._shards: dict[str, Shard] = {}
         self._was_transposed = False  # The layer that this one replaces stored [in,out].
         self._overlaps = False  # Other ranks hold some of the same rows.
+        self._frozen: tuple[str, ...] = ()  # Weights that are now a PackedWeight.
+        self._activations: str | None = None
+
+    def _freeze(self, names: Sequence[str], format: str, activations: str | None) -> None:
+        """Replaces parameters by packed copies in `format`, for inference."""
+        for name in names:
+            values = getattr(self, name)
+            unpack(values)
+            delattr(self, name)
+            setattr(self, name, pack_weight(values.mT, format))
+        self._frozen, self._activations = tuple(names), activations
+
+    def _shape_of(self, name: str) -> list[int]:
+        shape = list(getattr(self, name).shape)
+        return [*shape[:-2], shape[-1], shape[-2]] if name in self._frozen else shape
 
     def _hold(self, name: str, whole: Tensor | None, shard: Shard | None) -> None:
         if whole is None:
@@ -60,6 +76,8 @@ class ShardedLayer(nn.Module):
             self.register_parameter(name, shard.cut(whole))
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        for name in self._frozen:
+            destination[prefix + name] = getattr(self, name).dequantize().mT.contiguous()
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if hasattr(destination, "_metadata"):
             destination._metadata[prefix[:-1]]["shard"] = self._place[1:]
@@ -69,7 +87,7 @@ class ShardedLayer(nn.Module):
         for name, shard in self._shards.items():
             if (value := state.get(prefix + name)) is None:
                 continue
-            whole = list(getattr(self, name).shape)
+            whole = self._shape_of(name)
             whole[shard.dim] = shard.total
             if "shard" in metadata:
                 if metadata["shard"] != self._place[1:]:
@@ -79,13 +97,23 @@ class ShardedLayer(nn.Module):
                     )
             elif list((value.t() if self._was_transposed else value).shape) == whole:
                 state[prefix + name] = shard.cut(value.t() if self._was_transposed else value)
+        _, missing, _, errors = rest
+        for name in self._frozen:
+            if (value := state.pop(prefix + name, None)) is None:
+                missing.append(prefix + name)
+            elif list(value.shape) != (shape := self._shape_of(name)):
+                errors.append(f"{prefix}{name} has shape {list(value.shape)}; it must be {shape}")
+            else:
+                setattr(self, name, pack_weight(value.mT, getattr(self, name).format))
         super()._load_from_state_dict(state, prefix, metadata, *rest)
 
-    def _packed_weight(self, may_pack: bool = True) -> Tensor | None:
+    def _packed_weight(self, name: str = "weight", may_pack: bool = True) -> Tensor | None:
         """The packed weight, if this call can do without the ordinary one."""
         if torch.is_grad_enabled():
             _unpack_if_trained(self)
-        weight = self.weight
+        weight = getattr(self, name)
+        if type(weight) is PackedWeight:
+            return weight._data
         if type(weight) is not PackedParameter:
             trained = self.training or (torch.is_grad_enabled() and weight.requires_grad)
             if trained or not may_pack or torch.compiler.is_compiling():
@@ -95,8 +123,9 @@ class ShardedLayer(nn.Module):
 
 
 def _unpack_if_trained(layer: ShardedLayer) -> None:
-    if layer.weight.requires_grad:
-        unpack(layer.weight)
+    for parameter in layer._parameters.values():
+        if parameter is not None and parameter.requires_grad:
+            unpack(parameter)
 
 
 # Dynamo calls it while tracing, before it has looked at the weight. This is what
