@@ -110,6 +110,9 @@ class ExpertLoop final : Schedule, Source, Sink {
       return StoreSums(sums, gate_up_.Slice(first, sums.rows, col, sums.cols), bias);
     for (int64_t i = 0; i < sums.rows; ++i) {
       const int64_t row = batch_->rows[first + i];
+      const int64_t below = first + sums.rows + i;  // In the next tile, most likely.
+      if (homebound_ && below < std::ssize(batch_->rows))
+        homebound_->Prefetch(batch_->rows[below], {col, sums.cols});
       homebound_ ? homebound_->Add(row, col, sums.Rows(i, 1), bias)
                  : Convert(sums.Rows(i, 1), pass_.out.Slice(row, 1, col, sums.cols), bias);
     }

@@ -87,6 +87,13 @@ void Homebound::Add(int64_t row, int64_t col, const ConstMatrixView& values,
                                  static_cast<float*>(sums_.At(guest, col)));
 }
 
+void Homebound::Prefetch(int64_t row, Range cols) const {
+  const auto* sums = static_cast<const std::byte*>(sums_.data) +
+                     routing_.rows()[row].guest * sums_.cols * sizeof(float);
+  for (size_t at = cols.begin * sizeof(float); at < cols.end() * sizeof(float); at += kCacheLine)
+    __builtin_prefetch(sums + at, 1, 2);
+}
+
 void Homebound::Depart() {
   for (int member = 0; member < call_.size() && wide_.view().rows() > 0; ++member) {
     const Range guests = routing_.GuestsFrom(member);

@@ -59,6 +59,9 @@ class Homebound {
   // one dense FP32 row. Threads may add to different guests or columns at once.
   void Add(int64_t row, int64_t col, const ConstMatrixView& values, const float* bias) const;
 
+  // Fetches what such a call will write. Guests' sums lie where no hardware prefetcher looks.
+  void Prefetch(int64_t row, Range cols) const;
+
   // The sums of the other ranks' tokens are complete. Starts sending them.
   void Depart();
   PartExchange& exchange() { return exchange_; }
