@@ -37,7 +37,9 @@ def main() -> None:
     parser.add_argument("--prompt", default="Explain why the sky is blue.")
     parser.add_argument("--tokens", type=int, default=64, help="the most to generate")
     parser.add_argument("--dtype", choices=DTYPES, default="fp32")
-    parser.add_argument("--check", action="store_true", help="compare with one process's tokens")
+    rounding = parser.add_mutually_exclusive_group()
+    rounding.add_argument("--weights", metavar="FORMAT", help="such as int8, mxfp8 or mxfp4")
+    rounding.add_argument("--check", action="store_true", help="compare with one process's tokens")
     arguments = parser.parse_args()
 
     dist.init_process_group("tileweave")
@@ -56,7 +58,7 @@ def main() -> None:
         return tokens[0, inputs.input_ids.shape[1] :]
 
     expected = generate(arguments.tokens) if arguments.check and first else None
-    tw.parallelize(model)
+    tw.parallelize(model, weight_format=arguments.weights)
     generate(2)  # Warms up.
     start = time.perf_counter()
     tokens = generate(arguments.tokens)
