@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "ops/fused_call.h"
+#include "ops/moe/operators.h"
 #include "runtime/access.h"
 #include "runtime/allocate.h"
 
@@ -27,6 +28,12 @@ void RunFused(const Team& team, Fused which, const FusedOperands& operands) {
     case Fused::kMatmulAllToAll:
       return RunMatmulAllToAll(team, arguments, form.row_unit);
   }
+}
+
+void RunMoeOutbound(const Team& team, const Routes& routes, const FloatOrQuantized& x,
+                    const Experts* b, const MatrixView& like, const MoeOptions& options,
+                    internal::FunctionRef<MatrixView(std::span<const int64_t>)> make_rows) {
+  internal::RunMoeOutbound(team, routes, x, b, like, options, &make_rows);
 }
 
 void RequireSame(const Team& team, std::string_view what, std::string_view bytes) {

@@ -2,10 +2,13 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 
+#include "base/function_ref.h"
 #include "tileweave/export.h"
 #include "tileweave/matmul.h"
+#include "tileweave/moe.h"
 #include "tileweave/team.h"
 
 // The forms of the fused operators that tensors of more than two dimensions, and graph compilers,
@@ -33,6 +36,13 @@ struct FusedOperands {
 };
 
 TILEWEAVE_API void RunFused(const Team& team, Fused which, const FusedOperands& operands);
+
+// MoeDispatch, or with `b` AllToAllVGroupedMatmul. The result has the type and columns of `like`,
+// and is made once each expert's number of rows is known.
+TILEWEAVE_API void RunMoeOutbound(
+    const Team& team, const Routes& routes, const FloatOrQuantized& x, const Experts* b,
+    const MatrixView& like, const MoeOptions& options,
+    internal::FunctionRef<MatrixView(std::span<const int64_t>)> make_rows);
 
 // Collective. Throws kMismatch on all ranks unless all pass the same bytes, which it calls `what`.
 TILEWEAVE_API void RequireSame(const Team& team, std::string_view what, std::string_view bytes);

@@ -52,6 +52,7 @@ class QuantizedLoop {
   QuantizedLoop(const Block& tile, const Source& source, Sink& sink, Scratch& scratch, bool integer)
       : tile_(tile),
         weight_(*tile.weight),
+        panels_(weight_.quantized()),
         source_(source),
         sink_(sink),
         scratch_(scratch),
@@ -117,8 +118,7 @@ class QuantizedLoop {
     const auto& kernels =
         widens_ ? all.int16
                 : (integer_ ? all.integer : all.multiply)[QuantizedIndex(weight_.format())];
-    QuantizedTile micro = {.b = weight_.quantized().Panel(depth.begin, col),
-                           .accumulate = depth.begin > 0};
+    QuantizedTile micro = {.b = panels_.Panel(depth.begin, col), .accumulate = depth.begin > 0};
     if (widens_)
       micro.b = all.widen_int8(
           micro.b, scratch_.widened.Reserve<std::byte>(2 * kDepthBlock * kQuantizedCols));
@@ -153,6 +153,7 @@ class QuantizedLoop {
 
   const Block& tile_;
   const Weight& weight_;
+  QuantizedWeight panels_;
   const Source& source_;
   Sink& sink_;
   Scratch& scratch_;

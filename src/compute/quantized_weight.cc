@@ -76,7 +76,9 @@ void EvenOutScales(Column& column) {
 bool IsRegular(const Column& column) {
   const Format format = column.view.format();
   const auto is_exact = [&](float scale) {
-    return scale * DecodingFactor(format) / DecodingFactor(format) == scale;
+    // No code is as large as 2^16.
+    return scale * DecodingFactor(format) / DecodingFactor(format) == scale &&
+           std::abs(scale) < 0x1p100F;
   };
   if (format == Format::kInt8) return is_exact(Int8Scale(column.view, 0));
   if (column.scales.empty()) return true;
@@ -92,6 +94,14 @@ bool IsRegular(const Column& column) {
 
 }  // namespace
 
+QuantizedWeight::QuantizedWeight(const std::byte* memory, int64_t depth, int64_t cols,
+                                 Format format)
+    : memory_(memory),
+      depth_(depth),
+      cols_(cols),
+      format_(format),
+      plane_bytes_(PlaneBytes(depth, cols, format)) {}
+
 size_t QuantizedWeight::Bytes(int64_t depth, int64_t cols, Format format) {
   return PanelsOffset(cols, format) + kSlivers * PlaneBytes(depth, cols, format);
 }
@@ -101,8 +111,8 @@ QuantizedPanel QuantizedWeight::Panel(int64_t k, int64_t col) const {
   const int64_t before =
       PlaneBytes(k, cols_, format_) + col / kQuantizedCols * SliverBytes(format_, blocks);
   const auto* scales = reinterpret_cast<const float*>(memory_ + kCacheLine);
-  return {memory_ + PanelsOffset(cols_, format_) + before, PlaneBytes(depth_, cols_, format_),
-          blocks, format_ == Format::kInt8 ? scales + RoundDown(col, kQuantizedCols) : nullptr};
+  return {memory_ + PanelsOffset(cols_, format_) + before, plane_bytes_, blocks,
+          format_ == Format::kInt8 ? scales + RoundDown(col, kQuantizedCols) : nullptr};
 }
 
 void QuantizedWeight::Widen(int64_t k, int64_t col, float* out) const {
@@ -163,6 +173,11 @@ void QuantizedWeight::Pack(const Activations& transposed, Format format, std::by
           });
     }
   }
+  // The scale byte 0 is a denormal, which is slow on some CPUs.
+  for (int64_t col = cols; col % kQuantizedCols != 0 && format != Format::kInt8; ++col)
+    weight.ForEachPiece(
+        col, [&](int64_t offset, int64_t /*index*/) { memory[offset] = std::byte{127}; },
+        [](int64_t /*offset*/, int64_t /*index*/) {});
   memory[0] = std::byte{regular};
 }
 

@@ -14,8 +14,7 @@ namespace tileweave::internal {
 // [K/kDepthBlock][N/kQuantizedCols] slivers. See kernels/quantized.h.
 class QuantizedWeight {
  public:
-  QuantizedWeight(const std::byte* memory, int64_t depth, int64_t cols, Format format)
-      : memory_(memory), depth_(depth), cols_(cols), format_(format) {}
+  QuantizedWeight(const std::byte* memory, int64_t depth, int64_t cols, Format format);
 
   static size_t Bytes(int64_t depth, int64_t cols, Format format);
 
@@ -42,6 +41,7 @@ class QuantizedWeight {
   int64_t depth_;
   int64_t cols_;
   Format format_;
+  int64_t plane_bytes_;
 };
 
 }  // namespace tileweave::internal

@@ -17,9 +17,9 @@ namespace tileweave::internal {
 
 // The B operand of the GEMM driver, which reads it as panels (see kernels/kernels.h).
 //
-// Packed, it is [K/kDepthBlock][N/panel_cols] panels: the order in which the driver reads them, so
-// that a product of few rows is one sequential pass over memory. Otherwise it is a view of the
-// caller's matrix, from which panels are made as they are needed.
+// Packed, it is a QuantizedWeight, or [K/kDepthBlock][N/panel_cols] panels in the order in which
+// the driver reads them. Otherwise it is a view of the caller's matrix, from which panels are made
+// as they are needed.
 class Weight {
  public:
   // Checks the argument, which it calls "b". Does not copy or own the data.

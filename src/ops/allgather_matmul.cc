@@ -166,7 +166,6 @@ void RunAllGatherMatmul(const Team& team, const FusedArguments& arguments,
     if (!gathered) return;
     operands.CheckOutput("gathered", *gathered, out.rows, a.cols());
     CheckDisjoint("gathered", *gathered, "out", out);
-    if (team.size() == 1) CopyRows(operands.a(), *gathered);
   };
   RunFused(team, "allgather_matmul",
            {{"M", a.rows() / row_unit},
@@ -175,6 +174,8 @@ void RunAllGatherMatmul(const Team& team, const FusedArguments& arguments,
             {"batch", row_unit}},
            arguments, check,
            [&](const FusedCall& fused) { GatherAndMultiply(fused, gathered).Run(); });
+  if (gathered && team.size() == 1)
+    CopyRows(Input("a", a, arguments.options.activations, nullptr).view(), *gathered);
 }
 
 }  // namespace internal

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "bridge/operators.h"
 #include "executor.h"
 #include "quantized.h"
 #include "registry.h"
@@ -125,15 +126,17 @@ std::tuple<at::Tensor, at::Tensor> MoeOutbound(const at::Tensor& x, const Option
     checked->routes.CheckTokens(checked->input.sizes());
     return checked;
   });
-  const Routes& routes = moe->routes.routes();
   std::vector<int64_t> counts;
-  at::Tensor out;
+  at::Tensor out = NewTensor({0, moe->first.cols()}, dtype);
+  const auto make_rows = [&](std::span<const int64_t> rows) {
+    counts.assign(rows.begin(), rows.end());
+    out = NewTensor({std::reduce(rows.begin(), rows.end()), moe->first.cols()}, dtype);
+    return OutputRows(out);
+  };
   group->Run([&](const Team& team) {
-    counts = MoeCountRows(team, routes);
-    out = NewTensor({std::reduce(counts.begin(), counts.end()), moe->first.cols()}, dtype);
-    b.empty() ? MoeDispatch(team, routes, moe->rows, OutputRows(out), moe->options)
-              : AllToAllVGroupedMatmul(team, routes, moe->rows, moe->first.experts(),
-                                       OutputRows(out), moe->options);
+    bridge::RunMoeOutbound(team, moe->routes.routes(), moe->rows,
+                           b.empty() ? nullptr : &moe->first.experts(), OutputRows(out),
+                           moe->options, make_rows);
   });
   const at::Tensor lengths = NewTensor({std::ssize(counts)}, at::kLong);
   std::ranges::copy(counts, lengths.mutable_data_ptr<int64_t>());

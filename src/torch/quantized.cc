@@ -22,9 +22,10 @@ std::span<T> ElementsOf(const at::Tensor& dense) {
 }  // namespace
 
 Format ParseQuantizedFormat(std::string_view name, std::string_view text) {
-  const Format format = bridge::ParseFormat(name, text);
-  TORCH_CHECK(format >= Format::kInt8, name, " is '", text, "'; it must be int8 or an MX format");
-  return format;
+  for (const Format format : {Format::kInt8, Format::kMxFp8, Format::kMxFp8E5M2, Format::kMxFp4}) {
+    if (Name(format) == text) return format;
+  }
+  TORCH_CHECK(false, name, " is '", text, "'; it must be int8, mxfp8, mxfp8_e5m2 or mxfp4");
 }
 
 InputArgument::InputArgument(std::string_view name, const at::Tensor& values,

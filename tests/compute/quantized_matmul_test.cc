@@ -77,12 +77,13 @@ TEST(QuantizedMatmul, AnyCodesGiveTheBitsOfTheirValues) {
 
 TEST(QuantizedMatmul, ExtremeScalesZeroBlocksAndSpecialCodes) {
   for (const Format format : kQuantizedFormats) {
-    for (const int scale : {0, 2, 3, 90, 134, 135, 143, 160, 200, 255}) {
+    for (const int scale : {0, 2, 3, 90, 134, 135, 143, 160, 200, 254, 255}) {
       for (const int rows : {1, 9}) {
         SCOPED_TRACE(testing::Message()
                      << Name(format) << ", scale " << scale << ", rows " << rows);
         const Dense a = Normals(rows, 100, DType::kFp32, scale);
         QuantizedMatrix b = QuantizedMatrix::Random(3, 100, format, scale);
+        if (format != Format::kInt8 && scale == 254) std::fill_n(&b.Scale(1, 0), 4, 254);
         const auto power = static_cast<float>(1.3 * ValueOfCode(scale, Code::kE8M0));
         format == Format::kInt8 ? b.SetInt8Scale(1, power) : void(b.Scale(1, 1) = scale);
         ExpectAsIfDequantized(a, b);

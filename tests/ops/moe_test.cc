@@ -253,10 +253,12 @@ TEST_P(Moe, NeitherOverlapNorThreadsChangeABit) {
 
 RUN_ON_EVERY_FABRIC(Moe);
 
-TEST(MoeRanks, OneFourAndNoTokensAtAll) {
+TEST(MoeRanks, OneFourWideAndNoTokensAtAll) {
   for (const int ranks : {1, 4}) {
     RunRanks(Fabric::kProcesses, ranks, [&](Runtime& runtime) {
       CheckRandomMixtures(runtime.world(), 8);
+      const Mixture few(std::vector<int64_t>(ranks, 3), 2, 2, 0);
+      CheckHomebound(runtime.world(), few, 2, 17000, {});  // Wider than a block.
       CheckMixture(runtime.world(), {std::vector<int64_t>(ranks), 4, 2, 0}, 8, 8, 0);
     });
   }

@@ -133,6 +133,7 @@ def test_the_layouts_of_torchao_and_gpt_oss_load_unchanged():
         )
         experts = tw.MXTensor.from_gpt_oss(blocks, scales)
         assert torch.equal(tw.pack_weight(experts.t()).dequantize().double(), decoded(experts).mT)
+        assert torch.equal(experts.mT[1:][0].dequantize().double(), decoded(experts)[1].t())
 
 
 def test_mistakes_are_named():
@@ -146,6 +147,7 @@ def test_mistakes_are_named():
             (lambda: tw.mx_quantize(x.double(), "e4m3"), "x is float64"),
             (lambda: tw.MXTensor(bytes_, bytes_[:, :2], "e2m1"), r"must be \[2, 64\] and \[2, 4\]"),
             (lambda: tw.MXTensor.from_gpt_oss(bytes_, bytes_), r"K/32,16\]"),
+            (lambda: mx.t()[0], "only along its first dimension"),
             (lambda: tw.pack_weight(mx), r"pass its \.t\(\)"),
             (lambda: tw.pack_weight(mx.t(), "int8"), "but b is mxfp4"),
             (lambda: tw.decode(bytes_ + 16, "e2m1"), "a code is 16"),

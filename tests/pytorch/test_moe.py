@@ -102,6 +102,21 @@ def test_results_and_gradients_for_uneven_skewed_and_empty_routes(run):
                     assert not own.gate_up.grad[expert].any()
 
 
+@pytest.mark.parametrize("run", [fused, by_dispatch, by_grouped_matmuls])
+def test_a_rank_without_tokens_need_not_track_them(run):
+    @on_ranks(3)
+    def _(rank, size):
+        def untracked(p):
+            if rank > 0:
+                return run(p)
+            out = run(
+                SimpleNamespace(**vars(p) | {"x": p.x.detach(), "weights": p.weights.detach()})
+            )
+            return out + p.x + p.weights.sum()
+
+        assert_matches(untracked, [problem(r, 4 * r) for r in range(size)], rank)
+
+
 def test_the_gpt_oss_activation_and_ranks_without_experts():
     @on_ranks(3, "gloo")
     def _(rank, size):
@@ -171,6 +186,10 @@ def test_one_ranks_mistake_is_named_on_all():
                 fused(SimpleNamespace(**vars(good) | ({name: value} if rank == 1 else {})))
         with pytest.raises(RuntimeError, match="rows to the experts of rank 0, which has passed 0"):
             tw.moe_combine(good.x[:0], good.ids, good.weights, 6)
+        with pytest.raises(RuntimeError, match="activation=gpt_oss"):
+            fused(good, activation="gpt_oss" if rank else "swiglu")
+        with pytest.raises(RuntimeError, match="moe_dispatch: token 3 has expert id 6"):
+            tw.moe_dispatch(good.x, ids, 6)
         with pytest.raises(RuntimeError, match="counts adds up to 6 rows"):
             tw.alltoallv_grouped_matmul(good.x, [1] * 6, good.gate_up)
         assert_near(fused(good), reference([problem(r, 5) for r in range(size)])[rank])
@@ -182,6 +201,8 @@ def test_compiled_with_gradients_and_with_quantized_operands():
         compiled = torch.compile(fused, fullgraph=True, dynamic=True)
         for tokens in (5, 12):
             assert_matches(compiled, [problem(r, tokens + r, size=2) for r in range(size)], rank)
+        broken = torch.compile(by_grouped_matmuls, backend="eager")
+        assert_matches(broken, [problem(r, 5, held=3, size=2) for r in range(size)], rank)
         packed = tw.pack_weight(normal(80, 6, key=rank), "mxfp4")
 
         def function(x):

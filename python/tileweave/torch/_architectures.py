@@ -20,9 +20,8 @@ class Family:
     model_types: Sequence[str]
     blocks: str  # The list of blocks in the base model.
     linears: Sequence[str]  # Those of a block.
-    shard_block: Callable[
-        [Any, dist.ProcessGroup, int], None
-    ]  # The MLP is cut in units of the last.
+    # Takes a block, the group, and how many of an MLP's features must stay together.
+    shard_block: Callable[[Any, dist.ProcessGroup, int], None]
 
 
 def is_conv1d(module: object) -> bool:

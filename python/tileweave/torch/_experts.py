@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tileweave.torch._arguments import autocast
 from tileweave.torch._groups import shard_of
-from tileweave.torch._moe_gradients import ffn
+from tileweave.torch._moe_ffn import ffn
 from tileweave.torch._operators import join_shards
 from tileweave.torch._parameter import try_pack, unpack
 from tileweave.torch._sharded import Shard, ShardedLayer, summing_gradient

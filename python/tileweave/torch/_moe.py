@@ -5,8 +5,10 @@ the choices, of all ranks' tokens, of one of its experts: sorted by expert, and 
 and choice. `activations` and `out_dtype` are as for the other fused operators.
 """
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -15,9 +17,12 @@ from torch._compile import _disable_dynamo
 
 from tileweave.torch._arguments import MisfitError, autocast, given, prepared, require_fit
 from tileweave.torch._groups import resolve
-from tileweave.torch._moe_gradients import Homebound, Outbound, Routes, ffn
+from tileweave.torch._moe_ffn import ffn
+from tileweave.torch._moe_gradients import Homebound, Outbound, Routes
 from tileweave.torch._packed import PackedWeight, as_weight
 from tileweave.torch._quantized import Quantized, as_input
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 Experts = Tensor | PackedWeight | Quantized | Sequence[PackedWeight] | Sequence[Tensor]
 
@@ -32,7 +37,8 @@ def _as_projection(name: str, experts: Any) -> list[Tensor]:
     )
     if listed and (len(kinds) != 1 or any(t.dim() != 2 for t in tensors)):
         raise MisfitError(
-            f"{name} is a list; it must hold matrices of one shape, all packed or none"
+            f"{name} is a list; it must hold matrices of one shape, all packed or none. A rank "
+            "without experts passes a [0,K,N] tensor"
         )
     if not listed and tensors[0].dim() != 3:
         raise MisfitError(f"{name} has {tensors[0].dim()} dimensions; it must be [experts,K,N]")
@@ -95,10 +101,18 @@ def moe_ffn(
     return out
 
 
-# The shapes of the rest depend on the data, so they stay outside compiled graphs.
+def _outside_graphs(function: _Function) -> _Function:
+    """For functions whose shapes depend on the data. It does not import Dynamo, which is slow."""
+    disabled = _disable_dynamo(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        return (disabled if "torch._dynamo" in sys.modules else function)(*arguments, **options)
+
+    return cast(_Function, call)
 
 
-@_disable_dynamo
+@_outside_graphs
 def moe_dispatch(
     x: Tensor | Quantized,
     expert_ids: Tensor,
@@ -123,7 +137,7 @@ def moe_dispatch(
     return rows, counts
 
 
-@_disable_dynamo
+@_outside_graphs
 def moe_combine(
     rows: Tensor,
     expert_ids: Tensor,
@@ -154,9 +168,9 @@ def _grouped(
     options: tuple[Any, Any],
     sends_a: bool,
 ) -> tuple[Any, ...]:
-    if isinstance(counts, list | tuple) and all(
-        isinstance(count, int) and abs(count) < 2**31 for count in counts
-    ):
+    if isinstance(counts, list | tuple):
+        if wrong := [n for n in counts if not isinstance(n, int) or not 0 <= n < 2**31]:
+            raise MisfitError(f"counts holds {wrong[0]!r}; it must hold numbers of rows")
         counts = torch.tensor(counts, dtype=torch.int64)
     require_fit(counts=counts, **given(bias=bias))
     if counts.dim() != 1 or counts.dtype not in (torch.int64, torch.int32) or (counts < 0).any():
@@ -169,7 +183,7 @@ def _grouped(
     return values, (form, routes, dtype, *_as_projection("b", b))
 
 
-@_disable_dynamo
+@_outside_graphs
 def alltoallv_grouped_matmul(
     a: Tensor | Quantized,
     counts: Tensor | Sequence[int],
@@ -195,7 +209,7 @@ def alltoallv_grouped_matmul(
     return rows, received
 
 
-@_disable_dynamo
+@_outside_graphs
 def grouped_matmul_alltoallv(
     a: Tensor | Quantized,
     counts: Tensor | Sequence[int],

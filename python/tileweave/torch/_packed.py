@@ -32,11 +32,8 @@ class PackedWeight:
     def nbytes(self) -> int:
         return self._data.nbytes
 
-    def dequantize(self) -> torch.Tensor:
-        """The stored values, as an FP32 tensor of this shape."""
-        return self._unpack(torch.float32)
-
-    def _unpack(self, dtype: torch.dtype) -> torch.Tensor:
+    def dequantize(self, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        """The stored values, as a tensor of this shape."""
         values: torch.Tensor = ops._unpack_weight.default(self._data, self._shape[-2], dtype)
         return values
 
@@ -47,7 +44,7 @@ class PackedWeight:
     def __getstate__(self) -> dict[str, Any]:
         dtype = next((dtype for dtype, name in FORMATS.items() if name == self._format), None)
         if dtype is not None:
-            values: Any = self._unpack(dtype)
+            values: Any = self.dequantize(dtype)
         else:
             depth = self._shape[-2]
             codes, scales = ops._unpack_codes.default(self._data, self._format, depth)
@@ -76,7 +73,7 @@ def pack_weight(b: torch.Tensor | Quantized, format: str | None = None) -> Packe
         raise RuntimeError(f"pack_weight: {error}") from None
 
 
-def _pack(b: torch.Tensor | Quantized, format: str | None) -> PackedWeight:
+def _pack(b: torch.Tensor | Quantized, format: str | None, name: str = "b") -> PackedWeight:
     if format is not None:
         require_fit(format=format)
     if not isinstance(b, Quantized):
@@ -85,8 +82,8 @@ def _pack(b: torch.Tensor | Quantized, format: str | None) -> PackedWeight:
         return PackedWeight(ops._pack_weight.default(b.detach(), format), b.shape, format)
     if not b._transposed or b.data.dim() > 3:
         raise MisfitError(
-            f"b is {b!r}; a weight is [K,N] or [E,K,N] and quantized along K, so quantize it as "
-            "[N,K] and pass its .t()"
+            f"{name} is {b!r}; a weight is [K,N] or [E,K,N] and quantized along K, so quantize it "
+            "as [N,K] and pass its .t()"
         )
     if format not in (None, b._storage):
         raise MisfitError(
@@ -99,7 +96,7 @@ def _pack(b: torch.Tensor | Quantized, format: str | None) -> PackedWeight:
 def as_weight(name: str, b: Any) -> torch.Tensor:
     """A weight as the operators take it. One that is quantized is packed for the call."""
     if isinstance(b, Quantized):
-        b = _pack(b, None)
+        b = _pack(b, None, name)
     if isinstance(b, PackedWeight):
         return b._data
     require_fit(**{name: b})

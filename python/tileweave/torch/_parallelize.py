@@ -60,15 +60,19 @@ def _agree(model: Any, group: dist.ProcessGroup, weights: Any, activations: Any)
     problem = _unknown(model, model_type) if family is None else _find_obstacle(model, family)
     problem = problem or _check_formats(weights, activations)
     samples = {} if problem else {name: _sample(p) for name, p in model.named_parameters()}
-    samples["weight_format and activations"] = (repr(weights), repr(activations))
+    formats = f"weight_format={weights!r}, activations={activations!r}"
     reports: list[Any] = [None] * group.size()
-    dist.all_gather_object(reports, (problem, samples, torch.get_rng_state().tolist()), group)
+    dist.all_gather_object(
+        reports, (problem, samples, torch.get_rng_state().tolist(), formats), group
+    )
     if problem or family is None:
         raise RuntimeError(f"parallelize: {problem}")
-    for rank, (their_problem, _, _) in enumerate(reports):
+    for rank, (their_problem, *_) in enumerate(reports):
         if their_problem:
             raise RuntimeError(f"parallelize: on rank {rank}, {their_problem}")
-    for rank, (_, theirs, _) in enumerate(reports):
+    for rank, (_, theirs, _, their_formats) in enumerate(reports):
+        if their_formats != formats:
+            raise RuntimeError(f"parallelize: rank {rank} has {their_formats}, and this {formats}")
         if differing := sorted(name for name, _ in theirs.items() ^ reports[0][1].items()):
             raise RuntimeError(
                 f"parallelize: ranks 0 and {rank} hold different values of {differing[0]}; load "

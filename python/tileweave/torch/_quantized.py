@@ -84,6 +84,25 @@ class Quantized:
         other._transposed = not self._transposed
         return other
 
+    mT = property(t)  # noqa: N815
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self: _Self, index: int | slice | Tensor) -> _Self:
+        """Selects along the first dimension, such as a rank's experts."""
+        allowed = self.data.dim() - self._transposed > 1
+        if (
+            not allowed
+            or not isinstance(index, int | slice | Tensor)
+            or getattr(index, "ndim", 0) > 1
+        ):
+            raise RuntimeError(
+                f"{self!r} can be indexed only along its first dimension, and only if that is not "
+                "the quantized one; see tensor_split"
+            )
+        return self._like(self.data[index], self.scales[index], self._depth)
+
     def tensor_split(self: _Self, sections: int, dim: int = 0) -> tuple[_Self, ...]:
         """As torch.tensor_split, except that whole MX blocks are divided. No value changes."""
         dims = self.data.dim()
@@ -131,6 +150,11 @@ class Quantized:
         self._transposed = state["transposed"]
 
 
+def _element_of(storage: object) -> Any:
+    """Turns "mxfp4" into "e2m1", and leaves what is no such name alone."""
+    return next((name for name, each in MX_FORMATS.items() if each == storage), storage)
+
+
 def _storage_of(format: object) -> str:
     if not isinstance(format, str) or format not in MX_FORMATS:
         raise MisfitError(f"format is {format!r}; it must be 'e4m3', 'e5m2' or 'e2m1'")
@@ -148,6 +172,7 @@ class MXTensor(Quantized):
         self, data: Tensor, scales: Tensor, format: str, *, columns: int | None = None
     ) -> None:
         require_fit(data=data, scales=scales)
+        format = _element_of(format)
         storage = _storage_of(format)
         if data.dim() == 0 or (
             data.dtype != torch.uint8 and _ELEMENT_TYPES.get(data.dtype) != format
@@ -164,7 +189,7 @@ class MXTensor(Quantized):
 
     @property
     def format(self) -> str:
-        return next(name for name, storage in MX_FORMATS.items() if storage == self._storage)
+        return str(_element_of(self._storage))
 
     @classmethod
     def from_gpt_oss(cls, blocks: Tensor, scales: Tensor) -> "MXTensor":
@@ -233,8 +258,7 @@ torch.serialization.add_safe_globals([MXTensor, Int8Tensor])
 def from_codes(codes: Tensor, scales: Tensor, storage: str, depth: int) -> Quantized:
     if storage == "int8":
         return Int8Tensor(codes, scales)
-    format = next(name for name, each in MX_FORMATS.items() if each == storage)
-    return MXTensor(codes, scales, format, columns=depth)
+    return MXTensor(codes, scales, storage, columns=depth)
 
 
 def mx_quantize(x: Tensor, format: str, scale_rule: str = "floor") -> MXTensor:
@@ -246,7 +270,8 @@ def mx_quantize(x: Tensor, format: str, scale_rule: str = "floor") -> MXTensor:
     require_fit(x=x)
     if scale_rule not in ("floor", "rceil"):
         raise RuntimeError(f"scale_rule is {scale_rule!r}; it must be 'floor' or 'rceil'")
-    codes, scales = ops._quantize.default(x.detach(), _storage_of(format), scale_rule == "rceil")
+    storage = _storage_of(_element_of(format))
+    codes, scales = ops._quantize.default(x.detach(), storage, scale_rule == "rceil")
     return MXTensor(codes, scales, format, columns=x.shape[-1])
 
 

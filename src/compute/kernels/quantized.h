@@ -73,8 +73,8 @@ constexpr float InputFactor(Format format) {
 inline constexpr float kLeastInput = 0x1p-38F;
 inline constexpr float kGreatestInput = 0x1p38F;
 
-// A weight is *regular* if it has no infinity or NaN, its scales times DecodingFactor are exact,
-// and the MX scale bytes of each column differ by at most this.
+// A weight is *regular* if it has no infinity or NaN, no value is near overflow, its scales times
+// DecodingFactor are exact, and the MX scale bytes of each column differ by at most this.
 inline constexpr int kMaxScaleSpread = 40;
 
 // Integer dot products take twice an FP4 value, plus this to make it unsigned.

@@ -3,6 +3,7 @@
 // Chooses Highway's targets. Include it before any Highway header.
 //
 // Only fixed-width targets are built: the microkernels keep vectors in arrays, which SVE forbids.
+// HWY_AVX3_DL must stay off with Highway 1.0.3, whose TruncateTo to bytes is wrong there.
 #define HWY_DISABLED_TARGETS \
   (~(HWY_SCALAR | HWY_EMU128 | HWY_SSE4 | HWY_AVX2 | HWY_AVX3 | HWY_NEON))
 #define HWY_COMPILE_ALL_ATTAINABLE

@@ -16,8 +16,8 @@
 namespace tileweave::internal {
 namespace {
 
-// A grouped schedule with an indexed source and a weighted sink. A batch is one block for each
-// projection, and the transfers are moved on between blocks.
+// A grouped schedule with an indexed source and a weighted sink. A batch goes through one
+// projection after the other, and the transfers are moved on between blocks.
 class ExpertLoop final : Schedule, Source, Sink {
  public:
   ExpertLoop(Call& call, const Routing& routing, const ExpertPass& pass, Executor& executor)
@@ -55,21 +55,27 @@ class ExpertLoop final : Schedule, Source, Sink {
     call_.CheckPeers();
     if (outbound_) outbound_->exchange().Advance();
     if (homebound_) homebound_->exchange().Advance();
+    const bool more_cols = projection_ != nullptr && cols_.end() < projection_->cols();
+    if (!more_cols && !NextProjection()) return std::nullopt;
+    const int64_t col = more_cols ? cols_.end() : 0;
+    cols_ = {col, std::min(projection_->cols() - col, kMaxColsPerThread * executor_.threads())};
+    return Block{{0, std::ssize(batch_->rows)}, cols_, &projection_->weight(batch_->expert)};
+  }
+
+  bool NextProjection() {
     if (projection_ == &pass_.first && pass_.second != nullptr) {
       projection_ = pass_.second;
       Gate();
     } else {
       if (outbound_ && next_ == plan_.arrival) outbound_->exchange().Finish();
       if (homebound_ && next_ == plan_.departure) homebound_->Depart();
-      if (next_ == plan_.batches.size()) return std::nullopt;
+      if (next_ == plan_.batches.size()) return false;
       batch_ = &plan_.batches[next_++];
       projection_ = &pass_.first;
       if (pass_.second != nullptr)
         gate_up_ = Scratch(gate_up_memory_, Format::kFp32, projection_->cols()).floats();
     }
-    return Block{{0, std::ssize(batch_->rows)},
-                 {0, projection_->cols()},
-                 &projection_->weight(batch_->expert)};
+    return true;
   }
 
   MutableActivations Scratch(Buffer& memory, Format format, int64_t cols) const {
@@ -128,6 +134,7 @@ class ExpertLoop final : Schedule, Source, Sink {
   size_t next_ = 0;
   const Batch* batch_ = nullptr;
   const Projection* projection_ = nullptr;
+  Range cols_;
   Buffer gate_up_memory_;
   Buffer hidden_memory_;
   MatrixView gate_up_;

@@ -1,4 +1,6 @@
 // The public MoE operators: their checks, and which parts each is made of.
+#include "ops/moe/operators.h"
+
 #include <memory>
 
 #include "base/matrix_checks.h"
@@ -9,7 +11,6 @@
 #include "ops/moe/expert_pass.h"
 #include "ops/moe/journeys.h"
 #include "runtime/access.h"
-#include "tileweave/moe.h"
 
 namespace tileweave {
 namespace internal {
@@ -17,6 +18,15 @@ namespace {
 
 // Which of an operator's input and output have a row for each token. The other has the experts'.
 enum class Trip { kOutbound, kHomebound, kBoth };
+
+constexpr Term kAny = {"", 0};
+
+std::vector<int64_t> RowCounts(const Routing& routing) {
+  std::vector<int64_t> counts(routing.experts());
+  for (int64_t expert = 0; expert < routing.experts(); ++expert)
+    counts[expert] = routing.RowsOf(expert).size;
+  return counts;
+}
 
 class MoeCall {
  public:
@@ -32,6 +42,7 @@ class MoeCall {
         options_(options),
         executor_(ExecutorOf(team, options.executor)) {}
 
+  const MatrixView& out() const { return out_; }
   Executor& executor() const { return executor_; }
   DType wire() const { return WireOf(team_, options_.wire); }
   const Activations& in() const { return in_->view(); }
@@ -51,23 +62,26 @@ class MoeCall {
   }
 
   void Run(std::string_view name, FunctionRef<void()> check,
-           FunctionRef<void(Call&, const Routing&)> body) {
-    const Term any = {"", 0};
+           FunctionRef<void(Call&, const Routing&)> body, const MakeRows* make_rows = nullptr,
+           Term form = kAny) {
     Call::Run(
         Access::StateOf(team_), name,
         {{"experts", routes_.experts},
-         dispatches_ ? Term{"input columns", given_.cols()} : any,
-         dispatches_ ? InputTerm(in_name_, given_, options_.activations) : any,
-         combines_ ? Term{"output columns", out_.cols} : any,
-         combines_ ? WireTerm(team_, options_.wire) : any},
+         dispatches_ ? Term{"input columns", given_.cols()} : kAny,
+         dispatches_ ? InputTerm(in_name_, given_, options_.activations) : kAny,
+         combines_ ? Term{"output columns", out_.cols} : kAny,
+         combines_ ? WireTerm(team_, options_.wire) : kAny,
+         form},
         [&] {
           CheckArguments();
           check();
         },
         [&](Call& call) {
+          const bool has_rows = dispatches_ != combines_ && make_rows == nullptr;
           const int64_t rows = dispatches_ ? out_.rows : given_.rows();
-          body(call, Routing(call, routes_,
-                             dispatches_ && combines_ ? std::nullopt : std::optional(rows)));
+          const Routing routing(call, routes_, has_rows ? std::optional(rows) : std::nullopt);
+          if (make_rows != nullptr) out_ = (*make_rows)(RowCounts(routing));
+          body(call, routing);
         });
   }
 
@@ -95,16 +109,36 @@ class MoeCall {
   std::unique_ptr<Input> in_;
 };
 
-void RunGroupedMatmul(std::string_view name, MoeCall moe, const Experts& b, int64_t cols) {
+void RunGroupedMatmul(std::string_view name, MoeCall& moe, const Experts& b,
+                      const MakeRows* make_rows) {
   std::unique_ptr<Projection> projection;
   moe.Run(
-      name, [&] { projection = moe.Project("b", b, moe.in().cols(), cols); },
+      name, [&] { projection = moe.Project("b", b, moe.in().cols(), moe.out().cols); },
       [&](Call& call, const Routing& routing) {
         RunExpertPass(call, routing, moe.PassThrough(*projection), moe.executor());
-      });
+      },
+      make_rows);
 }
 
 }  // namespace
+
+void RunMoeOutbound(const Team& team, const Routes& routes, const FloatOrQuantized& x,
+                    const Experts* b, const MatrixView& out, const MoeOptions& options,
+                    const MakeRows* make_rows) {
+  MoeCall moe(team, routes, Trip::kOutbound, b != nullptr ? "a" : "x", ViewOf(x), out, options);
+  if (b != nullptr) return RunGroupedMatmul("alltoallv_grouped_matmul", moe, *b, make_rows);
+  const auto body = [&](Call& call, const Routing& routing) {
+    Outbound outbound(call, routing, moe.in(), moe.executor());
+    outbound.exchange().Finish();
+    ParallelFor(moe.executor(), moe.out().rows, 16, [&](Range rows) {
+      for (int64_t row = rows.begin; row < rows.end(); ++row)
+        CopyRows(outbound.Guest(routing.rows()[row].guest), moe.out().Rows(row, 1));
+    });
+  };
+  moe.Run(
+      "moe_dispatch", [&] { CheckOutput("out", out, out.rows, moe.in().cols()); }, body, make_rows);
+}
+
 }  // namespace internal
 
 using internal::Call;
@@ -119,27 +153,13 @@ std::vector<int64_t> MoeCountRows(const Team& team, const Routes& routes) {
   Call::Run(
       internal::Access::StateOf(team), "moe_count_rows", {{"experts", routes.experts}},
       [&] { internal::CheckRoutes(routes); },
-      [&](Call& call) {
-        const Routing routing(call, routes, std::nullopt);
-        for (int64_t expert = 0; expert < routing.experts(); ++expert)
-          counts.push_back(routing.RowsOf(expert).size);
-      });
+      [&](Call& call) { counts = internal::RowCounts(Routing(call, routes, std::nullopt)); });
   return counts;
 }
 
 void MoeDispatch(const Team& team, const Routes& routes, const FloatOrQuantized& x,
                  const MatrixView& out, const MoeOptions& options) {
-  MoeCall moe(team, routes, Trip::kOutbound, "x", ViewOf(x), out, options);
-  const auto body = [&](Call& call, const Routing& routing) {
-    internal::Outbound outbound(call, routing, moe.in(), moe.executor());
-    outbound.exchange().Finish();
-    internal::ParallelFor(moe.executor(), out.rows, 16, [&](Range rows) {
-      for (int64_t row = rows.begin; row < rows.end(); ++row)
-        CopyRows(outbound.Guest(routing.rows()[row].guest), out.Rows(row, 1));
-    });
-  };
-  moe.Run(
-      "moe_dispatch", [&] { internal::CheckOutput("out", out, out.rows, moe.in().cols()); }, body);
+  internal::RunMoeOutbound(team, routes, x, nullptr, out, options, nullptr);
 }
 
 void MoeCombine(const Team& team, const Routes& routes, const ConstMatrixView& y,
@@ -167,16 +187,13 @@ void MoeCombine(const Team& team, const Routes& routes, const ConstMatrixView& y
 
 void AllToAllVGroupedMatmul(const Team& team, const Routes& routes, const FloatOrQuantized& a,
                             const Experts& b, const MatrixView& out, const MoeOptions& options) {
-  RunGroupedMatmul("alltoallv_grouped_matmul",
-                   MoeCall(team, routes, Trip::kOutbound, "a", ViewOf(a), out, options), b,
-                   out.cols);
+  internal::RunMoeOutbound(team, routes, a, &b, out, options, nullptr);
 }
 
 void GroupedMatmulAllToAllV(const Team& team, const Routes& routes, const FloatOrQuantized& a,
                             const Experts& b, const MatrixView& out, const MoeOptions& options) {
-  RunGroupedMatmul("grouped_matmul_alltoallv",
-                   MoeCall(team, routes, Trip::kHomebound, "a", ViewOf(a), out, options), b,
-                   out.cols);
+  MoeCall moe(team, routes, Trip::kHomebound, "a", ViewOf(a), out, options);
+  RunGroupedMatmul("grouped_matmul_alltoallv", moe, b, nullptr);
 }
 
 void MoeFfn(const Team& team, const Routes& routes, const FloatOrQuantized& x,
@@ -195,13 +212,16 @@ void MoeFfn(const Team& team, const Routes& routes, const FloatOrQuantized& x,
                       first->cols());
     second = moe.Project("down", down, first->cols() / 2, out.cols);
   };
-  moe.Run("moe_ffn", check, [&](Call& call, const Routing& routing) {
+  const auto body = [&](Call& call, const Routing& routing) {
     internal::ExpertPass pass = moe.PassThrough(*first);
     pass.second = second.get();
     pass.gating = gating;
     pass.int8_hidden = options.activations == Format::kInt8;
     RunExpertPass(call, routing, pass, moe.executor());
-  });
+  };
+  moe.Run(
+      "moe_ffn", check, body, nullptr,
+      {"activation", static_cast<int>(gating), gating == Gating::kSwiGlu ? "swiglu" : "gpt_oss"});
 }
 
 }  // namespace tileweave

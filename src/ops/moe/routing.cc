@@ -45,8 +45,9 @@ void CheckRoutes(const Routes& routes) {
     const int64_t id = routes.ids[slot];
     if (id >= -1 && id < routes.experts) continue;
     Throw(ErrorKind::kInvalidArgument,
-          "token {} has expert id {}; it must be from 0 to {}, or -1 for none", slot / routes.top_k,
-          id, routes.experts - 1);
+          "token {} has expert id {}; it must be from 0 to {}, since all ranks together are said "
+          "to hold {} experts, or -1 for none",
+          slot / routes.top_k, id, routes.experts - 1, routes.experts);
   }
 }
 
