@@ -27,11 +27,8 @@ void CompareWithParts(const Session& session, const cli::Workload& workload) {
   // The model gets this machine's speed at the two parts, and predicts the whole.
   const std::array<std::function<void()>, 2> parts = {gemm, wire};
   const std::vector<cli::Samples> alone = cli::TimeInterleaved(team, parts, {0, 3});
-  const auto assumed = [&] {
-    return workload.op == Operator::kAllGatherMatmul ? shape.width : other;
-  };
   const internal::RoundPlan plan =
-      ChoosePlan(shape, tuning, assumed).value_or(internal::RoundPlan{512});
+      ChoosePlan(shape, tuning, [&] { return other; }).value_or(internal::RoundPlan{512});
   internal::Hardware hardware = {tuning.link_bytes_per_second};
   const internal::Prediction nominal = Predict(shape, other, plan, hardware);
   hardware.flops *= nominal.compute / cli::Median(alone[0]);

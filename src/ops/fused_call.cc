@@ -40,11 +40,10 @@ class TracedSink final : public Sink {
 
 std::optional<RoundPlan> FusedCall::Plan(Collective collective, int64_t rows, int64_t width,
                                          Format travelling) const {
-  // An operator that computes before it sends can afford a round to learn the ranks' K. The others
-  // have to send at once, and take N to be K.
   const auto other = [&] {
-    return MovesInput(collective) ? width
-                                  : std::ranges::max(GatherValues(call, operands.weight().depth()));
+    const Weight& weight = operands.weight();
+    return std::ranges::max(
+        GatherValues(call, MovesInput(collective) ? weight.cols() : weight.depth()));
   };
   return ChoosePlan(
       {collective, call.size(), call.hosts().count(), rows, width, ElementBytes(travelling)},

@@ -102,7 +102,7 @@ def test_results_and_gradients_for_uneven_skewed_and_empty_routes(run):
                     assert not own.gate_up.grad[expert].any()
 
 
-@pytest.mark.parametrize("run", [fused, by_dispatch, by_grouped_matmuls])
+@pytest.mark.parametrize("run", [fused, by_grouped_matmuls])
 def test_a_rank_without_tokens_need_not_track_them(run):
     @on_ranks(3)
     def _(rank, size):

@@ -132,19 +132,19 @@ HWY_INLINE FloatVec Swish(FloatVec x, float slope) {
   return hn::Div(x, hn::Add(hn::Set(d, 1), hn::Exp(d, exponent)));
 }
 
-// Calls step(x, y, out) for each vector of `out`, with kWidth vectors of `x` and, unless it is
-// null, one of `y`. The last is padded, so that all elements are computed alike.
+// Calls step(x, y, out) for each vector of `out`, with kWidth vectors of `x` and one of `y`. The
+// last is padded, so that all elements are computed alike.
 template <int kWidth, typename Step>
 HWY_INLINE void ForEachVector(const float* x, const float* y, int64_t count, float* out,
                               const Step& step) {
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) step(x + kWidth * i, y != nullptr ? y + i : y, out + i);
+  for (; i + kLanes <= count; i += kLanes) step(x + kWidth * i, y + i, out + i);
   if (i == count) return;
   float rest[kWidth + 2][kLanes] = {};
   std::memcpy(&rest[2], x + kWidth * i, kWidth * (count - i) * sizeof(float));
-  if (y != nullptr) std::copy(y + i, y + count, rest[1]);
+  std::copy(y + i, y + count, rest[1]);
   std::copy(out + i, out + count, rest[0]);
-  step(rest[2], y != nullptr ? rest[1] : y, rest[0]);
+  step(rest[2], rest[1], rest[0]);
   std::copy_n(rest[0], count - i, out + i);
 }
 
@@ -156,7 +156,7 @@ void SwiGlu(const float* gate, const float* up, int64_t count, float* out) {
 }
 
 void ClampedSwiGlu(const float* gate_up, int64_t count, float* out) {
-  ForEachVector<2>(gate_up, nullptr, count, out,
+  ForEachVector<2>(gate_up, gate_up, count, out,
                    [](const float* pairs, const float*, float* to) HWY_ATTR {
                      const Floats d;
                      const FloatVec limit = hn::Set(d, 7);
@@ -175,7 +175,7 @@ void AddScaled(const float* from, const float* bias, float factor, int64_t count
       from, bias, count, to, [factor](const float* x, const float* b, float* sum) HWY_ATTR {
         const Floats d;
         const FloatVec value =
-            b != nullptr ? hn::Add(hn::LoadU(d, x), hn::LoadU(d, b)) : hn::LoadU(d, x);
+            bias != nullptr ? hn::Add(hn::LoadU(d, x), hn::LoadU(d, b)) : hn::LoadU(d, x);
         hn::StoreU(hn::Add(hn::LoadU(d, sum), hn::Mul(value, hn::Set(d, factor))), d, sum);
       });
 }
