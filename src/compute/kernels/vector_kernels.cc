@@ -172,7 +172,8 @@ void ClampedSwiGlu(const float* gate_up, int64_t count, float* out) {
 
 void AddScaled(const float* from, const float* bias, float factor, int64_t count, float* to) {
   ForEachVector<1>(
-      from, bias, count, to, [factor](const float* x, const float* b, float* sum) HWY_ATTR {
+      from, bias != nullptr ? bias : from, count, to,
+      [=](const float* x, const float* b, float* sum) HWY_ATTR {
         const Floats d;
         const FloatVec value =
             bias != nullptr ? hn::Add(hn::LoadU(d, x), hn::LoadU(d, b)) : hn::LoadU(d, x);
