@@ -157,7 +157,7 @@ def _call(
     if (
         isinstance(a, Quantized)
         or activations is not None
-        or out_dtype not in (None, getattr(a, "dtype", None))
+        or (out_dtype is not None and out_dtype != getattr(a, "dtype", None))
     ):
         return _call_quantized(name, a, b, bias, group, dim, activations, out_dtype)
     place = () if name == "matmul_allreduce" else (group.rank(), group.size(), dim)
