@@ -24,6 +24,17 @@ from tileweave.torch._gradients import (
 from tileweave.torch._order import collective, define_python_twin
 
 
+def _saving_operands(op: Any) -> Any:
+    """The `forward` of an operator whose gradient needs just `a` and `b`."""
+
+    def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, *where: Any) -> Any:
+        out = op(a, b, bias, *where)
+        save(ctx, a, b, where)
+        return out
+
+    return staticmethod(forward)
+
+
 class _AllGatherMatmul(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, *where: Any) -> Any:
@@ -47,11 +58,7 @@ class _AllGatherMatmul(torch.autograd.Function):
 
 
 class _MatmulReduceScatter(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, *where: Any) -> Any:
-        out = ops.matmul_reduce_scatter(a, b, bias, *where)
-        save(ctx, a, b, where)
-        return out
+    forward = _saving_operands(ops.matmul_reduce_scatter)
 
     @staticmethod
     @once_differentiable
@@ -72,11 +79,7 @@ class _MatmulReduceScatter(torch.autograd.Function):
 
 
 class _AllToAllMatmul(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, *where: Any) -> Any:
-        out = ops.alltoall_matmul(a, b, bias, *where)
-        save(ctx, a, b, where)
-        return out
+    forward = _saving_operands(ops.alltoall_matmul)
 
     @staticmethod
     @once_differentiable
@@ -92,11 +95,7 @@ class _AllToAllMatmul(torch.autograd.Function):
 
 
 class _MatmulAllToAll(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, *where: Any) -> Any:
-        out = ops.matmul_alltoall(a, b, bias, *where)
-        save(ctx, a, b, where)
-        return out
+    forward = _saving_operands(ops.matmul_alltoall)
 
     @staticmethod
     @once_differentiable
