@@ -5,6 +5,7 @@ option(TILEWEAVE_BUILD_TESTS "Build the tests" OFF)
 option(TILEWEAVE_BUILD_BENCH "Build the comparisons with Open MPI, BLAS and oneDNN" OFF)
 option(TILEWEAVE_COMPUTE_ONLY "Build only the compute layer, which needs only headers" OFF)
 option(TILEWEAVE_WERROR "Treat warnings as errors" OFF)
+set(TILEWEAVE_COMPILER AUTO CACHE STRING "Build the tile compiler: ON, OFF, or AUTO if MLIR is there")
 set(TILEWEAVE_SANITIZE "" CACHE STRING "The value of -fsanitize, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -14,6 +15,7 @@ endif()
 include(GNUInstallDirs)
 include(cmake/Targets.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Mlir.cmake)
 
 add_subdirectory(src)
 

@@ -4,6 +4,9 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tileweave)
 
 install(TARGETS tileweave EXPORT tileweave)
 install(TARGETS tileweave_command)
+if(tileweave_has_mlir)
+  install(TARGETS tileweave_compiler)
+endif()
 install(DIRECTORY include/tileweave TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 

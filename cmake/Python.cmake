@@ -15,4 +15,7 @@ endforeach()
 
 if(SKBUILD)
   install(TARGETS tileweave_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} ${component})
+  if(tileweave_has_mlir)
+    install(TARGETS tileweave_compiler RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} ${component})
+  endif()
 endif()

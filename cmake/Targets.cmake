@@ -24,16 +24,18 @@ if(TILEWEAVE_SANITIZE)
   target_link_options(tileweave_options INTERFACE -fsanitize=${TILEWEAVE_SANITIZE})
 endif()
 
-# Declares the layer in src/NAME as the static library tileweave_NAME.
+# Declares the layer in src/PATH as the static library tileweave_PATH, with _ for /.
 #
 # src/ is on no include path. Each layer exports a folder that holds only a link to itself, so
 # including a header of a layer that is not in USES fails to compile.
-function(tileweave_add_layer name)
+function(tileweave_add_layer path)
   cmake_parse_arguments(ARG "" "" "SOURCES;USES;LIBRARIES" ${ARGN})
+  string(REPLACE / _ name ${path})
   set(root ${PROJECT_BINARY_DIR}/layers/${name})
-  file(MAKE_DIRECTORY ${root})
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${name} ${root}/${name} SYMBOLIC)
-  list(TRANSFORM ARG_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/${name}/)
+  cmake_path(GET path PARENT_PATH parent)
+  file(MAKE_DIRECTORY ${root}/${parent})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${path} ${root}/${path} SYMBOLIC)
+  list(TRANSFORM ARG_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/${path}/)
   list(TRANSFORM ARG_USES PREPEND tileweave_)
   add_library(tileweave_${name} STATIC ${ARG_SOURCES})
   target_include_directories(tileweave_${name} PUBLIC ${root})

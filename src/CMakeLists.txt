@@ -76,9 +76,9 @@ target_link_libraries(tileweave_bridge_library PRIVATE tileweave_options ${core_
 
 tileweave_add_layer(cli
   SOURCES
-    band.cc bench.cc collective_cases.cc csv.cc fused_fixture.cc info.cc inputs.cc job_flags.cc
-    launch.cc moe_fixture.cc progress.cc reference.cc run.cc shapes_file.cc supervisor.cc timing.cc
-    tune.cc workload.cc
+    band.cc bench.cc collective_cases.cc compiler_process.cc csv.cc fused_fixture.cc info.cc
+    inputs.cc job_flags.cc launch.cc moe_fixture.cc progress.cc reference.cc run.cc shapes_file.cc
+    supervisor.cc timing.cc tune.cc workload.cc
   USES ops
   LIBRARIES nlohmann_json::nlohmann_json)
 
@@ -87,3 +87,7 @@ set_target_properties(tileweave_command PROPERTIES OUTPUT_NAME tileweave)
 target_link_libraries(tileweave_command PRIVATE tileweave_cli CLI11::CLI11)
 # Nearly all of this file is the argument parser, and optimising that only slows the build.
 target_compile_options(tileweave_command PRIVATE -O0)
+
+if(tileweave_has_mlir)
+  add_subdirectory(compiler)
+endif()

@@ -47,4 +47,7 @@ int Launch(int ranks, const std::vector<std::string>& command);
 
 int Info(bool json);
 
+// Hands the command line to the compiler's own program, which lies beside this one.
+[[noreturn]] void BecomeCompiler(char** argv);
+
 }  // namespace tileweave::cli

@@ -167,6 +167,7 @@ int Bench(const Flags& flags) {
 }
 
 int Main(int argc, char** argv) {
+  if (argc > 1 && argv[1] == std::string_view("compile")) BecomeCompiler(argv);
   Flags flags;
   CLI::App app("Kernels that compute and communicate at once.", "tileweave");
   app.set_version_flag("--version", "tileweave " TILEWEAVE_VERSION);
@@ -200,6 +201,8 @@ int Main(int argc, char** argv) {
   AddTrace(*launch, flags);
   launch->add_option("PROGRAM", flags.command, "The program and its arguments, after --")
       ->required();
+
+  app.add_subcommand("compile", "Compile a .pto file to C++ for Ascend NPUs");
 
   CLI::App* info = app.add_subcommand("info", "Show the CPU, kernels, NUMA layout and transports");
   info->add_flag("--json", flags.json, "Print one JSON object instead of text");

@@ -1,0 +1,90 @@
+set(generated_dir ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated_dir}/pto)
+
+set(generated "")
+tileweave_tablegen(dialect.td dialect.h.inc -gen-dialect-decls)
+tileweave_tablegen(dialect.td dialect.cc.inc -gen-dialect-defs)
+tileweave_tablegen(dialect.td attributes.h.inc -gen-attrdef-decls)
+tileweave_tablegen(dialect.td attributes.cc.inc -gen-attrdef-defs)
+tileweave_tablegen(dialect.td types.h.inc -gen-typedef-decls)
+tileweave_tablegen(dialect.td types.cc.inc -gen-typedef-defs)
+tileweave_tablegen(interface.td interfaces.h.inc -gen-op-interface-decls)
+tileweave_tablegen(interface.td interfaces.cc.inc -gen-op-interface-defs)
+
+# Each list of files becomes one translation unit, and the three take about as long as each other.
+set(op_units "buffer,fifo,scalar,sync" "elementwise,reduce" "comm,convert,matrix,move,rearrange")
+set(op_sources "")
+set(declarations "")
+set(registrations "")
+foreach(unit IN LISTS op_units)
+  string(REPLACE "," ";" files ${unit})
+  list(GET files 0 name)
+  set(classes "")
+  set(lists "")
+  foreach(file IN LISTS files)
+    tileweave_tablegen(${file}.td ${file}.h.inc -gen-op-decls)
+    tileweave_tablegen(${file}.td ${file}.cc.inc -gen-op-defs)
+    foreach(part h cc)
+      string(APPEND classes "#define GET_OP_CLASSES\n#include \"pto/${file}.${part}.inc\"\n")
+    endforeach()
+    string(APPEND lists
+      "dialect.registerOps<\n#define GET_OP_LIST\n#include \"pto/${file}.cc.inc\"\n>();\n")
+  endforeach()
+  configure_file(ir/ops/unit.cc.in ${generated_dir}/${name}_ops.cc)
+  list(APPEND op_sources ${generated_dir}/${name}_ops.cc)
+  string(APPEND declarations "void Register_${name}(PtoDialect&);\n")
+  string(APPEND registrations "Register_${name}(dialect);\n")
+endforeach()
+file(CONFIGURE OUTPUT ${generated_dir}/register_ops.cc CONTENT "namespace tileweave::pto {
+class PtoDialect;\n${declarations}void RegisterOps(PtoDialect& dialect) {\n${registrations}}\n}\n")
+add_custom_target(pto_generated DEPENDS ${generated})
+
+add_library(pto_ops OBJECT ${op_sources} ${generated_dir}/register_ops.cc)
+set_target_properties(pto_ops PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+target_compile_options(pto_ops PRIVATE -O0 -w)
+
+tileweave_add_layer(compiler/ir
+  SOURCES
+    attributes.cc check_global.cc check_move.cc check_numbers.cc check_vector.cc constants.cc
+    dialect.cc fifo.cc instruction.cc instruction_syntax.cc other_spellings.cc program.cc rules.cc
+    scratch.cc support.cc syntax.cc tile_format.cc types.cc verify.cc verify_fifo.cc
+    verify_handles.cc
+  USES base
+  LIBRARIES mlir)
+target_include_directories(tileweave_compiler_ir SYSTEM PUBLIC ${generated_dir})
+target_sources(tileweave_compiler_ir PRIVATE $<TARGET_OBJECTS:pto_ops>)
+# MLIR's templates take twice as long at -O3, for no gain.
+target_compile_options(tileweave_compiler_ir PUBLIC -O1)
+target_include_directories(pto_ops PRIVATE
+  $<TARGET_PROPERTY:tileweave_compiler_ir,INTERFACE_INCLUDE_DIRECTORIES>)
+add_dependencies(pto_ops pto_generated)
+add_dependencies(tileweave_compiler_ir pto_generated)
+
+tileweave_add_layer(compiler/passes
+  SOURCES
+    block_sync.cc check_flags.cc event_ids.cc fence_notifies.cc index_analysis.cc insert_sync.cc
+    liveness.cc places.cc plan_memory.cc structure_control_flow.cc sync_writer.cc
+    upgrade_memrefs.cc
+  USES compiler_ir)
+
+tileweave_add_layer(compiler/ascend
+  SOURCES
+    cpp_text.cc emit.cc emit_arithmetic.cc emit_control.cc emit_handles.cc emit_instruction.cc
+    emit_sync.cc
+  USES compiler_ir)
+
+tileweave_add_layer(compiler/driver
+  SOURCES compile.cc diagnostics.cc limits.cc pipeline.cc source.cc
+  USES compiler_passes compiler_ascend)
+
+# `tileweave compile` runs this, so that no other process holds LLVM.
+add_executable(tileweave_compiler driver/main.cc)
+set_target_properties(tileweave_compiler PROPERTIES OUTPUT_NAME tileweave-compiler)
+target_link_libraries(tileweave_compiler PRIVATE tileweave_compiler_driver)
+# Most of the start-up would otherwise go to relocations.
+target_link_options(tileweave_compiler PRIVATE -no-pie)
+add_dependencies(tileweave_command tileweave_compiler)
+
+add_executable(tileweave_opt driver/opt.cc)
+set_target_properties(tileweave_opt PROPERTIES OUTPUT_NAME tileweave-opt)
+target_link_libraries(tileweave_opt PRIVATE tileweave_compiler_passes)

@@ -1,0 +1,16 @@
+// Each takes the arguments after its name, and returns the exit status.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "llvm/ADT/ArrayRef.h"
+
+namespace tileweave::pto {
+
+int CompileCommand(llvm::ArrayRef<const char*> arguments);
+
+// Replaces a file whole, or writes to standard output if `path` is "-", or to a device.
+void WriteOutput(const std::string& path, std::string_view content);
+
+}  // namespace tileweave::pto

@@ -1,0 +1,62 @@
+#include <filesystem>
+
+#include "base/check.h"
+#include "base/output_file.h"
+#include "compiler/ascend/emit.h"
+#include "compiler/driver/commands.h"
+#include "compiler/driver/pipeline.h"
+#include "mlir/Bytecode/BytecodeWriter.h"
+
+namespace tileweave::pto {
+
+void WriteOutput(const std::string& path, std::string_view content) {
+  std::error_code error;
+  if (path != "-" && !std::filesystem::is_other(path, error))
+    return internal::WriteFile(path, content);
+  llvm::raw_fd_ostream out(path, error);
+  if (!error) {
+    (out << content).flush();
+    error = out.error();
+    out.clear_error();
+  }
+  internal::Require(!error, "cannot write {}: {}", path == "-" ? "the output" : path,
+                    error.message());
+}
+
+int CompileCommand(ArrayRef<const char*> arguments) {
+  PipelineFlags flags;
+  CommandFlag<std::string> output("o", "Where to write; standard output by default", "FILE");
+  CommandFlag<bool> emit_ir("emit-pto-ir",
+                            "Write the IR, with its addresses and sync, instead of C++");
+  CommandFlag<bool> emit_bytecode("emit-bytecode", "Write that IR as MLIR bytecode");
+  flags.Parse("compile", arguments, "Compiles a .pto file to C++ for Ascend's pto-isa.");
+  const std::string path = output.empty() ? "-" : output.getValue();
+  if (emit_bytecode && flags.json && path == "-")
+    throw UsageError("with --json, bytecode needs -o FILE");
+  if (std::error_code error; std::filesystem::equivalent(flags.file.getValue(), path, error))
+    throw UsageError("-o names the input file");
+
+  // Nothing is gained by taking the IR apart before the process ends.
+  static auto* const compilation = new Compilation(flags);
+  llvm::json::Object fields;
+  const bool ok = compilation->Run() && compilation->Then([&] {
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    if (emit_bytecode) {
+      internal::Require(succeeded(mlir::writeBytecodeToFile(compilation->module(), stream)),
+                        "cannot write bytecode");
+    } else if (emit_ir) {
+      compilation->module().print(stream, mlir::OpPrintingFlags().assumeVerified());
+    } else {
+      text = EmitAscend(compilation->module());
+    }
+    if (flags.json && path == "-") {
+      fields["output"] = std::move(text);
+    } else {
+      WriteOutput(path, text);
+    }
+  });
+  return compilation->Finish(ok, std::move(fields));
+}
+
+}  // namespace tileweave::pto

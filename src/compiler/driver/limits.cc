@@ -1,0 +1,135 @@
+#include "compiler/driver/limits.h"
+
+#include "compiler/ir/support.h"
+#include "llvm/ADT/StringMap.h"
+
+namespace tileweave::pto {
+namespace {
+
+// Of one type or attribute, with aliases expanded.
+constexpr size_t kMaxAliasBytes = 1 << 20;
+// Affine expressions nest without brackets.
+constexpr size_t kMaxAffineBytes = 1000;
+// In `%x#N` and `%x:N`, and the bits of an integer type.
+constexpr uint64_t kMaxResultNumber = 1 << 16, kMaxIntegerWidth = 128;
+
+bool IsNameCharacter(char c) { return llvm::isAlnum(c) || c == '_' || c == '.' || c == '$'; }
+
+class Scanner {
+ public:
+  explicit Scanner(StringRef text) : text_(text) {}
+
+  std::optional<Excess> Run() {
+    while (at_ < text_.size() && problem_.empty()) {
+      start_ = at_;
+      Step();
+      if (defining_ != nullptr) defining_->bytes += at_ - start_;
+      if (defining_ != nullptr && defining_->bytes > kMaxAliasBytes)
+        problem_ = fmt::format("this alias stands for more than {} bytes", kMaxAliasBytes);
+      if (affine_depth_ && at_ - affine_start_ > kMaxAffineBytes)
+        problem_ = fmt::format("this affine expression has more than {} bytes", kMaxAffineBytes);
+    }
+    if (problem_.empty()) return std::nullopt;
+    return Excess{start_, problem_};
+  }
+
+ private:
+  struct Alias {
+    size_t depth = 0, bytes = 0;
+  };
+
+  StringRef Name() {
+    const StringRef name = text_.drop_front(at_).take_while(IsNameCharacter);
+    at_ += name.size();
+    return name;
+  }
+
+  void Reach(size_t depth) {
+    if (defining_ != nullptr) defining_->depth = std::max(defining_->depth, depth);
+    if (depth > kMaxNesting) problem_ = fmt::format("brackets nest more than {} deep", kMaxNesting);
+  }
+
+  void Limit(StringRef digits, uint64_t most, const char* what) {
+    uint64_t number = 0;
+    if (digits.empty() || !llvm::all_of(digits, llvm::isDigit)) return;
+    if (digits.getAsInteger(10, number) || number > most)
+      problem_ = fmt::format("{} is {}, but can be at most {}", what, digits.take_front(30), most);
+  }
+
+  void Sigil() {
+    const StringRef name = text_.substr(start_, Name().size() + 1);
+    if (name[0] == '#') Limit(name.drop_front(), kMaxResultNumber, "the number of a result");
+    if (open_.empty() && text_.drop_front(at_).ltrim().starts_with("=")) {
+      defining_ = &aliases_[name];
+    } else if (const auto alias = aliases_.find(name); alias != aliases_.end()) {
+      const Alias used = alias->second;
+      Reach(open_.size() + used.depth);
+      if (defining_ != nullptr) defining_->bytes += used.bytes;
+    }
+  }
+
+  void Word() {
+    --at_;
+    const StringRef word = Name();
+    // Outside all brackets, only the name of an op has a dot.
+    if (open_.empty() && (word == "module" || (llvm::isAlpha(word[0]) && word.contains('.'))))
+      defining_ = nullptr;
+    if (word.starts_with("affine_") && text_.drop_front(at_).ltrim().starts_with("<") &&
+        !affine_depth_) {
+      affine_depth_ = open_.size();
+      affine_start_ = at_;
+    }
+    StringRef type = word.substr(word.rfind('x') + 1);
+    if (previous_ != '%' && previous_ != '@' &&
+        (type.consume_front("i") || type.consume_front("si") || type.consume_front("ui"))) {
+      Limit(type, kMaxIntegerWidth, "the width of an integer");
+    }
+  }
+
+  void Close(char opener) {
+    if (opener == '<' &&
+        (previous_ == '-' || open_.empty() || open_.back() != '<' || text_.substr(at_, 1) == "="))
+      return;
+    while (!open_.empty() && open_.pop_back_val() != opener) {
+    }
+    if (affine_depth_ && open_.size() <= *affine_depth_) affine_depth_.reset();
+  }
+
+  void Step() {
+    const char c = text_[at_++];
+    if (c == '/' && text_.substr(at_, 1) == "/") {
+      start_ = at_ = std::min(text_.find_first_of("\r\n", at_), text_.size());
+    } else if (c == '"') {
+      if (open_.empty() && previous_ != '=') defining_ = nullptr;
+      while (at_ < text_.size() && text_[at_] != '"' && text_[at_] != '\n')
+        at_ += text_[at_] == '\\' ? 2 : 1;
+      at_ = std::min(at_ + 1, text_.size());
+    } else if (c == '!' || c == '#') {
+      Sigil();
+    } else if (IsNameCharacter(c)) {
+      Word();
+    } else if (StringRef("([{<").contains(c)) {
+      open_.push_back(c);
+      Reach(open_.size());
+    } else if (const size_t kind = StringRef(")]}>").find(c); kind != StringRef::npos) {
+      Close("([{<"[kind]);
+    }
+    if (!llvm::isSpace(c)) previous_ = c;
+  }
+
+  StringRef text_;
+  size_t start_ = 0, at_ = 0;
+  char previous_ = 0;
+  SmallVector<char, 32> open_;
+  llvm::StringMap<Alias> aliases_;
+  Alias* defining_ = nullptr;
+  std::optional<size_t> affine_depth_;
+  size_t affine_start_ = 0;
+  std::string problem_;
+};
+
+}  // namespace
+
+std::optional<Excess> FindExcess(std::string_view text) { return Scanner(text).Run(); }
+
+}  // namespace tileweave::pto

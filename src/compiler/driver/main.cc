@@ -1,0 +1,41 @@
+// The process behind `tileweave compile`. Exit status: 0 success; 1 rejected input; 2 wrong usage.
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+
+#include "compiler/driver/commands.h"
+#include "compiler/driver/pipeline.h"
+
+namespace tileweave::pto {
+namespace {
+
+// Says that a crash is ours, and then lets it happen.
+void ReportCrash(int) {
+  constexpr std::string_view kMessage =
+      "tileweave: internal error: the compiler crashed. Please report this, with the input.\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+}
+
+int Main(ArrayRef<const char*> arguments) {
+  struct sigaction action = {};
+  action.sa_handler = ReportCrash;
+  action.sa_flags = SA_RESETHAND;
+  for (const int signal_number : {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE})
+    sigaction(signal_number, &action, nullptr);
+  const StringRef command = arguments.empty() ? "" : arguments[0];
+  if (command == "compile") return CompileCommand(arguments.drop_front());
+  throw UsageError("this program is run by `tileweave compile`");
+}
+
+}  // namespace
+}  // namespace tileweave::pto
+
+int main(int argc, char** argv) {
+  try {
+    return tileweave::pto::Main({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    if (*error.what() != '\0') std::fprintf(stderr, "tileweave: error: %s\n", error.what());
+    return dynamic_cast<const tileweave::pto::UsageError*>(&error) != nullptr ? 2 : 1;
+  }
+}

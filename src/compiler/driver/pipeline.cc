@@ -1,0 +1,125 @@
+#include "compiler/driver/pipeline.h"
+
+#include "base/check.h"
+#include "base/text.h"
+#include "compiler/driver/source.h"
+#include "compiler/ir/program.h"
+#include "compiler/ir/verify.h"
+#include "compiler/passes/passes.h"
+#include "mlir/IR/Verifier.h"
+
+namespace tileweave::pto {
+namespace {
+
+constexpr int kJsonVersion = 1;
+
+void ExpectOneOf(const CommandFlag<std::string>& flag, StringRef allowed) {
+  if (flag.getNumOccurrences() == 0 || llvm::is_contained(Words(allowed), StringRef(flag).lower()))
+    return;
+  throw UsageError(fmt::format("--{} is '{}', but must be one of: {}", flag.ArgStr,
+                               internal::Printable(flag.getValue()),
+                               fmt::join(Words(allowed), ", ")));
+}
+
+}  // namespace
+
+llvm::cl::OptionCategory& FlagCategory() {
+  static llvm::cl::OptionCategory category("Flags");
+  return category;
+}
+
+void PipelineFlags::Parse(StringRef command, ArrayRef<const char*> arguments, StringRef overview) {
+  const std::string name = "tileweave " + command.str();
+  SmallVector<const char*> line = {name.c_str()};
+  llvm::append_range(line, arguments);
+  llvm::cl::HideUnrelatedOptions(FlagCategory());
+  llvm::cl::SetVersionPrinter(
+      [](llvm::raw_ostream& out) { out << "tileweave " TILEWEAVE_VERSION "\n"; });
+  if (!llvm::cl::ParseCommandLineOptions(line.size(), line.data(), overview, &llvm::errs()))
+    throw UsageError("");
+  ExpectOneOf(arch, "a2 a3 a2a3 a5");
+  ExpectOneOf(level, "level1 level2 level3");
+  ExpectOneOf(planner, "legacy modern");
+  ExpectOneOf(backend, "emitc vpto");
+  if (unsigned ids = 0; event_ids.getNumOccurrences() > 0 &&
+                        (StringRef(event_ids).getAsInteger(10, ids) || ids == 0)) {
+    throw UsageError(fmt::format("--{} is '{}', but must be a positive number", event_ids.ArgStr,
+                                 internal::Printable(event_ids.getValue())));
+  }
+  if (insert_sync + graph_sync + token_sync + drain_always > 1)
+    throw UsageError("give only one way of inserting sync");
+}
+
+Compilation::Compilation(const PipelineFlags& flags)
+    : flags_(flags),
+      context_(MLIRContext::Threading::DISABLED),
+      diagnostics_(context_, sources_, SourceLabel(flags.file), flags.json) {
+  mlir::DialectRegistry registry;
+  RegisterDialects(registry);
+  context_.appendDialectRegistry(registry);
+}
+
+bool Compilation::Then(llvm::function_ref<void()> step) {
+  try {
+    return succeeded(Reporting(step));
+  } catch (const Error& error) {
+    if (!flags_.json) throw;
+    mlir::emitError(mlir::UnknownLoc::get(&context_), error.what());
+    return false;
+  }
+}
+
+void Compilation::ChooseTarget() {
+  const auto name =
+      mlir::StringAttr::get(&context_, ParseArch(flags_.arch) == Arch::kA5 ? "a5" : "a3");
+  module_->walk([&](ModuleOp each) {
+    if (!flags_.arch.empty() && (each == *module_ || each->hasAttr("pto.target_arch") ||
+                                 each->hasAttr("pto.device-spec"))) {
+      each->setAttr("pto.target_arch", name);
+    }
+  });
+  for (const CommandFlag<bool>* flag : {&flags_.token_sync, &flags_.fusion}) {
+    internal::Require(!*flag || TargetOf(*module_) == Arch::kA5, "--{} needs --pto-arch=a5",
+                      flag->ArgStr);
+  }
+}
+
+bool Compilation::Run(bool check_flags) {
+  const bool read = Then([&] {
+    internal::Require(StringRef(flags_.backend).lower() != "vpto",
+                      "--pto-backend=vpto is not supported: only C++ for pto-isa is emitted");
+    module_ = ReadSource(flags_.file, context_, sources_);
+    if (!module_) return;
+    ChooseTarget();
+    UpgradeMemrefs(*module_);
+  });
+  if (!read || !module_ || failed(mlir::verify(*module_)) ||
+      !Then([&] { StructureControlFlow(*module_); }) || failed(Verify(*module_)))
+    return false;
+  return Then([&] {
+    if (Functions(*module_).all().empty())
+      throw Refusal{module_->getLoc(), "the file has no function"};
+    if (check_flags) CheckFlags(*module_);
+    PlanMemory(*module_, StringRef(flags_.level).lower() == "level3" ? Addresses::kGiven
+                                                                     : Addresses::kPlanned);
+    if (!flags_.insert_sync && !flags_.explain_sync && !flags_.graph_sync && !flags_.token_sync &&
+        !flags_.drain_always)
+      return;
+    unsigned ids = kNumEventIds;
+    if (!flags_.event_ids.empty()) ids = std::stoul(flags_.event_ids);
+    InsertSync(*module_, {static_cast<int>(std::min<unsigned>(ids, kNumEventIds)),
+                          flags_.explain_sync, flags_.drain_always});
+  });
+}
+
+int Compilation::Finish(bool ok, llvm::json::Object fields) {
+  if (flags_.json) {
+    fields["version"] = kJsonVersion;
+    fields["ok"] = ok;
+    fields["diagnostics"] = diagnostics_.TakeJson();
+    llvm::outs() << llvm::json::Value(std::move(fields)) << '\n';
+  }
+  return ok ? 0 : 1;
+}
+
+}  // namespace tileweave::pto

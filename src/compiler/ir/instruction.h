@@ -1,0 +1,57 @@
+#pragma once
+
+#include "compiler/ir/dialect.h"
+
+namespace tileweave::pto {
+
+// The pipes that an instruction runs on.
+struct Route {
+  // It starts after what `first` has waited for, and is complete when `last` is.
+  Pipe first, last;
+  // Pipes that touch its operands at a time that the library does not specify.
+  PipeSet others = 0;
+  // All that it uses. If there are several, the library takes event ids 0 and 1 between them.
+  PipeSet all = 0;
+};
+
+// An op that has an OpSpec, seen through that spec.
+class Instruction {
+ public:
+  // False if `op` is not an instruction.
+  explicit Instruction(Operation* op) : op_(dyn_cast_or_null<InstructionOp>(op)) {}
+  explicit operator bool() const { return op_ != nullptr; }
+
+  Operation* op() const { return op_; }
+  const OpSpec& spec() const { return InstructionOp(op_).getSpec(); }
+  Family family() const { return spec().family; }
+  bool Is(Family wanted) const { return op_ && family() == wanted; }
+
+  mlir::OperandRange Slot(size_t index) const { return InstructionOp(op_).getSlot(index); }
+  // These are empty or null if the op has no such slot, or nothing in it.
+  ValueRange Operands(std::string_view slot) const;
+  Value operator[](std::string_view slot) const;
+  TileType Tile(std::string_view slot) const;
+  // The first output; else the result; else the first operand.
+  Value Destination() const;
+  void SetOptional(std::string_view slot, Value value) const;
+
+  const OptionSpec* FindOption(StringRef name) const;
+  // A choice or a string, or else its default.
+  StringRef Text(StringRef option) const;
+  // An integer or a flag, or else its default.
+  int64_t Integer(StringRef option) const;
+  // Whether it is there, and differs from its default.
+  bool IsSet(StringRef option) const;
+
+  // Null if the target has no path between the operands' spaces.
+  std::optional<Route> FindRoute(Arch arch) const;
+  // For a verified op.
+  Route RouteOn(Arch arch) const;
+  // The kind of core whose memory it names.
+  Core NeededCore() const;
+
+ private:
+  InstructionOp op_;
+};
+
+}  // namespace tileweave::pto

@@ -1,0 +1,16 @@
+// The rules of the format, beyond the structure that MLIR's own verifier checks.
+#pragma once
+
+#include "compiler/ir/support.h"
+
+namespace tileweave::pto {
+
+// Reports each op that breaks a rule of its module's target. The module has passed MLIR's verifier,
+// and has only structured control flow.
+LogicalResult Verify(ModuleOp top);
+
+// The parts of Verify, which refuse at the first fault.
+void VerifyHandle(Operation* op);
+void VerifyFifos(ModuleOp top);
+
+}  // namespace tileweave::pto

@@ -1,0 +1,72 @@
+// Decides the flags and barriers of one block, whose nested blocks have theirs already.
+//
+// A set and its wait always stand in the same block, between its statements, so they balance on
+// every path. A loop or a branch is one statement, known by a Summary of what it touches and of
+// what its own flags order.
+#pragma once
+
+#include "compiler/passes/places.h"
+
+namespace tileweave::pto {
+
+struct Access {
+  int place;
+  // It starts after what `first` has waited for, and is complete when `last` is.
+  Pipe first, last;
+  bool writes;
+  // The pipes whose work before the statement is complete when it starts, and those that know it to
+  // be complete when the statement ends. Both hold whenever it runs at all.
+  PipeSet after = 0, before = 0;
+  // For explanations.
+  Operation* op = nullptr;
+  Value handle = {};
+};
+
+// A set of event ids for each ordered pair of pipes.
+using EventIds = std::array<std::array<uint8_t, kNumPipes>, kNumPipes>;
+
+struct Summary {
+  SmallVector<Access, 4> accesses;
+  // For each pipe, those whose work before the statement it has waited for by the end, on every
+  // path.
+  std::array<PipeSet, kNumPipes> waited = {};
+  // The ids that it uses.
+  EventIds ids = {};
+};
+
+struct Statement {
+  // The op, or for a loop the first and last of the flags around it.
+  Operation *first, *last;
+  Summary summary;
+};
+
+struct Hazard {
+  Access earlier, later;
+};
+
+// Statements are numbered from 1. A flag is set after statement `set_after`, and waited for before
+// `wait_before`, `distance` iterations later. If its pipes are the same, it is a barrier there.
+struct Edge {
+  Pipe from, to;
+  int set_after, wait_before;
+  int distance = 0;
+  // One, or one for each iteration of the distance, which then take turns.
+  SmallVector<int, 2> ids = {};
+  SmallVector<Hazard, 1> hazards = {};
+};
+
+struct BlockSync {
+  std::vector<Edge> edges;
+  // Of one run of the block; for a loop's body, with the sets before and the waits after the loop.
+  Summary summary;
+};
+
+// With `repeats`, the block is the body of a loop.
+BlockSync SyncBlock(Block* block, ArrayRef<Statement> statements, bool repeats, int event_ids,
+                    Places& places);
+
+// Gives each flag its ids. Where they do not suffice, flags are merged or shortened, which orders
+// no less than before.
+void AssignEventIds(std::vector<Edge>& edges, ArrayRef<Statement> statements, int event_ids);
+
+}  // namespace tileweave::pto

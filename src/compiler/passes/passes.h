@@ -1,0 +1,38 @@
+// The compiler's passes, in the order in which they run. Each throws a Refusal for a program that
+// it cannot take, and all but the first two need a module that has passed Verify.
+#pragma once
+
+#include "compiler/ir/machine.h"
+#include "compiler/ir/support.h"
+
+namespace tileweave::pto {
+
+// Turns the memrefs of older files into tiles, pointers and views. Takes unverified IR.
+void UpgradeMemrefs(ModuleOp top);
+
+// Turns branches between blocks, and scf.execute_region, into structured control flow.
+void StructureControlFlow(ModuleOp top);
+
+// Refuses a wait for a flag that no path sets, and warns of flags that only some paths balance.
+void CheckFlags(ModuleOp top);
+
+// Who gives tiles their addresses: the compiler (levels 1 and 2) or the file (level 3).
+enum class Addresses { kPlanned, kGiven };
+
+// Refuses what the level does not allow. With kPlanned, adds the scratch tiles that ops need, and
+// assigns all addresses.
+void PlanMemory(ModuleOp top, Addresses addresses);
+
+struct SyncOptions {
+  // Event ids for each pair of pipes.
+  int event_ids = kNumEventIds;
+  // Says which hazard each flag is for, as a remark and in the attribute kReasonAttr.
+  bool explain = false;
+  // Drains all pipes after every instruction instead, to rule out sync when hunting a bug.
+  bool drain_always = false;
+};
+
+// Makes concurrent pipes give the result of program order, in each function that has no flags.
+void InsertSync(ModuleOp top, const SyncOptions& options);
+
+}  // namespace tileweave::pto
