@@ -11,7 +11,8 @@ set_source_files_properties(${kernel_paths} PROPERTIES SKIP_UNITY_BUILD_INCLUSIO
 tileweave_add_layer(compute
   SOURCES
     ${kernels} convert.cc gemm.cc isa.cc matmul.cc quantize.cc quantized_tile.cc
-    quantized_weight.cc reduce.cc tile.cc weight.cc
+    quantized_weight.cc reduce.cc scalar_functions.cc tile.cc tile_math.cc tile_numbers.cc
+    weight.cc
   USES base)
 target_link_libraries(tileweave_compute PRIVATE highway_headers)
 target_compile_options(tileweave_compute PRIVATE -fopenmp-simd)

@@ -167,7 +167,8 @@ int Bench(const Flags& flags) {
 }
 
 int Main(int argc, char** argv) {
-  if (argc > 1 && argv[1] == std::string_view("compile")) BecomeCompiler(argv);
+  const std::string_view first = argc > 1 ? argv[1] : "";
+  if (first == "compile" || first == "sim") BecomeCompiler(argv);
   Flags flags;
   CLI::App app("Kernels that compute and communicate at once.", "tileweave");
   app.set_version_flag("--version", "tileweave " TILEWEAVE_VERSION);
@@ -203,6 +204,7 @@ int Main(int argc, char** argv) {
       ->required();
 
   app.add_subcommand("compile", "Compile a .pto file to C++ for Ascend NPUs");
+  app.add_subcommand("sim", "Run a .pto kernel without an NPU, and find its races and deadlocks");
 
   CLI::App* info = app.add_subcommand("info", "Show the CPU, kernels, NUMA layout and transports");
   info->add_flag("--json", flags.json, "Print one JSON object instead of text");

@@ -73,11 +73,21 @@ tileweave_add_layer(compiler/ascend
     emit_sync.cc
   USES compiler_ir)
 
-tileweave_add_layer(compiler/driver
-  SOURCES compile.cc diagnostics.cc limits.cc pipeline.cc source.cc
-  USES compiler_passes compiler_ascend)
+# It does not use the passes, so that it checks them.
+tileweave_add_layer(compiler/sim
+  SOURCES
+    access.cc arguments.cc clock.cc cross_core.cc execute.cc execute_move.cc execute_rearrange.cc
+    execute_vector.cc fifo_ops.cc findings.cc handles.cc interpret.cc launch.cc memory.cc npy.cc
+    pipes.cc remote.cc shadow.cc signal_log.cc simulate.cc timeline.cc
+  USES compiler_ir compute)
+# These two are where the time goes. The later flag wins.
+set_source_files_properties(sim/memory.cc sim/shadow.cc PROPERTIES COMPILE_OPTIONS -O3)
 
-# `tileweave compile` runs this, so that no other process holds LLVM.
+tileweave_add_layer(compiler/driver
+  SOURCES compile.cc diagnostics.cc limits.cc pipeline.cc sim.cc source.cc
+  USES compiler_passes compiler_ascend compiler_sim)
+
+# `tileweave compile` and `sim` run this, so that no other process holds LLVM.
 add_executable(tileweave_compiler driver/main.cc)
 set_target_properties(tileweave_compiler PROPERTIES OUTPUT_NAME tileweave-compiler)
 target_link_libraries(tileweave_compiler PRIVATE tileweave_compiler_driver)

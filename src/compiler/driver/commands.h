@@ -9,6 +9,7 @@
 namespace tileweave::pto {
 
 int CompileCommand(llvm::ArrayRef<const char*> arguments);
+int SimCommand(llvm::ArrayRef<const char*> arguments);
 
 // Replaces a file whole, or writes to standard output if `path` is "-", or to a device.
 void WriteOutput(const std::string& path, std::string_view content);

@@ -1,4 +1,5 @@
-// The process behind `tileweave compile`. Exit status: 0 success; 1 rejected input; 2 wrong usage.
+// The process behind `tileweave compile` and `tileweave sim`. Exit status: 0 success; 1 rejected
+// input, or a finding; 2 wrong usage.
 #include <unistd.h>
 
 #include <csignal>
@@ -25,7 +26,8 @@ int Main(ArrayRef<const char*> arguments) {
     sigaction(signal_number, &action, nullptr);
   const StringRef command = arguments.empty() ? "" : arguments[0];
   if (command == "compile") return CompileCommand(arguments.drop_front());
-  throw UsageError("this program is run by `tileweave compile`");
+  if (command == "sim") return SimCommand(arguments.drop_front());
+  throw UsageError("this program is run by `tileweave compile` and `tileweave sim`");
 }
 
 }  // namespace

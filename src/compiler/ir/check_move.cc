@@ -27,7 +27,7 @@ bool CheckConversion(const Instruction& op) {
   } else if (op["preQuantScalar"] || !op.Is(Family::kStore)) {
     ExpectTypes(op, "dst",
                 integer ? "i8 i16 f16 bf16"
-                : a5    ? "i8 f16 bf16 f32 hif8 e4m3"
+                : a5    ? "i8 f16 bf16 f32 hif8 e4m3 e5m2"
                         : "i8 f16 bf16",
                 "from this accumulator with a scale");
   }

@@ -41,14 +41,13 @@ struct Versioning : mlir::BytecodeDialectInterface {
 
 struct ElementName {
   StringRef signless, exact;
-  int64_t bytes;
 };
 
 constexpr ElementName kElements[] = {
-    {"", "", 1},       {"i8", "s8", 1},   {"i8", "u8", 1},   {"i16", "s16", 2}, {"i16", "u16", 2},
-    {"i32", "s32", 4}, {"i32", "u32", 4}, {"i64", "s64", 8}, {"i64", "u64", 8}, {"f16", "", 2},
-    {"bf16", "", 2},   {"f32", "", 4},    {"f64", "", 8},    {"e4m3", "", 1},   {"e5m2", "", 1},
-    {"hif8", "", 1},   {"e8m0", "", 1},   {"e1m2x2", "", 1}, {"e2m1x2", "", 1}};
+    {"", ""},       {"i8", "s8"},   {"i8", "u8"},   {"i16", "s16"}, {"i16", "u16"},
+    {"i32", "s32"}, {"i32", "u32"}, {"i64", "s64"}, {"i64", "u64"}, {"f16", ""},
+    {"bf16", ""},   {"f32", ""},    {"f64", ""},    {"e4m3", ""},   {"e5m2", ""},
+    {"hif8", ""},   {"e8m0", ""},   {"e1m2x2", ""}, {"e2m1x2", ""}};
 
 }  // namespace
 
@@ -91,8 +90,6 @@ Element ElementOf(Type type) {
   if (isa<E1M2PairType>(type)) return Element::kE1M2Pair;
   return isa<E2M1PairType>(type) ? Element::kE2M1Pair : Element::kOther;
 }
-
-int64_t Bytes(Element element) { return kElements[static_cast<int>(element)].bytes; }
 
 bool ElementIn(Element element, StringRef set) {
   const ElementName& name = kElements[static_cast<int>(element)];

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "base/element.h"
 #include "compiler/ir/spec.h"
 #include "compiler/ir/support.h"
 #include "compiler/ir/tile_format.h"
@@ -21,33 +22,12 @@ namespace tileweave::pto {
 // The pto dialect, and those that its programs may use.
 void RegisterDialects(mlir::DialectRegistry& registry);
 
-// Signless integers count as signed. A pair is a byte that holds two FP4 values.
-enum class Element {
-  kOther,
-  kI8,
-  kU8,
-  kI16,
-  kU16,
-  kI32,
-  kU32,
-  kI64,
-  kU64,
-  kF16,
-  kBf16,
-  kF32,
-  kF64,
-  kE4M3,
-  kE5M2,
-  kHiF8,
-  kE8M0,
-  kE1M2Pair,
-  kE2M1Pair,
-};
+using internal::Element;
 
 // Of a tile, a pointer, a view or an array; any other type is its own.
 Type ElementType(Type type);
+// Signless integers count as signed.
 Element ElementOf(Type type);
-int64_t Bytes(Element element);
 // Whether it is in a set such as "i8 u16 f32" (see ops/base.td).
 bool ElementIn(Element element, StringRef set);
 

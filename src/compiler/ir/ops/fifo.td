@@ -47,7 +47,7 @@ class Transfer<string mnemonic, string summary, string family, list<Slot> slots,
   // The pipes of a view, which moves no data, are those of its loads and stores.
   let pipes = !cond(!eq(family, "Push"): "acc>:FIX vec>:MTE3 S", !eq(family, "Pop"): "MTE2",
                     !eq(family, "Alloc"): "MTE3", true: "S");
-  let a5Pipes = !if(!eq(family, "Pop"), "gm:MTE2 S", pipes);
+  let a5Pipes = !if(!eq(family, "Pop"), "gm:MTE2 vec:S+V mat:S+MTE1 S", pipes);
   let calls = [];
 }
 defvar Pushed = Slot<"entry", TileOrView, "Read">;

@@ -61,7 +61,7 @@ let a3Types = A5Numbers, a5Types = !strconcat(A5Numbers, " ", Fp8) in {
   }
   def TGatherBOp : TileOp<"tgatherb", "Picks blocks of 32 bytes by byte offset", "GatherBytes",
                           [In<"src", "*">, In<"offsets", "i32">, Dst]>;
-  def TScatterOp : TileOp<"tscatter", "Places elements by index, or spreads them out by pattern", "Scatter",
+  def TScatterOp : TileOp<"tscatter", "Places elements by flat index, or spreads them out by pattern", "Scatter",
       [In<"src">, Update<>, In<"indexes", "i16 i32", "Optional">], Pattern> {
     let pipes = "indexes:V+S V";
     let a5Pipes = "V";

@@ -1,0 +1,47 @@
+// Vector clocks over the pipes of all cores.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "compiler/ir/machine.h"
+
+namespace tileweave::pto {
+
+// A core's pipes, and in the place of Pipe::kAll its DMA engine.
+constexpr int kNumLanes = kNumPipes + 1;
+constexpr Pipe kDma = Pipe::kAll;
+
+// The `count`th op of a lane, from 1.
+struct Epoch {
+  int core = 0;
+  Pipe lane = Pipe::kS;
+  uint32_t count = 0;
+};
+
+// How many ops of each lane are known to be complete. Flags within a core are far more common than
+// any between cores, so the other cores' part is shared between copies.
+class Clock {
+ public:
+  explicit Clock(int core = 0) : core_(core) {}
+
+  bool Covers(const Epoch& epoch) const { return Count(epoch.core, epoch.lane) >= epoch.count; }
+  uint32_t Count(int core, Pipe lane) const;
+  void Set(Pipe lane, uint32_t count) { own_[static_cast<int>(lane)] = count; }
+  // `other` may be that of any core.
+  void Join(const Clock& other);
+
+  // When all that it covers has happened, by the cost model, in microseconds.
+  double time = 0;
+
+ private:
+  using Counts = std::vector<uint32_t>;
+
+  int core_;
+  std::array<uint32_t, kNumLanes> own_ = {};
+  std::shared_ptr<const Counts> others_;
+};
+
+}  // namespace tileweave::pto

@@ -1,0 +1,211 @@
+// One simulated core. Its methods are spread over the files that the comments name.
+#pragma once
+
+#include "compiler/sim/machine.h"
+
+namespace tileweave::pto {
+
+class SimCore {
+ public:
+  struct Identity {
+    // Among all cores, and that of the first core of its block.
+    int index, block_start;
+    int rank, block;
+    // kAny if the kernel does not say, and one core does all.
+    Core kind;
+    int subblock;
+  };
+
+  SimCore(Machine& machine, const Identity& identity, func::FuncOp function, ArrayRef<Datum> arguments);
+
+  // Runs until it ends, must wait, or has had its turn. False if it could do nothing at all.
+  bool Run();
+  bool done() const { return frames_.empty(); }
+  const Identity& identity() const { return id_; }
+  // Such as "rank 1, block 0, vector core 1", with only the parts that tell cores apart.
+  std::string Name() const;
+  // The op that it is at, and what that waits for.
+  Operation* current() const { return op_; }
+  const std::string& waiting_for() const { return waiting_for_; }
+
+ private:
+  struct Frame {
+    Block* block;
+    Block::iterator next;
+  };
+  struct Flag {
+    Operation* op;
+    Clock clock;
+  };
+  // A signal from another core, of which a wait needs `needed`, each from a different one.
+  struct Token {
+    int needed;
+    Clock clock;
+  };
+
+  // interpret.cc
+  bool Step();
+  void Enter(Block& block, ArrayRef<Datum> arguments);
+  void Leave(Operation* terminator);
+  void Branch(Operation* op);
+  void Calculate(Operation* op);
+  double CalculateFloat(Operation* op);
+  SmallVector<Datum> All(ValueRange values) const;
+  const Datum& operator[](Value value) const { return values_.find(value)->second; }
+  // A scalar on which an address or a branch depends.
+  int64_t Integer(Value value);
+  // A scalar as an element of a plane.
+  double Number(Value value) const;
+  double NumberAs(Value value, Element element) const;
+  void SetNumber(Value result, double number);
+  void Return(int64_t integer) { values_[op_->getResult(0)] = {integer}; }
+
+  // handles.cc
+  bool MakeHandle(Operation* op);
+  void AccessStack(Operation* op);
+  template <typename T>
+  T& Object(Value value);
+  TileHandle& TileOf(Value value) { return Object<TileHandle>(value); }
+  ViewHandle& ViewOf(Value value) { return Object<ViewHandle>(value); }
+  TileHandle NewTile(TileType type, Value valid_rows = {}, Value valid_cols = {});
+  void SetValid(TileHandle& tile, Value rows, Value cols);
+  void PlaceTile(TileHandle& tile, Memory* memory, int64_t address);
+  Memory* LocalMemory(Space space);
+  Memory* MemoryFor(TileType type);
+  void MakeSubview(SubviewOp op);
+  void MakeWindow(PartitionOp op);
+  // Within the tile's extents, whatever is valid; by default the valid region.
+  Grid TileGrid(Value tile, int64_t rows = -1, int64_t cols = -1);
+  // A tile's memory as one row of `element`.
+  Grid StorageGrid(Value tile, Element element);
+  // A view as a matrix whose columns are its last dimension; by default all of it.
+  Grid ViewGrid(Value view, int64_t rows = INT64_MAX, int64_t cols = INT64_MAX);
+  Grid GlobalGrid(int64_t address, Element element);
+  // Reports it unless only sync is checked, where made-up values may be to blame.
+  void OutOfRange(std::string_view kind, const std::string& message);
+
+  // pipes.cc
+  Clock& Known(Pipe lane) { return known_[static_cast<int>(lane)]; }
+  // What is complete once a lane has finished all that was issued to it.
+  Clock Drained(Pipe lane) const;
+  Clock DrainedAll() const;
+  // The core stops issuing until then, so this orders all lanes.
+  void Stall(const Clock& until);
+  void Begin(Route route);
+  void End();
+  bool Synchronize(Operation* op);
+  void UseFlag(const FlagUse& use);
+  void CheckFlagsAtExit();
+
+  // access.cc
+  void Mark(const Grid& grid, Touching how);
+  void Mark(const Grid& grid, const Touch& touch, const Clock& known);
+  void ReportRace(const Grid& grid, const Touch& earlier, const Touch& later, ByteRun bytes);
+  uint8_t FirstReadTag(const Grid& grid);
+  Plane Read(const Grid& grid);
+  void Write(const Grid& grid, const Plane& plane, Narrowing narrowing = {});
+  void Copy(const Grid& from, const Grid& to);
+  void Accumulate(const Plane& plane, const Grid& grid, std::string_view function);
+  void Scribble(Value scratch);
+
+  // execute.cc
+  bool Execute(const Instruction& op);
+  void Compute(const Instruction& op);
+  void TouchOperands(const Instruction& op);
+  void AccessScalar(const Instruction& op);
+  void Print(const Instruction& op);
+
+  // execute_vector.cc
+  Plane Input(Value operand, int64_t rows, int64_t cols, Element element);
+  void Map(const Instruction& op);
+  void Partial(const Instruction& op);
+  void CompareOrSelect(const Instruction& op);
+  void Reduce(const Instruction& op);
+  void Broadcast(const Instruction& op);
+  void Histogram(const Instruction& op);
+  void Convert(const Instruction& op);
+  void Quantize(const Instruction& op);
+  void QuantizeMx(const Instruction& op);
+  void Multiply(const Instruction& op);
+
+  // execute_rearrange.cc
+  void Generate(const Instruction& op);
+  void Concatenate(const Instruction& op);
+  Grid Indexed(const Grid& table, const Plane& indices, std::string_view what);
+  void Gather(const Instruction& op);
+  void GatherBytes(const Instruction& op);
+  void Scatter(const Instruction& op);
+  void Sort(const Instruction& op);
+  void Merge(const Instruction& op);
+  void CopyRecords(const Grid& from, ArrayRef<double> keys, const Grid& to);
+
+  // execute_move.cc
+  void Transfer(const Instruction& op);
+  void Move(const Instruction& op);
+  void MoveConverting(const Grid& from, const Grid& to, Value scale, bool rectify, bool add);
+  void PackScales(const Instruction& op);
+  void FillPadding(Value tile, int64_t rows, int64_t cols);
+  void TransferIndexed(const Instruction& op);
+
+  // cross_core.cc
+  // These return false if the core must wait, having changed nothing.
+  bool Wait(std::string what);
+  SmallVector<SimCore*> Neighbours(bool whole_rank, Core kind) const;
+  bool TakeTokens(int id, Clock& clock);
+  bool UseCoreFlag(Operation* op);
+  bool SyncAll(const Instruction& op);
+
+  // fifo_ops.cc
+  SmallVector<FifoLane*, 2> LanesOf(const FifoEnd& end, Direction direction);
+  bool UseFifo(const Instruction& op);
+  bool Claim(const FifoEnd& end, ArrayRef<FifoLane*> lanes);
+  void Push(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*> lanes);
+  bool Pop(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*> lanes);
+  void Free(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*> lanes);
+  void BindSlot(const Instruction& op, const FifoEnd& end, Direction direction, int64_t turn);
+
+  // remote.cc
+  void CopyRemote(const Instruction& op);
+  void Collective(const Instruction& op);
+  SmallVector<std::pair<SignalLog*, Grid>> SignalsOf(Value view);
+  void Notify(const Instruction& op);
+  bool Await(const Instruction& op);
+
+  Machine& machine_;
+  Identity id_;
+  std::vector<Frame> frames_;
+  DenseMap<Value, Datum> values_;
+  Operation* op_ = nullptr;
+  std::string waiting_for_;
+  // It has let the other cores run before the wait or barrier that it is at.
+  bool arrived_ = false;
+  bool progressed_ = false;
+
+  // By Space, and then the MX scales of right tiles; those of left ones are in kUnspecified.
+  std::array<Memory, kNumSpaces + 1> local_;
+  // For each lane: how many ops it was given, what the next one starts after, and when the last ends.
+  std::array<uint32_t, kNumLanes> issued_ = {};
+  std::array<Clock, kNumLanes> known_;
+  std::array<double, kNumLanes> idle_at_ = {};
+  // Of the op being executed.
+  Route route_ = {};
+  Epoch epoch_;
+  Clock clock_;
+  int64_t bytes_ = 0, products_ = 0;
+
+  std::map<std::tuple<Pipe, Pipe, int64_t>, Flag> flags_;
+  // By id: what the last holder of a get_buf token did, and who holds it now.
+  std::map<int64_t, Flag> buffer_tokens_;
+  // By id, and then by the core that sent them.
+  std::map<int, std::map<int, std::deque<Token>>> inbox_;
+  DenseMap<const FifoEnd*, Value> fifo_scales_;
+};
+
+template <typename T>
+T& SimCore::Object(Value value) {
+  const auto& object = (*this)[value].object;
+  if (!object) machine_.findings.Stop("uninitialized", op_, fmt::format("{} has no value on this path", Mention(value)));
+  return std::get<T>(*object);
+}
+
+}  // namespace tileweave::pto

@@ -1,0 +1,29 @@
+// What is run, on which cores, and with which arguments.
+#pragma once
+
+#include "compiler/sim/machine.h"
+
+namespace tileweave::pto {
+
+// One kernel: a function for all cores, or one for each kind.
+struct Launch {
+  func::FuncOp cube, vector, any;
+  int vector_cores = 0;
+
+  // The one whose arguments are meant by a position.
+  func::FuncOp main() const;
+};
+
+// Those of the file, or the one that `options.kernel` names.
+std::vector<Launch> FindLaunches(const Machine& machine);
+
+// Makes the global memory of all ranks, and says what was made up.
+void BindMemory(Machine& machine, const Launch& launch, std::vector<std::string>& remarks);
+
+// The arguments of a function on one core. With `remarks`, says what was made up.
+SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int rank, int block, int subblock, std::vector<std::string>* remarks);
+
+// The contents of an argument on one rank, after the run.
+Array OutputOf(Machine& machine, const Launch& launch, size_t position, int rank);
+
+}  // namespace tileweave::pto

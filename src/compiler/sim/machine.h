@@ -1,0 +1,64 @@
+// All that the cores of a launch share.
+#pragma once
+
+#include <deque>
+
+#include "compiler/ir/fifo.h"
+#include "compiler/sim/findings.h"
+#include "compiler/sim/signal_log.h"
+#include "compiler/sim/timeline.h"
+#include "compiler/sim/values.h"
+
+namespace tileweave::pto {
+
+class SimCore;
+
+// An address in global memory has its rank and its argument in these bits. So every argument is a
+// window at the same offset on each rank, and no offset leads from one argument into another.
+constexpr int kRankShift = 50, kArgumentShift = 40;
+constexpr int64_t GlobalAddress(int64_t rank, int64_t argument) { return (rank + 1) << kRankShift | (argument + 1) << kArgumentShift; }
+
+// One direction of a FIFO, between the cube core and one vector core.
+struct FifoLane {
+  struct Entry {
+    Operation* op;
+    Epoch epoch;
+    // Before the push, and after it.
+    Clock started, complete;
+    // The tile, if it is one.
+    std::shared_ptr<Memory> payload;
+    Element element;
+    int64_t rows, cols;
+  };
+
+  std::deque<Entry> entries;
+  std::deque<Clock> frees;
+  int64_t claimed = 0, pushed = 0, popped = 0, freed = 0;
+};
+
+struct Machine {
+  Machine(ModuleOp top, const SimOptions& options_in) : options(options_in), functions(top), fifos(top), has_data(!options.arguments.empty() || !options.outputs.empty()) {}
+
+  const SimOptions& options;
+  Functions functions;
+  Fifos fifos;
+  Arch arch = Arch::kA3;
+  // Otherwise only sync is checked.
+  bool has_data;
+  // For each block.
+  int cube_cores = 0, vector_cores = 0;
+  int64_t steps = 0;
+
+  Findings findings;
+  Timeline timeline;
+  std::deque<SimCore*> cores;
+  // By rank and argument.
+  std::map<std::pair<int64_t, int64_t>, Memory> global;
+  // The shape of the first tensor that was made at an address, which an output then has.
+  std::map<int64_t, SmallVector<int64_t, 5>> tensor_shapes;
+  std::map<std::pair<Memory*, int64_t>, SignalLog> signals;
+  // By the block's first core, the FIFO's number, the direction and the vector core.
+  std::map<std::array<int, 4>, FifoLane> lanes;
+};
+
+}  // namespace tileweave::pto

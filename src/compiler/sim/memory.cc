@@ -1,0 +1,193 @@
+#include "compiler/sim/memory.h"
+
+#include <cstring>
+
+#include "base/half.h"
+
+namespace tileweave::pto {
+namespace {
+
+// Indices from `first` on whose offsets are `step` apart.
+struct Stretch {
+  size_t first, count;
+};
+
+std::vector<Stretch> Stretches(ArrayRef<int64_t> offsets, int64_t step, ArrayRef<int64_t> twin = {}) {
+  std::vector<Stretch> stretches;
+  for (size_t i = 0; i < offsets.size(); ++i) {
+    if (i > 0 && offsets[i] == offsets[i - 1] + step && (twin.empty() || twin[i] == twin[i - 1] + step)) {
+      ++stretches.back().count;
+    } else {
+      stretches.push_back({i, 1});
+    }
+  }
+  return stretches;
+}
+
+bool RunsDown(const Grid& grid) {
+  const int64_t width = Bytes(grid.element);
+  return grid.NumRows() > 1 && grid.rows[1] - grid.rows[0] == width && (grid.NumCols() == 1 || grid.cols[1] - grid.cols[0] != width);
+}
+
+template <size_t kWidth>
+void CopyEach(const uint8_t* from, ArrayRef<int64_t> from_cols, uint8_t* to, ArrayRef<int64_t> to_cols) {
+  for (size_t j = 0; j < from_cols.size(); ++j) std::memcpy(to + to_cols[j], from + from_cols[j], kWidth);
+}
+
+void CopyBytes(const Grid& from, const uint8_t* source, const Grid& to, uint8_t* target) {
+  const int64_t width = Bytes(from.element);
+  const std::vector<Stretch> stretches = Stretches(from.cols, width, to.cols);
+  const auto copy_each = width == 1 ? CopyEach<1> : width == 2 ? CopyEach<2> : width == 4 ? CopyEach<4> : CopyEach<8>;
+  for (size_t i = 0; i < from.rows.size(); ++i) {
+    const uint8_t* in = source + from.rows[i];
+    uint8_t* out = target + to.rows[i];
+    if (2 * stretches.size() > from.cols.size()) {
+      copy_each(in, from.cols, out, to.cols);
+      continue;
+    }
+    for (const auto [j, count] : stretches) {
+      // A row of a box, which is worth a copy of known size.
+      if (count * width == 32) {
+        std::memcpy(out + to.cols[j], in + from.cols[j], 32);
+      } else {
+        std::memcpy(out + to.cols[j], in + from.cols[j], count * width);
+      }
+    }
+  }
+}
+
+void Define(const Grid& grid) {
+  for (const auto [begin, end] : grid.Runs()) std::memset(&grid.memory->tags[begin], kDefined, end - begin);
+}
+
+}  // namespace
+
+void Memory::Grow(int64_t end) {
+  if (end <= std::ssize(data)) return;
+  data.resize(end);
+  tags.resize(end, kNeverWritten);
+}
+
+Grid Grid::Slice(int64_t row, int64_t num_rows, int64_t col, int64_t num_cols) const {
+  const auto part = [](ArrayRef<int64_t> all, size_t first, size_t count) { return all.drop_front(std::min(first, all.size())).take_front(count).vec(); };
+  return {memory, element, part(rows, row, num_rows), part(cols, col, num_cols), handle};
+}
+
+Grid Grid::Flat() const {
+  Grid flat = {memory, element, {0}, {}, handle};
+  for (const int64_t row : rows) {
+    for (const int64_t col : cols) flat.cols.push_back(row + col);
+  }
+  return flat;
+}
+
+Grid Grid::Dense(Memory* memory, int64_t begin, Element element, int64_t num_rows, int64_t num_cols) {
+  Grid grid = {memory, element, std::vector<int64_t>(num_rows), std::vector<int64_t>(num_cols)};
+  for (int64_t i = 0; i < num_rows; ++i) grid.rows[i] = begin + i * num_cols * Bytes(element);
+  for (int64_t j = 0; j < num_cols; ++j) grid.cols[j] = j * Bytes(element);
+  return grid;
+}
+
+std::vector<ByteRun> Grid::Runs() const {
+  if (empty()) return {};
+  const bool down = RunsDown(*this);
+  const std::vector<int64_t>&inner = down ? rows : cols, &outer = down ? cols : rows;
+  std::vector<ByteRun> runs;
+  std::vector<Stretch> stacked;
+  int64_t length = 0;
+  for (const auto [j, count] : Stretches(inner, Bytes(element))) {
+    const int64_t bytes = count * Bytes(element);
+    if (bytes != length) stacked = Stretches(outer, bytes);
+    length = bytes;
+    for (const auto [i, height] : stacked) runs.push_back({outer[i] + inner[j], outer[i] + inner[j] + length * static_cast<int64_t>(height)});
+  }
+  std::ranges::sort(runs, {}, &ByteRun::begin);
+  size_t last = 0;
+  for (const ByteRun run : runs) {
+    if (run.begin > runs[last].end) runs[++last] = run;
+    runs[last].end = std::max(runs[last].end, run.end);
+  }
+  runs.resize(last + 1);
+  return runs;
+}
+
+bool Grid::IsDefined() const {
+  uint8_t any = 0;
+  for (const auto [begin, end] : Runs()) {
+    const uint8_t* tags = memory->tags.data();
+    for (int64_t at = begin; at < end; ++at) any |= tags[at];
+  }
+  return any == kDefined;
+}
+
+void CopyElements(const Grid& from, const Grid& to, uint8_t first_read) {
+  if (from.empty()) return;
+  if (RunsDown(to)) return CopyElements(from.Transposed(), to.Transposed(), first_read);
+  if (from.memory == to.memory) {
+    // They may overlap.
+    Memory between;
+    between.Grow(from.NumRows() * from.NumCols() * Bytes(from.element));
+    const Grid dense = Grid::Dense(&between, 0, from.element, from.NumRows(), from.NumCols());
+    CopyElements(from, dense, first_read);
+    return CopyElements(dense, to, first_read);
+  }
+  CopyBytes(from, from.memory->data.data(), to, to.memory->data.data());
+  if (from.IsDefined()) return Define(to);
+  CopyBytes(from, from.memory->tags.data(), to, to.memory->tags.data());
+  for (const auto [begin, end] : to.Runs()) std::replace(to.memory->tags.data() + begin, to.memory->tags.data() + end, kNeverWritten, first_read);
+}
+
+Plane Decode(const Grid& grid, uint8_t first_read) {
+  const int64_t width = Bytes(grid.element), halves = IsPair(grid.element) ? 2 : 1;
+  const bool defined = grid.IsDefined();
+  return Plane::Of(grid.NumRows(), grid.NumCols() * halves, [&](int64_t i, int64_t j) {
+    const int64_t at = grid.rows[i] + grid.cols[halves == 2 ? j / 2 : j];
+    const uint8_t tag = defined ? kDefined : *std::max_element(&grid.memory->tags[at], &grid.memory->tags[at] + width);
+    if (tag != kDefined) return internal::Undefined(tag == kNeverWritten ? first_read : tag);
+    uint64_t bits = 0;
+    std::memcpy(&bits, &grid.memory->data[at], width);
+    return DecodeElement(halves == 2 ? bits >> 4 * (j % 2) & 0xF : bits, grid.element);
+  });
+}
+
+void Encode(const Plane& plane, const Grid& grid, Narrowing narrowing) {
+  const int64_t width = Bytes(grid.element), halves = IsPair(grid.element) ? 2 : 1;
+  Define(grid);
+  for (int64_t i = 0; i < grid.NumRows(); ++i) {
+    for (int64_t j = 0; j < grid.NumCols(); ++j) {
+      const int64_t at = grid.rows[i] + grid.cols[j];
+      uint64_t bits = 0;
+      for (int64_t half = 0; half < halves && (plane.cols == 1 || halves * j + half < plane.cols); ++half) {
+        const double value = plane(i, halves * j + half);
+        if (const uint8_t tag = internal::TagOf(value); tag != kDefined) std::memset(&grid.memory->tags[at], tag, width);
+        bits |= EncodeElement(value, grid.element, narrowing) << 4 * half;
+      }
+      std::memcpy(&grid.memory->data[at], &bits, width);
+    }
+  }
+}
+
+std::vector<float> DecodeFloats(const Grid& grid) {
+  std::vector<float> values(grid.NumRows() * grid.NumCols());
+  if (grid.element == Element::kF32) {
+    CopyBytes(grid, grid.memory->data.data(), Grid::Dense(nullptr, 0, Element::kF32, grid.NumRows(), grid.NumCols()), reinterpret_cast<uint8_t*>(values.data()));
+  } else if (grid.element == Element::kBf16 || grid.element == Element::kF16) {
+    std::vector<uint16_t> halves(values.size());
+    CopyBytes(grid, grid.memory->data.data(), Grid::Dense(nullptr, 0, grid.element, grid.NumRows(), grid.NumCols()), reinterpret_cast<uint8_t*>(halves.data()));
+    if (grid.element == Element::kBf16) {
+      for (size_t i = 0; i < values.size(); ++i) values[i] = internal::Bf16ToFloat(halves[i]);
+    } else {
+      for (size_t i = 0; i < values.size(); ++i) values[i] = internal::Fp16ToFloat(halves[i]);
+    }
+  } else {
+    std::ranges::copy(Decode(grid, kDefined).values, values.begin());
+  }
+  return values;
+}
+
+void EncodeFloats(std::span<const float> values, const Grid& grid) {
+  CopyBytes(Grid::Dense(nullptr, 0, Element::kF32, grid.NumRows(), grid.NumCols()), reinterpret_cast<const uint8_t*>(values.data()), grid, grid.memory->data.data());
+  Define(grid);
+}
+
+}  // namespace tileweave::pto

@@ -1,0 +1,68 @@
+// Simulated memory, and matrices of elements within it.
+#pragma once
+
+#include "compiler/ir/dialect.h"
+#include "compiler/sim/shadow.h"
+#include "compute/tile_math.h"
+#include "compute/tile_numbers.h"
+
+namespace tileweave::pto {
+
+
+using internal::Narrowing;
+using internal::Plane;
+
+// A byte's tag is that of an undefined value (see tile_math.h), or one of these.
+constexpr uint8_t kDefined = 0, kNeverWritten = 1;
+
+// One space of one core, or one argument on one rank.
+struct Memory {
+  // Makes room for the bytes below `end`.
+  void Grow(int64_t end);
+
+  // For messages: "vec", or "argument 1 (%out)".
+  std::string name;
+  // Accesses must stay below this.
+  int64_t limit = 0;
+  // Both stay empty while only sync is checked.
+  std::vector<uint8_t> data, tags;
+  Shadow shadow;
+};
+
+// Element (i, j) lies at byte rows[i] + cols[j]. That describes boxed tiles as well as strided views.
+struct Grid {
+  Memory* memory = nullptr;
+  Element element = Element::kU8;
+  std::vector<int64_t> rows, cols;
+  // What it is in the program; may be null.
+  Value handle = {};
+
+  int64_t NumRows() const { return std::ssize(rows); }
+  int64_t NumCols() const { return std::ssize(cols); }
+  bool empty() const { return rows.empty() || cols.empty(); }
+  // Clipped at the edges.
+  Grid Slice(int64_t row, int64_t num_rows, int64_t col, int64_t num_cols) const;
+  Grid Transposed() const { return {memory, element, cols, rows, handle}; }
+  // One row, with the elements in row-major order.
+  Grid Flat() const;
+  // Row-major, without gaps.
+  static Grid Dense(Memory* memory, int64_t begin, Element element, int64_t num_rows, int64_t num_cols);
+
+  // Its bytes, in order, and merged where they touch.
+  std::vector<ByteRun> Runs() const;
+  // Whether all of those are defined.
+  bool IsDefined() const;
+};
+
+// These move data and check nothing. Bytes that were never written are read with the tag `first_read`.
+
+// Between grids of one shape and one size of element.
+void CopyElements(const Grid& from, const Grid& to, uint8_t first_read);
+// Pairs give two columns each.
+Plane Decode(const Grid& grid, uint8_t first_read);
+void Encode(const Plane& plane, const Grid& grid, Narrowing narrowing = {});
+// For grids that are defined throughout.
+std::vector<float> DecodeFloats(const Grid& grid);
+void EncodeFloats(std::span<const float> values, const Grid& grid);
+
+}  // namespace tileweave::pto

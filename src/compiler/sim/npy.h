@@ -1,0 +1,24 @@
+// NumPy's .npy files.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tileweave::pto {
+
+// Row-major and little-endian.
+struct Array {
+  // NumPy's letter: f, i, u, b, or V for types that it does not know, such as bfloat16.
+  char kind = 'f';
+  int64_t element_bytes = 4;
+  std::vector<int64_t> shape;
+  std::string data;
+};
+
+// Takes either byte order, and Fortran order. Throws Error, which calls the file `label`.
+Array ParseNpy(std::string_view content, std::string_view label);
+std::string FormatNpy(const Array& array);
+
+}  // namespace tileweave::pto

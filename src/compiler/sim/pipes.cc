@@ -1,0 +1,107 @@
+// How the pipes of one core are ordered.
+#include "compiler/ir/constants.h"
+#include "compiler/sim/core.h"
+
+namespace tileweave::pto {
+
+Clock SimCore::Drained(Pipe lane) const {
+  const int i = static_cast<int>(lane);
+  Clock clock = known_[i];
+  clock.Set(lane, issued_[i]);
+  clock.time = std::max(clock.time, idle_at_[i]);
+  return clock;
+}
+
+Clock SimCore::DrainedAll() const {
+  Clock clock(id_.index);
+  for (int pipe = 0; pipe < kNumPipes; ++pipe) clock.Join(Drained(static_cast<Pipe>(pipe)));
+  return clock;
+}
+
+void SimCore::Stall(const Clock& until) {
+  // Joining once lets the lanes share what they learn of other cores.
+  Clock own(id_.index);
+  own.Join(until);
+  for (Clock& known : known_) known.Join(own);
+}
+
+void SimCore::Begin(Route route) {
+  if (route.first == Pipe::kAll && route.all == kAllPipes) {
+    Stall(DrainedAll());
+    route = {Pipe::kS, Pipe::kS};
+  }
+  route_ = route;
+  // The DMA engine is started by the scalar unit.
+  clock_ = route.first == kDma ? Drained(Pipe::kS) : RunsInOrder(route.first, machine_.arch) ? Drained(route.first) : Known(route.first);
+  epoch_ = {id_.index, route.last, ++issued_[static_cast<int>(route.last)]};
+  bytes_ = products_ = 0;
+}
+
+void SimCore::End() {
+  double& idle = idle_at_[static_cast<int>(route_.last)];
+  const double start = std::max(idle, clock_.time);
+  idle = start + EstimateMicroseconds(route_.last, bytes_, products_);
+  if (machine_.options.trace) machine_.timeline.Add(id_.index, route_.last, op_, start, idle);
+  if (route_.first == route_.last) return;
+  // The library passes a flag from the first pipe to the last, and one back at the end.
+  Known(route_.last).Join(Drained(route_.first));
+  Known(route_.first).Join(Drained(route_.last));
+}
+
+void SimCore::UseFlag(const FlagUse& use) {
+  const int64_t id = use.id ? *use.id : Integer(use.dynamic_id);
+  const auto name = [&] { return fmt::format("the flag from {} to {} with id {}", pto::Name(use.from), pto::Name(use.to), id); };
+  if (id < 0 || id >= kNumEventIds) OutOfRange("out-of-bounds", fmt::format("the id is {}, but must be 0 to {}", id, kNumEventIds - 1));
+  const auto flag = flags_.find({use.from, use.to, id});
+  if (use.sets) {
+    if (flag == flags_.end()) return (void)flags_.emplace(std::tuple(use.from, use.to, id), Flag{op_, Drained(use.from)});
+    if (!machine_.findings.IsNew("unbalanced", op_, flag->second.op)) return;
+    return machine_.findings.Report("unbalanced", op_, fmt::format("{} is set again before anything has waited for it, so one signal is lost", name()),
+                                    {{flag->second.op->getLoc(), "it was set here"}});
+  }
+  if (flag == flags_.end()) {
+    machine_.findings.Stop("deadlock", op_, fmt::format("{} of {} waits for {}, which is not set: no set_flag has come since the start, or since the last wait",
+                                                         pto::Name(use.to), Name(), name()));
+  }
+  Known(use.to).Join(flag->second.clock);
+  // The scalar unit issues every op, so all later ones wait with it.
+  if (use.to == Pipe::kS) Stall(flag->second.clock);
+  flags_.erase(flag);
+}
+
+void SimCore::CheckFlagsAtExit() {
+  for (const auto& [key, flag] : flags_) {
+    if (!machine_.findings.IsNew("unbalanced", flag.op)) continue;
+    machine_.findings.Report("unbalanced", flag.op, fmt::format("the flag from {} to {} with id {} is still set when the kernel returns, and would mislead the next one",
+                                                                 pto::Name(std::get<0>(key)), pto::Name(std::get<1>(key)), std::get<2>(key)));
+  }
+}
+
+bool SimCore::Synchronize(Operation* op) {
+  if (const std::optional<FlagUse> use = FlagUseOf(op)) {
+    UseFlag(*use);
+  } else if (const std::optional<Pipe> pipe = BarrierOf(op)) {
+    if (*pipe == Pipe::kAll) Stall(DrainedAll());
+    if (*pipe != Pipe::kAll) Known(*pipe) = Drained(*pipe);
+  } else if (isa<FenceOp>(op)) {
+    for (const Pipe drained : {Pipe::kS, Pipe::kMte2, Pipe::kMte3, Pipe::kFix}) Stall(Drained(drained));
+  } else if (isa<GetBufOp, ReleaseBufOp>(op)) {
+    const Pipe holder = PipeOf(op->getAttrOfType<ChoiceAttr>("op_type")).value_or(Pipe::kS);
+    const int64_t id = op->getNumOperands() > 0 ? Integer(op->getOperand(0)) : IntegerOf(op->getAttrOfType<mlir::IntegerAttr>("buf_id"));
+    Flag& token = buffer_tokens_.try_emplace(id, Flag{nullptr, Clock(id_.index)}).first->second;
+    if (isa<ReleaseBufOp>(op)) {
+      token = {nullptr, Drained(holder)};
+      return true;
+    }
+    if (token.op != nullptr) {
+      machine_.findings.Stop("deadlock", op, fmt::format("{} waits for token {}, which was taken at line {} and not given back", pto::Name(holder), id, LineOf(token.op)));
+    }
+    token.op = op;
+    Known(holder).Join(token.clock);
+  } else {
+    return UseCoreFlag(op);
+  }
+  return true;
+}
+
+}  // namespace tileweave::pto

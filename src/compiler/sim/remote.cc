@@ -1,0 +1,98 @@
+// Communication between ranks. A peer's memory is reached like any other, by its address.
+#include <cstring>
+
+#include "compiler/sim/core.h"
+
+namespace tileweave::pto {
+
+void SimCore::CopyRemote(const Instruction& op) {
+  const Grid from = ViewGrid(op["src"]), to = ViewGrid(op["dst"]);
+  if (ViewOf(op["src"]).shape != ViewOf(op["dst"]).shape) {
+    OutOfRange("out-of-bounds", fmt::format("src is {} and dst is {}, but they must have one shape", fmt::join(ViewOf(op["src"]).shape, "x"), fmt::join(ViewOf(op["dst"]).shape, "x")));
+  }
+  MoveConverting(from, to, {}, false, op.IsSet("atomicType"));
+  Scribble(op["ping"]);
+  Scribble(op["pong"]);
+}
+
+void SimCore::Collective(const Instruction& op) {
+  const ValueRange group = op.Operands("group");
+  const Grid local = ViewGrid(op["src"] ? op["src"] : op["dst"]).Flat();
+  const StringRef name = op_->getName().stripDialect();
+  std::vector<Plane> so_far;
+  for (const auto [i, view] : llvm::enumerate(group)) {
+    const Grid member = ViewGrid(view).Flat();
+    const Grid share = name == "comm.tbroadcast" ? local : local.Slice(0, 1, i * member.NumCols(), member.NumCols());
+    if (op["src"]) {
+      Copy(share, member);
+    } else if (!op["acc"]) {
+      Copy(member, share);
+    } else {
+      so_far.push_back(Read(member));
+      const StringRef function = op.Text("reduceOp") == "sum" ? "add" : op.Text("reduceOp");
+      if (i > 0) so_far = {MapPlanes(internal::FindScalarFunction(function), member.element, 1, so_far[0].cols, so_far)};
+    }
+  }
+  if (op["acc"]) Write(local.Slice(0, 1, 0, ViewGrid(group[0]).Flat().NumCols()), so_far[0]);
+  for (const char* slot : {"acc", "ping", "pong"}) Scribble(op[slot]);
+}
+
+SmallVector<std::pair<SignalLog*, Grid>> SimCore::SignalsOf(Value view) {
+  const Grid all = ViewGrid(view).Flat();
+  SmallVector<std::pair<SignalLog*, Grid>> signals;
+  for (int64_t k = 0; k < all.NumCols(); ++k) {
+    const int64_t at = all.cols[k];
+    SignalLog& log = machine_.signals[{all.memory, at}];
+    signals.emplace_back(&log, all.Slice(0, 1, k, 1));
+    if (!machine_.has_data) continue;
+    if (at < 0 || at > all.memory->limit - 4) OutOfRange("out-of-bounds", fmt::format("the signal is at byte {} of {}, which has {}", at, all.memory->name, all.memory->limit));
+    // In memory that was not given, a signal starts at 0.
+    all.memory->Grow(at + 4);
+    int32_t stored = 0;
+    std::memcpy(&stored, &all.memory->data[at], sizeof(stored));
+    log.Observe(stored);
+  }
+  return signals;
+}
+
+void SimCore::Notify(const Instruction& op) {
+  const auto signals = SignalsOf(op["signal"]);
+  if (signals.empty()) return;
+  const auto& [log, word] = signals[0];
+  Mark(word, Touching::kAtomic);
+  log->Notify(op_, id_.index, op.Text("notifyOp") == "atomic_add", Integer(op["value"]), Drained(Pipe::kS));
+  if (machine_.has_data) Encode(Plane(1, 1, log->value()), word);
+}
+
+bool SimCore::Await(const Instruction& op) {
+  // The other cores first go as far as they can without this one, so that it sees all notifies that
+  // could have come, and is ordered only after those that must have.
+  if (!std::exchange(arrived_, true)) {
+    progressed_ = true;
+    return false;
+  }
+  const StringRef how = op.Text("cmp");
+  const auto wanted = static_cast<int32_t>(Integer(op["value"]));
+  const auto signals = SignalsOf(op["signal"]);
+  const auto* failing = llvm::find_if(signals, [&](const auto& signal) { return !Compare(how, signal.first->value(), wanted); });
+  // With made-up arguments and no peers, the signals are taken to come.
+  const bool given = !machine_.has_data && machine_.options.ranks == 1;
+  const bool holds = failing == signals.end();
+  if (!holds && !given && op_->getNumResults() == 0) {
+    Operation* last = failing->first->last_op();
+    return Wait(fmt::format("the signal at byte {} of {} to be {} {}; it is {}, {}", failing->second.cols[0], failing->second.memory->name, how, wanted, failing->first->value(),
+                            last != nullptr ? fmt::format("since the notify at line {}", LineOf(last)) : "and nothing has notified it"));
+  }
+  arrived_ = false;
+  Clock clock(id_.index);
+  for (const auto& [log, word] : signals) {
+    if (holds) log->Acquire(how, wanted, clock);
+  }
+  Stall(clock);
+  Begin({Pipe::kS, Pipe::kS});
+  End();
+  if (op_->getNumResults() > 0) Return(holds || given);
+  return true;
+}
+
+}  // namespace tileweave::pto

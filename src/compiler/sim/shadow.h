@@ -1,0 +1,49 @@
+// The latest accesses to each range of a memory. Its size depends on the memory's, not on time.
+#pragma once
+
+#include <map>
+
+#include "compiler/ir/support.h"
+#include "compiler/sim/clock.h"
+
+namespace tileweave::pto {
+
+struct ByteRun {
+  int64_t begin, end;
+  bool operator==(const ByteRun&) const = default;
+};
+
+// Two reads do not conflict, nor do two atomic updates.
+enum class Touching : uint8_t { kRead, kWrite, kAtomic };
+
+struct Touch {
+  Operation* op = nullptr;
+  Epoch epoch;
+  Touching how = Touching::kRead;
+  // From the first byte of the whole access to its last.
+  ByteRun span = {0, 0};
+};
+
+class Shadow {
+ public:
+  // Records `touch`, and calls `conflict` for each earlier one that `known` does not cover.
+  void Record(ByteRun run, const Touch& touch, const Clock& known, llvm::function_ref<void(const Touch&, ByteRun)> conflict);
+  // The op that last changed a byte; may be null.
+  Operation* WriterOf(int64_t byte) const;
+
+ private:
+  struct Segment {
+    int64_t end;
+    Touch write;
+    // Reads and atomic updates since then: the latest of each lane.
+    SmallVector<Touch, 1> shared;
+  };
+  using Segments = std::map<int64_t, Segment>;
+
+  // The first segment that begins at `byte` or later, once none straddles it.
+  Segments::iterator SplitAt(int64_t byte);
+
+  Segments segments_;
+};
+
+}  // namespace tileweave::pto
