@@ -14,8 +14,8 @@ int64_t Packing(Type type) { return ElementIn(ElementOf(type), "e1m2x2 e2m1x2") 
 
 void CheckScales(const Instruction& op) {
   const TileType lhs = op.Tile("lhs");
-  const int64_t k = lhs->cols;
-  Expect(k % 64 == 0, op.op(), "lhs has {} columns, but with MX scales must have a multiple of 64",
+  const int64_t k = op.Tile("rhs")->rows;
+  Expect(k % 64 == 0, op.op(), "K is {}, but with MX scales must be a multiple of 64",
          k);
   for (const auto& [slot, along, order] : {std::tuple("lhsScale", Axis::kCols, Order::kRowMajor),
                                            std::tuple("rhsScale", Axis::kRows, Order::kColMajor)}) {
@@ -115,7 +115,8 @@ void CheckMatmul(const Instruction& op) {
   ExpectSameElement(op, "acc", "dst");
   ExpectSameElement(op, "bias", "dst");
   ExpectExtent(op, "bias", Axis::kRows, 1);
-  ExpectExtent(op, "rhs", Axis::kRows, lhs->cols, "as lhs has columns");
+  // A single row is padded to a whole box of 512 bytes.
+  if (lhs->rows > 1 || MostValid(lhs, Axis::kCols) > rhs->rows) ExpectExtent(op, "rhs", Axis::kRows, lhs->cols, "as lhs has columns");
   ExpectExtent(op, "dst", Axis::kCols, rhs->cols, "as rhs has");
   ExpectExtent(op, "dst", Axis::kRows, lhs->rows, "as lhs has");
   for (const int64_t extent : {lhs->valid_rows, lhs->valid_cols, rhs->valid_cols}) {

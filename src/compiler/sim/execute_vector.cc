@@ -190,7 +190,7 @@ void SimCore::Multiply(const Instruction& op) {
   std::array<Plane, 2> factors = {Read(lhs), Read(rhs.Transposed())};
   for (size_t side = 0; side < 2 && op["lhsScale"]; ++side) {
     Plane& factor = factors[side];
-    const int64_t group = op.Tile("lhs")->cols * (IsPair(lhs.element) ? 2 : 1) / op.Tile("lhsScale")->cols;
+    const int64_t group = op.Tile("rhs")->rows * (IsPair(lhs.element) ? 2 : 1) / op.Tile("lhsScale")->cols;
     const int64_t groups = llvm::divideCeilSigned(factor.cols, group);
     Grid grid = side == 0 ? TileGrid(op["lhsScale"], m, groups) : TileGrid(op["rhsScale"], groups, n).Transposed();
     if (Bytes(grid.element) == 1) grid.element = Element::kE8M0;

@@ -41,13 +41,12 @@ let results = (outs FifoHandle:$result) in {
       [Scalar<"gm_addr", PointerOrView>, Base<"local_addr">, Base<"peer_local_addr">], [Int<"flag_base", "">]>;
 }
 
-class Transfer<string mnemonic, string summary, string family, list<Slot> slots, list<Option> options>
-    : Instruction<mnemonic, summary, "Fifo" # family, slots,
+class Transfer<string mnemonic, string summary, string step, list<Slot> slots, list<Option> options>
+    : Instruction<mnemonic, summary, !strconcat("Fifo", step), slots,
                   !listconcat(options, [Int<"split", required = 1>])> {
-  // The pipes of a view, which moves no data, are those of its loads and stores.
-  let pipes = !cond(!eq(family, "Push"): "acc>:FIX vec>:MTE3 S", !eq(family, "Pop"): "MTE2",
-                    !eq(family, "Alloc"): "MTE3", true: "S");
-  let a5Pipes = !if(!eq(family, "Pop"), "gm:MTE2 vec:S+V mat:S+MTE1 S", pipes);
+  let pipes = !cond(!eq(step, "Push"): "acc>:FIX vec>:MTE3 S", !eq(step, "Pop"): "MTE2",
+                    !eq(step, "Alloc"): "MTE3", true: "S");
+  let a5Pipes = !if(!eq(step, "Pop"), "gm:MTE2 vec:S+V mat:S+MTE1 S", pipes);
   let calls = [];
 }
 defvar Pushed = Slot<"entry", TileOrView, "Read">;
