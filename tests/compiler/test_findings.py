@@ -1,0 +1,333 @@
+"""What the simulator finds, and what it must not."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from kernels import EXAMPLES, SYNC, tileweave
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tileweave import sim
+
+HEAD = """
+!t = !pto.tile_buf<vec, 8x16xf32>
+!d = !pto.tile_buf<vec, 8x16xf32, valid=?x?>
+!v = !pto.tensor_view<8x16xf32>
+!w = !pto.partition_tensor_view<8x16xf32>
+"""
+PROLOGUE = """
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c8 = arith.constant 8 : index
+  %c16 = arith.constant 16 : index
+  %one = arith.constant 1.0 : f32
+  %in = pto.make_tensor_view %x, shape = [%c8, %c16], strides = [%c16, %c1] : !v
+  %out = pto.make_tensor_view %y, shape = [%c8, %c16], strides = [%c16, %c1] : !v
+"""
+WORDS = {
+    "LOAD": "pto.tload ins(%in : !v) outs(%t : !t)",
+    "ADD": "pto.tadds ins(%t, %one : !t, f32) outs(%t : !t)",
+    "STORE": "pto.tstore ins(%t : !t) outs(%out : !v)",
+    "TILE": "%t = pto.alloc_tile : !t",
+}
+X = np.arange(128, dtype=np.float32).reshape(8, 16)
+
+
+def expand(body):
+    """`A>B` is a set and a wait, and `A>B+` and `A>B-` one of them."""
+    lines = []
+    for line in (part.strip() for part in re.split(r"[;\n]", body)):
+        if flag := re.fullmatch(r"(\w+)>(\w+)([+-]?)", line):
+            verbs = {"": ["set", "wait"], "+": ["set"], "-": ["wait"]}[flag[3]]
+            lines += [f"pto.{v}_flag[<PIPE_{flag[1]}>, <PIPE_{flag[2]}>, <EVENT_ID0>]" for v in verbs]
+        else:
+            lines.append(WORDS.get(line, line))
+    return "\n".join(lines)
+
+
+def function(body, name="kernel", kind="vector"):
+    return (
+        f"func.func @{name}(%x: !pto.ptr<f32>, %y: !pto.ptr<f32>, %n: index, %slots: !pto.ptr<f32>) "
+        f"attributes {{pto.kernel_kind = #pto.kernel_kind<{kind}>}} {{{PROLOGUE}{expand(body)}\nreturn\n}}\n"
+    )
+
+
+def simulate(folder, text, n=0, x=X, **options):
+    path = folder / "kernel.pto"
+    path.write_text(text)
+    result = sim.run(path, [x, np.zeros_like(X), n], **options)
+    lines = text.splitlines()
+    return result, [(f.kind, re.search(r"pto\.[\w.]+|scf\.\w+", lines[f.line - 1])[0]) for f in result.findings]
+
+
+def findings(folder, body, **options):
+    return simulate(folder, HEAD + function(body), **options)[1]
+
+
+LOOP = "scf.for %i = %c0 to %n step %c1 {"
+STRAIGHT = "LOAD; MTE2>V; ADD; V>MTE3; STORE"
+SLICE = "%w = pto.partition_view %in, offsets = [%n, %c0], sizes = [%c8, %c16] : !v -> !w"
+
+
+@pytest.mark.parametrize(
+    ("body", "n", "expected"),
+    [
+        (f"TILE; {STRAIGHT}", 0, []),
+        ("TILE; LOAD; ADD; V>MTE3; STORE", 0, [("race", "pto.tadds")]),
+        ("TILE; LOAD; MTE2>V; ADD; MTE2>MTE3; STORE", 0, [("race", "pto.tstore")]),
+        ("TILE; MTE2>V+; LOAD; MTE2>V-; ADD", 0, [("race", "pto.tadds")]),
+        ("TILE; LOAD; MTE2>V; ADD; ADD", 0, [("race", "pto.tadds")]),
+        ("TILE; LOAD; MTE2>V; ADD; pto.barrier <PIPE_V>; ADD", 0, []),
+        ("TILE; LOAD; MTE2>V; V>MTE3; STORE", 0, []),
+        ("TILE; LOAD; MTE2>S; STORE", 0, []),
+        ("TILE; LOAD; pto.barrier <PIPE_ALL>; STORE", 0, []),
+        ("TILE; LOAD; LOAD; MTE2>MTE3; STORE", 0, []),
+        (f"TILE; {LOOP}; LOAD; MTE2>V; ADD; }}", 1, []),
+        (f"TILE; {LOOP}; LOAD; MTE2>V; ADD; }}", 2, [("race", "pto.tload")]),
+        (f"TILE; MTE3>MTE2+; {LOOP}; MTE3>MTE2-; {STRAIGHT}; MTE3>MTE2+; }}; MTE3>MTE2-", 0, []),
+        (f"TILE; MTE3>MTE2+; {LOOP}; MTE3>MTE2-; {STRAIGHT}; MTE3>MTE2+; }}; MTE3>MTE2-", 5, []),
+        (f"{LOOP}; V>S+; }}; V>S-", 0, [("deadlock", "pto.wait_flag")]),
+        (f"{LOOP}; V>S+; }}; V>S-", 2, [("unbalanced", "pto.set_flag")]),
+        ("V>S+", 0, [("unbalanced", "pto.set_flag")]),
+        (f"TILE; {SLICE}; pto.tload ins(%w : !w) outs(%t : !t)", 1, [("out-of-bounds", "pto.tload")]),
+        ("%d = pto.alloc_tile valid_row = %n valid_col = %c8 : !d", -1, [("out-of-bounds", "pto.alloc_tile")]),
+        ("%s = pto.load_scalar %x[%n] : !pto.ptr<f32> -> f32", 128, [("out-of-bounds", "pto.load_scalar")]),
+        ("TILE; ADD; V>MTE3; STORE", 0, [("uninitialized", "pto.tadds")]),
+        ("TILE; ADD; V>MTE2; LOAD; MTE2>MTE3; STORE", 0, []),
+    ],
+)
+def test_within_a_core(tmp_path, body, n, expected):
+    assert findings(tmp_path, body, n=n) == expected
+
+
+def test_a5_needs_no_vector_barrier(tmp_path):
+    assert findings(tmp_path, "TILE; LOAD; MTE2>V; ADD; ADD", flags=["--pto-arch=a5"]) == []
+
+
+def test_computed_addresses(tmp_path):
+    body = "%at = arith.index_cast %n : index to i64; %t = pto.alloc_tile addr = %at : !t"
+    for n, kinds in {64: [], 8: ["misaligned"], 196608 - 32: ["out-of-bounds"]}.items():
+        assert [kind for kind, _ in findings(tmp_path, body, n=n, flags=["--pto-level=level3"])] == kinds
+
+
+def test_a_short_array_is_out_of_bounds(tmp_path):
+    assert findings(tmp_path, "TILE; LOAD", x=X[:7]) == [("out-of-bounds", "pto.tload")]
+
+
+def test_a_race_names_both_accesses_and_the_remedy(tmp_path):
+    result, _ = simulate(tmp_path, HEAD + function("TILE; LOAD; ADD"))
+    (race,) = result.findings
+    for part in ["pto.tadds on V", "bytes 0 to 511 of vec", "pto.tload on MTE2", f"line {race.line - 1}", "from PIPE_MTE2 to PIPE_V"]:
+        assert part in race.message
+
+
+def test_blocks_race_unless_a_barrier_orders_them(tmp_path):
+    assert findings(tmp_path, f"TILE; {STRAIGHT}", blocks=3) == [("race", "pto.tstore")]
+    barrier = "pto.syncall() mode = #pto.sync_all_mode<hard>, core_type = #pto.sync_core_type<aiv_only>"
+    first = "%b = pto.get_block_idx; %z = arith.constant 0 : i64; %first = arith.cmpi eq, %b, %z : i64"
+    body = f"TILE; {first}; scf.if %first {{; {STRAIGHT}; }}; BARRIER; pto.tload ins(%out : !v) outs(%t : !t)"
+    assert findings(tmp_path, body.replace("BARRIER", barrier), blocks=3) == []
+    assert ("race", "pto.tload") in findings(tmp_path, body.replace("BARRIER", ""), blocks=3)
+    assert findings(tmp_path, f"{first}; scf.if %first {{; {barrier}; }}", blocks=2) == [("deadlock", "pto.syncall")]
+
+
+CUBE_TYPES = """
+!m = !pto.tile_buf<mat, 16x16xf32, valid=8x16, blayout=col_major, slayout=row_major>
+!sq = !pto.tile_buf<mat, 16x16xf32, valid=16x16, blayout=col_major, slayout=row_major>
+!l = !pto.tile_buf<left, 16x16xf32, valid=8x16, slayout=row_major>
+!r = !pto.tile_buf<right, 16x16xf32, slayout=col_major>
+!a = !pto.tile_buf<acc, 16x16xf32, valid=8x16, blayout=col_major, slayout=row_major, fractal=1024>
+!h = !pto.tile_buf<vec, 4x16xf32>
+!hw = !pto.partition_tensor_view<4x16xf32>
+"""
+PRODUCT = """
+%m = pto.alloc_tile : !m; %sq = pto.alloc_tile : !sq; %l = pto.alloc_tile : !l; %r = pto.alloc_tile : !r
+%a = pto.alloc_tile : !a
+pto.tload ins(%in : !v) outs(%m : !m); pto.texpands ins(%one : f32) outs(%sq : !sq)
+pto.barrier <PIPE_ALL>
+pto.tmov ins(%m : !m) outs(%l : !l); pto.tmov ins(%sq : !sq) outs(%r : !r)
+pto.barrier <PIPE_ALL>
+pto.tmatmul ins(%l, %r : !l, !r) outs(%a : !a)
+pto.barrier <PIPE_ALL>
+"""
+ROW_SUMS = X.sum(axis=1, keepdims=True).repeat(16, axis=1)
+
+
+def fifo_pair(arch, pops="%n", consume="USE; FREE"):
+    """The cube core pushes a product %n times, and each vector core adds up its halves."""
+    detour = "gm_slot_buffer = %slots : !pto.ptr<f32>, " * (arch == "a3")
+    opening = f"{{dir_mask = 1, slot_size = 512, slot_num = 2}} ({detour}c2v_consumer_buf = %ring : i32)"
+    cube = f"""
+        %ring = pto.import_reserved_buffer {{name = "ring", peer_func = @vector}} -> i32
+        pto.aic_initialize_pipe {opening}; {PRODUCT}
+        {LOOP}; pto.tpush_to_aiv(%a : !a) {{split = 1}}; }}"""
+    consume = consume.replace("FREE", "pto.tfree_from_aic {split = 1}")
+    consume = consume.replace("USE", "pto.tadd ins(%sum, %half : !h, !h) outs(%sum : !h)")
+    vector = f"""
+        %ring = pto.reserve_buffer {{name = "ring", size = 1024, location = <vec>, auto = true}} -> i32
+        pto.aiv_initialize_pipe {opening}
+        %sum = pto.alloc_tile : !h; pto.texpands ins(%one : f32) outs(%sum : !h)
+        scf.for %i = %c0 to {pops} step %c1 {{; %half = pto.tpop_from_aic {{split = 1}} -> !h; {consume}; }}
+        %s = pto.get_subblock_idx; %si = arith.index_cast %s : i64 to index
+        %c4 = arith.constant 4 : index; %row = arith.muli %si, %c4 : index
+        %w = pto.partition_view %out, offsets = [%row, %c0], sizes = [%c4, %c16] : !v -> !hw
+        pto.tstore ins(%sum : !h) outs(%w : !hw)"""
+    return HEAD + CUBE_TYPES + function(cube, "cube", "cube") + function(vector, "vector")
+
+
+@pytest.mark.parametrize("arch", ["a3", "a5"])
+def test_fifos(tmp_path, arch):
+    def run(text, n):
+        return simulate(tmp_path, text, n=n, flags=[*SYNC, f"--pto-arch={arch}"])
+
+    result, found = run(fifo_pair(arch), 5)
+    assert found == []
+    assert_array_equal(result.outputs[1], 1 + 5 * ROW_SUMS)
+    assert run(fifo_pair(arch, pops="%c8"), 5)[1] == [("deadlock", "pto.tpop_from_aic")]
+    assert run(fifo_pair(arch, pops="%c1"), 5)[1] == [("deadlock", "pto.tpush_to_aiv")]
+    assert run(fifo_pair(arch, pops="%c1"), 2)[1] == [("unbalanced", "pto.tpush_to_aiv")]
+
+
+def test_a_slot_that_is_freed_before_it_is_read(tmp_path):
+    _, found = simulate(tmp_path, fifo_pair("a5", consume="FREE; USE"), n=5, flags=[*SYNC, "--pto-arch=a5"])
+    assert [kind for kind, _ in found] == ["race"]
+
+
+@pytest.mark.parametrize("arch", ["a3", "a5"])
+@pytest.mark.parametrize(("pipe", "kinds"), [("FIX", []), ("M", ["race"])])
+def test_a_flag_between_cores_announces_only_its_pipe(tmp_path, arch, pipe, kinds):
+    cube = f"{PRODUCT}; pto.tstore ins(%a : !a) outs(%out : !v); pto.sync.set <PIPE_{pipe}>, 3"
+    vector = "TILE; pto.sync.wait <PIPE_MTE2>, 3; pto.tload ins(%out : !v) outs(%t : !t)"
+    text = HEAD + CUBE_TYPES + function(cube, "cube", "cube") + function(vector, "vector")
+    flags = [f"--pto-arch={arch}"]
+    assert [kind for kind, _ in simulate(tmp_path, text, flags=flags)[1]] == kinds
+    assert simulate(tmp_path, text.replace("MTE2>, 3", "MTE2>, 4"), flags=flags)[1] == [("deadlock", "pto.sync.wait")]
+
+
+def run_ring(folder, ranks=2, edit=lambda text: text):
+    """Edits the example after its sync has been inserted."""
+    path = folder / "ring.pto"
+    path.write_text(edit(tileweave("compile", EXAMPLES / "ring.pto", *SYNC, "--emit-pto-ir").stdout))
+    rows = [np.full(64, rank, np.float32) for rank in range(ranks)]
+    return sim.run(path, [rows, np.zeros(64, np.float32), np.zeros(2, np.int32), None, 4], ranks=ranks)
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 5])
+def test_put_notify_and_wait(tmp_path, ranks):
+    result = run_ring(tmp_path, ranks)
+    assert result.findings == []
+    assert_array_equal(result.outputs[0][:, 0], np.roll(np.arange(ranks), 4))
+
+
+def without_first(pattern):
+    return lambda text: re.sub(f".*{pattern}.*\n", "", text, count=1)
+
+
+def test_a_notify_that_overtakes_its_data(tmp_path):
+    found = run_ring(tmp_path, edit=without_first("fence")).findings
+    assert any(f.kind == "race" and "tput" in f.message and "rank 0" in f.message and "rank 1" in f.message for f in found)
+
+
+def test_a_window_that_is_reused_too_early(tmp_path):
+    found = run_ring(tmp_path, edit=without_first("twait")).findings
+    assert any(f.kind == "race" and "argument 1" in f.message for f in found)
+
+
+def test_both_ranks_wait_first(tmp_path):
+    (found,) = run_ring(tmp_path, edit=lambda text: text.replace("wait_cmp ge", "wait_cmp gt", 1)).findings
+    assert found.kind == "deadlock"
+    assert "nothing has notified it" in found.message
+    assert "every other core is waiting too" in found.message
+
+
+REMOTE = """
+  %r = arith.index_cast %n : index to i64; %shift = arith.constant 48 : i64
+  %far = arith.shli %r, %shift : i64; %back = arith.index_cast %far : i64 to index
+  %delta = arith.subi %c0, %back : index; %first = pto.addptr %y, %delta : !pto.ptr<f32> -> !pto.ptr<f32>
+  %root = pto.make_tensor_view %first, shape = [%c8, %c16], strides = [%c16, %c1] : !v
+  TILE
+"""
+
+
+def test_atomic_puts_do_not_race_but_plain_ones_do(tmp_path):
+    put = REMOTE + "pto.comm.tput(%root, %in, buf(%t) : !v, !v, !t)"
+    adding = HEAD + function(put + " {atomicType = #pto<atomic_type atomic_add>}")
+    result, found = simulate(tmp_path, adding, n="rank", ranks=3)
+    assert found == []
+    assert_array_equal(result.outputs[1], [3 * X, 0 * X, 0 * X])
+    assert findings(tmp_path, put, n="rank", ranks=3) == [("race", "pto.comm.tput")]
+
+
+def test_collectives(tmp_path):
+    reduce = "pto.comm.treduce(%out, %u, recv(%t), group(%in, %in, %in) : !v, !t, !t, !v, !v, !v)"
+    body = f"TILE; %u = pto.alloc_tile : !t; {reduce} {{reduceOp = #pto<reduce_op sum>, root = 0}}"
+    assert_array_equal(simulate(tmp_path, HEAD + function(body))[0].outputs[1], 3 * X)
+    body = "TILE; pto.comm.tbroadcast(%in, recv(%t), group(%out) : !v, !t, !v) {root = 0}"
+    assert_array_equal(simulate(tmp_path, HEAD + function(body))[0].outputs[1], X)
+
+
+def test_an_asynchronous_copy_must_be_awaited(tmp_path):
+    flat = "!pto.tensor_view<128xf32>"
+    body = f"""
+      TILE; %c128 = arith.constant 128 : index
+      %a = pto.make_tensor_view %x, shape = [%c128], strides = [%c1] : {flat}
+      %b = pto.make_tensor_view %y, shape = [%c128], strides = [%c1] : {flat}
+      %s = pto.comm.build_async_session(%t, %slots : !t, !pto.ptr<f32>) -> !pto.async_session
+      %e = pto.comm.tput_async(%b, %a, %s : {flat}, {flat}, !pto.async_session) -> !pto.async_event
+      WAIT; pto.tload ins(%out : !v) outs(%t : !t)"""
+    wait = "%done = pto.comm.wait_async_event(%e, %s : !pto.async_event, !pto.async_session) -> i1"
+    assert findings(tmp_path, body.replace("WAIT", wait)) == []
+    assert findings(tmp_path, body.replace("WAIT", "")) == [("race", "pto.tload")]
+
+
+def test_a_wait_learns_only_from_the_notifies_that_it_needs(tmp_path):
+    """Block 0 always runs first and has notified twice, but block 1 waits only for the first."""
+    body = """
+      TILE; %k1 = arith.constant 1 : i32; %k = arith.index_cast %n : index to i32
+      %p = pto.castptr %slots : !pto.ptr<f32> -> !pto.ptr<i32>
+      %sig = pto.make_tensor_view %p, shape = [%c1], strides = [%c1] : !pto.tensor_view<1xi32>
+      %b = pto.get_block_idx; %z = arith.constant 0 : i64; %first = arith.cmpi eq, %b, %z : i64
+      scf.if %first {; NOTIFY; LOAD; STORE; NOTIFY; } else {
+      pto.comm.twait(%sig, %k : !pto.tensor_view<1xi32>, i32) {cmp = #pto<wait_cmp ge>}
+      pto.tload ins(%out : !v) outs(%t : !t); }"""
+    notify = "pto.comm.tnotify(%sig, %k1 : !pto.tensor_view<1xi32>, i32) {notifyOp = #pto<notify_op atomic_add>}"
+    body = body.replace("NOTIFY", notify)
+    assert findings(tmp_path, body, n=2, blocks=2, flags=SYNC) == []
+    assert findings(tmp_path, body, n=1, blocks=2, flags=SYNC) == [("race", "pto.tload")]
+
+
+def test_the_step_limit(tmp_path):
+    with pytest.raises(RuntimeError, match="step limit"):
+        findings(tmp_path, f"{LOOP}; }}", n=1 << 40, flags=["--max-steps=1000"])
+
+
+@pytest.mark.parametrize("rows", [0, 1, 8, 21, 64])
+def test_the_softmax_example(rows):
+    x = np.random.default_rng(rows).standard_normal((rows, 64)).astype(np.float32)
+    result = sim.run(EXAMPLES / "softmax.pto", [x, None, rows], outputs=[1], flags=SYNC)
+    assert result.findings == []
+    powers = np.exp(x.astype(float))
+    assert_allclose(result.outputs[1], powers / powers.sum(axis=1, keepdims=True), rtol=2**-20)
+
+
+def test_the_matmul_example_on_three_blocks():
+    a, b = np.random.default_rng(0).integers(-9, 9, (2, 256, 256)).astype(np.float32)
+    result = sim.run(EXAMPLES / "matmul.pto", [a, b, None, 256], outputs=[2], blocks=3, flags=SYNC)
+    assert result.findings == []
+    assert_array_equal(result.outputs[2], a @ b)
+
+
+def test_the_timeline_shows_double_buffers_overlapping(tmp_path):
+    def estimate(text):
+        (tmp_path / "k.pto").write_text(text)
+        flags = ["--arg=2=512", f"--trace={tmp_path}/trace.json", "--json", *SYNC]
+        return json.loads(tileweave("sim", tmp_path / "k.pto", *flags, "--out=0=/dev/null").stdout)["estimate"]
+
+    text = (EXAMPLES / "softmax.pto").read_text()
+    single, double = estimate(text.replace("%ring[%slot]", "%ring[%c0]")), estimate(text)
+    assert double["microseconds"] < 0.6 * single["microseconds"]
+    trace = json.loads((tmp_path / "trace.json").read_text())
+    assert trace["tileweaveVersion"] == 1
+    assert "estimate" in trace["otherData"]["timing"]
+    assert sum(event["name"] == "pto.tload" for event in trace["traceEvents"]) == 64

@@ -1,0 +1,48 @@
+"""The sync pass and the simulator check each other, and NumPy checks the planner."""
+
+import os
+import re
+
+import pytest
+from kernels import SYNC, tileweave
+from numpy.testing import assert_array_equal
+from programs import Program
+
+from tileweave import sim
+
+SEEDS = int(os.environ.get("TILEWEAVE_TEST_SEEDS", "240"))
+
+
+@pytest.mark.parametrize("event_ids", [8, 2, 1])
+def test_inserted_sync_gives_the_result_of_program_order(tmp_path, event_ids):
+    path = tmp_path / "program.pto"
+    for seed in range([8, 2, 1].index(event_ids), SEEDS, 3):
+        program = Program(seed)
+        path.write_text(program.text())
+        flags = [*SYNC, f"--graph-sync-solver-event-id-max={event_ids}"]
+        result = sim.run(path, program.kernel.arguments, flags=flags)
+        assert not result.findings, f"seed {seed}: {result.findings[0]}"
+        for position, expected in enumerate(program.expected()):
+            assert_array_equal(result.outputs[position], expected, f"seed {seed}")
+
+
+def test_the_synced_program_passes_the_check_of_flags_and_never_drains(tmp_path):
+    source, synced = tmp_path / "program.pto", tmp_path / "synced.pto"
+    for seed in range(SEEDS // 8):
+        source.write_text(Program(seed).text())
+        tileweave("compile", source, *SYNC, "--emit-pto-ir", "-o", synced)
+        assert synced.read_text().count("PIPE_ALL") == 1
+        again = tileweave("compile", synced, *SYNC, "--emit-pto-ir")
+        assert (again.stdout, again.stderr) == (synced.read_text(), "")
+
+
+def test_without_the_flags_that_follow_loads_every_program_races(tmp_path):
+    source, broken = tmp_path / "program.pto", tmp_path / "broken.pto"
+    caught = []
+    for seed in range(20):
+        program = Program(seed)
+        source.write_text(program.text())
+        synced = tileweave("compile", source, *SYNC, "--emit-pto-ir").stdout
+        broken.write_text(re.sub(r".*_flag(_dyn)? ?\[<PIPE_MTE2>.*\n", "", synced))
+        caught.append({finding.kind for finding in sim.run(broken, program.kernel.arguments).findings})
+    assert caught == [{"race"}] * len(caught)
