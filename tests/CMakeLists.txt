@@ -73,3 +73,11 @@ foreach(program runtime_test ops_test bridge_test cli_test)
   gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER "${timed}"
     PROPERTIES RUN_SERIAL TRUE)
 endforeach()
+
+if(TARGET tileweave_opt)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  add_test(NAME compiler.lit
+    COMMAND Python::Interpreter ${TILEWEAVE_MLIR_ROOT}/build/utils/lit/lit.py --verbose --succinct
+      -Dbuild=${PROJECT_BINARY_DIR} -Dtools=${TILEWEAVE_MLIR_ROOT}/bin
+      ${CMAKE_CURRENT_SOURCE_DIR}/compiler/lit)
+endif()

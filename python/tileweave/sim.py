@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sysconfig
 import tempfile
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -101,6 +102,9 @@ def run(
         if not done.stdout:
             raise RuntimeError(done.stderr.strip())
         report = json.loads(done.stdout)
+        for entry in report["diagnostics"]:
+            if entry["severity"] == "warning":
+                warnings.warn(f"{entry['file']}:{entry['line']}: {entry['message']}", stacklevel=2)
         errors = [entry for entry in report["diagnostics"] if entry["severity"] == "error"]
         findings = []
         for error in errors:

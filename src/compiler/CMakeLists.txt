@@ -62,8 +62,8 @@ add_dependencies(tileweave_compiler_ir pto_generated)
 
 tileweave_add_layer(compiler/passes
   SOURCES
-    block_sync.cc check_flags.cc event_ids.cc fence_notifies.cc index_analysis.cc insert_sync.cc
-    liveness.cc places.cc plan_memory.cc structure_control_flow.cc sync_writer.cc
+    block_sync.cc check_flags.cc escaping_tiles.cc event_ids.cc fence_notifies.cc index_analysis.cc
+    insert_sync.cc liveness.cc places.cc plan_memory.cc structure_control_flow.cc sync_writer.cc
     upgrade_memrefs.cc
   USES compiler_ir)
 

@@ -11,12 +11,15 @@ namespace {
 
 using Int = int64_t;
 
-Int WrappingProduct(Int x, Int y) { return static_cast<Int>(static_cast<uint64_t>(x) * static_cast<uint64_t>(y)); }
+Int WrappingProduct(Int x, Int y) {
+  return static_cast<Int>(static_cast<uint64_t>(x) * static_cast<uint64_t>(y));
+}
 
 Int IntegerPower(Int base, Int exponent, Int) {
   if (exponent < 0) return base == 1 || base == -1 ? (exponent % 2 == 0 ? 1 : base) : 0;
   Int result = 1;
-  for (; exponent > 0; exponent /= 2, base = WrappingProduct(base, base)) result = WrappingProduct(result, exponent % 2 == 1 ? base : 1);
+  for (; exponent > 0; exponent /= 2, base = WrappingProduct(base, base))
+    result = WrappingProduct(result, exponent % 2 == 1 ? base : 1);
   return result;
 }
 
@@ -43,9 +46,12 @@ constexpr ScalarFunction kScalarFunctions[] = {
     Either("addrelu", [](auto x, auto y, auto) { return x + y < 0 ? 0 : x + y; }),
     Either("addadd", [](auto x, auto y, auto z) { return x + y + z; }),
     Either("subadd", [](auto x, auto y, auto z) { return x - y + z; }),
-    {"mul", [](double x, double y, double) { return x * y; }, [](Int x, Int y, Int) { return WrappingProduct(x, y); }},
-    {"div", [](double x, double y, double) { return x / y; }, [](Int x, Int y, Int) { return y == 0 ? 0 : x / y; }},
-    {"fmod", [](double x, double y, double) { return std::fmod(x, y); }, [](Int x, Int y, Int) { return y == 0 ? 0 : x % y; }},
+    {"mul", [](double x, double y, double) { return x * y; },
+     [](Int x, Int y, Int) { return WrappingProduct(x, y); }},
+    {"div", [](double x, double y, double) { return x / y; },
+     [](Int x, Int y, Int) { return y == 0 ? 0 : x / y; }},
+    {"fmod", [](double x, double y, double) { return std::fmod(x, y); },
+     [](Int x, Int y, Int) { return y == 0 ? 0 : x % y; }},
     {"rem", [](double x, double y, double) { return WithSignOfDivisor(std::fmod(x, y), y); },
      [](Int x, Int y, Int) { return y == 0 ? 0 : WithSignOfDivisor(x % y, y); }},
     {"pow", [](double x, double y, double) { return std::pow(x, y); }, IntegerPower},
@@ -69,7 +75,8 @@ constexpr ScalarFunction kScalarFunctions[] = {
 
 double ScalarFunction::operator()(Element element, double x, double y, double z) const {
   if (!IsInteger(element)) return real(x, y, z);
-  const auto bits = static_cast<uint64_t>(integer(static_cast<Int>(x), static_cast<Int>(y), static_cast<Int>(z)));
+  const auto bits =
+      static_cast<uint64_t>(integer(static_cast<Int>(x), static_cast<Int>(y), static_cast<Int>(z)));
   return DecodeElement(bits & (UINT64_MAX >> (64 - 8 * Bytes(element))), element);
 }
 

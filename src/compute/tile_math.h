@@ -11,8 +11,8 @@
 
 namespace tileweave::internal {
 
-// An element that nothing has written is a NaN with a tag from 1 to 255, which says where it was first
-// read. All that is computed from it has that tag too.
+// An element that nothing has written is a NaN with a tag from 1 to 255, which says where it was
+// first read. All that is computed from it has that tag too.
 constexpr uint64_t kUndefinedBits = 0x7FFC'0000'0000'0100;
 constexpr double Undefined(uint8_t tag) { return std::bit_cast<double>(kUndefinedBits | tag); }
 // 0 for a defined value.
@@ -30,7 +30,8 @@ double IfDefined(Function function, Values... values) {
 
 // Row-major. Along an extent of 1, every index reads the same element.
 struct Plane {
-  Plane(int64_t num_rows, int64_t num_cols, double fill = 0) : rows(num_rows), cols(num_cols), values(num_rows * num_cols, fill) {}
+  Plane(int64_t num_rows, int64_t num_cols, double fill = 0)
+      : rows(num_rows), cols(num_cols), values(num_rows * num_cols, fill) {}
 
   template <typename Function>
   static Plane Of(int64_t rows, int64_t cols, Function function) {
@@ -41,16 +42,23 @@ struct Plane {
     return plane;
   }
 
-  double& operator()(int64_t i, int64_t j) { return values[(rows == 1 ? 0 : i) * cols + (cols == 1 ? 0 : j)]; }
-  double operator()(int64_t i, int64_t j) const { return values[(rows == 1 ? 0 : i) * cols + (cols == 1 ? 0 : j)]; }
-  Plane Transposed() const { return Of(cols, rows, [&](int64_t i, int64_t j) { return (*this)(j, i); }); }
+  double& operator()(int64_t i, int64_t j) {
+    return values[(rows == 1 ? 0 : i) * cols + (cols == 1 ? 0 : j)];
+  }
+  double operator()(int64_t i, int64_t j) const {
+    return values[(rows == 1 ? 0 : i) * cols + (cols == 1 ? 0 : j)];
+  }
+  Plane Transposed() const {
+    return Of(cols, rows, [&](int64_t i, int64_t j) { return (*this)(j, i); });
+  }
 
   int64_t rows, cols;
   std::vector<double> values;
 };
 
 // Of one to three inputs, which are broadcast.
-Plane MapPlanes(const ScalarFunction& function, Element element, int64_t rows, int64_t cols, std::span<const Plane> inputs);
+Plane MapPlanes(const ScalarFunction& function, Element element, int64_t rows, int64_t cols,
+                std::span<const Plane> inputs);
 // One column. Floats are folded in double, and so rounded once. The rows are not empty.
 Plane ReduceRows(const ScalarFunction& function, Element element, const Plane& input);
 // The first column that holds what "max" or "min" gives.
@@ -60,7 +68,8 @@ Plane ArgReduceRows(const ScalarFunction& function, const Plane& input);
 std::vector<int64_t> DescendingOrder(std::span<const double> values);
 
 // Philox 4x32, of the counter plus `increment`.
-std::array<uint32_t, 4> Philox(std::array<uint32_t, 4> counter, std::array<uint32_t, 2> key, uint64_t increment, int rounds);
+std::array<uint32_t, 4> Philox(std::array<uint32_t, 4> counter, std::array<uint32_t, 2> key,
+                               uint64_t increment, int rounds);
 
 // For each 32 elements of a row: the largest magnitude, its E8M0 exponent, and the factor that
 // brings the group into the range of `target`.
@@ -71,7 +80,8 @@ struct MxGroups {
 MxGroups FindMxGroups(const Plane& input, Element target, bool round_down);
 
 // sums [M,N] += a [M,K] · b [K,N], all row-major, summed in FP32.
-void MultiplyAdd(std::span<const float> a, std::span<const float> b, std::span<float> sums, int64_t m, int64_t k, int64_t n);
+void MultiplyAdd(std::span<const float> a, std::span<const float> b, std::span<float> sums,
+                 int64_t m, int64_t k, int64_t n);
 // The same on planes. Integer sums are exact.
 void MultiplyAdd(const Plane& a, const Plane& b, bool integer, Plane& sums);
 

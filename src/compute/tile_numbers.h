@@ -1,4 +1,5 @@
-// Conversions between a tile's elements and double, which holds all but the largest 64-bit integers.
+// Conversions between a tile's elements and double, which holds all but the largest 64-bit
+// integers.
 #pragma once
 
 #include <cstdint>

@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+
 from kernels import Kernel
 
 ROWS = 16
@@ -52,7 +53,9 @@ class Program:
             return self.kernel.constant(shift), lambda _: shift
         counter = self.rng.choice(self.counters)
         moved = self.arith("addi", counter, self.kernel.constant(shift))
-        return self.arith("remsi", moved, self.kernel.constant(modulus)), lambda state: (state[counter] + shift) % modulus
+        return self.arith(
+            "remsi", moved, self.kernel.constant(modulus)
+        ), lambda state: (state[counter] + shift) % modulus
 
     def condition(self):
         name, value = self.number(self.rng.choice([2, 3]))
@@ -63,7 +66,9 @@ class Program:
         return holds, lambda state: value(state) != 1
 
     def slot(self, name, value):
-        tile = self.kernel.define(f"pto.multi_tile_get {self.ring}[{name}]", TILE, f"{RING} -> {TILE}")
+        tile = self.kernel.define(
+            f"pto.multi_tile_get {self.ring}[{name}]", TILE, f"{RING} -> {TILE}"
+        )
         return tile, lambda state: state[self.ring][value(state)]
 
     def tile(self):
@@ -84,11 +89,15 @@ class Program:
         else:
             index, value = self.number(HEIGHT)
         row = self.arith("muli", index, self.kernel.constant(ROWS))
-        return self.kernel.window(tensor, [row, 0], SHAPE), lambda state: state[tensor][ROWS * value(state) :][:ROWS]
+        return self.kernel.window(tensor, [row, 0], SHAPE), lambda state: state[tensor][
+            ROWS * value(state) :
+        ][:ROWS]
 
     @staticmethod
     def assigning(target, function, *sources):
-        return lambda state: np.copyto(target(state), function(*(source(state) for source in sources)))
+        return lambda state: np.copyto(
+            target(state), function(*(source(state) for source in sources))
+        )
 
     def fill(self, name, tile):
         self.kernel.op("texpands", [self.kernel.constant(1.0, "f32")], [name])
@@ -117,7 +126,9 @@ class Program:
 
     def combine(self):
         (a, x), (b, y), (d, z) = self.tile(), self.tile(), self.tile()
-        op, function = self.rng.choice([("tmax", np.maximum), ("tmin", np.minimum), ("tsub", np.subtract)])
+        op, function = self.rng.choice(
+            [("tmax", np.maximum), ("tmin", np.minimum), ("tsub", np.subtract)]
+        )
         self.kernel.op(op, [a, b], [d])
         return self.assigning(z, function, x, y)
 
@@ -126,7 +137,9 @@ class Program:
         (i, row), col = self.number(2), self.rng.choice([0, 8])
         kind = "!pto.tile_buf<vec, 8x8xf32>"
         offsets = f"{self.arith('muli', i, self.kernel.constant(8))}, {self.kernel.constant(col)}"
-        part = self.kernel.define(f"pto.subview {name}[{offsets}] sizes [8, 8]", kind, f"{TILE} -> {kind}")
+        part = self.kernel.define(
+            f"pto.subview {name}[{offsets}] sizes [8, 8]", kind, f"{TILE} -> {kind}"
+        )
         self.kernel.op("tadds", [part, self.kernel.constant(1.0, "f32")], [part])
         view = lambda state: tile(state)[8 * row(state) :][:8, col : col + 8]  # noqa: E731
         return self.assigning(view, lambda x: x + 1, view)
@@ -142,7 +155,10 @@ class Program:
         kernel, factors = self.kernel, []
         for space in ("left", "right"):
             window, part = self.window(self.tensors[0])
-            staged, tile = kernel.tile(SHAPE, np.float32, "mat"), kernel.tile(SHAPE, np.float32, space)
+            staged, tile = (
+                kernel.tile(SHAPE, np.float32, "mat"),
+                kernel.tile(SHAPE, np.float32, space),
+            )
             kernel.op("tload", [window], [staged])
             kernel.op("tmov", [staged], [tile])
             factors.append((tile, part))
@@ -163,15 +179,19 @@ class Program:
             kernel.lines.append(
                 f"{counter}_end = scf.while ({counter}_now = {zero}) : (index) -> index {{\n"
                 f"{counter}_more = arith.cmpi slt, {counter}_now, {bound} : index\n"
-                f"scf.condition({counter}_more) {counter}_now : index\n}} do {{\n^bb0({counter}: index):"
+                f"scf.condition({counter}_more) {counter}_now : index\n"
+                f"}} do {{\n^bb0({counter}: index):"
             )
         self.counters.append(counter)
         body = self.block(self.rng.randint(1, 6), depth + 1)
         self.counters.pop()
-        kernel.lines.append("}" if plain else f"scf.yield {self.arith('addi', counter, one)} : index\n}}")
+        kernel.lines.append(
+            "}" if plain else f"scf.yield {self.arith('addi', counter, one)} : index\n}}"
+        )
 
         def step(state):
-            for state[counter] in range(state.get(bound, trips)):
+            for trip in range(state.get(bound, trips)):
+                state[counter] = trip
                 body(state)
 
         return step
@@ -188,7 +208,11 @@ class Program:
         return lambda state: (first if holds(state) else second)(state)
 
     def block(self, count, depth):
-        leaves = [lambda: self.load(*self.tile()), lambda: self.store(*self.tile()), self.combine] * 2
+        leaves = [
+            lambda: self.load(*self.tile()),
+            lambda: self.store(*self.tile()),
+            self.combine,
+        ] * 2
         leaves += [self.quarter, self.element, self.product, self.allocate]
         nested = [lambda: self.loop(depth), lambda: self.loop(depth), lambda: self.branch(depth)]
         visible = len(self.tiles)

@@ -9,8 +9,9 @@ import shlex
 
 import numpy as np
 import pytest
-from kernels import EXAMPLES, ROOT, SYNC, tileweave
 from numpy.testing import assert_array_equal
+
+from kernels import EXAMPLES, ROOT, SYNC, tileweave
 
 SOFTMAX = EXAMPLES / "softmax.pto"
 MUTANTS = int(os.environ.get("TILEWEAVE_TEST_MUTANTS", "600"))
@@ -47,9 +48,17 @@ def test_bytecode_of_version_1_still_opens(cpp):
 
 
 def test_flags_as_build_scripts_pass_them(cpp):
-    flags = ["--pto-arch", "a3", "-pto-level=level2", "--enable-graph-sync-solver", "--plan-memory-impl=modern"]
+    flags = [
+        "--pto-arch",
+        "a3",
+        "-pto-level=level2",
+        "--enable-graph-sync-solver",
+        "--plan-memory-impl=modern",
+    ]
     assert tileweave("compile", "-", *flags, "-o", "-", input=SOFTMAX.read_text()).stdout == cpp
-    assert "pipe_barrier(PIPE_V)" not in tileweave("compile", SOFTMAX, *SYNC, "--pto-arch=a5").stdout
+    assert (
+        "pipe_barrier(PIPE_V)" not in tileweave("compile", SOFTMAX, *SYNC, "--pto-arch=a5").stdout
+    )
 
 
 @pytest.mark.parametrize(
@@ -70,7 +79,11 @@ def test_flags_as_build_scripts_pass_them(cpp):
         ("sim K --arg 7=1", 1, "there is no argument 7"),
         ("sim K --arg 2=many", 1, "many"),
         ("sim K --arg 0=5 --arg 2=1", 1, "needs an .npy file"),
-        ("sim K --arg 0=f64.npy --arg 2=1", 1, "points to f32, but its array has the NumPy type f8"),
+        (
+            "sim K --arg 0=f64.npy --arg 2=1",
+            1,
+            "points to f32, but its array has the NumPy type f8",
+        ),
         ("sim K --arg 0=f32.npy", 1, "add --arg 2=NUMBER"),
         ("sim K --arg 2=f32.npy", 1, "needs a number"),
         ("sim K --arg 0=cut.npy --arg 2=1", 1, "its shape needs 256"),
@@ -101,7 +114,9 @@ def test_arrays_in_any_order_and_for_each_rank(tmp_path):
 def test_a_rejected_file_leaves_the_output_alone(tmp_path):
     (tmp_path / "k.pto").write_text(SOFTMAX.read_text().replace("pto.trowsum", "pto.trowsun"))
     (tmp_path / "k.cpp").write_text("old")
-    report = json.loads(tileweave("compile", "k.pto", "-o", "k.cpp", "--json", status=1, cwd=tmp_path).stdout)
+    report = json.loads(
+        tileweave("compile", "k.pto", "-o", "k.cpp", "--json", status=1, cwd=tmp_path).stdout
+    )
     (error,) = report["diagnostics"]
     assert (report["version"], report["ok"], error["line"], error["column"]) == (1, False, 33, 5)
     assert "the nearest op is pto.trowsum" in error["message"]
@@ -128,7 +143,11 @@ def chain(first, step, count):
         ("func.func @f() { return %x#4000000000 : i32 }", "the number of a result"),
         ("func.func @f(%x: i16000000) { return }", "the width of an integer"),
         (
-            chain("func.func @f0() { return }", "func.func @f{}() {{ call @f{}() : () -> ()\n return }}", 100),
+            chain(
+                "func.func @f0() { return }",
+                "func.func @f{}() {{ call @f{}() : () -> ()\n return }}",
+                100,
+            ),
             "calls nest more than 64",
         ),
     ],
@@ -145,7 +164,8 @@ def test_the_deepest_nesting_compiles_and_runs(tmp_path):
     loops = "".join(f"scf.for %i{i} = %c0 to %n step %n {{\n" for i in range(250))
     tile = "!pto.tile_buf<vec, 8x8xf32>"
     (tmp_path / "k.pto").write_text(
-        f"func.func @f(%n: index, %v: f32) {{ %c0 = arith.constant 0 : index\n%t = pto.alloc_tile : {tile}\n"
+        f"func.func @f(%n: index, %v: f32) {{ %c0 = arith.constant 0 : index\n"
+        f"%t = pto.alloc_tile : {tile}\n"
         f"{loops}pto.texpands ins(%v : f32) outs(%t : {tile})\n{'}' * 250}\nreturn }}"
     )
     assert tileweave("compile", tmp_path / "k.pto", *SYNC).stdout.count("for (") == 250

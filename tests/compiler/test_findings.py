@@ -5,15 +5,16 @@ import re
 
 import numpy as np
 import pytest
-from kernels import EXAMPLES, SYNC, tileweave
 from numpy.testing import assert_allclose, assert_array_equal
 
+from kernels import EXAMPLES, SYNC, tileweave
 from tileweave import sim
 
 HEAD = """
 !t = !pto.tile_buf<vec, 8x16xf32>
 !d = !pto.tile_buf<vec, 8x16xf32, valid=?x?>
 !v = !pto.tensor_view<8x16xf32>
+!s = !pto.tensor_view<1xi32>
 !w = !pto.partition_tensor_view<8x16xf32>
 """
 PROLOGUE = """
@@ -29,6 +30,7 @@ WORDS = {
     "LOAD": "pto.tload ins(%in : !v) outs(%t : !t)",
     "ADD": "pto.tadds ins(%t, %one : !t, f32) outs(%t : !t)",
     "STORE": "pto.tstore ins(%t : !t) outs(%out : !v)",
+    "READ": "pto.tload ins(%out : !v) outs(%t : !t)",
     "TILE": "%t = pto.alloc_tile : !t",
 }
 X = np.arange(128, dtype=np.float32).reshape(8, 16)
@@ -40,7 +42,9 @@ def expand(body):
     for line in (part.strip() for part in re.split(r"[;\n]", body)):
         if flag := re.fullmatch(r"(\w+)>(\w+)([+-]?)", line):
             verbs = {"": ["set", "wait"], "+": ["set"], "-": ["wait"]}[flag[3]]
-            lines += [f"pto.{v}_flag[<PIPE_{flag[1]}>, <PIPE_{flag[2]}>, <EVENT_ID0>]" for v in verbs]
+            lines += [
+                f"pto.{v}_flag[<PIPE_{flag[1]}>, <PIPE_{flag[2]}>, <EVENT_ID0>]" for v in verbs
+            ]
         else:
             lines.append(WORDS.get(line, line))
     return "\n".join(lines)
@@ -48,8 +52,9 @@ def expand(body):
 
 def function(body, name="kernel", kind="vector"):
     return (
-        f"func.func @{name}(%x: !pto.ptr<f32>, %y: !pto.ptr<f32>, %n: index, %slots: !pto.ptr<f32>) "
-        f"attributes {{pto.kernel_kind = #pto.kernel_kind<{kind}>}} {{{PROLOGUE}{expand(body)}\nreturn\n}}\n"
+        f"func.func @{name}(%x: !pto.ptr<f32>, %y: !pto.ptr<f32>, %n: index, "
+        f"%slots: !pto.ptr<f32>) attributes {{pto.kernel_kind = #pto.kernel_kind<{kind}>}} "
+        f"{{{PROLOGUE}{expand(body)}\nreturn\n}}\n"
     )
 
 
@@ -58,7 +63,9 @@ def simulate(folder, text, n=0, x=X, **options):
     path.write_text(text)
     result = sim.run(path, [x, np.zeros_like(X), n], **options)
     lines = text.splitlines()
-    return result, [(f.kind, re.search(r"pto\.[\w.]+|scf\.\w+", lines[f.line - 1])[0]) for f in result.findings]
+    return result, [
+        (f.kind, re.search(r"pto\.[\w.]+|scf\.\w+", lines[f.line - 1])[0]) for f in result.findings
+    ]
 
 
 def findings(folder, body, **options):
@@ -90,9 +97,21 @@ SLICE = "%w = pto.partition_view %in, offsets = [%n, %c0], sizes = [%c8, %c16] :
         (f"{LOOP}; V>S+; }}; V>S-", 0, [("deadlock", "pto.wait_flag")]),
         (f"{LOOP}; V>S+; }}; V>S-", 2, [("unbalanced", "pto.set_flag")]),
         ("V>S+", 0, [("unbalanced", "pto.set_flag")]),
-        (f"TILE; {SLICE}; pto.tload ins(%w : !w) outs(%t : !t)", 1, [("out-of-bounds", "pto.tload")]),
-        ("%d = pto.alloc_tile valid_row = %n valid_col = %c8 : !d", -1, [("out-of-bounds", "pto.alloc_tile")]),
-        ("%s = pto.load_scalar %x[%n] : !pto.ptr<f32> -> f32", 128, [("out-of-bounds", "pto.load_scalar")]),
+        (
+            f"TILE; {SLICE}; pto.tload ins(%w : !w) outs(%t : !t)",
+            1,
+            [("out-of-bounds", "pto.tload")],
+        ),
+        (
+            "%d = pto.alloc_tile valid_row = %n valid_col = %c8 : !d",
+            -1,
+            [("out-of-bounds", "pto.alloc_tile")],
+        ),
+        (
+            "%s = pto.load_scalar %x[%n] : !pto.ptr<f32> -> f32",
+            128,
+            [("out-of-bounds", "pto.load_scalar")],
+        ),
         ("TILE; ADD; V>MTE3; STORE", 0, [("uninitialized", "pto.tadds")]),
         ("TILE; ADD; V>MTE2; LOAD; MTE2>MTE3; STORE", 0, []),
     ],
@@ -108,7 +127,9 @@ def test_a5_needs_no_vector_barrier(tmp_path):
 def test_computed_addresses(tmp_path):
     body = "%at = arith.index_cast %n : index to i64; %t = pto.alloc_tile addr = %at : !t"
     for n, kinds in {64: [], 8: ["misaligned"], 196608 - 32: ["out-of-bounds"]}.items():
-        assert [kind for kind, _ in findings(tmp_path, body, n=n, flags=["--pto-level=level3"])] == kinds
+        assert [
+            kind for kind, _ in findings(tmp_path, body, n=n, flags=["--pto-level=level3"])
+        ] == kinds
 
 
 def test_a_short_array_is_out_of_bounds(tmp_path):
@@ -118,18 +139,30 @@ def test_a_short_array_is_out_of_bounds(tmp_path):
 def test_a_race_names_both_accesses_and_the_remedy(tmp_path):
     result, _ = simulate(tmp_path, HEAD + function("TILE; LOAD; ADD"))
     (race,) = result.findings
-    for part in ["pto.tadds on V", "bytes 0 to 511 of vec", "pto.tload on MTE2", f"line {race.line - 1}", "from PIPE_MTE2 to PIPE_V"]:
+    for part in [
+        "pto.tadds on V",
+        "bytes 0 to 511 of vec",
+        "pto.tload on MTE2",
+        f"line {race.line - 1}",
+        "from PIPE_MTE2 to PIPE_V",
+    ]:
         assert part in race.message
 
 
 def test_blocks_race_unless_a_barrier_orders_them(tmp_path):
     assert findings(tmp_path, f"TILE; {STRAIGHT}", blocks=3) == [("race", "pto.tstore")]
-    barrier = "pto.syncall() mode = #pto.sync_all_mode<hard>, core_type = #pto.sync_core_type<aiv_only>"
-    first = "%b = pto.get_block_idx; %z = arith.constant 0 : i64; %first = arith.cmpi eq, %b, %z : i64"
-    body = f"TILE; {first}; scf.if %first {{; {STRAIGHT}; }}; BARRIER; pto.tload ins(%out : !v) outs(%t : !t)"
+    barrier = (
+        "pto.syncall() mode = #pto.sync_all_mode<hard>, core_type = #pto.sync_core_type<aiv_only>"
+    )
+    first = (
+        "%b = pto.get_block_idx; %z = arith.constant 0 : i64; %first = arith.cmpi eq, %b, %z : i64"
+    )
+    body = f"TILE; {first}; scf.if %first {{; {STRAIGHT}; }}; BARRIER; READ"
     assert findings(tmp_path, body.replace("BARRIER", barrier), blocks=3) == []
     assert ("race", "pto.tload") in findings(tmp_path, body.replace("BARRIER", ""), blocks=3)
-    assert findings(tmp_path, f"{first}; scf.if %first {{; {barrier}; }}", blocks=2) == [("deadlock", "pto.syncall")]
+    assert findings(tmp_path, f"{first}; scf.if %first {{; {barrier}; }}", blocks=2) == [
+        ("deadlock", "pto.syncall")
+    ]
 
 
 CUBE_TYPES = """
@@ -142,8 +175,8 @@ CUBE_TYPES = """
 !hw = !pto.partition_tensor_view<4x16xf32>
 """
 PRODUCT = """
-%m = pto.alloc_tile : !m; %sq = pto.alloc_tile : !sq; %l = pto.alloc_tile : !l; %r = pto.alloc_tile : !r
-%a = pto.alloc_tile : !a
+%m = pto.alloc_tile : !m; %sq = pto.alloc_tile : !sq; %l = pto.alloc_tile : !l
+%r = pto.alloc_tile : !r; %a = pto.alloc_tile : !a
 pto.tload ins(%in : !v) outs(%m : !m); pto.texpands ins(%one : f32) outs(%sq : !sq)
 pto.barrier <PIPE_ALL>
 pto.tmov ins(%m : !m) outs(%l : !l); pto.tmov ins(%sq : !sq) outs(%r : !r)
@@ -157,7 +190,9 @@ ROW_SUMS = X.sum(axis=1, keepdims=True).repeat(16, axis=1)
 def fifo_pair(arch, pops="%n", consume="USE; FREE"):
     """The cube core pushes a product %n times, and each vector core adds up its halves."""
     detour = "gm_slot_buffer = %slots : !pto.ptr<f32>, " * (arch == "a3")
-    opening = f"{{dir_mask = 1, slot_size = 512, slot_num = 2}} ({detour}c2v_consumer_buf = %ring : i32)"
+    opening = (
+        f"{{dir_mask = 1, slot_size = 512, slot_num = 2}} ({detour}c2v_consumer_buf = %ring : i32)"
+    )
     cube = f"""
         %ring = pto.import_reserved_buffer {{name = "ring", peer_func = @vector}} -> i32
         pto.aic_initialize_pipe {opening}; {PRODUCT}
@@ -165,10 +200,12 @@ def fifo_pair(arch, pops="%n", consume="USE; FREE"):
     consume = consume.replace("FREE", "pto.tfree_from_aic {split = 1}")
     consume = consume.replace("USE", "pto.tadd ins(%sum, %half : !h, !h) outs(%sum : !h)")
     vector = f"""
-        %ring = pto.reserve_buffer {{name = "ring", size = 1024, location = <vec>, auto = true}} -> i32
+        %ring = pto.reserve_buffer {{name = "ring", size = 1024, location = <vec>,
+                                    auto = true}} -> i32
         pto.aiv_initialize_pipe {opening}
         %sum = pto.alloc_tile : !h; pto.texpands ins(%one : f32) outs(%sum : !h)
-        scf.for %i = %c0 to {pops} step %c1 {{; %half = pto.tpop_from_aic {{split = 1}} -> !h; {consume}; }}
+        scf.for %i = %c0 to {pops} step %c1 {{
+          %half = pto.tpop_from_aic {{split = 1}} -> !h; {consume}; }}
         %s = pto.get_subblock_idx; %si = arith.index_cast %s : i64 to index
         %c4 = arith.constant 4 : index; %row = arith.muli %si, %c4 : index
         %w = pto.partition_view %out, offsets = [%row, %c0], sizes = [%c4, %c16] : !v -> !hw
@@ -190,7 +227,9 @@ def test_fifos(tmp_path, arch):
 
 
 def test_a_slot_that_is_freed_before_it_is_read(tmp_path):
-    _, found = simulate(tmp_path, fifo_pair("a5", consume="FREE; USE"), n=5, flags=[*SYNC, "--pto-arch=a5"])
+    _, found = simulate(
+        tmp_path, fifo_pair("a5", consume="FREE; USE"), n=5, flags=[*SYNC, "--pto-arch=a5"]
+    )
     assert [kind for kind, _ in found] == ["race"]
 
 
@@ -202,15 +241,21 @@ def test_a_flag_between_cores_announces_only_its_pipe(tmp_path, arch, pipe, kind
     text = HEAD + CUBE_TYPES + function(cube, "cube", "cube") + function(vector, "vector")
     flags = [f"--pto-arch={arch}"]
     assert [kind for kind, _ in simulate(tmp_path, text, flags=flags)[1]] == kinds
-    assert simulate(tmp_path, text.replace("MTE2>, 3", "MTE2>, 4"), flags=flags)[1] == [("deadlock", "pto.sync.wait")]
+    assert simulate(tmp_path, text.replace("MTE2>, 3", "MTE2>, 4"), flags=flags)[1] == [
+        ("deadlock", "pto.sync.wait")
+    ]
 
 
 def run_ring(folder, ranks=2, edit=lambda text: text):
     """Edits the example after its sync has been inserted."""
     path = folder / "ring.pto"
-    path.write_text(edit(tileweave("compile", EXAMPLES / "ring.pto", *SYNC, "--emit-pto-ir").stdout))
+    path.write_text(
+        edit(tileweave("compile", EXAMPLES / "ring.pto", *SYNC, "--emit-pto-ir").stdout)
+    )
     rows = [np.full(64, rank, np.float32) for rank in range(ranks)]
-    return sim.run(path, [rows, np.zeros(64, np.float32), np.zeros(2, np.int32), None, 4], ranks=ranks)
+    return sim.run(
+        path, [rows, np.zeros(64, np.float32), np.zeros(2, np.int32), None, 4], ranks=ranks
+    )
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 5])
@@ -226,7 +271,10 @@ def without_first(pattern):
 
 def test_a_notify_that_overtakes_its_data(tmp_path):
     found = run_ring(tmp_path, edit=without_first("fence")).findings
-    assert any(f.kind == "race" and "tput" in f.message and "rank 0" in f.message and "rank 1" in f.message for f in found)
+    assert any(
+        f.kind == "race" and "tput" in f.message and "rank 0" in f.message and "rank 1" in f.message
+        for f in found
+    )
 
 
 def test_a_window_that_is_reused_too_early(tmp_path):
@@ -235,7 +283,9 @@ def test_a_window_that_is_reused_too_early(tmp_path):
 
 
 def test_both_ranks_wait_first(tmp_path):
-    (found,) = run_ring(tmp_path, edit=lambda text: text.replace("wait_cmp ge", "wait_cmp gt", 1)).findings
+    (found,) = run_ring(
+        tmp_path, edit=lambda text: text.replace("wait_cmp ge", "wait_cmp gt", 1)
+    ).findings
     assert found.kind == "deadlock"
     assert "nothing has notified it" in found.message
     assert "every other core is waiting too" in found.message
@@ -244,7 +294,8 @@ def test_both_ranks_wait_first(tmp_path):
 REMOTE = """
   %r = arith.index_cast %n : index to i64; %shift = arith.constant 48 : i64
   %far = arith.shli %r, %shift : i64; %back = arith.index_cast %far : i64 to index
-  %delta = arith.subi %c0, %back : index; %first = pto.addptr %y, %delta : !pto.ptr<f32> -> !pto.ptr<f32>
+  %delta = arith.subi %c0, %back : index
+  %first = pto.addptr %y, %delta : !pto.ptr<f32> -> !pto.ptr<f32>
   %root = pto.make_tensor_view %first, shape = [%c8, %c16], strides = [%c16, %c1] : !v
   TILE
 """
@@ -281,20 +332,63 @@ def test_an_asynchronous_copy_must_be_awaited(tmp_path):
     assert findings(tmp_path, body.replace("WAIT", "")) == [("race", "pto.tload")]
 
 
-def test_a_wait_learns_only_from_the_notifies_that_it_needs(tmp_path):
-    """Block 0 always runs first and has notified twice, but block 1 waits only for the first."""
-    body = """
-      TILE; %k1 = arith.constant 1 : i32; %k = arith.index_cast %n : index to i32
-      %p = pto.castptr %slots : !pto.ptr<f32> -> !pto.ptr<i32>
-      %sig = pto.make_tensor_view %p, shape = [%c1], strides = [%c1] : !pto.tensor_view<1xi32>
-      %b = pto.get_block_idx; %z = arith.constant 0 : i64; %first = arith.cmpi eq, %b, %z : i64
-      scf.if %first {; NOTIFY; LOAD; STORE; NOTIFY; } else {
-      pto.comm.twait(%sig, %k : !pto.tensor_view<1xi32>, i32) {cmp = #pto<wait_cmp ge>}
-      pto.tload ins(%out : !v) outs(%t : !t); }"""
-    notify = "pto.comm.tnotify(%sig, %k1 : !pto.tensor_view<1xi32>, i32) {notifyOp = #pto<notify_op atomic_add>}"
-    body = body.replace("NOTIFY", notify)
-    assert findings(tmp_path, body, n=2, blocks=2, flags=SYNC) == []
-    assert findings(tmp_path, body, n=1, blocks=2, flags=SYNC) == [("race", "pto.tload")]
+SIGNAL = """
+  TILE; %k0 = arith.constant 0 : i32; %k1 = arith.constant 1 : i32
+  %k = arith.index_cast %n : index to i32
+  %p = pto.castptr %slots : !pto.ptr<f32> -> !pto.ptr<i32>
+  %sig = pto.make_tensor_view %p, shape = [%c1], strides = [%c1] : !s
+  %b = pto.get_block_idx; %z = arith.constant 0 : i64; %first = arith.cmpi eq, %b, %z : i64
+"""
+SIGNALLING = {
+    "NOTIFY": "pto.comm.tnotify(%sig, %k1 : !s, i32) {notifyOp = #pto<notify_op atomic_add>}",
+    "RESET": "pto.comm.tnotify(%sig, %k0 : !s, i32) {notifyOp = #pto<notify_op set>}",
+    "WAIT": "pto.comm.twait(%sig, %k : !s, i32) {cmp = #pto<wait_cmp ge>}",
+    "TEST": "%early = pto.comm.ttest(%sig, %k : !s, i32) {cmp = #pto<wait_cmp lt>} -> i1",
+}
+SPIN = "scf.while : () -> () {; TEST; scf.condition(%early); } do {; scf.yield; }"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "n", "kinds"),
+    [
+        ("NOTIFY; LOAD; STORE; NOTIFY", "WAIT; READ", 2, []),
+        # Both notifies have come by then, but the wait needs only the first.
+        ("NOTIFY; LOAD; STORE; NOTIFY", "WAIT; READ", 1, ["race"]),
+        (f"{SPIN}; READ", "LOAD; STORE; NOTIFY", 1, []),
+        ("LOAD; STORE; NOTIFY", "TEST; READ", 1, ["race"]),
+        ("RESET; WAIT", "NOTIFY", 1, ["race"]),
+        ("NOTIFY", "WAIT; RESET", 1, []),
+    ],
+)
+def test_what_a_signal_orders(tmp_path, first, second, n, kinds):
+    body = f"{SIGNAL}; scf.if %first {{; {first}; }} else {{; {second}; }}"
+    for word, line in SIGNALLING.items():
+        body = body.replace(word, line)
+    assert [kind for kind, _ in findings(tmp_path, body, n=n, blocks=2, flags=SYNC)] == kinds
+
+
+@pytest.mark.parametrize(
+    ("offsets", "n", "kinds"),
+    [
+        ("%c0, %n", 0, []),
+        ("%c0, %n", 8, []),
+        ("%c0, %n", 1, ["misaligned"]),
+        ("%n, %c0", 1, ["race"]),
+    ],
+)
+def test_a_window_as_the_destination(tmp_path, offsets, n, kinds):
+    part = "!pto.tile_buf<vec, 4x8xf32>"
+    body = f"""
+      TILE; %a = pto.subview %t[%c0, %c0] sizes [4, 8] : !t -> {part}
+      %b = pto.subview %t[{offsets}] sizes [4, 8] : !t -> {part}
+      pto.texp ins(%a : {part}) outs(%b : {part})"""
+    assert [kind for kind, _ in findings(tmp_path, body, n=n)] == kinds
+
+
+def test_a_window_with_more_rows_than_are_valid(tmp_path):
+    body = "%d = pto.alloc_tile valid_row = %n valid_col = %c16 : !d"
+    with pytest.warns(UserWarning, match="has 8 rows and %d only 3 valid ones"):
+        assert findings(tmp_path, f"{body}; pto.tload ins(%in : !v) outs(%d : !d)", n=3) == []
 
 
 def test_the_step_limit(tmp_path):
@@ -322,7 +416,9 @@ def test_the_timeline_shows_double_buffers_overlapping(tmp_path):
     def estimate(text):
         (tmp_path / "k.pto").write_text(text)
         flags = ["--arg=2=512", f"--trace={tmp_path}/trace.json", "--json", *SYNC]
-        return json.loads(tileweave("sim", tmp_path / "k.pto", *flags, "--out=0=/dev/null").stdout)["estimate"]
+        return json.loads(tileweave("sim", tmp_path / "k.pto", *flags, "--out=0=/dev/null").stdout)[
+            "estimate"
+        ]
 
     text = (EXAMPLES / "softmax.pto").read_text()
     single, double = estimate(text.replace("%ring[%slot]", "%ring[%c0]")), estimate(text)

@@ -3,8 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from kernels import BF16, E4M3, E5M2, Kernel, apply
 from numpy.testing import assert_allclose, assert_array_equal
+
+from kernels import BF16, E4M3, E5M2, Kernel, apply
 
 SHAPE = (5, 21)
 
@@ -203,7 +204,9 @@ def test_rounding_modes(tmp_path, mode, function):
 def test_saturation(tmp_path):
     x = np.linspace(-400, 400, 64).round().astype(np.float16).reshape(2, 32)
     inside = "{satmode = #pto<saturation_mode ON>}"
-    assert_array_equal(apply(tmp_path, "tcvt", [x], x.shape, np.int8, inside=inside), x.clip(-128, 127))
+    assert_array_equal(
+        apply(tmp_path, "tcvt", [x], x.shape, np.int8, inside=inside), x.clip(-128, 127)
+    )
 
 
 def test_quantize_and_back(tmp_path, rng):
@@ -277,11 +280,15 @@ def test_mx_matmul(tmp_path, rng):
 
     def scales(array, order):
         layout = f", blayout={order}, slayout={order}, fractal=32"
-        return to_cube(kernel, array, "scaling", storage=array.shape, name="!pto.f8E8M0", layout=layout)
+        return to_cube(
+            kernel, array, "scaling", storage=array.shape, name="!pto.f8E8M0", layout=layout
+        )
 
     total = kernel.tile((32, 32), np.float32, "acc")
     left, right = to_cube(kernel, a, "left"), to_cube(kernel, b, "right")
-    kernel.op("tmatmul.mx", [left, scales(sa, "row_major"), right, scales(sb, "col_major")], [total])
+    kernel.op(
+        "tmatmul.mx", [left, scales(sa, "row_major"), right, scales(sb, "col_major")], [total]
+    )
     position = kernel.store(total, (32, 32), np.float32)
     expected = (a.astype(float) * 2.0 ** (sa - 127.0).repeat(32, 1)) @ (
         b.astype(float) * 2.0 ** (sb - 127.0).repeat(32, 0)
@@ -302,13 +309,20 @@ def test_extract_insert_and_pad(tmp_path, rng):
     expected = y.copy()
     expected[5:, 16:24] = x[2:5, 8:16]
     assert_array_equal(outputs[positions[0]], expected)
-    assert_array_equal(outputs[positions[1]], np.pad(x[2:5, 8:16], ((0, 1), (0, 8)), constant_values=-np.inf))
+    assert_array_equal(
+        outputs[positions[1]], np.pad(x[2:5, 8:16], ((0, 1), (0, 8)), constant_values=-np.inf)
+    )
 
 
 def test_an_atomic_store_adds(tmp_path, rng):
     x, y = floats(rng), floats(rng)
     kernel = Kernel()
-    kernel.op("tstore", [kernel.load(x)], [kernel.tensor(y)], "{atomicType = #pto<atomic_type atomic_add>}")
+    kernel.op(
+        "tstore",
+        [kernel.load(x)],
+        [kernel.tensor(y)],
+        "{atomicType = #pto<atomic_type atomic_add>}",
+    )
     assert_array_equal(kernel.run(tmp_path)[1], x + y)
 
 

@@ -4,10 +4,10 @@ import os
 import re
 
 import pytest
-from kernels import SYNC, tileweave
 from numpy.testing import assert_array_equal
-from programs import Program
 
+from kernels import SYNC, tileweave
+from programs import Program
 from tileweave import sim
 
 SEEDS = int(os.environ.get("TILEWEAVE_TEST_SEEDS", "240"))
@@ -44,5 +44,7 @@ def test_without_the_flags_that_follow_loads_every_program_races(tmp_path):
         source.write_text(program.text())
         synced = tileweave("compile", source, *SYNC, "--emit-pto-ir").stdout
         broken.write_text(re.sub(r".*_flag(_dyn)? ?\[<PIPE_MTE2>.*\n", "", synced))
-        caught.append({finding.kind for finding in sim.run(broken, program.kernel.arguments).findings})
+        caught.append(
+            {finding.kind for finding in sim.run(broken, program.kernel.arguments).findings}
+        )
     assert caught == [{"race"}] * len(caught)

@@ -27,9 +27,18 @@ def wheel(tmp_path_factory):
     for command in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "Test"]):
         run("git", *command, cwd=source)
     folder = tmp_path_factory.mktemp("wheel")
-    quick = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0"
+    # As on a machine without MLIR.
+    settings = ["CMAKE_CXX_FLAGS_RELEASE=-O0", f"TILEWEAVE_MLIR_ROOT={folder}"]
+    flags = [f"--config-settings=cmake.define.{setting}" for setting in settings]
     run(
-        sys.executable, "-m", "pip", "wheel", quick, f"git+file://{source}", cwd=folder, timeout=900
+        sys.executable,
+        "-m",
+        "pip",
+        "wheel",
+        *flags,
+        f"git+file://{source}",
+        cwd=folder,
+        timeout=900,
     )
     (only,) = folder.iterdir()  # So it depends on nothing.
     return only
@@ -67,6 +76,7 @@ def test_the_wheel_brings_the_command_and_type_hints(wheel, bare):
 
 
 def test_what_is_missing_is_named(bare, python, tmp_path):
+    assert "libmlir-19-dev" in run(bare / "bin/tileweave", "compile", "k.pto", status=1).stderr
     program = ["-c", "import tileweave.torch"]
     assert "needs PyTorch" in run(bare / "bin/python", *program, status=1).stderr
     for compiler, message in {

@@ -134,6 +134,8 @@ std::string FunctionEmitter::Body() {
     }
     views_[argument] = view;
   }
+  has_sections_ =
+      llvm::any_of(Descendants(function_), llvm::IsaPred<CubeSectionOp, VectorSectionOp>);
   const Core core = CoreOf(function_);
   EmitGuarded(core, function_.front());
   if (core != Core::kAny && function_.getNumResults() > 0) Line("return {{}};");

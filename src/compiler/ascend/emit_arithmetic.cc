@@ -106,9 +106,9 @@ std::string FunctionEmitter::IntegerExpression(Operation* op) {
     // As a signed number, true is -1.
     a = fmt::format("(-int({}))", a);
     b = fmt::format("(-int({}))", b);
-  } else if (Bits(type) < 64 && isa<arith::AddIOp, arith::SubIOp, arith::MulIOp>(op)) {
-    // These wrap, which in C++ only unsigned arithmetic does.
-    a = fmt::format("static_cast<uint32_t>({})", a);
+  } else if (!type.isIndex() && isa<arith::AddIOp, arith::SubIOp, arith::MulIOp>(op)) {
+    // These wrap, which in C++ only unsigned arithmetic does. An index is taken not to.
+    a = fmt::format("static_cast<uint{}_t>({})", std::max(Bits(type), 32U), a);
   }
   auto compare = dyn_cast<arith::CmpIOp>(op);
   const std::string_view formula =

@@ -5,6 +5,8 @@ namespace tileweave::pto {
 
 namespace {
 
+const char* MacroOf(Core core) { return core == Core::kCube ? "__DAV_CUBE__" : "__DAV_VEC__"; }
+
 void ExpectOwnStrides(Operation* op, Value value) {
   const auto tile = dyn_cast<TileType>(value.getType());
   Expect(!tile || StorageFormat(value) == tile.getFormat(), op,
@@ -33,7 +35,7 @@ void FunctionEmitter::EmitNested(Region& region, ValueRange yielded_to) {
 void FunctionEmitter::EmitOp(Operation* op) {
   if (const auto reason = op->getAttrOfType<mlir::StringAttr>(kReasonAttr))
     Line("// {}", CommentText(reason));
-  if (const Instruction instruction(op); instruction) return EmitInstruction(instruction);
+  if (const Instruction instruction(op); instruction) return EmitOnItsCore(instruction);
   if (auto loop = dyn_cast<scf::ForOp>(op)) return EmitFor(loop);
   if (auto loop = dyn_cast<scf::WhileOp>(op)) return EmitWhile(loop);
   if (auto call = dyn_cast<func::CallOp>(op)) return EmitCall(call);
@@ -58,7 +60,7 @@ void FunctionEmitter::EmitOp(Operation* op) {
 
 void FunctionEmitter::EmitGuarded(Core core, Block& block) {
   if (core == Core::kAny) return EmitBlock(block);
-  const char* macro = core == Core::kCube ? "__DAV_CUBE__" : "__DAV_VEC__";
+  const char* macro = MacroOf(core);
   Line("#if defined({})", macro);
   // A section of flags alone does not touch the masks.
   if (core == Core::kVector &&
@@ -70,18 +72,33 @@ void FunctionEmitter::EmitGuarded(Core core, Block& block) {
   Line("#endif  // {}", macro);
 }
 
+// Both kinds of core run a function with sections. Outside them, an op runs where its tiles are.
+void FunctionEmitter::EmitOnItsCore(const Instruction& op) {
+  const Core core = op.NeededCore();
+  if (!has_sections_ || core == Core::kAny || CoreOf(op.op()) != Core::kAny)
+    return EmitInstruction(op);
+  Line("#if defined({})", MacroOf(core));
+  EmitInstruction(op);
+  for (const Value result : op.op()->getResults()) {
+    Line("#else");
+    Line("{} {}{{}};", TypeCpp(result), Of(result));
+  }
+  Line("#endif  // {}", MacroOf(core));
+}
+
 void FunctionEmitter::DeclareVariable(Value value) {
   const std::string type = TypeCpp(value), name = NameFor(value);
   if (!IsView(value.getType()))
     return Line("{} {}{};", type, name, isa<TileType>(value.getType()) ? "" : "{}");
-  const View view = views_[value] = VariableView(value, name);
+  View view = VariableView(value, name);
+  view.data = names_.Take(view.data);
   Line("{} {} = nullptr;", PointerCpp(ElementType(value.getType()), Space::kGlobal), view.data);
-  for (const std::string& part : llvm::concat<const std::string>(view.shape, view.strides)) {
+  for (std::string& part : llvm::concat<std::string>(view.shape, view.strides)) {
     if (llvm::isDigit(part[0])) continue;
-    names_.Reserve(part);
+    part = names_.Take(part);
     Line("int64_t {} = 0;", part);
   }
-  names_.Reserve(view.data);
+  views_[value] = view;
 }
 
 void FunctionEmitter::Alias(Value value, Value variable) {
@@ -92,7 +109,7 @@ void FunctionEmitter::Alias(Value value, Value variable) {
 void FunctionEmitter::Assign(ValueRange targets, ValueRange sources, Operation* at) {
   SmallVector<std::pair<std::string, std::string>> moves;
   for (const auto [target, source] : llvm::zip(targets, sources)) {
-    if (Origins(source).empty()) continue;
+    if (Origins(source, 1).empty()) continue;
     if (!IsView(target.getType())) {
       Expect(
           TypeCpp(target) == TypeCpp(source), at,
@@ -198,17 +215,25 @@ void FunctionEmitter::EmitBranch(Operation* branch) {
 
 void FunctionEmitter::EmitCall(func::CallOp call) {
   SmallVector<std::string> arguments;
-  for (const Value operand : call.getOperands()) {
+  func::FuncOp callee = file_.functions.Callee(call);
+  for (const auto [i, operand] : llvm::enumerate(call.getOperands())) {
     ExpectOwnStrides(call, operand);
     if (!IsView(operand.getType())) {
       arguments.push_back(Of(operand));
       continue;
     }
-    View view = views_.lookup(operand);
+    const View view = views_.lookup(operand);
+    const std::string layout = LayoutCpp(operand, view);
+    Expect(
+        layout == "Layout::ND" || callee.isExternal() ||
+            layout == LayoutCpp(callee.getArgument(i), VariableView(callee.getArgument(i), "view")),
+        call,
+        "{} has {}, which the called function cannot know. Give its load or store that `layout`",
+        Mention(operand), layout);
     arguments.push_back(fmt::format("{{{}}}", TensorArguments(view)));
   }
-  const std::string expression = fmt::format(
-      "{}({})", file_.function_names[file_.functions.Callee(call)], fmt::join(arguments, ", "));
+  const std::string expression =
+      fmt::format("{}({})", file_.function_names[callee], fmt::join(arguments, ", "));
   if (call.getNumResults() == 0) return Line("{};", expression);
   Define(call.getResult(0), expression);
 }

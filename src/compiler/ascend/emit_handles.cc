@@ -30,36 +30,12 @@ std::string Sum(const std::string& a, const std::string& b) {
 
 MakeViewOp MakerOf(Value view) {
   for (int steps = 0; steps < 100; ++steps) {
-    const SmallVector<Value, 2> origins = Origins(view);
+    const SmallVector<Value, 2> origins = Origins(view, 1);
     if (origins.empty() || !origins[0].getDefiningOp<PartitionOp>())
       return origins.empty() ? nullptr : origins[0].getDefiningOp<MakeViewOp>();
     view = Parent(origins[0]);
   }
   return nullptr;
-}
-
-// The layout that a load or store asks for, or that the view's maker gave, or that the strides
-// show.
-std::string LayoutCpp(Value value, ChoiceAttr given, ArrayRef<std::string> shape,
-                      ArrayRef<std::string> strides) {
-  TileType tile;
-  for (Operation* user : value.getUsers()) {
-    const Instruction op(user);
-    if (!op.Is(Family::kLoad) && !op.Is(Family::kStore)) continue;
-    if (auto asked = user->getAttrOfType<ChoiceAttr>("layout")) given = asked;
-    tile = op.Tile(op.Is(Family::kLoad) ? "dst" : "src");
-  }
-  if (given) return given.isa();
-  const bool in_vec = tile && tile->space == Space::kVec;
-  const bool boxes = shape.size() == kTensorRank && shape[3] == "16" && shape[4] == strides[3] &&
-                     LiteralIn(shape[4]) == 32 / Bytes(ElementOf(value.getType()));
-  if (boxes && tile && tile->IsNz() &&
-      (in_vec || LiteralIn(shape[1]) != 1 || LiteralIn(shape[2]) != 1))
-    return "Layout::NZ";
-  if (shape.size() < 2) return "Layout::ND";
-  const bool down = strides.end()[-2] == "1", across = strides.back() == "1";
-  const bool column_tile = in_vec && !tile->IsRowMajor() && !tile->IsBoxed();
-  return (down == across ? column_tile : down) ? "Layout::DN" : "Layout::ND";
 }
 
 // Pads both lists to five dimensions.
@@ -169,15 +145,49 @@ FunctionEmitter::View FunctionEmitter::SlotView(Value value, Value slot) const {
   return view;
 }
 
-std::string FunctionEmitter::TensorCpp(Value value, const View& view) const {
+// The layout that a load or store asks for, or that the view's maker gave, or that the strides
+// show.
+std::string FunctionEmitter::LayoutCpp(Value value, const View& view) {
+  const ArrayRef<std::string> shape = view.shape, strides = view.strides;
+  ChoiceAttr given = view.layout;
+  TileType tile;
+  for (Operation* user : value.getUsers()) {
+    const Instruction op(user);
+    if (!op.Is(Family::kLoad) && !op.Is(Family::kStore)) continue;
+    if (auto asked = user->getAttrOfType<ChoiceAttr>("layout")) given = asked;
+    tile = op.Tile(op.Is(Family::kLoad) ? "dst" : "src");
+  }
+  if (given) return given.isa();
+  const bool in_vec = tile && tile->space == Space::kVec;
+  const bool boxes = shape.size() == kTensorRank && shape[3] == "16" && shape[4] == strides[3] &&
+                     LiteralIn(shape[4]) == 32 / Bytes(ElementOf(value.getType()));
+  if (boxes && tile && tile->IsNz() &&
+      (in_vec || LiteralIn(shape[1]) != 1 || LiteralIn(shape[2]) != 1))
+    return "Layout::NZ";
+  if (shape.size() < 2) return "Layout::ND";
+  const bool down = strides.end()[-2] == "1", across = strides.back() == "1";
+  const bool column_tile = in_vec && !tile->IsRowMajor() && !tile->IsBoxed();
+  return (down == across ? column_tile : down) ? "Layout::DN" : "Layout::ND";
+}
+
+void FunctionEmitter::ExpectUnitStride(const Instruction& op) const {
+  const Value window = op[op.Is(Family::kLoad) ? "src" : "dst"];
+  const View view = views_.lookup(window);
+  const size_t last = view.shape.size() - 1;
+  const auto has_gaps = [&](size_t i) { return LiteralIn(view.strides[i]).value_or(1) != 1; };
+  Expect(LiteralIn(view.shape[last]) == 1 || !has_gaps(last) || (last > 0 && !has_gaps(last - 1)),
+         op.op(), "the strides of {} are [{}], but pto-isa needs one of the last two to be 1",
+         Mention(window), fmt::join(view.strides, ", "));
+}
+
+std::string FunctionEmitter::TensorCpp(Value value, const View& view) {
   auto lists = FiveDimensions(view.shape, view.strides);
   for (std::string& entry : llvm::concat<std::string>(lists[0], lists[1])) {
     if (LiteralIn(entry).value_or(-1) < 0) entry = "-1";
   }
   return fmt::format("GlobalTensor<{}, Shape<{}>, Stride<{}>, {}>",
                      ScalarCpp(ElementType(value.getType())), fmt::join(lists[0], ", "),
-                     fmt::join(lists[1], ", "),
-                     LayoutCpp(value, view.layout, view.shape, view.strides));
+                     fmt::join(lists[1], ", "), LayoutCpp(value, view));
 }
 
 std::string FunctionEmitter::TensorArguments(const View& view) const {

@@ -125,6 +125,7 @@ std::optional<std::string> FunctionEmitter::Expand(const Instruction& op, String
 void FunctionEmitter::EmitInstruction(const Instruction& op) {
   if (op.Is(Family::kFifoOpen)) return EmitFifoOpen(file_.fifos.EndOf(op.op()));
   if (op.spec().calls.empty()) return EmitFifoUse(op);
+  if (op.Is(Family::kLoad) || op.Is(Family::kStore)) ExpectUnitStride(op);
   llvm::StringMap<std::string> stand_ins = PrepareOperands(op);
   const auto expand = [&]() -> std::optional<std::string> {
     for (const std::string_view form : Forms(op)) {

@@ -62,6 +62,7 @@ class FunctionEmitter {
   void EmitBranch(Operation* branch);
   void EmitCall(func::CallOp call);
   void EmitGuarded(Core core, Block& block);
+  void EmitOnItsCore(const Instruction& op);
   void DeclareVariable(Value value);
   void Assign(ValueRange targets, ValueRange sources, Operation* at);
   void Alias(Value value, Value variable);
@@ -82,7 +83,9 @@ class FunctionEmitter {
   void EmitPartition(PartitionOp op);
   View VariableView(Value value, const std::string& name) const;
   View SlotView(Value value, Value slot) const;
-  std::string TensorCpp(Value value, const View& view) const;
+  static std::string LayoutCpp(Value value, const View& view);
+  static std::string TensorCpp(Value value, const View& view);
+  void ExpectUnitStride(const Instruction& op) const;
   std::string TensorArguments(const View& view) const;
   void DefineView(Value value, View view);
   void EmitStackAccess(Operation* op);
@@ -108,6 +111,7 @@ class FunctionEmitter {
   NameTable names_;
   std::string text_;
   int indent_ = 1;
+  bool has_sections_ = false;
   DenseMap<Value, std::string> expressions_, addresses_;
   DenseMap<Value, View> views_;
   DenseMap<const FifoEnd*, std::string> fifo_names_;

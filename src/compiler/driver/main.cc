@@ -1,5 +1,6 @@
 // The process behind `tileweave compile` and `tileweave sim`. Exit status: 0 success; 1 rejected
 // input, or a finding; 2 wrong usage.
+#include <malloc.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -25,6 +26,9 @@ int Main(ArrayRef<const char*> arguments) {
   for (const int signal_number : {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE})
     sigaction(signal_number, &action, nullptr);
   const StringRef command = arguments.empty() ? "" : arguments[0];
+  // The simulator takes and frees tile-sized buffers all the time, which must not cost page faults.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
   if (command == "compile") return CompileCommand(arguments.drop_front());
   if (command == "sim") return SimCommand(arguments.drop_front());
   throw UsageError("this program is run by `tileweave compile` and `tileweave sim`");

@@ -17,7 +17,9 @@ constexpr StringRef kRankField = "{rank}";
 
 int64_t CountOf(const CommandFlag<std::string>& flag, int64_t fallback, int64_t most) {
   try {
-    return flag.getNumOccurrences() == 0 ? fallback : internal::ParseInteger("--" + flag.ArgStr.str(), flag.getValue(), 1, most);
+    return flag.getNumOccurrences() == 0
+               ? fallback
+               : internal::ParseInteger("--" + flag.ArgStr.str(), flag.getValue(), 1, most);
   } catch (const Error& error) {
     throw UsageError(error.what());
   }
@@ -29,9 +31,11 @@ std::map<size_t, std::string> ByPosition(const llvm::cl::list<std::string>& flag
     const auto [index, value] = entry.split('=');
     size_t position = 0;
     if (index.trim().getAsInteger(10, position) || value.empty()) {
-      throw UsageError(fmt::format("--{} is '{}', but must be {}", flag.ArgStr, internal::Printable(entry), flag.ValueStr));
+      throw UsageError(fmt::format("--{} is '{}', but must be {}", flag.ArgStr,
+                                   internal::Printable(entry), flag.ValueStr));
     }
-    if (!values.emplace(position, value).second) throw UsageError(fmt::format("--{} {} is given twice", flag.ArgStr, position));
+    if (!values.emplace(position, value).second)
+      throw UsageError(fmt::format("--{} {} is given twice", flag.ArgStr, position));
   }
   return values;
 }
@@ -45,7 +49,9 @@ std::string ForRank(StringRef pattern, int rank) {
 Argument ReadArgument(const std::string& value) {
   double number = 0;
   std::error_code error;
-  const bool is_file = StringRef(value).ends_with_insensitive(".npy") || (!llvm::to_float(value, number) && StringRef(value).contains('.') && std::filesystem::exists(value, error));
+  const bool is_file = StringRef(value).ends_with_insensitive(".npy") ||
+                       (!llvm::to_float(value, number) && StringRef(value).contains('.') &&
+                        std::filesystem::exists(value, error));
   if (!is_file) return {StringRef(value).trim().str(), {}};
   const auto file = llvm::MemoryBuffer::getFile(value, false, false);
   internal::Require(!!file, "cannot read {}: {}", value, file.getError().message());
@@ -54,23 +60,33 @@ Argument ReadArgument(const std::string& value) {
 
 void WriteArrays(const std::string& pattern, const std::vector<Array>& arrays) {
   if (StringRef(pattern).contains(kRankField) || arrays.size() == 1) {
-    for (const auto [rank, array] : llvm::enumerate(arrays)) WriteOutput(ForRank(pattern, rank), FormatNpy(array));
+    for (const auto [rank, array] : llvm::enumerate(arrays))
+      WriteOutput(ForRank(pattern, rank), FormatNpy(array));
     return;
   }
   Array stacked = arrays[0];
   stacked.shape.insert(stacked.shape.begin(), arrays.size());
   for (const Array& array : llvm::drop_begin(arrays)) {
-    internal::Require(array.shape == arrays[0].shape, "the ranks' arrays for {} differ in shape, so put {} in its name", pattern, kRankField);
+    internal::Require(array.shape == arrays[0].shape,
+                      "the ranks' arrays for {} differ in shape, so put {} in its name", pattern,
+                      kRankField);
     stacked.data += array.data;
   }
   WriteOutput(pattern, FormatNpy(stacked));
 }
 
 void PrintSummary(const SimResult& result, bool traced) {
-  for (const std::string& remark : result.remarks) llvm::outs() << internal::Printable(remark, 300) << '\n';
-  if (traced) llvm::outs() << fmt::format("an estimate, from a cost model: {:.2f} us\n", result.microseconds);
-  for (const PipeLoad& load : result.loads) llvm::outs() << fmt::format("  {:>5.1f}% busy: {} of {}\n", 100 * load.busy_share, load.pipe, load.core);
-  llvm::outs() << (result.findings == 0 ? "no findings on the paths taken" : fmt::format("{} finding{}", result.findings, result.findings == 1 ? "" : "s")) << '\n';
+  for (const std::string& remark : result.remarks)
+    llvm::outs() << internal::Printable(remark, 300) << '\n';
+  if (traced)
+    llvm::outs() << fmt::format("an estimate, from a cost model: {:.2f} us\n", result.microseconds);
+  for (const PipeLoad& load : result.loads)
+    llvm::outs() << fmt::format("  {:>5.1f}% busy: {} of {}\n", 100 * load.busy_share, load.pipe,
+                                load.core);
+  llvm::outs() << (result.findings == 0 ? "no findings on the paths taken"
+                                        : fmt::format("{} finding{}", result.findings,
+                                                      result.findings == 1 ? "" : "s"))
+               << '\n';
 }
 
 }  // namespace
@@ -78,20 +94,30 @@ void PrintSummary(const SimResult& result, bool traced) {
 int SimCommand(ArrayRef<const char*> arguments) {
   namespace cl = llvm::cl;
   PipelineFlags flags;
-  cl::list<std::string> inputs("arg", cl::desc("An argument, by position; {rank} in a name stands for the rank"), cl::value_desc("INDEX=VALUE|FILE.npy"), cl::cat(FlagCategory()));
-  cl::list<std::string> outputs("out", cl::desc("Where to write an argument's memory after the run"), cl::value_desc("INDEX=FILE.npy"), cl::cat(FlagCategory()));
-  CommandFlag<std::string> ranks("ranks", "Devices that run the kernel; 1 by default", "R"), blocks("blocks", "Blocks on each device; 1 by default", "B");
-  CommandFlag<std::string> kernel("kernel", "The function to run, if the file has several kernels", "NAME");
-  CommandFlag<std::string> steps("max-steps", "Stop after this many ops; 50 million by default", "N");
-  CommandFlag<std::string> trace("trace", "Write an estimated timeline of the pipes, for Perfetto", "FILE");
-  flags.Parse("sim", arguments, "Runs a .pto kernel without an NPU, and finds its races and deadlocks.");
+  cl::list<std::string> inputs(
+      "arg", cl::desc("An argument, by position; {rank} in a name stands for the rank"),
+      cl::value_desc("INDEX=VALUE|FILE.npy"), cl::cat(FlagCategory()));
+  cl::list<std::string> outputs("out",
+                                cl::desc("Where to write an argument's memory after the run"),
+                                cl::value_desc("INDEX=FILE.npy"), cl::cat(FlagCategory()));
+  CommandFlag<std::string> ranks("ranks", "Devices that run the kernel; 1 by default", "R"),
+      blocks("blocks", "Blocks on each device; 1 by default", "B");
+  CommandFlag<std::string> kernel("kernel", "The function to run, if the file has several kernels",
+                                  "NAME");
+  CommandFlag<std::string> steps("max-steps", "Stop after this many ops; 50 million by default",
+                                 "N");
+  CommandFlag<std::string> trace("trace", "Write an estimated timeline of the pipes, for Perfetto",
+                                 "FILE");
+  flags.Parse("sim", arguments,
+              "Runs a .pto kernel without an NPU, and finds its races and deadlocks.");
   SimOptions options;
   options.kernel = StringRef(kernel).ltrim('@');
   options.ranks = CountOf(ranks, 1, kMaxRanks);
   options.blocks = CountOf(blocks, 1, kMaxBlocks);
   options.max_steps = CountOf(steps, options.max_steps, kMaxSteps);
   options.trace = !trace.empty();
-  if (options.ranks * options.blocks > kMaxBlocksInAll) throw UsageError(fmt::format("--ranks times --blocks can be at most {}", kMaxBlocksInAll));
+  if (options.ranks * options.blocks > kMaxBlocksInAll)
+    throw UsageError(fmt::format("--ranks times --blocks can be at most {}", kMaxBlocksInAll));
   const std::map<size_t, std::string> given = ByPosition(inputs), wanted = ByPosition(outputs);
   llvm::append_range(options.outputs, llvm::make_first_range(wanted));
 
@@ -101,17 +127,25 @@ int SimCommand(ArrayRef<const char*> arguments) {
   // The flags are checked as the kernel runs, on the paths that it takes.
   const bool ran = compilation.Run(false) && compilation.Then([&] {
     for (const auto& [position, value] : given) {
-      for (int rank = 0; rank < options.ranks; ++rank) options.arguments[position].push_back(ReadArgument(ForRank(value, rank)));
+      for (int rank = 0; rank < options.ranks; ++rank)
+        options.arguments[position].push_back(ReadArgument(ForRank(value, rank)));
     }
     result = Simulate(compilation.module(), options);
     for (const auto& [position, arrays] : result.outputs) WriteArrays(wanted.at(position), arrays);
     if (options.trace) WriteOutput(trace, result.timeline);
     if (!flags.json) return PrintSummary(result, options.trace);
     llvm::json::Array remarks, loads;
-    for (const std::string& remark : result.remarks) remarks.push_back(llvm::json::isUTF8(remark) ? remark : llvm::json::fixUTF8(remark));
-    for (const PipeLoad& load : result.loads) loads.push_back(llvm::json::Object{{"core", load.core}, {"pipe", std::string(load.pipe)}, {"busy", load.busy_share}});
-    fields = llvm::json::Object{{"findings", result.findings}, {"finished", result.finished}, {"remarks", std::move(remarks)}};
-    if (options.trace) fields["estimate"] = llvm::json::Object{{"microseconds", result.microseconds}, {"pipes", std::move(loads)}};
+    for (const std::string& remark : result.remarks)
+      remarks.push_back(llvm::json::isUTF8(remark) ? remark : llvm::json::fixUTF8(remark));
+    for (const PipeLoad& load : result.loads)
+      loads.push_back(llvm::json::Object{
+          {"core", load.core}, {"pipe", std::string(load.pipe)}, {"busy", load.busy_share}});
+    fields = llvm::json::Object{{"findings", result.findings},
+                                {"finished", result.finished},
+                                {"remarks", std::move(remarks)}};
+    if (options.trace)
+      fields["estimate"] =
+          llvm::json::Object{{"microseconds", result.microseconds}, {"pipes", std::move(loads)}};
   });
   return compilation.Finish(ran && result.findings == 0, std::move(fields));
 }

@@ -9,14 +9,28 @@ namespace {
 constexpr int64_t kMxGroup = 32;
 constexpr int64_t kMaxMatrixExtent = 4095;
 
+// The conversions that pto-isa has. For any other its call compiles, and does nothing.
+constexpr struct {
+  StringRef from, on_a3, on_a5;
+} kTypePairs[] = {{"f32", "f32 f16 bf16 s16 s32 s64", "f32 f16 bf16 s16 s32 s64 e4m3 e5m2 hif8"},
+                  {"f16", "f32 i8 s16 s32", "f32 i8 s16 s32 hif8"},
+                  {"bf16", "f32 s32", "f32 f16 s32 e1m2x2 e2m1x2"},
+                  {"s8", "f16", "f16 s16 s32"},
+                  {"u8", "f16", "f16 u16"},
+                  {"s16", "f16 f32", "f16 f32 u8 i32"},
+                  {"s32", "f16 f32 s16 s64", "f32 u8 i16 s64"},
+                  {"u32", "", "u8 i16"},
+                  {"s64", "f32 s32", "f32 s32"},
+                  {"e4m3 e5m2 hif8", "", "f32"},
+                  {"e1m2x2 e2m1x2", "", "bf16"}};
+
 // Values in an element.
 int64_t Packing(Type type) { return ElementIn(ElementOf(type), "e1m2x2 e2m1x2") ? 2 : 1; }
 
 void CheckScales(const Instruction& op) {
   const TileType lhs = op.Tile("lhs");
   const int64_t k = op.Tile("rhs")->rows;
-  Expect(k % 64 == 0, op.op(), "K is {}, but with MX scales must be a multiple of 64",
-         k);
+  Expect(k % 64 == 0, op.op(), "K is {}, but with MX scales must be a multiple of 64", k);
   for (const auto& [slot, along, order] : {std::tuple("lhsScale", Axis::kCols, Order::kRowMajor),
                                            std::tuple("rhsScale", Axis::kRows, Order::kColMajor)}) {
     const TileType scales = op.Tile(slot);
@@ -116,7 +130,8 @@ void CheckMatmul(const Instruction& op) {
   ExpectSameElement(op, "bias", "dst");
   ExpectExtent(op, "bias", Axis::kRows, 1);
   // A single row is padded to a whole box of 512 bytes.
-  if (lhs->rows > 1 || MostValid(lhs, Axis::kCols) > rhs->rows) ExpectExtent(op, "rhs", Axis::kRows, lhs->cols, "as lhs has columns");
+  if (lhs->rows > 1 || MostValid(lhs, Axis::kCols) > rhs->rows)
+    ExpectExtent(op, "rhs", Axis::kRows, lhs->cols, "as lhs has columns");
   ExpectExtent(op, "dst", Axis::kCols, rhs->cols, "as rhs has");
   ExpectExtent(op, "dst", Axis::kRows, lhs->rows, "as lhs has");
   for (const int64_t extent : {lhs->valid_rows, lhs->valid_cols, rhs->valid_cols}) {
@@ -143,14 +158,14 @@ void CheckConvert(const Instruction& op) {
   const TileType src = op.Tile("src"), dst = op.Tile("dst");
   ExpectTypes(op, "src", TargetOf(op.op()) == Arch::kA5 ? op.spec().a5_types : op.spec().a3_types,
               "on this target");
-  constexpr StringRef kFp8 = "e4m3 e5m2 hif8", kFp4 = "e1m2x2 e2m1x2";
-  const Element from = ElementOf(src), to = ElementOf(dst);
-  Expect(from != Element::kE8M0 && to != Element::kE8M0, op.op(), "MX scales cannot be converted");
-  if (ElementIn(from, kFp8)) ExpectTypes(op, "dst", "f32", "from FP8");
-  if (ElementIn(to, kFp8))
-    ExpectTypes(op, "src", to == Element::kHiF8 ? "f16 f32" : "f32", "for FP8");
-  if (ElementIn(from, kFp4)) ExpectTypes(op, "dst", "bf16", "from FP4");
-  if (ElementIn(to, kFp4)) ExpectTypes(op, "src", "bf16", "for FP4");
+  const Arch arch = TargetOf(op.op());
+  StringRef targets;
+  for (const auto& conversion : kTypePairs) {
+    if (ElementIn(ElementOf(src), conversion.from))
+      targets = arch == Arch::kA5 ? conversion.on_a5 : conversion.on_a3;
+  }
+  Expect(!targets.empty(), op.op(), "{} cannot convert from {}", Name(arch), src.getElementType());
+  ExpectTypes(op, "dst", targets, fmt::format("from {} on {}", src.getElementType(), Name(arch)));
   ExpectSameValid(op, "dst", "src", Axis::kRows);
   ExpectExtent(op, "dst", Axis::kRows, src->rows, "as src has");
   const auto converted = [&](int64_t cols) {

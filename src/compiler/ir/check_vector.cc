@@ -221,10 +221,6 @@ void CheckMerge(const Instruction& op) {
     Expect(*length > 0 && *length % 64 == 0, op.op(),
            "the block length is {}, but must be a positive multiple of 64", *length);
   }
-  if (const Value counts = op["executed"]) {
-    Expect(ToText(counts.getType()) == "vector<4xi16>", op.op(),
-           "the counts are {}, but must be vector<4xi16>", counts.getType());
-  }
 }
 
 }  // namespace tileweave::pto

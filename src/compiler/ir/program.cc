@@ -141,12 +141,12 @@ SmallVector<Value, 2> Incoming(Value value) {
   return values;
 }
 
-SmallVector<Value, 2> Origins(Value value) {
+SmallVector<Value, 2> Origins(Value value, size_t most) {
   if (Incoming(value).empty()) return {value};
   SmallVector<Value, 2> origins;
   llvm::SetVector<Value> seen;
   seen.insert(value);
-  for (size_t i = 0; i < seen.size(); ++i) {
+  for (size_t i = 0; i < seen.size() && origins.size() < most; ++i) {
     const SmallVector<Value, 2> incoming = Incoming(seen[i]);
     Operation* op = seen[i].getDefiningOp();
     const bool is_poison = op != nullptr && op->getName().getStringRef() == "ub.poison";
@@ -167,11 +167,16 @@ Value Parent(Value value) {
   return {};
 }
 
+SmallVector<Value, 2> Sources(Value value) {
+  const Value parent = Parent(value);
+  return parent ? SmallVector<Value, 2>{parent} : Incoming(value);
+}
+
 TileFormat StorageFormat(Value tile) {
   TileFormat format = cast<TileType>(tile.getType()).getFormat();
   Value source = tile;
   while (true) {
-    const SmallVector<Value, 2> origins = Origins(source);
+    const SmallVector<Value, 2> origins = Origins(source, 1);
     if (origins.empty()) break;
     source = origins[0];
     auto subview = source.getDefiningOp<SubviewOp>();

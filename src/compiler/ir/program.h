@@ -38,10 +38,12 @@ class Functions {
 
 // The values that a branch, a loop or a select may pass to `value`; none for any other value.
 SmallVector<Value, 2> Incoming(Value value);
-// Follows Incoming to its ends.
-SmallVector<Value, 2> Origins(Value value);
+// Follows Incoming to its ends, the nearest first, until it has `most` of them.
+SmallVector<Value, 2> Origins(Value value, size_t most = SIZE_MAX);
 // The handle whose memory `value` is a part or another reading of; null if there is none.
 Value Parent(Value value);
+// Incoming and Parent together: the handles whose memory `value` may name.
+SmallVector<Value, 2> Sources(Value value);
 
 // The format by whose strides a tile's elements lie: a subview has those of its source.
 TileFormat StorageFormat(Value tile);

@@ -51,6 +51,24 @@ void VerifySlots(const Instruction& op, Arch arch) {
   }
 }
 
+// Moves and the scalar unit can start anywhere, but vector ops and transfers only at a block.
+void VerifyWindowsAligned(const Instruction& op, Arch arch) {
+  const bool moves = op.Is(Family::kMove) || op.Is(Family::kExtract) || op.Is(Family::kInsert);
+  if (moves || op.Is(Family::kDebug) || op.RouteOn(arch).first == Pipe::kS) return;
+  for (const Value tile : op.op()->getOperands()) {
+    auto subview = tile.getDefiningOp<SubviewOp>();
+    if (!subview || subview.getType()->space != Space::kVec || subview.getType()->IsBoxed() ||
+        Parent(subview.getSource()))
+      continue;
+    const int64_t bytes =
+        ConstantOf(subview.getOffsets()[subview.getType()->IsRowMajor() ? 1 : 0]).value_or(0) *
+        Bytes(ElementOf(tile.getType()));
+    Expect(bytes % Alignment(Space::kVec) == 0, op.op(),
+           "misaligned: {} starts {} bytes into its source, but this op needs a multiple of {}",
+           Mention(tile), bytes, Alignment(Space::kVec));
+  }
+}
+
 void VerifyInstruction(const Instruction& op) {
   const Arch arch = TargetOf(op.op());
   VerifySlots(op, arch);
@@ -62,6 +80,7 @@ void VerifyInstruction(const Instruction& op) {
   if (op.spec().check != nullptr) op.spec().check(op);
   if (op.spec().scratch != ScratchRule::kNone) CheckScratch(op, arch);
   VerifyAttrNames(op);
+  VerifyWindowsAligned(op, arch);
   const Core core = CoreOf(op.op()), needed = op.NeededCore();
   Expect(core == Core::kAny || needed == Core::kAny || core == needed, op.op(),
          "it works on the memory of a {} core, but is in a function or section of kind {}",

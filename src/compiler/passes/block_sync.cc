@@ -5,7 +5,7 @@ namespace {
 
 // A flag spans at most this many iterations, at one event id for each.
 constexpr int kMaxDistance = 4;
-// An access is compared with this many unordered ones at most, which keeps the time linear. If
+// An access is compared with this many others at most, which keeps the time linear. If
 // there are more, it waits for the older half of them.
 constexpr int kMaxLookBack = 512;
 
@@ -13,7 +13,7 @@ int Index(Pipe pipe) { return static_cast<int>(pipe); }
 
 template <typename Visit>
 void ForEachPipe(PipeSet pipes, Visit visit) {
-  for (; pipes != 0; pipes &= pipes - 1) visit(llvm::countr_zero(pipes));
+  for (; pipes != 0; pipes &= pipes - 1) visit(__builtin_ctz(pipes));
 }
 
 // Vector clocks. known[y][x] > t: pipe y has waited until x finished its work of time t, and has
@@ -57,10 +57,10 @@ class BlockSynchronizer {
     }
   }
 
-  BlockSync Run(int event_ids) {
+  BlockSync Run(const EventIds& usable) {
     // A round trip of flags orders a pipe against itself, so barriers are chosen last.
     Cover(false);
-    AssignEventIds(edges_, statements_, event_ids);
+    AssignEventIds(edges_, statements_, usable);
     Cover(true);
     return {edges_, Summarize()};
   }
@@ -113,12 +113,10 @@ class BlockSynchronizer {
       Access plain = *pending.access;
       plain.before = 0;
       if (IsOrdered(known_, plain, pending.time, later)) break;
-      if (IsOrdered(known_, *pending.access, pending.time, later)) continue;
-      if (places_.Overlap(pending.access->place, later.place, block_, distance)) return pending;
-      if (++looked_at == kMaxLookBack) {
-        Pending older = list[(&pending - list.data()) + kMaxLookBack / 2];
-        return IsOrdered(known_, *older.access, older.time, later) ? pending : older;
-      }
+      if (!IsOrdered(known_, *pending.access, pending.time, later) &&
+          places_.Overlap(pending.access->place, later.place, block_, distance))
+        return pending;
+      if (++looked_at == kMaxLookBack) return list[(&pending - list.data()) + kMaxLookBack / 2];
     }
     return std::nullopt;
   }
@@ -243,9 +241,9 @@ class BlockSynchronizer {
 
 }  // namespace
 
-BlockSync SyncBlock(Block* block, ArrayRef<Statement> statements, bool repeats, int event_ids,
-                    Places& places) {
-  return BlockSynchronizer(block, statements, repeats, places).Run(event_ids);
+BlockSync SyncBlock(Block* block, ArrayRef<Statement> statements, bool repeats,
+                    const EventIds& usable, Places& places) {
+  return BlockSynchronizer(block, statements, repeats, places).Run(usable);
 }
 
 }  // namespace tileweave::pto

@@ -62,11 +62,12 @@ struct BlockSync {
 };
 
 // With `repeats`, the block is the body of a loop.
-BlockSync SyncBlock(Block* block, ArrayRef<Statement> statements, bool repeats, int event_ids,
-                    Places& places);
+BlockSync SyncBlock(Block* block, ArrayRef<Statement> statements, bool repeats,
+                    const EventIds& usable, Places& places);
 
 // Gives each flag its ids. Where they do not suffice, flags are merged or shortened, which orders
 // no less than before.
-void AssignEventIds(std::vector<Edge>& edges, ArrayRef<Statement> statements, int event_ids);
+void AssignEventIds(std::vector<Edge>& edges, ArrayRef<Statement> statements,
+                    const EventIds& usable);
 
 }  // namespace tileweave::pto

@@ -28,8 +28,8 @@ void MergeCheapest(std::vector<Edge>& edges, size_t first) {
 // The flags from one pipe to another in one block.
 class IdAssigner {
  public:
-  IdAssigner(ArrayRef<Statement> statements, Pipe from, Pipe to, int event_ids)
-      : count_(statements.size()), usable_((1U << event_ids) - 1) {
+  IdAssigner(ArrayRef<Statement> statements, Pipe from, Pipe to, unsigned usable)
+      : count_(statements.size()), usable_(usable) {
     // The library keeps id 7 between V and S.
     if ((SetOf(from) | SetOf(to)) == (SetOf(Pipe::kV) | SetOf(Pipe::kS))) usable_ &= 0x7F;
     for (int i = 1; i <= count_; ++i) {
@@ -42,6 +42,9 @@ class IdAssigner {
   }
 
   std::vector<Edge> Run(const std::vector<Edge>& edges) {
+    Expect(usable_ != 0, edges[0].hazards[0].later.op,
+           "it needs a flag from {} to {}, but a caller's own flags may hold every event id",
+           Name(edges[0].from), Name(edges[0].to));
     std::vector<Edge> forward, carried;
     for (const Edge& edge : edges) (edge.distance == 0 ? forward : carried).push_back(edge);
     // Flags within an iteration are left what they need, up to half of the ids.
@@ -144,13 +147,16 @@ class IdAssigner {
 
 }  // namespace
 
-void AssignEventIds(std::vector<Edge>& edges, ArrayRef<Statement> statements, int event_ids) {
+void AssignEventIds(std::vector<Edge>& edges, ArrayRef<Statement> statements,
+                    const EventIds& usable) {
   std::map<std::pair<Pipe, Pipe>, std::vector<Edge>> by_pipes;
   for (Edge& edge : edges) by_pipes[{edge.from, edge.to}].push_back(std::move(edge));
   edges.clear();
   for (const auto& [pipes, flags] : by_pipes) {
-    llvm::append_range(edges,
-                       IdAssigner(statements, pipes.first, pipes.second, event_ids).Run(flags));
+    llvm::append_range(
+        edges, IdAssigner(statements, pipes.first, pipes.second,
+                          usable[static_cast<int>(pipes.first)][static_cast<int>(pipes.second)])
+                   .Run(flags));
   }
 }
 

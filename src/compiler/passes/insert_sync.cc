@@ -22,6 +22,8 @@ struct Program {
   Functions functions;
   Fifos fifos;
   DenseSet<Operation*> called;
+  // For each function, the ids that its callers' hand-written flags may hold while it runs.
+  DenseMap<Operation*, EventIds> held;
   DenseMap<Operation*, CallEffect> effects;
 
   CallEffect EffectOf(func::CallOp call) const {
@@ -64,14 +66,19 @@ void JoinRegions(scf::WhileOp loop) {
 class CoreSynchronizer {
  public:
   CoreSynchronizer(const Program& program, func::FuncOp function, Core core,
-                   const SyncOptions& options)
+                   const SyncOptions& options, Remarks* remarks)
       : program_(program),
         function_(function),
         core_(core),
         arch_(TargetOf(function)),
         options_(options),
         places_(program.fifos, arch_, program.called.contains(function)),
-        writer_(core, options.explain, places_) {}
+        writer_(core, remarks, places_),
+        usable_(program.held.lookup(function)) {
+    for (auto& row : usable_) {
+      for (uint8_t& ids : row) ids = ~ids & ((1U << options.event_ids) - 1);
+    }
+  }
 
   void Run(bool has_own_work) {
     for (Operation* op : Descendants(function_)) {
@@ -231,7 +238,7 @@ class CoreSynchronizer {
                             next != nullptr ? next->getPrevNode() : &block.back(),
                             std::move(*summary)});
     }
-    BlockSync sync = SyncBlock(&block, statements, repeats, options_.event_ids, places_);
+    BlockSync sync = SyncBlock(&block, statements, repeats, usable_, places_);
     writer_.Write(&block, statements, sync.edges);
     for (const Edge& edge : sync.edges) {
       if (around != nullptr && edge.distance > 0)
@@ -247,6 +254,7 @@ class CoreSynchronizer {
   const SyncOptions& options_;
   Places places_;
   SyncWriter writer_;
+  EventIds usable_;
 };
 
 void DrainAtExit(func::FuncOp function, bool has_callers, const SyncWriter& writer) {
@@ -263,7 +271,8 @@ void DrainAtExit(func::FuncOp function, bool has_callers, const SyncWriter& writ
     writer.Barrier(exit, Pipe::kAll, "all work finishes before the function returns");
 }
 
-CallEffect SyncFunction(const Program& program, func::FuncOp function, const SyncOptions& options) {
+CallEffect SyncFunction(const Program& program, func::FuncOp function, const SyncOptions& options,
+                        Remarks* remarks) {
   const Arch arch = TargetOf(function);
   const std::vector<Operation*> ops = Descendants(function);
   CallEffect effect = {.uses_pipes = false, .drains = true};
@@ -301,24 +310,44 @@ CallEffect SyncFunction(const Program& program, func::FuncOp function, const Syn
   for (Operation* op : llvm::reverse(ops)) {
     if (auto loop = dyn_cast<scf::WhileOp>(op)) JoinRegions(loop);
   }
-  if (has_sections) CoreSynchronizer(program, function, Core::kCube, options).Run(has_own_work);
-  CoreSynchronizer(program, function, has_sections ? Core::kVector : Core::kAny, options)
+  if (has_sections)
+    CoreSynchronizer(program, function, Core::kCube, options, remarks).Run(has_own_work);
+  CoreSynchronizer(program, function, has_sections ? Core::kVector : Core::kAny, options, remarks)
       .Run(has_own_work);
   const Places no_places(program.fifos, arch, false);
-  DrainAtExit(function, has_callers, SyncWriter(Core::kAny, options.explain, no_places));
+  DrainAtExit(function, has_callers, SyncWriter(Core::kAny, remarks, no_places));
   return effect;
+}
+
+void RecordCalls(Program& program, func::FuncOp caller) {
+  EventIds held = program.held.lookup(caller);
+  for (Operation* op : Descendants(caller)) {
+    if (const auto flag = FlagUseOf(op))
+      held[static_cast<int>(flag->from)][static_cast<int>(flag->to)] |=
+          flag->id ? 1U << *flag->id : 0xFF;
+  }
+  for (const func::CallOp call : All<func::CallOp>(caller)) {
+    const func::FuncOp callee = program.functions.Callee(call);
+    program.called.insert(callee);
+    EventIds& inherited = program.held[callee];
+    for (int from = 0; from < kNumPipes; ++from)
+      std::ranges::transform(held[from], inherited[from], inherited[from].begin(), std::bit_or());
+  }
 }
 
 }  // namespace
 
 void InsertSync(ModuleOp top, const SyncOptions& options) {
   Program program(top);
-  for (const func::CallOp call : All<func::CallOp>(top))
-    program.called.insert(program.functions.Callee(call));
-  for (const func::FuncOp function : program.functions.CalleesFirst()) {
-    const CallEffect effect = SyncFunction(program, function, options);
+  const std::vector<func::FuncOp> order = program.functions.CalleesFirst();
+  for (const func::FuncOp function : llvm::reverse(order)) RecordCalls(program, function);
+  Remarks remarks;
+  for (const func::FuncOp function : order) {
+    const CallEffect effect =
+        SyncFunction(program, function, options, options.explain ? &remarks : nullptr);
     program.effects[function] = effect;
   }
+  for (const auto& [line, remark] : remarks) mlir::emitRemark(remark.first, remark.second);
 }
 
 }  // namespace tileweave::pto

@@ -4,28 +4,21 @@
 #include "compiler/ir/instruction.h"
 #include "compiler/ir/program.h"
 #include "compiler/ir/scratch.h"
-#include "llvm/ADT/SetVector.h"
+
+#include "compiler/ir/rules.h"
 
 namespace tileweave::pto {
 namespace {
 
-struct Touch {
-  Operation* op;
-  // The handle came around a loop, so the contents may be those of an earlier iteration.
-  bool carried;
-};
+using Users = DenseMap<Value, Operation*>;
 
-void CollectTouches(Value handle, Operation* user,
-                    DenseMap<Operation*, SmallVector<Touch>>& touches) {
-  llvm::SmallSetVector<std::pair<Value, int>, 4> seen;
-  seen.insert({handle, 0});
-  for (size_t i = 0; i < seen.size(); ++i) {
-    const auto [value, carried] = seen[i];
-    if (isa_and_nonnull<AllocTileOp, AllocMultiTileOp>(value.getDefiningOp()))
-      touches[value.getDefiningOp()].push_back({user, carried != 0});
-    if (const Value parent = Parent(value)) seen.insert({parent, carried});
-    for (const Value incoming : Incoming(value))
-      seen.insert({incoming, carried | isa<BlockArgument>(value)});
+bool IsLocal(Value value) { return Owner(SpaceOf(value.getType())) != Core::kAny; }
+
+// Gives `user` to a handle and to all that it may come from, unless they have one already.
+void Claim(Users& users, Value handle, Operation* user) {
+  for (SmallVector<Value> work = {handle}; !work.empty();) {
+    const Value value = work.pop_back_val();
+    if (users.try_emplace(value, user).second) work.append(Sources(value));
   }
 }
 
@@ -38,32 +31,58 @@ bool KeepsAddress(Operation* op) {
          instruction.Is(Family::kSession) || instruction.Is(Family::kFifoScale);
 }
 
+// The handles whose contents must stay during an op. A loop keeps what it carries throughout.
+SmallVector<Value> Kept(Operation* op) {
+  SmallVector<Value> handles;
+  if (Instruction(op) || isa<func::CallOp>(op) || KeepsAddress(op)) handles = op->getOperands();
+  if (isa<scf::ForOp, scf::WhileOp>(op))
+    llvm::append_range(handles, op->getRegion(0).getArguments());
+  llvm::erase_if(handles, std::not_fn(IsLocal));
+  return handles;
+}
+
+// An op writes no more than its inputs have.
+bool HasFullInputs(const Instruction& op, TileType written) {
+  const int64_t count = MostValid(written, Axis::kRows) * MostValid(written, Axis::kCols);
+  if (op.Is(Family::kLoad)) return ElementCount(ViewShape(op["src"].getType())) >= count;
+  if (op.Is(Family::kMove))
+    return op.Tile("src")->valid_rows >= MostValid(written, Axis::kRows) &&
+           op.Tile("src")->valid_cols >= MostValid(written, Axis::kCols);
+  return op.Is(Family::kElementwise) || llvm::all_of(op.op()->getOperandTypes(), [](Type type) {
+           return !isa<TileType>(type) || cast<TileType>(type)->HasStaticValid();
+         });
+}
+
 // Nothing that the tile held before `op` can be read after it.
 bool Overwrites(Operation* op, Operation* allocation) {
   auto alloc = dyn_cast<AllocTileOp>(allocation);
   const Instruction instruction(op);
-  if (!alloc || !instruction || llvm::count(op->getOperands(), alloc.getResult()) != 1)
+  if (!alloc || !instruction || llvm::count(op->getOperands(), alloc.getResult()) != 1 ||
+      !HasFullInputs(instruction, alloc.getType()))
     return false;
   // Through another handle, or another valid shape, more might be read than is written here.
   const TileType type = alloc.getType();
   const bool whole = ConstantOf(alloc.getValidRow()).value_or(type->valid_rows) == type->rows &&
                      ConstantOf(alloc.getValidCol()).value_or(type->valid_cols) == type->cols;
+  const bool reads_alias = llvm::any_of(op->getOperands(), [](Value operand) {
+    return IsLocal(operand) && !Sources(operand).empty();
+  });
   for (Operation* user : allocation->getUsers()) {
-    if (isa<SetValidShapeOp>(user) || (!whole && !Instruction(user))) return false;
-  }
-  for (const SlotSpec& slot : instruction.spec().slots) {
-    const Value operand = instruction[slot.name];
-    if (operand && operand != alloc.getResult() && isa<TileType>(operand.getType()) &&
-        (Parent(operand) || !Incoming(operand).empty())) {
-      DenseMap<Operation*, SmallVector<Touch>> aliases;
-      CollectTouches(operand, op, aliases);
-      if (aliases.contains(allocation)) return false;
-    }
+    if (isa<SetValidShapeOp>(user) || ((!whole || reads_alias) && !Instruction(user))) return false;
   }
   return llvm::any_of(instruction.spec().slots, [&](const SlotSpec& slot) {
     return instruction[slot.name] == alloc.getResult() &&
            (slot.role == Role::kWrite || slot.role == Role::kScratch);
   });
+}
+
+bool IsIdle(Operation* allocation, Arch arch) {
+  const Value tile = allocation->getResult(0);
+  return isa<AllocTileOp>(allocation) && llvm::all_of(tile.getUsers(), [&](Operation* op) {
+           const Instruction user(op);
+           return user && user["tmp"] == tile && llvm::count(op->getOperands(), tile) == 1 &&
+                  !TouchesScratch(user, arch);
+         });
 }
 
 Buffer Describe(Operation* op, Arch arch) {
@@ -81,13 +100,12 @@ Liveness::Liveness(Operation* function, Arch arch) : ops(Descendants(function)) 
   const int end = std::ssize(ops) - 1;
   // The positions of an op and of the last one within it.
   DenseMap<Operation*, std::pair<int, int>> extent;
-  DenseMap<Operation*, SmallVector<Touch>> touches;
+  Users earliest, latest, unseen;
   for (int i = 0; i <= end; ++i) {
-    Operation* op = ops[i];
-    extent[op] = {i, i};
-    if (!Instruction(op) && !isa<func::CallOp>(op) && !KeepsAddress(op)) continue;
-    for (const Value operand : op->getOperands()) {
-      if (Owner(SpaceOf(operand.getType())) != Core::kAny) CollectTouches(operand, op, touches);
+    extent[ops[i]] = {i, i};
+    for (const Value handle : Kept(ops[i])) {
+      Claim(earliest, handle, ops[i]);
+      if (KeepsAddress(ops[i])) Claim(unseen, handle, ops[i]);
     }
   }
   for (int i = end; i >= 0; --i) {
@@ -95,39 +113,37 @@ Liveness::Liveness(Operation* function, Arch arch) : ops(Descendants(function)) 
     int& last = extent[ops[i]->getParentOp()].second;
     last = std::max(last, inner);
   }
+  std::vector<Operation*> by_end = ops;
+  std::ranges::sort(by_end, {},
+                    [&](Operation* op) { return std::pair(-extent[op].second, extent[op].first); });
+  for (Operation* op : by_end) {
+    for (const Value handle : Kept(op)) Claim(latest, handle, op);
+  }
 
   DenseMap<Operation*, int> numbers;
   for (Operation* op : ops) {
     if (!isa<AllocTileOp, AllocMultiTileOp, ReserveBufferOp>(op)) continue;
     numbers[op] = buffers.size();
     Buffer& buffer = buffers.emplace_back(Describe(op, arch));
-    const ArrayRef<Touch> uses = touches[op];
-    buffer.first = buffer.last = extent[uses.empty() ? op : uses[0].op].first;
+    buffer.idle = IsIdle(op, arch);
+    Operation *first = earliest.lookup(op->getResult(0)), *last = latest.lookup(op->getResult(0));
+    if (first == nullptr) first = last = op;
     // The contents begin at the allocation, or at an op that overwrites them before every other
     // use.
-    Operation* birth = op;
-    if (!uses.empty() && Overwrites(uses[0].op, op) &&
-        uses[0].op->getBlock()->findAncestorOpInBlock(*uses.back().op) != nullptr)
-      birth = uses[0].op;
-    bool forever = isa<ReserveBufferOp>(op);
-    for (const Touch& use : uses) {
-      Operation* span = use.op;
-      for (Operation* outer = span; outer != function; outer = outer->getParentOp()) {
+    Operation* birth =
+        Overwrites(first, op) && first->getBlock()->findAncestorOpInBlock(*last) != nullptr ? first
+                                                                                            : op;
+    const auto span = [&](Operation* use) {
+      for (Operation* outer = use; outer != function; outer = outer->getParentOp()) {
         const bool holds_birth = extent[outer].first <= extent[birth].first &&
                                  extent[birth].first <= extent[outer].second;
-        if (isa<scf::ForOp, scf::WhileOp>(outer) && (!holds_birth || use.carried)) span = outer;
+        if (isa<scf::ForOp, scf::WhileOp>(outer) && !holds_birth) use = outer;
       }
-      buffer.first = std::min(buffer.first, extent[span].first);
-      buffer.last = std::max(buffer.last, extent[span].second);
-      forever |= KeepsAddress(use.op);
-    }
-    buffer.idle = isa<AllocTileOp>(op) && llvm::all_of(uses, [&](const Touch& use) {
-                    const Instruction user(use.op);
-                    return user && user["tmp"] == op->getResult(0) &&
-                           llvm::count(use.op->getOperands(), user["tmp"]) == 1 &&
-                           !TouchesScratch(user, arch);
-                  });
-    if (forever) std::tie(buffer.first, buffer.last) = std::pair(0, end);
+      return extent[use];
+    };
+    const bool forever = isa<ReserveBufferOp>(op) || unseen.contains(op->getResult(0));
+    buffer.first = forever ? 0 : span(first).first;
+    buffer.last = forever ? end : span(last).second;
   }
 
   for (Buffer& buffer : buffers) {

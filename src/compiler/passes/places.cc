@@ -109,7 +109,9 @@ SmallVector<int, 2> Places::GlobalOf(Value handle) {
     if (!incoming.empty()) continue;
     if (const Value parent = Parent(value)) {
       seen.insert(parent);
-    } else if (Operation* binder = IsView(value.getType()) ? BinderOf(value) : nullptr) {
+    } else if (Operation* binder = IsView(value.getType()) && value.getDefiningOp() != nullptr
+                                       ? BinderOf(value)
+                                       : nullptr) {
       seen.insert(fifos_.EndOf(binder).global);
     } else {
       const bool known = isa<BlockArgument>(value) && !arguments_alias_;
@@ -215,19 +217,22 @@ Places::Tiles Places::Passed(Value handle) {
       next = Incoming(next)[1];
     } while (next != handle);
   }
+  const bool in_turn = turns.size() > 1;
+  // Going back one step would lead a loop's handle to itself.
+  if (turns.empty())
+    turns = op == nullptr ? Origins(handle, kMaxAlternatives + 1) : Incoming(handle);
   Tiles tiles;
-  for (const auto [k, turn] :
-       llvm::enumerate(turns.empty() ? SmallVector<Value>(Origins(handle)) : turns)) {
+  for (const auto [k, turn] : llvm::enumerate(turns)) {
+    if (Origins(turn, 1).empty()) continue;
     for (Tile tile : TilesOf(turn)) {
       // What a loop carries had its phase in an earlier iteration.
-      tile.place.phase = turns.size() > 1 ? Phase{loop.getBody(), static_cast<int>(turns.size()),
-                                                  static_cast<int>(k)}
-                                          : Phase();
-      tiles.push_back(tile);
+      tile.place.phase =
+          in_turn ? Phase{loop.getBody(), static_cast<int>(turns.size()), static_cast<int>(k)}
+                  : Phase();
+      if (!llvm::is_contained(tiles, tile)) tiles.push_back(tile);
     }
-    if (tiles.size() > kMaxAlternatives) break;
   }
-  return tiles;
+  return turns.size() > kMaxAlternatives ? Tiles{WholeSpace(handle)} : tiles;
 }
 
 Places::Tiles Places::Narrowed(SubviewOp subview) {

@@ -68,6 +68,7 @@ class Places {
     Place place;
     // The handle's first element is at place.bytes.begin.
     bool exact;
+    bool operator==(const Tile&) const = default;
   };
   using Tiles = SmallVector<Tile, 2>;
 

@@ -5,6 +5,7 @@
 
 #include "compiler/ir/program.h"
 #include "compiler/ir/scratch.h"
+#include "compiler/passes/escaping_tiles.h"
 #include "compiler/passes/liveness.h"
 #include "compiler/passes/passes.h"
 
@@ -234,6 +235,7 @@ void PlanMemory(ModuleOp top, Addresses addresses) {
 
   // A function's buffers lie above those of all that it calls, which must then leave it room.
   const Functions functions(top);
+  RefuseEscapingTiles(functions);
   const std::vector<func::FuncOp> order = functions.CalleesFirst();
   DenseSet<Operation*> beneath;
   for (const func::FuncOp function : llvm::reverse(order)) {

@@ -31,13 +31,13 @@ OpBuilder SyncWriter::BuilderAt(Block* block, Block::iterator position) const {
 }
 
 void SyncWriter::Explain(Operation* op, StringRef what, StringRef reason) const {
-  if (!explain_) return;
+  if (remarks_ == nullptr) return;
   op->setAttr(kReasonAttr, mlir::StringAttr::get(op->getContext(), reason));
-  mlir::emitRemark(op->getLoc()) << what << ": " << reason;
+  remarks_->emplace(LineOf(op), std::pair(op->getLoc(), fmt::format("{}: {}", what, reason)));
 }
 
 std::string SyncWriter::Reason(const Edge& edge) const {
-  if (!explain_) return "";
+  if (remarks_ == nullptr) return "";
   SmallVector<std::string> reasons;
   for (const auto& [earlier, later] : ArrayRef(edge.hazards).take_front(kMaxExplainedHazards)) {
     const Place &a = places_[earlier.place], &b = places_[later.place];
@@ -123,7 +123,7 @@ void SyncWriter::Write(Block* block, ArrayRef<Statement> statements, ArrayRef<Ed
                                 : next->getIterator());
       Operation* op =
           id ? RotatingFlag(builder, edge, sets, id) : Flag(builder, edge, sets, edge.ids[0]);
-      if (!sets && explain_)
+      if (!sets && remarks_ != nullptr)
         Explain(op,
                 fmt::format("flag from {} to {} with id {}", Name(edge.from), Name(edge.to),
                             fmt::join(edge.ids, " or ")),

@@ -5,11 +5,15 @@
 
 namespace tileweave::pto {
 
+// Why each flag and barrier is there, by line.
+using Remarks = std::multimap<int, std::pair<Location, std::string>>;
+
 class SyncWriter {
  public:
   // Ops that would stand outside a section are put into one for `core`, unless that is kAny.
-  SyncWriter(Core core, bool explain, const Places& places)
-      : core_(core), explain_(explain), places_(places) {}
+  // `remarks` may be null.
+  SyncWriter(Core core, Remarks* remarks, const Places& places)
+      : core_(core), remarks_(remarks), places_(places) {}
 
   // The ops for a block's edges. Those of a loop's body also stand before and after the loop.
   void Write(Block* block, ArrayRef<Statement> statements, ArrayRef<Edge> edges) const;
@@ -28,7 +32,7 @@ class SyncWriter {
   void Explain(Operation* op, StringRef what, StringRef reason) const;
 
   Core core_;
-  bool explain_;
+  Remarks* remarks_;
   const Places& places_;
 };
 

@@ -11,35 +11,70 @@ constexpr int64_t kLongVectorBytes = 4096;
 
 // Orders that the hardware keeps without a barrier, and that other compilers' output relies on.
 bool KeepsOrder(const Touch& earlier, const Touch& later) {
-  if (earlier.epoch.core != later.epoch.core || earlier.epoch.lane != later.epoch.lane || earlier.how != Touching::kWrite) return false;
-  if (later.epoch.lane == Pipe::kMte2) return later.how == Touching::kWrite && Instruction(earlier.op).Is(Family::kLoad) && Instruction(later.op).Is(Family::kLoad);
+  if (earlier.epoch.core != later.epoch.core || earlier.epoch.lane != later.epoch.lane ||
+      earlier.how != Touching::kWrite)
+    return false;
+  if (later.epoch.lane == Pipe::kMte2)
+    return later.how == Touching::kWrite && earlier.span.begin == later.span.begin &&
+           Instruction(earlier.op).Is(Family::kLoad) && Instruction(later.op).Is(Family::kLoad);
   // The reader starts at the front of what the writer has long finished.
-  return later.epoch.lane == Pipe::kV && earlier.span == later.span && later.span.end - later.span.begin >= kLongVectorBytes;
+  return later.epoch.lane == Pipe::kV && earlier.span == later.span &&
+         earlier.bytes == later.bytes && later.bytes >= kLongVectorBytes;
 }
 
-std::string Remedy(const Touch& earlier, const Touch& later, const SimCore::Identity& first, const SimCore::Identity& second) {
+std::string Remedy(const Touch& earlier, const Touch& later, const SimCore::Identity& first,
+                   const SimCore::Identity& second) {
   const std::string_view from = LaneName(earlier.epoch.lane), to = LaneName(later.epoch.lane);
-  if (first.rank != second.rank) return "drain the pipes and fence before a comm.tnotify on one rank, and comm.twait for it on the other";
-  if (first.block != second.block) return "put a syncall between them, or give the blocks different memory";
-  if (first.index != second.index) return fmt::format("order the cores with a FIFO, or with sync.set <PIPE_{}> and sync.wait", from);
+  const auto either_is = [&](Family family) {
+    return Instruction(earlier.op).Is(family) || Instruction(later.op).Is(family);
+  };
+  if (first.index != second.index && (either_is(Family::kNotify) || either_is(Family::kAwait)))
+    return "let a signal only count upwards, or put a barrier on each side of its reset";
+  if (first.rank != second.rank)
+    return "drain the pipes and fence before a comm.tnotify on one rank, and comm.twait for it on "
+           "the other";
+  if (first.block != second.block)
+    return "give the blocks different memory, or order them with a syncall, or with a fence, a "
+           "comm.tnotify and a comm.twait";
+  if (first.index != second.index && either_is(Family::kFifoPush))
+    return "finish with a popped tile before its tfree, and keep other tiles out of the FIFO's "
+           "buffer";
+  if (first.index != second.index)
+    return fmt::format(
+        "order the cores with a FIFO, or with sync.set <PIPE_{}> and sync.wait <PIPE_{}>", from,
+        to);
   if (earlier.epoch.lane == kDma) return "put a comm.wait_async_event between them";
-  if (later.epoch.lane == kDma) return fmt::format("put a set_flag and a wait_flag from PIPE_{} to PIPE_S between them", from);
-  return from == to ? fmt::format("put a barrier <PIPE_{}> between them", from) : fmt::format("put a set_flag and a wait_flag from PIPE_{} to PIPE_{} between them", from, to);
+  if (later.epoch.lane == kDma)
+    return fmt::format("put a set_flag and a wait_flag from PIPE_{} to PIPE_S between them", from);
+  return from == to
+             ? fmt::format("put a barrier <PIPE_{}> between them", from)
+             : fmt::format("put a set_flag and a wait_flag from PIPE_{} to PIPE_{} between them",
+                           from, to);
 }
 
 }  // namespace
 
-void SimCore::ReportRace(const Grid& grid, const Touch& earlier, const Touch& later, ByteRun bytes) {
+void SimCore::ReportRace(const Grid& grid, const Touch& earlier, const Touch& later,
+                         ByteRun bytes) {
   if (KeepsOrder(earlier, later) || !machine_.findings.IsNew("race", earlier.op, later.op)) return;
-  const SimCore &first = *machine_.cores[earlier.epoch.core], &second = *machine_.cores[later.epoch.core];
+  const SimCore &first = *machine_.cores[earlier.epoch.core],
+                &second = *machine_.cores[later.epoch.core];
   const auto who = [&](const Touch& touch, const SimCore& core) {
-    return fmt::format("{} on {}{}", touch.op->getName().getStringRef(), LaneName(touch.epoch.lane), machine_.cores.size() > 1 ? " of " + core.Name() : "");
+    return fmt::format("{} on {}{}", touch.op->getName().getStringRef(), LaneName(touch.epoch.lane),
+                       machine_.cores.size() > 1 ? " of " + core.Name() : "");
   };
-  const auto verb = [](const Touch& touch) { return std::array{"reads", "writes", "updates"}[static_cast<int>(touch.how)]; };
-  machine_.findings.Report("race", later.op,
-      fmt::format("{} {} bytes {} to {} of {}, which {} {} at line {}, and nothing orders the two; {}", who(later, second), verb(later), bytes.begin, bytes.end - 1,
-                  grid.memory->name, who(earlier, first), verb(earlier), LineOf(earlier.op), Remedy(earlier, later, first.id_, second.id_)),
-      {{earlier.op->getLoc(), fmt::format("the other access: {} {} them here", who(earlier, first), verb(earlier))}});
+  const auto verb = [](const Touch& touch) {
+    return std::array{"reads", "writes", "updates", "polls"}[static_cast<int>(touch.how)];
+  };
+  machine_.findings.Report(
+      "race", later.op,
+      fmt::format(
+          "{} {} bytes {} to {} of {}, which {} {} at line {}, and nothing orders the two; {}",
+          who(later, second), verb(later), bytes.begin, bytes.end - 1, grid.memory->name,
+          who(earlier, first), verb(earlier), LineOf(earlier.op),
+          Remedy(earlier, later, first.id_, second.id_)),
+      {{earlier.op->getLoc(),
+        fmt::format("the other access: {} {} them here", who(earlier, first), verb(earlier))}});
 }
 
 void SimCore::Mark(const Grid& grid, Touching how) { Mark(grid, {op_, epoch_, how}, clock_); }
@@ -49,22 +84,29 @@ void SimCore::Mark(const Grid& grid, const Touch& untimed, const Clock& known) {
   if (runs.empty()) return;
   Touch touch = untimed;
   touch.span = {runs.front().begin, runs.back().end};
+  touch.bytes = grid.NumRows() * grid.NumCols() * Bytes(grid.element);
   const bool wrapped = llvm::any_of(runs, [](ByteRun run) { return run.end <= run.begin; });
   if (touch.span.begin < 0 || touch.span.end > grid.memory->limit || wrapped) {
-    OutOfRange("out-of-bounds", fmt::format("it {} bytes {} to {} of {}, which has {}", touch.how == Touching::kRead ? "reads" : "writes",
-                                             touch.span.begin, touch.span.end - 1, grid.memory->name, grid.memory->limit));
+    OutOfRange("out-of-bounds",
+               fmt::format("it {} bytes {} to {} of {}, which has {}",
+                           touch.how == Touching::kRead ? "reads" : "writes", touch.span.begin,
+                           touch.span.end - 1, grid.memory->name, grid.memory->limit));
     if (wrapped) return;
   }
   if (machine_.has_data) grid.memory->Grow(touch.span.end);
-  bytes_ = std::max(bytes_, grid.NumRows() * grid.NumCols() * Bytes(grid.element));
+  bytes_ = std::max(bytes_, touch.bytes);
   for (const ByteRun run : runs) {
-    grid.memory->shadow.Record(run, touch, known, [&](const Touch& earlier, ByteRun bytes) { ReportRace(grid, earlier, touch, bytes); });
+    grid.memory->shadow.Record(run, touch, known, [&](const Touch& earlier, ByteRun bytes) {
+      ReportRace(grid, earlier, touch, bytes);
+    });
   }
 }
 
 uint8_t SimCore::FirstReadTag(const Grid& grid) {
+  if (grid.IsDefined()) return kDefined;
   for (const auto [begin, end] : grid.Runs()) {
-    if (std::memchr(&grid.memory->tags[begin], kNeverWritten, end - begin) != nullptr) return machine_.findings.TagFor(op_, grid.handle);
+    if (std::memchr(&grid.memory->tags[begin], kNeverWritten, end - begin) != nullptr)
+      return machine_.findings.TagFor(op_, grid.handle);
   }
   return kNeverWritten;
 }
@@ -80,8 +122,10 @@ void SimCore::Write(const Grid& grid, const Plane& plane, Narrowing narrowing) {
 }
 
 void SimCore::Copy(const Grid& from, const Grid& to) {
-  const int64_t rows = std::min(from.NumRows(), to.NumRows()), cols = std::min(from.NumCols(), to.NumCols());
-  if (from.NumRows() != to.NumRows() || from.NumCols() != to.NumCols()) return Copy(from.Slice(0, rows, 0, cols), to.Slice(0, rows, 0, cols));
+  const int64_t rows = std::min(from.NumRows(), to.NumRows()),
+                cols = std::min(from.NumCols(), to.NumCols());
+  if (from.NumRows() != to.NumRows() || from.NumCols() != to.NumCols())
+    return Copy(from.Slice(0, rows, 0, cols), to.Slice(0, rows, 0, cols));
   Mark(from, Touching::kRead);
   Mark(to, Touching::kWrite);
   if (machine_.has_data) CopyElements(from, to, FirstReadTag(from));
@@ -91,15 +135,21 @@ void SimCore::Accumulate(const Plane& plane, const Grid& grid, std::string_view 
   Mark(grid, Touching::kAtomic);
   if (!machine_.has_data) return;
   const std::array<Plane, 2> inputs = {Decode(grid, FirstReadTag(grid)), plane};
-  Encode(MapPlanes(internal::FindScalarFunction(function), grid.element, grid.NumRows(), grid.NumCols(), inputs), grid);
+  Encode(MapPlanes(internal::FindScalarFunction(function), grid.element, grid.NumRows(),
+                   grid.NumCols(), inputs),
+         grid);
 }
 
 void SimCore::Scribble(Value scratch) {
   if (!scratch) return;
-  const Grid grid = IsView(scratch.getType()) ? ViewGrid(scratch) : TileGrid(scratch, TileOf(scratch).type->rows, TileOf(scratch).type->cols);
+  const Grid grid = IsView(scratch.getType())
+                        ? ViewGrid(scratch)
+                        : TileGrid(scratch, TileOf(scratch).type->rows, TileOf(scratch).type->cols);
   Mark(grid, Touching::kWrite);
   if (!machine_.has_data) return;
-  for (const auto [begin, end] : grid.Runs()) std::memset(&grid.memory->tags[begin], kNeverWritten, end - begin);
+  grid.memory->tainted = true;
+  for (const auto [begin, end] : grid.Runs())
+    std::memset(&grid.memory->tags[begin], kNeverWritten, end - begin);
 }
 
 }  // namespace tileweave::pto

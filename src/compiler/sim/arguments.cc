@@ -19,7 +19,8 @@ constexpr int64_t kMadeUpTrips = 4;
 
 std::string Describe(func::FuncOp function, size_t position) {
   const StringRef name = SourceName(function.getArgument(position));
-  return fmt::format("argument {}{}", position, name.empty() || name.starts_with("arg") ? "" : fmt::format(" (%{})", name));
+  return fmt::format("argument {}{}", position,
+                     name.empty() || name.starts_with("arg") ? "" : fmt::format(" (%{})", name));
 }
 
 bool IsGlobal(Type type) { return SpaceOf(type) == Space::kGlobal; }
@@ -32,25 +33,33 @@ const Argument* Given(const Machine& machine, size_t position, int rank) {
 // NumPy has no types for the narrow floats: they come as their bits, or as ml_dtypes saves them.
 char KindOf(Element element) {
   if (IsInteger(element)) return IsUnsigned(element) ? 'u' : 'i';
-  return element == Element::kF16 || element == Element::kF32 || element == Element::kF64 ? 'f' : 'u';
+  return element == Element::kF16 || element == Element::kF32 || element == Element::kF64 ? 'f'
+                                                                                          : 'u';
 }
 
 void Load(Memory& memory, const Array& array, Type type) {
   const Element element = ElementOf(type);
   const bool is_float = array.kind == 'f' && array.element_bytes > 1;
-  if (is_float && array.element_bytes >= 4 && KindOf(element) == 'u' && !IsInteger(element) && !IsPair(element)) {
+  if (is_float && array.element_bytes >= 4 && KindOf(element) == 'u' && !IsInteger(element) &&
+      !IsPair(element)) {
     Memory source;
     source.data.assign(array.data.begin(), array.data.end());
     source.tags.resize(source.data.size());
     const int64_t count = ElementCount(array.shape);
     memory.Grow(memory.limit = count * Bytes(element));
-    Encode(Decode(Grid::Dense(&source, 0, array.element_bytes == 4 ? Element::kF32 : Element::kF64, 1, count), kDefined), Grid::Dense(&memory, 0, element, 1, count));
+    Encode(Decode(Grid::Dense(&source, 0, array.element_bytes == 4 ? Element::kF32 : Element::kF64,
+                              1, count),
+                  kDefined),
+           Grid::Dense(&memory, 0, element, 1, count));
     return;
   }
-  Require(array.element_bytes == Bytes(element) && is_float == (KindOf(element) == 'f'), "{} points to {}, but its array has the NumPy type {}{}",
-          memory.name, ToText(ElementType(type)), array.kind, array.element_bytes);
+  Require(array.element_bytes == Bytes(element) && is_float == (KindOf(element) == 'f'),
+          "{} points to {}, but its array has the NumPy type {}{}", memory.name,
+          ToText(ElementType(type)), array.kind, array.element_bytes);
   memory.limit = array.data.size();
-  memory.data.assign(array.data.begin(), array.data.end());
+  const StringRef bytes = array.data;
+  memory.data.assign(bytes.bytes_begin(), bytes.bytes_end());
+  memory.given = true;
   memory.tags.resize(memory.limit, kDefined);
 }
 
@@ -69,11 +78,17 @@ int64_t LoopBound(Value value, int depth = 6) {
   for (mlir::OpOperand& use : value.getUses()) {
     Operation* user = use.getOwner();
     if (auto loop = dyn_cast<scf::ForOp>(user); loop && use.getOperandNumber() == 1) {
-      most = std::max(most, kMadeUpTrips * std::clamp<int64_t>(ConstantOf(loop.getStep()).value_or(1), 1, 1 << 16));
-    } else if (depth > 0 && isa<arith::ArithDialect>(user->getDialect()) && !isa<arith::CmpIOp, arith::MulIOp>(user)) {
-      const bool divides = isa<arith::DivSIOp, arith::DivUIOp, arith::CeilDivSIOp, arith::FloorDivSIOp>(user);
-      const int64_t divisor = divides ? std::clamp<int64_t>(ConstantOf(user->getOperand(1)).value_or(1), 1, 1 << 16) : 1;
-      most = std::max(most, std::min<int64_t>(divisor * LoopBound(user->getResult(0), depth - 1), 1 << 20));
+      most = std::max(most, kMadeUpTrips * std::clamp<int64_t>(
+                                               ConstantOf(loop.getStep()).value_or(1), 1, 1 << 16));
+    } else if (depth > 0 && isa<arith::ArithDialect>(user->getDialect()) &&
+               !isa<arith::CmpIOp, arith::MulIOp>(user)) {
+      const bool divides =
+          isa<arith::DivSIOp, arith::DivUIOp, arith::CeilDivSIOp, arith::FloorDivSIOp>(user);
+      const int64_t divisor =
+          divides ? std::clamp<int64_t>(ConstantOf(user->getOperand(1)).value_or(1), 1, 1 << 16)
+                  : 1;
+      most = std::max(
+          most, std::min<int64_t>(divisor * LoopBound(user->getResult(0), depth - 1), 1 << 20));
     }
   }
   return most;
@@ -82,19 +97,24 @@ int64_t LoopBound(Value value, int depth = 6) {
 Datum ParseScalar(const std::string& text, Type type, const std::string& name) {
   if (!type.isIntOrIndex()) {
     double value = 0;
-    Require(llvm::to_float(text, value), "{} is {}, but '{}' is not a number", name, ToText(type), internal::Printable(text));
+    Require(llvm::to_float(text, value), "{} is {}, but '{}' is not a number", name, ToText(type),
+            internal::Printable(text));
     return {0, DecodeElement(EncodeElement(value, ElementOf(type)), ElementOf(type))};
   }
   const int bits = type.isIndex() ? 64 : type.getIntOrFloatBitWidth();
   const std::string lower = StringRef(text).lower();
   if (bits == 1 && (lower == "true" || lower == "false")) return {lower == "true"};
-  return {Wrap(internal::ParseInteger(name, text, bits == 1 ? 0 : llvm::minIntN(bits), bits == 64 ? INT64_MAX : llvm::maxUIntN(bits)), type)};
+  return {Wrap(internal::ParseInteger(name, text, bits == 1 ? 0 : llvm::minIntN(bits),
+                                      bits == 64 ? INT64_MAX : llvm::maxUIntN(bits)),
+               type)};
 }
 
 ViewHandle WholeView(Type type, int64_t address) {
   ViewHandle view = {address, ElementOf(type)};
-  for (const int64_t extent : ViewShape(type)) view.shape.push_back(extent == kDynamic ? 64 : extent);
-  for (size_t i = 0; i < view.shape.size(); ++i) view.strides.push_back(ElementCount(ArrayRef(view.shape).drop_front(i + 1)));
+  for (const int64_t extent : ViewShape(type))
+    view.shape.push_back(extent == kDynamic ? 64 : extent);
+  for (size_t i = 0; i < view.shape.size(); ++i)
+    view.strides.push_back(ElementCount(ArrayRef(view.shape).drop_front(i + 1)));
   view.room = view.shape;
   return view;
 }
@@ -105,35 +125,52 @@ void BindMemory(Machine& machine, const Launch& launch, std::vector<std::string>
   const SimOptions& options = machine.options;
   func::FuncOp function = launch.main();
   const size_t count = function.getNumArguments();
-  Require(count <= kMaxArguments, "@{} has {} arguments, but at most {} can be simulated", function.getSymName(), count, kMaxArguments);
-  for (const size_t position : llvm::concat<const size_t>(llvm::to_vector(llvm::make_first_range(options.arguments)), options.outputs)) {
-    Require(position < count, "there is no argument {}: @{} has {}, counted from 0", position, function.getSymName(), count);
+  Require(count <= kMaxArguments, "@{} has {} arguments, but at most {} can be simulated",
+          function.getSymName(), count, kMaxArguments);
+  for (const size_t position : llvm::concat<const size_t>(
+           llvm::to_vector(llvm::make_first_range(options.arguments)), options.outputs)) {
+    Require(position < count, "there is no argument {}: @{} has {}, counted from 0", position,
+            function.getSymName(), count);
   }
   for (size_t position = 0; position < count; ++position) {
     const Type type = function.getArgumentTypes()[position];
     const bool is_output = llvm::is_contained(options.outputs, position);
-    Require(IsGlobal(type) || !is_output, "{} is {}, so it cannot be an output", Describe(function, position), ToText(type));
+    Require(IsGlobal(type) || !is_output, "{} is {}, so it cannot be an output",
+            Describe(function, position), ToText(type));
     for (int rank = 0; rank < options.ranks && IsGlobal(type); ++rank) {
       Memory& memory = machine.global[{rank, position}];
-      memory.name = Describe(function, position) + (options.ranks > 1 ? fmt::format(" on rank {}", rank) : "");
+      memory.name = Describe(function, position) +
+                    (options.ranks > 1 ? fmt::format(" on rank {}", rank) : "");
       memory.limit = kMaxGrownBytes;
       const Argument* given = Given(machine, position, rank);
       if (given != nullptr && given->array) {
         Load(memory, *given->array, type);
-      } else if (given != nullptr || (options.ranks > 1 && ElementOf(type) == Element::kI64 && !is_output)) {
-        Require(given == nullptr || (given->number == "context" && ElementOf(type) == Element::kI64),
-                "{} is {}, so it needs an .npy file, not '{}'", memory.name, ToText(type), internal::Printable(given != nullptr ? given->number.value_or("") : ""));
+      } else if (given != nullptr ||
+                 (options.ranks > 1 && ElementOf(type) == Element::kI64 && !is_output)) {
+        Require(
+            given == nullptr || (given->number == "context" && ElementOf(type) == Element::kI64),
+            "{} is {}, so it needs an .npy file, not '{}'", memory.name, ToText(type),
+            internal::Printable(given != nullptr ? given->number.value_or("") : ""));
         LoadContext(memory, rank, options.ranks);
-        if (rank == 0 && given == nullptr) remarks.push_back(Describe(function, position) + " is taken to be the context: the rank, and the ranks' windows");
+        if (rank == 0 && given == nullptr)
+          remarks.push_back(Describe(function, position) +
+                            " is taken to be the context: the rank, and the ranks' windows");
       }
     }
   }
-  if (!machine.has_data) remarks.emplace_back("memory is made up: of any size, with 3 in each integer and 1 in each float");
+  if (!machine.has_data)
+    remarks.emplace_back(
+        "memory is made up: of any size, with 3 in each integer and 1 in each float");
 }
 
-SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int rank, int block, int subblock, std::vector<std::string>* remarks) {
+SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int rank, int block,
+                                 int subblock, std::vector<std::string>* remarks) {
   const SimOptions& options = machine.options;
-  const std::pair<StringRef, int> identities[] = {{"subblock_idx", subblock}, {"block_idx", block}, {"block_num", options.blocks}, {"ranks", options.ranks}, {"rank", rank}};
+  const std::pair<StringRef, int> identities[] = {{"subblock_idx", subblock},
+                                                  {"block_idx", block},
+                                                  {"block_num", options.blocks},
+                                                  {"ranks", options.ranks},
+                                                  {"rank", rank}};
   SmallVector<Datum> arguments;
   for (const BlockArgument argument : function.getArguments()) {
     const size_t position = argument.getArgNumber();
@@ -141,28 +178,39 @@ SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int ra
     const std::string name = Describe(function, position);
     const Argument* given = Given(machine, position, rank);
     if (IsGlobal(type)) {
-      Require(!machine.has_data || isa<PointerType>(type) || ElementCount(ViewShape(type)) != kDynamic, "{} is a view without constant extents, which cannot be given", name);
-      arguments.push_back(IsView(type) ? Datum::Holding(WholeView(type, GlobalAddress(rank, position))) : Datum{GlobalAddress(rank, position)});
+      Require(
+          !machine.has_data || isa<PointerType>(type) || ElementCount(ViewShape(type)) != kDynamic,
+          "{} is a view without constant extents, which cannot be given", name);
+      arguments.push_back(IsView(type)
+                              ? Datum::Holding(WholeView(type, GlobalAddress(rank, position)))
+                              : Datum{GlobalAddress(rank, position)});
       continue;
     }
     if (!IsScalar(type)) {
-      Require(!machine.has_data, "{} is {}, which only another function can pass", name, ToText(type));
+      Require(!machine.has_data, "{} is {}, which only another function can pass", name,
+              ToText(type));
       arguments.emplace_back();
       continue;
     }
-    Require(given == nullptr || given->number, "{} is {}, so it needs a number, not an array", name, ToText(type));
+    Require(given == nullptr || given->number, "{} is {}, so it needs a number, not an array", name,
+            ToText(type));
     std::string text = given != nullptr ? given->number.value_or("") : "";
     const auto* identity = llvm::find_if(identities, [&](const auto& entry) {
-      return given != nullptr ? entry.first == text : SourceName(argument).ends_with(entry.first) && type.isIntOrIndex();
+      return given != nullptr ? entry.first == text
+                              : SourceName(argument).ends_with(entry.first) && type.isIntOrIndex();
     });
     if (identity != std::end(identities)) {
       text = std::to_string(identity->second);
-      if (remarks != nullptr && given == nullptr) remarks->push_back(fmt::format("{} is taken to be each core's {}", name, identity->first));
+      if (remarks != nullptr && given == nullptr)
+        remarks->push_back(fmt::format("{} is taken to be each core's {}", name, identity->first));
     } else if (given == nullptr) {
-      Require(!machine.has_data || argument.use_empty(), "{} is {}, and needs a value: add --arg {}=NUMBER", name, ToText(type), position);
-      const bool is_wide = type.isIndex() || (type.isInteger() && type.getIntOrFloatBitWidth() >= 32);
+      Require(!machine.has_data || argument.use_empty(),
+              "{} is {}, and needs a value: add --arg {}=NUMBER", name, ToText(type), position);
+      const bool is_wide =
+          type.isIndex() || (type.isInteger() && type.getIntOrFloatBitWidth() >= 32);
       text = std::to_string(is_wide ? std::max<int64_t>(LoopBound(argument), 1) : 1);
-      if (remarks != nullptr && !machine.has_data) remarks->push_back(fmt::format("{} is made up: {}", name, text));
+      if (remarks != nullptr && !machine.has_data)
+        remarks->push_back(fmt::format("{} is made up: {}", name, text));
     }
     arguments.push_back(ParseScalar(text, type, name));
   }
@@ -180,19 +228,27 @@ Array OutputOf(Machine& machine, const Launch& launch, size_t position, int rank
     if (array.element_bytes != Bytes(element)) {
       Memory wide;
       wide.Grow(array.data.size());
-      std::ranges::fill(memory.tags, kDefined);
+
       const int64_t count = ElementCount(array.shape);
-      Encode(Decode(Grid::Dense(&memory, 0, element, 1, count), kDefined), Grid::Dense(&wide, 0, array.element_bytes == 4 ? Element::kF32 : Element::kF64, 1, count));
+      Encode(Decode(Grid::Dense(&memory, 0, element, 1, count), kDefined),
+             Grid::Dense(&wide, 0, array.element_bytes == 4 ? Element::kF32 : Element::kF64, 1,
+                         count));
       array.data.assign(wide.data.begin(), wide.data.end());
       return array;
     }
   } else {
     const auto made = machine.tensor_shapes.find(GlobalAddress(rank, position));
-    const ArrayRef<int64_t> shape = IsView(type) ? ViewShape(type) : made != machine.tensor_shapes.end() ? made->second : ArrayRef<int64_t>(array.shape);
-    if (ElementCount(shape) >= array.shape[0] && ElementCount(shape) <= kMaxGrownBytes / Bytes(element)) array.shape = shape.vec();
+    const ArrayRef<int64_t> shape = IsView(type) ? ViewShape(type)
+                                    : made != machine.tensor_shapes.end()
+                                        ? made->second
+                                        : ArrayRef<int64_t>(array.shape);
+    if (ElementCount(shape) >= array.shape[0] &&
+        ElementCount(shape) <= kMaxGrownBytes / Bytes(element))
+      array.shape = shape.vec();
     memory.Grow(ElementCount(array.shape) * Bytes(element));
   }
-  array.data.assign(memory.data.begin(), memory.data.begin() + ElementCount(array.shape) * Bytes(element));
+  array.data =
+      llvm::toStringRef(memory.data).take_front(ElementCount(array.shape) * Bytes(element));
   return array;
 }
 

@@ -16,10 +16,12 @@ class SimCore {
     int subblock;
   };
 
-  SimCore(Machine& machine, const Identity& identity, func::FuncOp function, ArrayRef<Datum> arguments);
+  SimCore(Machine& machine, const Identity& identity, func::FuncOp function,
+          ArrayRef<Datum> arguments);
 
-  // Runs until it ends, must wait, or has had its turn. False if it could do nothing at all.
-  bool Run();
+  // Runs until it ends, must wait, or has had its turn. False if it could do nothing at all. Unless
+  // `released`, it stops before it would learn something from a signal.
+  bool Run(bool released);
   bool done() const { return frames_.empty(); }
   const Identity& identity() const { return id_; }
   // Such as "rank 1, block 0, vector core 1", with only the parts that tell cores apart.
@@ -50,7 +52,8 @@ class SimCore {
   void Branch(Operation* op);
   void Calculate(Operation* op);
   double CalculateFloat(Operation* op);
-  SmallVector<Datum> All(ValueRange values) const;
+  // What a call, a branch or a loop receives. As in the emitted C++, a tile's handle is copied.
+  SmallVector<Datum> Passed(ValueRange values) const;
   const Datum& operator[](Value value) const { return values_.find(value)->second; }
   // A scalar on which an address or a branch depends.
   int64_t Integer(Value value);
@@ -111,6 +114,7 @@ class SimCore {
   // execute.cc
   bool Execute(const Instruction& op);
   void Compute(const Instruction& op);
+  void CheckPlacement(const Instruction& op);
   void TouchOperands(const Instruction& op);
   void AccessScalar(const Instruction& op);
   void Print(const Instruction& op);
@@ -140,6 +144,7 @@ class SimCore {
   void CopyRecords(const Grid& from, ArrayRef<double> keys, const Grid& to);
 
   // execute_move.cc
+  void ExpectAligned(Value tile);
   void Transfer(const Instruction& op);
   void Move(const Instruction& op);
   void MoveConverting(const Grid& from, const Grid& to, Value scale, bool rectify, bool add);
@@ -177,13 +182,14 @@ class SimCore {
   DenseMap<Value, Datum> values_;
   Operation* op_ = nullptr;
   std::string waiting_for_;
-  // It has let the other cores run before the wait or barrier that it is at.
+  // It has announced itself at the barrier that it is at.
   bool arrived_ = false;
-  bool progressed_ = false;
+  bool progressed_ = false, released_ = false;
 
   // By Space, and then the MX scales of right tiles; those of left ones are in kUnspecified.
   std::array<Memory, kNumSpaces + 1> local_;
-  // For each lane: how many ops it was given, what the next one starts after, and when the last ends.
+  // For each lane: how many ops it was given, what the next one starts after, and when the last
+  // ends.
   std::array<uint32_t, kNumLanes> issued_ = {};
   std::array<Clock, kNumLanes> known_;
   std::array<double, kNumLanes> idle_at_ = {};
@@ -204,7 +210,9 @@ class SimCore {
 template <typename T>
 T& SimCore::Object(Value value) {
   const auto& object = (*this)[value].object;
-  if (!object) machine_.findings.Stop("uninitialized", op_, fmt::format("{} has no value on this path", Mention(value)));
+  if (!object)
+    machine_.findings.Stop("uninitialized", op_,
+                           fmt::format("{} has no value on this path", Mention(value)));
   return std::get<T>(*object);
 }
 

@@ -22,7 +22,8 @@ SmallVector<SimCore*> SimCore::Neighbours(bool whole_rank, Core kind) const {
   SmallVector<SimCore*> cores;
   for (int i = first; i < first + in_block * (whole_rank ? machine_.options.blocks : 1); ++i) {
     const Core other = machine_.cores[i]->id_.kind;
-    if (kind == Core::kAny || other == kind || (other == Core::kAny && whole_rank)) cores.push_back(machine_.cores[i]);
+    if (kind == Core::kAny || other == kind || (other == Core::kAny && whole_rank))
+      cores.push_back(machine_.cores[i]);
   }
   return cores;
 }
@@ -40,20 +41,30 @@ bool SimCore::TakeTokens(int id, Clock& clock) {
 
 bool SimCore::UseCoreFlag(Operation* op) {
   const Pipe pipe = PipeOf(op->getAttrOfType<ChoiceAttr>("pipe")).value_or(Pipe::kS);
-  const int64_t id = op->getNumOperands() > 0 ? Integer(op->getOperand(0)) : IntegerOf(op->getAttrOfType<mlir::IntegerAttr>("event_id"));
+  const int64_t id = op->getNumOperands() > 0
+                         ? Integer(op->getOperand(0))
+                         : IntegerOf(op->getAttrOfType<mlir::IntegerAttr>("event_id"));
   const auto given = op->getAttrOfType<mlir::IntegerAttr>("ffts_mode");
-  const int64_t mode = given ? IntegerOf(given) : isa<SetCrossBlockOp, WaitCrossBlockOp>(op) ? 0 : 2;
+  const int64_t mode = given                                        ? IntegerOf(given)
+                       : isa<SetCrossBlockOp, WaitCrossBlockOp>(op) ? 0
+                                                                    : 2;
   const bool addressed = machine_.arch == Arch::kA5 && mode == 2;
   const int count = addressed ? 2 * kSecondVectorIds : kSecondVectorIds;
-  if (id < 0 || id >= count) machine_.findings.Stop("out-of-bounds", op, fmt::format("the id is {}, but must be 0 to {}", id, count - 1));
-  // Where the other kind of core is not in the file, checking sync alone takes its signals as given.
+  if (id < 0 || id >= count)
+    machine_.findings.Stop("out-of-bounds", op,
+                           fmt::format("the id is {}, but must be 0 to {}", id, count - 1));
+  // Where the other kind of core is not in the file, checking sync alone takes its signals as
+  // given.
   const bool alone = mode == 2 && (machine_.cube_cores == 0 || machine_.vector_cores == 0);
 
   if (isa<SyncWaitOp, WaitCrossBlockOp, WaitIntraBlockOp>(op)) {
     Clock clock(id_.index);
     const int own = addressed && id_.kind == Core::kVector ? id % kSecondVectorIds : id;
-    if (!TakeTokens(own, clock) && !TakeTokens(kAllBlocksIds + id, clock) && (machine_.has_data || !alone)) {
-      return Wait(fmt::format("the cross-core flag {}, which {}", id, inbox_[own].empty() ? "no other core has set" : "not all of the other cores have set"));
+    if (!TakeTokens(own, clock) && !TakeTokens(kAllBlocksIds + id, clock) &&
+        (machine_.has_data || !alone)) {
+      return Wait(fmt::format(
+          "the cross-core flag {}, which {}", id,
+          inbox_[own].empty() ? "no other core has set" : "not all of the other cores have set"));
     }
     // On A2/A3 it is the scalar unit that waits.
     if (addressed && pipe != Pipe::kS) Known(pipe).Join(clock);
@@ -64,9 +75,12 @@ bool SimCore::UseCoreFlag(Operation* op) {
   const SmallVector<SimCore*> receivers = Neighbours(mode == 0, mode == 2 ? other_kind : id_.kind);
   for (SimCore* receiver : receivers) {
     int slot = mode == 2 ? id : kAllBlocksIds + id;
-    if (addressed && id_.kind == Core::kCube && receiver->id_.subblock != id / kSecondVectorIds) continue;
+    if (addressed && id_.kind == Core::kCube && receiver->id_.subblock != id / kSecondVectorIds)
+      continue;
     if (addressed) slot = id % kSecondVectorIds + kSecondVectorIds * id_.subblock;
-    const int needed = mode != 2 ? receivers.size() : id_.kind == Core::kVector && !addressed ? machine_.vector_cores : 1;
+    const int needed = mode != 2                                 ? receivers.size()
+                       : id_.kind == Core::kVector && !addressed ? machine_.vector_cores
+                                                                 : 1;
     receiver->inbox_[slot][id_.index].push_back({needed, Drained(pipe)});
   }
   return true;
@@ -78,11 +92,15 @@ bool SimCore::SyncAll(const Instruction& op) {
   if (kind != Core::kAny && id_.kind != Core::kAny && kind != id_.kind) return true;
   const SmallVector<SimCore*> members = Neighbours(true, kind);
   if (!std::exchange(arrived_, true)) {
-    for (SimCore* member : members) member->inbox_[kSyncAllId][id_.index].push_back({static_cast<int>(members.size()), DrainedAll()});
+    for (SimCore* member : members)
+      member->inbox_[kSyncAllId][id_.index].push_back(
+          {static_cast<int>(members.size()), DrainedAll()});
     progressed_ = true;
   }
   Clock clock(id_.index);
-  if (!TakeTokens(kSyncAllId, clock)) return Wait(fmt::format("the other cores at a syncall, where {} of {} have arrived", inbox_[kSyncAllId].size(), members.size()));
+  if (!TakeTokens(kSyncAllId, clock))
+    return Wait(fmt::format("the other cores at a syncall, where {} of {} have arrived",
+                            inbox_[kSyncAllId].size(), members.size()));
   arrived_ = false;
   Stall(clock);
   return true;

@@ -11,52 +11,135 @@ namespace {
 // What every integer in made-up memory is. Loops over such a count go round, and more than twice.
 constexpr int64_t kMadeUpInteger = 3;
 
+bool Intersect(const Grid& a, const Grid& b) {
+  const std::vector<ByteRun> x = a.Runs(), y = b.Runs();
+  for (size_t i = 0, j = 0; i < x.size() && j < y.size(); ++(x[i].end < y[j].end ? i : j)) {
+    if (x[i].begin < y[j].end && y[j].begin < x[i].end) return true;
+  }
+  return false;
+}
+
 }  // namespace
+
+// An op goes through its tiles from the front, so it must not write what it has yet to read.
+void SimCore::CheckPlacement(const Instruction& op) {
+  if (route_.first != Pipe::kV || !op.Tile("dst")) return;
+  const bool reorders =
+      op.Is(Family::kTranspose) || op.Is(Family::kGather) || op.Is(Family::kGatherBytes);
+  for (const Value operand : op_->getOperands()) {
+    if (isa<TileType>(operand.getType())) ExpectAligned(operand);
+  }
+  for (const SlotSpec& slot : op.spec().slots) {
+    if (!slot.name.starts_with("src") || !op.Tile(slot.name)) continue;
+    for (const Value written :
+         {op["dst"],
+          op.Is(Family::kTranspose) && TouchesScratch(op, machine_.arch) ? op["tmp"] : Value()}) {
+      if (!written) continue;
+      const TileHandle &from = TileOf(op[slot.name]), &to = TileOf(written);
+      const bool harmful = reorders || (op.Is(Family::kElementwise) && to.address > from.address);
+      if (!harmful || to.address >= from.address + from.layout.bytes ||
+          !Intersect(TileGrid(op[slot.name]), TileGrid(written)) ||
+          !machine_.findings.IsNew("race", op_, op_))
+        continue;
+      machine_.findings.Report(
+          "race", op_,
+          fmt::format("{} writes {} over elements of {} that it has yet to read; give the two "
+                      "different memory",
+                      op_->getName().getStringRef(), Mention(written), Mention(op[slot.name])));
+    }
+  }
+}
 
 void SimCore::TouchOperands(const Instruction& op) {
   for (const bool outputs : {false, true}) {
     for (const SlotSpec& slot : op.spec().slots) {
       const Value value = op[slot.name];
-      if (!value || slot.name == "tmp" || slot.IsOutput() != outputs || SpaceOf(value.getType()) == Space::kUnspecified) continue;
-      // Which elements of a table are meant depends on the data, so another core's may be different ones.
+      if (!value || slot.name == "tmp" || slot.IsOutput() != outputs ||
+          SpaceOf(value.getType()) == Space::kUnspecified)
+        continue;
+      // Which elements of a table are meant depends on the data, so another core's may be different
+      // ones.
       if (IsView(value.getType())) continue;
       Mark(TileGrid(value), slot.role == Role::kRead ? Touching::kRead : Touching::kWrite);
     }
   }
-  if (op.Is(Family::kMatrix)) products_ = TileOf(op["lhs"]).valid_rows * TileOf(op["lhs"]).valid_cols * TileOf(op["rhs"]).valid_cols;
+  if (op.Is(Family::kMatrix))
+    products_ =
+        TileOf(op["lhs"]).valid_rows * TileOf(op["lhs"]).valid_cols * TileOf(op["rhs"]).valid_cols;
 }
 
 void SimCore::Compute(const Instruction& op) {
+  CheckPlacement(op);
   const bool scribbles = op["tmp"] && TouchesScratch(op, machine_.arch);
-  if (scribbles) Mark(TileGrid(op["tmp"], TileOf(op["tmp"]).type->rows, TileOf(op["tmp"]).type->cols), Touching::kWrite);
+  if (scribbles)
+    Mark(TileGrid(op["tmp"], TileOf(op["tmp"]).type->rows, TileOf(op["tmp"]).type->cols),
+         Touching::kWrite);
   if (!machine_.has_data) return TouchOperands(op);
   switch (op.family()) {
-    case Family::kElementwise: Map(op); break;
-    case Family::kPartial: Partial(op); break;
+    case Family::kElementwise:
+      Map(op);
+      break;
+    case Family::kPartial:
+      Partial(op);
+      break;
     case Family::kCompare:
-    case Family::kSelect: CompareOrSelect(op); break;
+    case Family::kSelect:
+      CompareOrSelect(op);
+      break;
     case Family::kRowReduce:
     case Family::kColReduce:
     case Family::kRowArgReduce:
-    case Family::kColArgReduce: Reduce(op); break;
+    case Family::kColArgReduce:
+      Reduce(op);
+      break;
     case Family::kRowBroadcast:
-    case Family::kColBroadcast: Broadcast(op); break;
-    case Family::kHistogram: Histogram(op); break;
-    case Family::kMatrix: Multiply(op); break;
-    case Family::kConvert: Convert(op); break;
+    case Family::kColBroadcast:
+      Broadcast(op);
+      break;
+    case Family::kHistogram:
+      Histogram(op);
+      break;
+    case Family::kMatrix:
+      Multiply(op);
+      break;
+    case Family::kConvert:
+      Convert(op);
+      break;
     case Family::kQuantize:
-    case Family::kDequantize: Quantize(op); break;
-    case Family::kQuantizeMx: QuantizeMx(op); break;
-    case Family::kTranspose: Copy(TileGrid(op["src"]).Transposed(), TileGrid(op["dst"], TileOf(op["src"]).valid_cols, TileOf(op["src"]).valid_rows)); break;
-    case Family::kConcat: Concatenate(op); break;
-    case Family::kGather: Gather(op); break;
-    case Family::kGatherBytes: GatherBytes(op); break;
-    case Family::kScatter: Scatter(op); break;
-    case Family::kSort: Sort(op); break;
-    case Family::kMerge: Merge(op); break;
+    case Family::kDequantize:
+      Quantize(op);
+      break;
+    case Family::kQuantizeMx:
+      QuantizeMx(op);
+      break;
+    case Family::kTranspose:
+      Copy(TileGrid(op["src"]).Transposed(),
+           TileGrid(op["dst"], TileOf(op["src"]).valid_cols, TileOf(op["src"]).valid_rows));
+      break;
+    case Family::kConcat:
+      Concatenate(op);
+      break;
+    case Family::kGather:
+      Gather(op);
+      break;
+    case Family::kGatherBytes:
+      GatherBytes(op);
+      break;
+    case Family::kScatter:
+      Scatter(op);
+      break;
+    case Family::kSort:
+      Sort(op);
+      break;
+    case Family::kMerge:
+      Merge(op);
+      break;
     case Family::kGlobalGather:
-    case Family::kGlobalScatter: TransferIndexed(op); break;
-    default: Generate(op);
+    case Family::kGlobalScatter:
+      TransferIndexed(op);
+      break;
+    default:
+      Generate(op);
   }
   if (!scribbles) return;
   // The scratch is left undefined, except where the result lies in it.
@@ -78,27 +161,34 @@ void SimCore::AccessScalar(const Instruction& op) {
   Grid grid;
   if (isa<TileType>(holder.getType())) {
     const TileHandle& tile = TileOf(holder);
-    const int64_t count = tile.layout.Offset(tile.type->rows - 1, tile.type->cols - 1) / Bytes(element) + 1;
-    if (offset < 0 || offset >= count) OutOfRange("out-of-bounds", fmt::format("the offset is {}, but {} has {} elements", offset, Mention(holder), count));
-    grid = Grid::Dense(TileGrid(holder, 0, 0).memory, tile.address + llvm::mod(offset, count) * Bytes(element), element, 1, 1);
+    const int64_t count =
+        tile.layout.Offset(tile.type->rows - 1, tile.type->cols - 1) / Bytes(element) + 1;
+    if (offset < 0 || offset >= count)
+      OutOfRange("out-of-bounds", fmt::format("the offset is {}, but {} has {} elements", offset,
+                                              Mention(holder), count));
+    grid = Grid::Dense(TileGrid(holder, 0, 0).memory,
+                       tile.address + llvm::mod(offset, count) * Bytes(element), element, 1, 1);
   } else if (SpaceOf(holder.getType()) == Space::kGlobal) {
     grid = GlobalGrid(Integer(holder) + bytes, element);
   } else {
-    grid = Grid::Dense(LocalMemory(SpaceOf(holder.getType())), static_cast<int32_t>(Integer(holder) + bytes), element, 1, 1);
+    grid = Grid::Dense(LocalMemory(SpaceOf(holder.getType())),
+                       static_cast<int32_t>(Integer(holder) + bytes), element, 1, 1);
   }
   grid.handle = holder;
   // Integers of 64 bits are addresses, and do not fit a double.
   const bool exact = IsInteger(element) && Bytes(element) == 8;
   if (op.Is(Family::kScalarStore)) {
     Write(grid, Plane(1, 1, Number(op["value"])));
-    if (exact && machine_.has_data) std::memcpy(&grid.memory->data[grid.rows[0]], &(*this)[op["value"]].integer, 8);
+    if (exact && machine_.has_data)
+      std::memcpy(&grid.memory->data[grid.rows[0]], &(*this)[op["value"]].integer, 8);
     return;
   }
   const Value result = op_->getResult(0);
   const double number = Read(grid)(0, 0);
   SetNumber(result, machine_.has_data || !IsInteger(element) ? number : kMadeUpInteger);
   // Even when only sync is checked, the table of the ranks' windows is real.
-  if (exact && grid.rows[0] >= 0 && grid.rows[0] + 8 <= std::ssize(grid.memory->data)) std::memcpy(&values_[result].integer, &grid.memory->data[grid.rows[0]], 8);
+  if (exact && grid.rows[0] >= 0 && grid.rows[0] + 8 <= std::ssize(grid.memory->data))
+    std::memcpy(&values_[result].integer, &grid.memory->data[grid.rows[0]], 8);
 }
 
 void SimCore::Print(const Instruction& op) {
@@ -107,7 +197,9 @@ void SimCore::Print(const Instruction& op) {
   std::string text = isa<PrintOp>(op_) ? fmt::format("{}", Number(op["value"])) : "";
   if (const Value source = op["src"]) {
     const Plane plane = Read(IsView(source.getType()) ? ViewGrid(source) : TileGrid(source));
-    for (int64_t i = 0; i < plane.rows; ++i) text += fmt::format("[{:.6g}]", fmt::join(ArrayRef(plane.values).slice(i * plane.cols, plane.cols), " "));
+    for (int64_t i = 0; i < plane.rows; ++i)
+      text += fmt::format("[{:.6g}]",
+                          fmt::join(ArrayRef(plane.values).slice(i * plane.cols, plane.cols), " "));
   }
   if (machine_.has_data) mlir::emitRemark(op_->getLoc()) << Name() << " prints " << text;
 }
@@ -126,33 +218,54 @@ bool SimCore::Execute(const Instruction& op) {
   Begin(family == Family::kAsyncCopy ? Route{kDma, kDma} : op.RouteOn(machine_.arch));
   switch (family) {
     case Family::kLoad:
-    case Family::kStore: Transfer(op); break;
+    case Family::kStore:
+      Transfer(op);
+      break;
     case Family::kMove:
     case Family::kExtract:
     case Family::kInsert:
-    case Family::kFillPad: Move(op); break;
+    case Family::kFillPad:
+      Move(op);
+      break;
     case Family::kScalarLoad:
-    case Family::kScalarStore: AccessScalar(op); break;
-    case Family::kDebug: Print(op); break;
+    case Family::kScalarStore:
+      AccessScalar(op);
+      break;
+    case Family::kDebug:
+      Print(op);
+      break;
     case Family::kRemoteCopy:
-    case Family::kAsyncCopy: CopyRemote(op); break;
-    case Family::kCollective: Collective(op); break;
-    case Family::kNotify: Notify(op); break;
-    case Family::kSetup: break;
-    case Family::kSession: values_[op_->getResult(0)] = Datum::Holding(Clock(id_.index)); break;
+    case Family::kAsyncCopy:
+      CopyRemote(op);
+      break;
+    case Family::kCollective:
+      Collective(op);
+      break;
+    case Family::kNotify:
+      Notify(op);
+      break;
+    case Family::kSetup:
+      break;
+    case Family::kSession:
+      values_[op_->getResult(0)] = Datum::Holding(Clock(id_.index));
+      break;
     case Family::kAsyncWait:
       Stall(Object<Clock>(op["event"]));
       Return(1);
       break;
     case Family::kIdentity:
-      Return(isa<BlockIndexOp>(op_) ? id_.block : isa<BlockCountOp>(op_) ? machine_.options.blocks : isa<SubblockIndexOp>(op_) ? id_.subblock : std::max(machine_.vector_cores, 1));
+      Return(isa<BlockIndexOp>(op_)      ? id_.block
+             : isa<BlockCountOp>(op_)    ? machine_.options.blocks
+             : isa<SubblockIndexOp>(op_) ? id_.subblock
+                                         : std::max(machine_.vector_cores, 1));
       break;
     case Family::kBind:
       // Scales lie at a sixteenth of their tile's address.
       TileOf(op["dst"]).address = TileOf(op["src"]).address / 16;
       TileOf(op["dst"]).memory = MemoryFor(op.Tile("dst"));
       break;
-    default: Compute(op);
+    default:
+      Compute(op);
   }
   End();
   if (family == Family::kAsyncCopy) values_[op_->getResult(0)] = Datum::Holding(Drained(kDma));

@@ -8,16 +8,21 @@ void SimCore::FillPadding(Value value, int64_t rows, int64_t cols) {
   const TileType type = TileOf(value).type;
   if (type->pad == Pad::kNull) return;
   const Grid whole = TileGrid(value, type->rows, type->cols);
-  const Plane fill(1, 1, type->pad == Pad::kZero ? 0 : Extreme(whole.element, type->pad == Pad::kMax));
+  const Plane fill(1, 1,
+                   type->pad == Pad::kZero ? 0 : Extreme(whole.element, type->pad == Pad::kMax));
   Write(whole.Slice(0, rows, cols, type->cols), fill);
   Write(whole.Slice(rows, type->rows, 0, type->cols), fill);
 }
 
-void SimCore::MoveConverting(const Grid& from, const Grid& to, Value scale, bool rectify, bool add) {
-  if (!scale && !rectify && !add && (from.element == to.element || from.memory != LocalMemory(Space::kAcc)) && Bytes(from.element) == Bytes(to.element)) {
+void SimCore::MoveConverting(const Grid& from, const Grid& to, Value scale, bool rectify,
+                             bool add) {
+  if (!scale && !rectify && !add &&
+      (from.element == to.element || from.memory != LocalMemory(Space::kAcc)) &&
+      Bytes(from.element) == Bytes(to.element)) {
     return Copy(from, to);
   }
-  const int64_t rows = std::min(from.NumRows(), to.NumRows()), cols = std::min(from.NumCols(), to.NumCols());
+  const int64_t rows = std::min(from.NumRows(), to.NumRows()),
+                cols = std::min(from.NumCols(), to.NumCols());
   Plane plane = Read(from.Slice(0, rows, 0, cols)), factors(1, 1, 1);
   // A scale of 64 bits is a word of settings, with the factor in its low half.
   if (scale && isa<TileType>(scale.getType())) {
@@ -25,13 +30,27 @@ void SimCore::MoveConverting(const Grid& from, const Grid& to, Value scale, bool
     if (Bytes(row.element) == 8) row.element = Element::kF32;
     factors = Read(row);
   } else if (scale) {
-    factors(0, 0) = scale.getType().isF32() ? Number(scale) : DecodeElement(static_cast<uint32_t>(Integer(scale)), Element::kF32);
+    factors(0, 0) = scale.getType().isF32()
+                        ? Number(scale)
+                        : DecodeElement(static_cast<uint32_t>(Integer(scale)), Element::kF32);
   }
   plane = Plane::Of(plane.rows, plane.cols, [&](int64_t i, int64_t j) {
-    return internal::IfDefined([&](double x, double factor) { return rectify && x < 0 ? 0 : scale ? static_cast<float>(x * factor) : x; }, plane(i, j), factors(0, j));
+    return internal::IfDefined(
+        [&](double x, double factor) {
+          return rectify && x < 0 ? 0 : scale ? static_cast<float>(x * factor) : x;
+        },
+        plane(i, j), factors(0, j));
   });
   if (add) return Accumulate(plane, to.Slice(0, rows, 0, cols), "add");
   Write(to.Slice(0, rows, 0, cols), plane, {.saturate = scale != nullptr});
+}
+
+void SimCore::ExpectAligned(Value value) {
+  const TileHandle& tile = TileOf(value);
+  if (tile.type->space != Space::kVec || tile.address % Alignment(Space::kVec) == 0) return;
+  OutOfRange("misaligned",
+             fmt::format("{} starts at address {}, but this op needs a multiple of {}",
+                         Mention(value), tile.address, Alignment(Space::kVec)));
 }
 
 void SimCore::Transfer(const Instruction& op) {
@@ -40,15 +59,26 @@ void SimCore::Transfer(const Instruction& op) {
   const TileHandle& tile = TileOf(handle);
   ViewHandle& view = ViewOf(window);
   if (!op.Text("layout").empty()) view.layout = op.Text("layout");
-  if (view.layout.empty() && tile.type->IsNz() && view.shape.size() == 5 && view.shape[3] == 16 && view.shape[4] == tile.layout.box_cols) view.layout = "nz";
+  if (view.layout.empty() && tile.type->IsNz() && view.shape.size() == 5 && view.shape[3] == 16 &&
+      view.shape[4] == tile.layout.box_cols)
+    view.layout = "nz";
   Grid local = TileGrid(handle);
   if (local.empty()) return;
-  if (tile.type->space == Space::kVec && tile.address % Alignment(Space::kVec) != 0) {
-    OutOfRange("misaligned", fmt::format("{} starts at address {}, but a transfer needs a multiple of {}", Mention(handle), tile.address, Alignment(Space::kVec)));
+  ExpectAligned(handle);
+  const int64_t window_rows = ElementCount(ArrayRef(view.shape).drop_back());
+  if (machine_.has_data && machine_.arch == Arch::kA3 && tile.type->IsRowMajor() &&
+      !tile.type->IsBoxed() && window_rows > tile.valid_rows &&
+      machine_.findings.IsNew("window", op_)) {
+    mlir::emitWarning(op_->getLoc(),
+                      fmt::format("{} has {} rows and {} only {} valid ones. Those are simulated, "
+                                  "but on A2/A3 pto-isa moves as many as the window has",
+                                  Mention(window), window_rows, Mention(handle), tile.valid_rows));
   }
   Grid global = ViewGrid(window, local.NumRows(), local.NumCols());
   const int64_t count = local.NumRows() * local.NumCols();
-  if (view.layout.starts_with("mx_") || (tile.type->fractal == 32 && tile.type->space == Space::kVec) || (!loads && tile.type->IsRowMajor() && tile.type->inner == Order::kRowMajor)) {
+  if (view.layout.starts_with("mx_") ||
+      (tile.type->fractal == 32 && tile.type->space == Space::kVec) ||
+      (!loads && tile.type->IsRowMajor() && tile.type->inner == Order::kRowMajor)) {
     // Packed scales have the same order in both memories.
     local = StorageGrid(handle, local.element).Slice(0, 1, 0, count);
     global = GlobalGrid(view.address, view.element);
@@ -57,21 +87,28 @@ void SimCore::Transfer(const Instruction& op) {
     local = local.Flat();
     global = ViewGrid(window).Flat();
   }
-  if (!loads) return MoveConverting(local, global, op["fp"] ? op["fp"] : op["preQuantScalar"], op.IsSet("reluPreMode"), op.IsSet("atomicType"));
+  if (!loads)
+    return MoveConverting(local, global, op["fp"] ? op["fp"] : op["preQuantScalar"],
+                          op.IsSet("reluPreMode"), op.IsSet("atomicType"));
   Copy(global, local);
   FillPadding(handle, tile.valid_rows, tile.valid_cols);
 }
 
 void SimCore::PackScales(const Instruction& op) {
-  const Grid src = TileGrid(op["src"]), flat = src.Flat(), dst = StorageGrid(op["dst"], src.element);
+  const Grid src = TileGrid(op["src"]), flat = src.Flat(),
+             dst = StorageGrid(op["dst"], src.element);
   const bool down = op.Text("grpAxis") == "axis0";
   // Boxes of 16 rows of the factor, with a pair of scales in each.
-  const int64_t rows = down ? src.NumCols() : TileOf(op["dst"]).valid_rows, groups = down ? src.NumRows() : TileOf(op["dst"]).valid_cols;
+  const int64_t rows = down ? src.NumCols() : TileOf(op["dst"]).valid_rows,
+                groups = down ? src.NumRows() : TileOf(op["dst"]).valid_cols;
   Grid from = flat.Slice(0, 1, 0, 0), to = dst.Slice(0, 1, 0, 0), padding = to;
-  for (int64_t k = 0; k < static_cast<int64_t>(llvm::alignTo(rows, 16)) * groups && k < dst.NumCols(); ++k) {
-    const int64_t row = k / (16 * groups) * 16 + k % 32 / 2, group = k % (16 * groups) / 32 * 2 + k % 2;
+  for (int64_t k = 0;
+       k < static_cast<int64_t>(llvm::alignTo(rows, 16)) * groups && k < dst.NumCols(); ++k) {
+    const int64_t row = k / (16 * groups) * 16 + k % 32 / 2,
+                  group = k % (16 * groups) / 32 * 2 + k % 2;
     (row < rows ? to : padding).cols.push_back(dst.cols[k]);
-    if (row < rows) from.cols.push_back(flat.cols[down ? group * rows + row : row * groups + group]);
+    if (row < rows)
+      from.cols.push_back(flat.cols[down ? group * rows + row : row * groups + group]);
   }
   Copy(from, to);
   padding.element = Element::kU8;
@@ -92,18 +129,27 @@ void SimCore::Move(const Instruction& op) {
     to = TileGrid(op["dst"], op.Tile("dst")->rows, op.Tile("dst")->cols);
     // Within vec only what both have valid is copied. Into the cube's buffers, whole boxes are.
     if (op.Tile("dst")->space == Space::kVec && !halves) to = TileGrid(op["dst"]);
-    if (op.Tile("src")->space == Space::kMat) from = TileGrid(op["src"], std::max(from.NumRows(), TileOf(op["dst"]).valid_rows), std::max(from.NumCols(), TileOf(op["dst"]).valid_cols));
+    if (op.Tile("src")->space == Space::kMat)
+      from = TileGrid(op["src"], std::max(from.NumRows(), TileOf(op["dst"]).valid_rows),
+                      std::max(from.NumCols(), TileOf(op["dst"]).valid_cols));
   } else {
     const bool extracts = op.Is(Family::kExtract);
     const Value whole = op[extracts ? "src" : "dst"];
     const TileType type = TileOf(whole).type;
     const Grid& part = extracts ? to : from;
     const int64_t row = Integer(op["row"]), col = Integer(op["col"]);
-    if (!part.empty() && (row < 0 || col < 0 || row > type->rows - part.NumRows() || col > type->cols - part.NumCols())) {
-      OutOfRange("out-of-bounds", fmt::format("{}x{} elements from ({}, {}) on are not within the {}x{} of {}", part.NumRows(), part.NumCols(), row, col, type->rows, type->cols, Mention(whole)));
+    if (!part.empty() && (row < 0 || col < 0 || row > type->rows - part.NumRows() ||
+                          col > type->cols - part.NumCols())) {
+      OutOfRange("out-of-bounds",
+                 fmt::format("{}x{} elements from ({}, {}) on are not within the {}x{} of {}",
+                             part.NumRows(), part.NumCols(), row, col, type->rows, type->cols,
+                             Mention(whole)));
     }
-    const int64_t rows = part.NumRows() * (extracts && mode == "dual_mode_split_m" ? 2 : 1), cols = part.NumCols() * (extracts && mode == "dual_mode_split_n" ? 2 : 1);
-    (extracts ? from : to) = TileGrid(whole, type->rows, type->cols).Slice(std::max<int64_t>(row, 0), rows, std::max<int64_t>(col, 0), cols);
+    const int64_t rows = part.NumRows() * (extracts && mode == "dual_mode_split_m" ? 2 : 1),
+                  cols = part.NumCols() * (extracts && mode == "dual_mode_split_n" ? 2 : 1);
+    (extracts ? from : to) =
+        TileGrid(whole, type->rows, type->cols)
+            .Slice(std::max<int64_t>(row, 0), rows, std::max<int64_t>(col, 0), cols);
   }
   const Value scale = op["fp"] ? op["fp"] : op["preQuantScalar"];
   const SmallVector<SimCore*> partners = Neighbours(false, Core::kVector);
@@ -114,9 +160,12 @@ void SimCore::Move(const Instruction& op) {
   for (SimCore* partner : partners) {
     const int half = partner->id_.subblock;
     if (!mode.starts_with("dual") && half != (mode == "single_mode_vec1" ? 1 : 0)) continue;
-    const int64_t rows = from.NumRows() / (mode == "dual_mode_split_m" ? 2 : 1), cols = from.NumCols() / (mode == "dual_mode_split_n" ? 2 : 1);
+    const int64_t rows = from.NumRows() / (mode == "dual_mode_split_m" ? 2 : 1),
+                  cols = from.NumCols() / (mode == "dual_mode_split_n" ? 2 : 1);
     to.memory = partner->LocalMemory(Space::kVec);
-    MoveConverting(from.Slice(mode == "dual_mode_split_m" ? half * rows : 0, rows, mode == "dual_mode_split_n" ? half * cols : 0, cols), to, scale, op.IsSet("reluPreMode"), false);
+    MoveConverting(from.Slice(mode == "dual_mode_split_m" ? half * rows : 0, rows,
+                              mode == "dual_mode_split_n" ? half * cols : 0, cols),
+                   to, scale, op.IsSet("reluPreMode"), false);
   }
 }
 
@@ -125,18 +174,23 @@ void SimCore::TransferIndexed(const Instruction& op) {
   const Value data = op[gathers ? "dst" : "src"];
   Grid tile = TileGrid(data), table = ViewGrid(op["mem"]);
   const Grid idx = op.Tile("idx") ? TileGrid(op["idx"]) : ViewGrid(op["idx"]);
-  const bool by_row = op.Text("coalesce").empty() ? idx.NumCols() != tile.NumCols() || idx.NumRows() != tile.NumRows() : op.Text("coalesce") == "row";
-  const Plane indices = Read(by_row ? idx.Flat() : idx.Slice(0, tile.NumRows(), 0, tile.NumCols()).Flat());
+  const bool by_row = op.Text("coalesce").empty()
+                          ? idx.NumCols() != tile.NumCols() || idx.NumRows() != tile.NumRows()
+                          : op.Text("coalesce") == "row";
+  const Plane indices =
+      Read(by_row ? idx.Flat() : idx.Slice(0, tile.NumRows(), 0, tile.NumCols()).Flat());
   // A table of rows, or of elements, as one row of their first bytes.
   const int64_t width = by_row ? std::min(tile.NumCols(), table.NumCols()) : 1;
   const Grid starts = by_row ? table.Slice(0, table.NumRows(), 0, 1).Flat() : table.Flat();
   if (!by_row) tile = tile.Flat().Transposed();
-  const StringRef outside = op.Text(gathers ? "gatherOob" : "scatterOob"), atomic = op.Text("scatterAtomicOp");
+  const StringRef outside = op.Text(gathers ? "gatherOob" : "scatterOob"),
+                  atomic = op.Text("scatterAtomicOp");
   const int64_t count = starts.NumCols();
   for (int64_t k = 0; k < std::min(tile.NumRows(), indices.cols); ++k) {
     const Grid local = tile.Slice(k, 1, 0, width);
     double index = indices(0, k);
-    if (internal::TagOf(index) == kDefined && (index < 0 || index >= count) && outside != "undefined" && count > 0) {
+    if (internal::TagOf(index) == kDefined && (index < 0 || index >= count) &&
+        outside != "undefined" && count > 0) {
       if (outside == "zero") Write(local, Plane(1, 1));
       if (outside == "zero" || outside == "skip") continue;
       // The library takes an index as unsigned.

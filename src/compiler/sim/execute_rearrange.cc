@@ -34,32 +34,44 @@ void SimCore::Generate(const Instruction& op) {
   const int64_t rows = dst.NumRows(), cols = dst.NumCols();
   if (op.Is(Family::kSequence)) {
     const double step = op.IsSet("descending") ? -1 : 1, start = NumberAs(op["start"], dst.element);
-    return Write(dst.Slice(0, 1, 0, cols), Plane::Of(1, cols, [&](int64_t, int64_t j) { return internal::IfDefined(std::plus(), start, step * j); }));
+    return Write(dst.Slice(0, 1, 0, cols), Plane::Of(1, cols, [&](int64_t, int64_t j) {
+                   return internal::IfDefined(std::plus(), start, step * j);
+                 }));
   }
   if (op.Is(Family::kTriangle)) {
     const int64_t diagonal = Integer(op["diagonal"]);
     const bool upper = op.IsSet("upperOrLower");
-    return Write(dst, Plane::Of(rows, cols, [&](int64_t i, int64_t j) { return upper ? j - i >= diagonal : j - i <= diagonal; }));
+    return Write(dst, Plane::Of(rows, cols, [&](int64_t i, int64_t j) {
+                   return upper ? j - i >= diagonal : j - i <= diagonal;
+                 }));
   }
   std::array<uint32_t, 6> words = {};
   for (size_t i = 0; i < words.size(); ++i) words[i] = Integer(op_->getOperand(i));
-  // A vector of 64 counters gives four vectors of results. Each such step moves them on by a quarter of a row.
+  // A vector of 64 counters gives four vectors of results. Each such step moves them on by a
+  // quarter of a row.
   const int64_t steps = llvm::divideCeilSigned(cols, 256), stride = op.Tile("dst")->cols / 4;
   const int rounds = op.Integer("rounds");
   Write(dst, Plane::Of(rows, cols, [&](int64_t i, int64_t j) {
-    return internal::Philox({words[2], words[3], words[4], words[5]}, {words[0], words[1]}, (i * steps + j / 256) * stride + j % 64, rounds)[j % 256 / 64];
-  }));
+          return internal::Philox({words[2], words[3], words[4], words[5]}, {words[0], words[1]},
+                                  (i * steps + j / 256) * stride + j % 64, rounds)[j % 256 / 64];
+        }));
 }
 
 void SimCore::Concatenate(const Instruction& op) {
   const int64_t rows = TileOf(op["dst"]).valid_rows;
-  const Grid dst = op["src0Idx"] ? TileGrid(op["dst"]) : TileGrid(op["dst"], rows, TileOf(op["src0"]).valid_cols + TileOf(op["src1"]).valid_cols);
+  const Grid dst = op["src0Idx"]
+                       ? TileGrid(op["dst"])
+                       : TileGrid(op["dst"], rows,
+                                  TileOf(op["src0"]).valid_cols + TileOf(op["src1"]).valid_cols);
   std::vector<int64_t> filled(rows);
   for (const std::string slot : {"src0", "src1"}) {
     const Grid src = TileGrid(op[slot], rows, TileOf(op[slot]).valid_cols);
-    const Plane lengths = op[slot + "Idx"] ? Read(TileGrid(op[slot + "Idx"], rows, 1)) : Plane(1, 1, src.NumCols() * Bytes(src.element));
+    const Plane lengths = op[slot + "Idx"] ? Read(TileGrid(op[slot + "Idx"], rows, 1))
+                                           : Plane(1, 1, src.NumCols() * Bytes(src.element));
     for (int64_t i = 0; i < rows; ++i) {
-      const int64_t count = std::min<int64_t>(EncodeElement(lengths(i, 0), Element::kU32, {.saturate = true}) / Bytes(src.element), src.NumCols());
+      const int64_t count = std::min<int64_t>(
+          EncodeElement(lengths(i, 0), Element::kU32, {.saturate = true}) / Bytes(src.element),
+          src.NumCols());
       Copy(src.Slice(i, 1, 0, count), dst.Slice(i, 1, filled[i], count));
       filled[i] += count;
     }
@@ -74,7 +86,9 @@ Grid SimCore::Indexed(const Grid& table, const Plane& indices, std::string_view 
       machine_.findings.ReportUndefined(tag, op_, "an address");
       throw Halt();
     }
-    if (index < 0 || index >= table.NumCols()) OutOfRange("out-of-bounds", fmt::format("an index is {}, but {} has {} {}", index, Mention(table.handle), table.NumCols(), what));
+    if (index < 0 || index >= table.NumCols())
+      OutOfRange("out-of-bounds", fmt::format("an index is {}, but {} has {} {}", index,
+                                              Mention(table.handle), table.NumCols(), what));
     picked.cols.push_back(table.cols[static_cast<size_t>(index)]);
   }
   return picked;
@@ -86,11 +100,13 @@ void SimCore::Gather(const Instruction& op) {
     // An undefined index makes an undefined element, which matters only if it is used.
     Plane indices = Read(TileGrid(op["indices"], dst.NumRows(), dst.NumCols()));
     const Plane undefined = indices;
-    std::ranges::replace_if(indices.values, [](double index) { return internal::TagOf(index) != kDefined; }, 0);
+    std::ranges::replace_if(
+        indices.values, [](double index) { return internal::TagOf(index) != kDefined; }, 0);
     const Grid flat = dst.Flat();
     Copy(Indexed(StorageGrid(op["src"], dst.element), indices, "elements"), flat);
     for (int64_t k = 0; k < flat.NumCols(); ++k) {
-      if (internal::TagOf(undefined.values[k]) != kDefined) Write(flat.Slice(0, 1, k, 1), Plane(1, 1, undefined.values[k]));
+      if (internal::TagOf(undefined.values[k]) != kDefined)
+        Write(flat.Slice(0, 1, k, 1), Plane(1, 1, undefined.values[k]));
     }
     return;
   }
@@ -108,7 +124,8 @@ void SimCore::Gather(const Instruction& op) {
     for (int64_t j = 0; j < src.NumCols(); ++j) {
       const bool holds = Compare(op.Text("cmpMode"), values(i, j), wanted);
       if (holds) found.values.push_back(op.Integer("offset") + i * src.NumCols() + j);
-      count = internal::IfDefined([&](double so_far, double) { return so_far + holds; }, count, values(i, j));
+      count = internal::IfDefined([&](double so_far, double) { return so_far + holds; }, count,
+                                  values(i, j));
     }
     found.cols = std::ssize(found.values);
     Write(dst.Slice(i, 1, 0, found.cols), found);
@@ -122,7 +139,9 @@ void SimCore::GatherBytes(const Instruction& op) {
   const Plane offsets = Read(TileGrid(op["offsets"], dst.NumRows(), blocks));
   dst.element = Element::kU8;
   dst.cols = Grid::Dense(nullptr, 0, Element::kU8, 1, 32 * blocks).cols;
-  const Plane bytes = Plane::Of(dst.NumRows(), 32 * blocks, [&](int64_t i, int64_t j) { return internal::IfDefined(std::plus(), offsets(i, j / 32), static_cast<double>(j % 32)); });
+  const Plane bytes = Plane::Of(dst.NumRows(), 32 * blocks, [&](int64_t i, int64_t j) {
+    return internal::IfDefined(std::plus(), offsets(i, j / 32), static_cast<double>(j % 32));
+  });
   Copy(Indexed(StorageGrid(op["src"], Element::kU8), bytes, "bytes"), dst.Flat());
 }
 
@@ -140,9 +159,11 @@ void SimCore::Scatter(const Instruction& op) {
 // Copies the columns of `from` in the order of their keys, which are undefined if any of them is.
 void SimCore::CopyRecords(const Grid& from, ArrayRef<double> keys, const Grid& to) {
   Grid ordered = from;
-  for (const auto [k, position] : llvm::enumerate(internal::DescendingOrder(keys))) ordered.cols[k] = from.cols[position];
+  for (const auto [k, position] : llvm::enumerate(internal::DescendingOrder(keys)))
+    ordered.cols[k] = from.cols[position];
   Copy(ordered, to);
-  const auto* undefined = llvm::find_if(keys, [](double key) { return internal::TagOf(key) != kDefined; });
+  const auto* undefined =
+      llvm::find_if(keys, [](double key) { return internal::TagOf(key) != kDefined; });
   if (undefined != keys.end()) Write(to.Slice(0, 1, 0, from.NumCols()), Plane(1, 1, *undefined));
 }
 
@@ -159,9 +180,11 @@ void SimCore::Sort(const Instruction& op) {
     indices.element = Element::kU32;
     indices.rows[0] += 4;
     for (int64_t j = 0; j < cols; j += 32) {
-      const ArrayRef<double> run = ArrayRef(keys.values).slice(i * cols + j, std::min<int64_t>(32, cols - j));
+      const ArrayRef<double> run =
+          ArrayRef(keys.values).slice(i * cols + j, std::min<int64_t>(32, cols - j));
       CopyRecords(src.Slice(i, 1, j, 32), run, values.Slice(0, 1, j, 32));
-      CopyRecords(idx.Slice(std::min(i, idx.NumRows() - 1), 1, j, 32), run, indices.Slice(0, 1, j, 32));
+      CopyRecords(idx.Slice(std::min(i, idx.NumRows() - 1), 1, j, 32), run,
+                  indices.Slice(0, 1, j, 32));
     }
   }
 }
@@ -181,9 +204,14 @@ void SimCore::Merge(const Instruction& op) {
   const Grid dst = Records(TileGrid(op["dst"]));
   if (op["blockLen"]) {
     const int64_t length = Integer(op["blockLen"]);
-    if (length <= 0 || length % 64 != 0 || length > 1 << 20) OutOfRange("out-of-bounds", fmt::format("the block length is {}, but must be a positive multiple of 64", length));
+    if (length <= 0 || length % 64 != 0 || length > 1 << 20)
+      OutOfRange(
+          "out-of-bounds",
+          fmt::format("the block length is {}, but must be a positive multiple of 64", length));
     const int64_t four = 4 * length * Bytes(element) / kRecordBytes;
-    for (int64_t j = 0; j + four <= records.NumCols(); j += four) CopyRecords(records.Slice(0, 1, j, four), ArrayRef(keys.values).slice(j, four), dst.Slice(0, 1, j, four));
+    for (int64_t j = 0; j + four <= records.NumCols(); j += four)
+      CopyRecords(records.Slice(0, 1, j, four), ArrayRef(keys.values).slice(j, four),
+                  dst.Slice(0, 1, j, four));
     return;
   }
   // With `exhausted`, the merge stops when any list has run out.

@@ -11,34 +11,46 @@ using internal::IfDefined;
 using internal::RoundTo;
 
 Plane SimCore::Input(Value operand, int64_t rows, int64_t cols, Element element) {
-  return isa<TileType>(operand.getType()) ? Read(TileGrid(operand, rows, cols)) : Plane(1, 1, NumberAs(operand, element));
+  return isa<TileType>(operand.getType()) ? Read(TileGrid(operand, rows, cols))
+                                          : Plane(1, 1, NumberAs(operand, element));
 }
 
 void SimCore::Map(const Instruction& op) {
   const Grid dst = TileGrid(op["dst"]);
   std::vector<Plane> inputs;
   for (const SlotSpec& slot : op.spec().slots) {
-    if (slot.role != Role::kScratch && slot.role != Role::kWrite) inputs.push_back(Input(op[slot.name], dst.NumRows(), dst.NumCols(), dst.element));
+    if (slot.role != Role::kScratch && slot.role != Role::kWrite)
+      inputs.push_back(Input(op[slot.name], dst.NumRows(), dst.NumCols(), dst.element));
   }
-  Write(dst, MapPlanes(FindScalarFunction(op.spec().function), dst.element, dst.NumRows(), dst.NumCols(), inputs));
+  Write(dst, MapPlanes(FindScalarFunction(op.spec().function), dst.element, dst.NumRows(),
+                       dst.NumCols(), inputs));
 }
 
 void SimCore::Partial(const Instruction& op) {
   const Grid dst = TileGrid(op["dst"]);
-  const auto read = [&](const char* slot) { return Read(TileGrid(op[slot]).Slice(0, dst.NumRows(), 0, dst.NumCols())); };
-  const auto has = [](const Plane& plane, int64_t i, int64_t j) { return i < plane.rows && j < plane.cols; };
+  const auto read = [&](const char* slot) {
+    return Read(TileGrid(op[slot]).Slice(0, dst.NumRows(), 0, dst.NumCols()));
+  };
+  const auto has = [](const Plane& plane, int64_t i, int64_t j) {
+    return i < plane.rows && j < plane.cols;
+  };
   const Plane x = read("src0"), y = read("src1");
   const auto& function = FindScalarFunction(op.spec().function);
   const Plane result = Plane::Of(dst.NumRows(), dst.NumCols(), [&](int64_t i, int64_t j) {
-    if (has(x, i, j) && has(y, i, j)) return IfDefined([&](double a, double b) { return function(dst.element, a, b); }, x(i, j), y(i, j));
+    if (has(x, i, j) && has(y, i, j))
+      return IfDefined([&](double a, double b) { return function(dst.element, a, b); }, x(i, j),
+                       y(i, j));
     return has(x, i, j) ? x(i, j) : has(y, i, j) ? y(i, j) : internal::Undefined(kNeverWritten);
   });
   if (op["dstIdx"]) {
     const Plane first = read("src0Idx"), second = read("src1Idx");
-    Write(TileGrid(op["dstIdx"], dst.NumRows(), dst.NumCols()), Plane::Of(dst.NumRows(), dst.NumCols(), [&](int64_t i, int64_t j) {
-      const Plane& winner = has(y, i, j) && y(i, j) == result(i, j) ? second : first;
-      return IfDefined([](double index, double) { return index; }, has(winner, i, j) ? winner(i, j) : internal::Undefined(kNeverWritten), result(i, j));
-    }));
+    Write(TileGrid(op["dstIdx"], dst.NumRows(), dst.NumCols()),
+          Plane::Of(dst.NumRows(), dst.NumCols(), [&](int64_t i, int64_t j) {
+            const Plane& winner = has(y, i, j) && y(i, j) == result(i, j) ? second : first;
+            return IfDefined([](double index, double) { return index; },
+                             has(winner, i, j) ? winner(i, j) : internal::Undefined(kNeverWritten),
+                             result(i, j));
+          }));
   }
   Write(dst, result);
 }
@@ -47,7 +59,8 @@ void SimCore::CompareOrSelect(const Instruction& op) {
   const bool compares = op.Is(Family::kCompare);
   const Grid values = TileGrid(op[compares ? "src0" : "dst"]);
   const int64_t rows = values.NumRows(), cols = values.NumCols();
-  const Plane x = Input(op["src0"], rows, cols, values.element), y = Input(op["src1"], rows, cols, values.element);
+  const Plane x = Input(op["src0"], rows, cols, values.element),
+              y = Input(op["src1"], rows, cols, values.element);
   // A row of the mask holds its bits from the lowest of its first byte on.
   Grid mask = TileGrid(op[compares ? "dst" : "mask"], rows, 1);
   mask.element = Element::kU8;
@@ -55,17 +68,25 @@ void SimCore::CompareOrSelect(const Instruction& op) {
   if (compares) {
     const StringRef how = op.Text("cmpMode");
     return Write(mask, Plane::Of(rows, mask.NumCols(), [&](int64_t i, int64_t byte) {
-      double bits = 0;
-      for (int64_t j = 8 * byte; j < std::min(cols, 8 * byte + 8); ++j) {
-        bits = IfDefined([&](double so_far, double a, double b) { return so_far + (Compare(how, a, b) ? 1 << j % 8 : 0); }, bits, x(i, j), y(i, j));
-      }
-      return bits;
-    }));
+                   double bits = 0;
+                   for (int64_t j = 8 * byte; j < std::min(cols, 8 * byte + 8); ++j) {
+                     bits = IfDefined(
+                         [&](double so_far, double a, double b) {
+                           return so_far + (Compare(how, a, b) ? 1 << j % 8 : 0);
+                         },
+                         bits, x(i, j), y(i, j));
+                   }
+                   return bits;
+                 }));
   }
   const Plane bits = Read(mask);
   Write(values, Plane::Of(rows, cols, [&](int64_t i, int64_t j) {
-    return IfDefined([&](double byte) { return (static_cast<int>(byte) >> j % 8 & 1) != 0 ? x(i, j) : y(i, j); }, bits(i, j / 8));
-  }));
+          return IfDefined(
+              [&](double byte) {
+                return (static_cast<int>(byte) >> j % 8 & 1) != 0 ? x(i, j) : y(i, j);
+              },
+              bits(i, j / 8));
+        }));
 }
 
 void SimCore::Reduce(const Instruction& op) {
@@ -75,8 +96,9 @@ void SimCore::Reduce(const Instruction& op) {
   const Plane input = Read(by_row ? src : src.Transposed());
   const auto& function = FindScalarFunction(op.spec().function);
   const bool finds = op.Is(Family::kRowArgReduce) || op.Is(Family::kColArgReduce);
-  Write(by_row ? TileGrid(op["dst"], input.rows, 1) : TileGrid(op["dst"], 1, input.rows).Transposed(),
-        finds ? ArgReduceRows(function, input) : ReduceRows(function, src.element, input));
+  Write(
+      by_row ? TileGrid(op["dst"], input.rows, 1) : TileGrid(op["dst"], 1, input.rows).Transposed(),
+      finds ? ArgReduceRows(function, input) : ReduceRows(function, src.element, input));
 }
 
 void SimCore::Broadcast(const Instruction& op) {
@@ -84,11 +106,14 @@ void SimCore::Broadcast(const Instruction& op) {
   if (dst.empty()) return;
   const int64_t rows = dst.NumRows(), cols = dst.NumCols();
   const bool by_row = op.Is(Family::kRowBroadcast);
-  const auto line = [&](Value tile) { return Read(TileGrid(tile, by_row ? rows : 1, by_row ? 1 : cols)); };
+  const auto line = [&](Value tile) {
+    return Read(TileGrid(tile, by_row ? rows : 1, by_row ? 1 : cols));
+  };
   std::vector<Plane> inputs;
   if (op["src"]) {
     inputs = {line(op["src"])};
-  } else if (by_row && TileOf(op["src0"]).valid_cols < cols && TileOf(op["src1"]).valid_cols >= cols) {
+  } else if (by_row && TileOf(op["src0"]).valid_cols < cols &&
+             TileOf(op["src1"]).valid_cols >= cols) {
     inputs = {line(op["src0"]), Read(TileGrid(op["src1"], rows, cols))};
   } else {
     inputs = {Read(TileGrid(op["src0"], rows, cols)), line(op["src1"])};
@@ -99,18 +124,25 @@ void SimCore::Broadcast(const Instruction& op) {
 void SimCore::Histogram(const Instruction& op) {
   const Grid src = TileGrid(op["src"]);
   const int64_t byte = op.Integer("byte"), width = Bytes(src.element), filters = width - 1 - byte;
-  const Plane values = Read(src), wanted = Read(TileGrid(op["idx"], width == 2 ? src.NumRows() * filters : filters, 1));
+  const Plane values = Read(src),
+              wanted = Read(TileGrid(op["idx"], width == 2 ? src.NumRows() * filters : filters, 1));
   Plane counts(src.NumRows(), 256);
   for (int64_t i = 0; i < src.NumRows(); ++i) {
     for (int64_t j = 0; j < src.NumCols(); ++j) {
       const auto bits = static_cast<uint32_t>(EncodeElement(values(i, j), Element::kU32));
       double counted = IfDefined([](double) { return 1.0; }, values(i, j));
       for (int64_t f = 0; f < filters; ++f) {
-        counted = IfDefined([&](double so_far, double match) { return (bits >> 8 * (width - 1 - f) & 0xFF) == match ? so_far : 0; }, counted, wanted(width == 2 ? i : f, 0));
+        counted = IfDefined(
+            [&](double so_far, double match) {
+              return (bits >> 8 * (width - 1 - f) & 0xFF) == match ? so_far : 0;
+            },
+            counted, wanted(width == 2 ? i : f, 0));
       }
-      counts(i, bits >> 8 * byte & 0xFF) = IfDefined(std::plus(), counts(i, bits >> 8 * byte & 0xFF), counted);
+      counts(i, bits >> 8 * byte & 0xFF) =
+          IfDefined(std::plus(), counts(i, bits >> 8 * byte & 0xFF), counted);
     }
-    for (int bin = 1; bin < 256; ++bin) counts(i, bin) = IfDefined(std::plus(), counts(i, bin), counts(i, bin - 1));
+    for (int bin = 1; bin < 256; ++bin)
+      counts(i, bin) = IfDefined(std::plus(), counts(i, bin), counts(i, bin - 1));
   }
   Write(TileGrid(op["dst"], src.NumRows(), 256), counts);
 }
@@ -119,29 +151,48 @@ void SimCore::Convert(const Instruction& op) {
   const Grid dst = TileGrid(op["dst"]);
   const Element from = ElementOf(op.Tile("src"));
   const int64_t values = dst.NumCols() * (IsPair(dst.element) ? 2 : 1);
-  Plane plane = Read(TileGrid(op["src"], dst.NumRows(), IsPair(from) ? llvm::divideCeilSigned(values, 2) : std::min(values, op.Tile("src")->cols)));
-  const RoundTo round = llvm::StringSwitch<RoundTo>(op.Text("rmode")).Case("ROUND", RoundTo::kNearestAway).Case("FLOOR", RoundTo::kDown)
-      .Case("CEIL", RoundTo::kUp).Case("TRUNC", RoundTo::kZero).Case("ODD", RoundTo::kOdd).Default(RoundTo::kNearestEven);
+  Plane plane = Read(TileGrid(
+      op["src"], dst.NumRows(),
+      IsPair(from) ? llvm::divideCeilSigned(values, 2) : std::min(values, op.Tile("src")->cols)));
+  const RoundTo round = llvm::StringSwitch<RoundTo>(op.Text("rmode"))
+                            .Case("ROUND", RoundTo::kNearestAway)
+                            .Case("FLOOR", RoundTo::kDown)
+                            .Case("CEIL", RoundTo::kUp)
+                            .Case("TRUNC", RoundTo::kZero)
+                            .Case("ODD", RoundTo::kOdd)
+                            .Default(RoundTo::kNearestEven);
   // From FP32 to itself, the instruction rounds to whole numbers.
   if (from == Element::kF32 && dst.element == from && op.Text("rmode") != "NONE") {
-    for (double& value : plane.values) value = IfDefined([&](double x) { return RoundToInteger(x, round); }, value);
+    for (double& value : plane.values)
+      value = IfDefined([&](double x) { return RoundToInteger(x, round); }, value);
   }
-  const bool always_saturates = IsInteger(dst.element) && !IsInteger(from) && Bytes(dst.element) >= 4;
+  const bool always_saturates =
+      IsInteger(dst.element) && !IsInteger(from) && Bytes(dst.element) >= 4;
   Write(dst, plane, {round, always_saturates || op.Text("satmode") == "ON"});
 }
 
 void SimCore::Quantize(const Instruction& op) {
   Grid dst = TileGrid(op["dst"]);
   if (dst.empty()) return;
-  const auto column = [&](Value tile) { return tile ? Read(TileGrid(tile, dst.NumRows(), 1)) : Plane(1, 1); };
+  const auto column = [&](Value tile) {
+    return tile ? Read(TileGrid(tile, dst.NumRows(), 1)) : Plane(1, 1);
+  };
   const bool narrows = op.Is(Family::kQuantize);
-  const Plane x = Read(TileGrid(op["src"], dst.NumRows(), dst.NumCols())), scale = column(op[narrows ? "fp" : "scale"]), offset = column(op["offset"]);
+  const Plane x = Read(TileGrid(op["src"], dst.NumRows(), dst.NumCols())),
+              scale = column(op[narrows ? "fp" : "scale"]), offset = column(op["offset"]);
   if (narrows) dst.element = op["offset"] ? Element::kU8 : Element::kI8;
-  Write(dst, Plane::Of(dst.NumRows(), dst.NumCols(), [&](int64_t i, int64_t j) {
-    return IfDefined([&](double value, double factor, double zero) -> double {
-      return narrows ? static_cast<float>(value * factor) + static_cast<float>(zero) : static_cast<float>(value - zero) * factor;
-    }, x(i, j), scale(i, 0), offset(i, 0));
-  }), {.saturate = narrows});
+  Write(dst,
+        Plane::Of(dst.NumRows(), dst.NumCols(),
+                  [&](int64_t i, int64_t j) {
+                    return IfDefined(
+                        [&](double value, double factor, double zero) -> double {
+                          return narrows
+                                     ? static_cast<float>(value * factor) + static_cast<float>(zero)
+                                     : static_cast<float>(value - zero) * factor;
+                        },
+                        x(i, j), scale(i, 0), offset(i, 0));
+                  }),
+        {.saturate = narrows});
 }
 
 void SimCore::QuantizeMx(const Instruction& op) {
@@ -150,8 +201,15 @@ void SimCore::QuantizeMx(const Instruction& op) {
   const Plane input = along(Read(TileGrid(op["src"])));
   Grid dst = TileGrid(op["dst"]);
   if (op.Text("quant_type") == "MXFP8") dst.element = Element::kE4M3;
-  const internal::MxGroups groups = FindMxGroups(input, dst.element, op.Text("quantScaleAlg") == "ocp");
-  Write(dst, along(Plane::Of(input.rows, input.cols, [&](int64_t i, int64_t j) { return IfDefined(std::multiplies(), input(i, j), groups.factor(i, j / 32)); })), {.saturate = true});
+  const internal::MxGroups groups =
+      FindMxGroups(input, dst.element, op.Text("quantScaleAlg") == "ocp");
+  Write(dst,
+        along(Plane::Of(input.rows, input.cols,
+                        [&](int64_t i, int64_t j) {
+                          return IfDefined(std::multiplies(), input(i, j),
+                                           groups.factor(i, j / 32));
+                        })),
+        {.saturate = true});
   const auto write = [&](Value tile, const Plane& values, bool is_exponent) {
     Grid grid = TileGrid(tile).Flat();
     if (is_exponent) grid.element = Element::kU8;
@@ -160,16 +218,24 @@ void SimCore::QuantizeMx(const Instruction& op) {
     Write(grid.Slice(0, 1, 0, flat.cols), flat);
   };
   const Plane exponents = along(groups.exponent);
-  write(op["exp"], !op.IsSet("interleave") ? exponents : Plane::Of(exponents.rows / 2, 2 * exponents.cols, [&](int64_t i, int64_t j) { return exponents(2 * i + j % 2, j / 2); }), true);
+  write(op["exp"],
+        !op.IsSet("interleave")
+            ? exponents
+            : Plane::Of(exponents.rows / 2, 2 * exponents.cols,
+                        [&](int64_t i, int64_t j) { return exponents(2 * i + j % 2, j / 2); }),
+        true);
   write(op["max"], along(groups.max), false);
   write(op["scaling"], along(groups.factor), false);
   if (!op["exp_zz"]) return;
   // Boxes of 16 rows and 2 columns.
   const int64_t pairs = llvm::divideCeilSigned(exponents.cols, 2);
-  write(op["exp_zz"], Plane::Of(llvm::divideCeilSigned(exponents.rows, 16) * pairs, 32, [&](int64_t box, int64_t k) {
-    const int64_t i = box / pairs * 16 + k / 2, j = box % pairs * 2 + k % 2;
-    return i < exponents.rows && j < exponents.cols ? exponents(i, j) : 0;
-  }), true);
+  write(op["exp_zz"],
+        Plane::Of(llvm::divideCeilSigned(exponents.rows, 16) * pairs, 32,
+                  [&](int64_t box, int64_t k) {
+                    const int64_t i = box / pairs * 16 + k / 2, j = box % pairs * 2 + k % 2;
+                    return i < exponents.rows && j < exponents.cols ? exponents(i, j) : 0;
+                  }),
+        true);
 }
 
 void SimCore::Multiply(const Instruction& op) {
@@ -178,9 +244,12 @@ void SimCore::Multiply(const Instruction& op) {
   if (m == 0 || n == 0) return;
   products_ = m * k * n;
   const Grid rhs = TileGrid(op["rhs"], k, n), dst = TileGrid(op["dst"], m, n);
-  const Grid addend = op["acc"] ? TileGrid(op["acc"], m, n) : op["bias"] ? TileGrid(op["bias"], 1, n) : dst.Slice(0, 0, 0, 0);
+  const Grid addend = op["acc"]    ? TileGrid(op["acc"], m, n)
+                      : op["bias"] ? TileGrid(op["bias"], 1, n)
+                                   : dst.Slice(0, 0, 0, 0);
   for (const Grid* input : {&lhs, &rhs, &addend}) Mark(*input, Touching::kRead);
-  if (dst.element == Element::kF32 && !op["lhsScale"] && !op["bias"] && lhs.IsDefined() && rhs.IsDefined() && addend.IsDefined()) {
+  if (dst.element == Element::kF32 && !op["lhsScale"] && !op["bias"] && lhs.IsDefined() &&
+      rhs.IsDefined() && addend.IsDefined()) {
     std::vector<float> sums = addend.empty() ? std::vector<float>(m * n) : DecodeFloats(addend);
     internal::MultiplyAdd(DecodeFloats(lhs), DecodeFloats(rhs), sums, m, k, n);
     Mark(dst, Touching::kWrite);
@@ -190,12 +259,16 @@ void SimCore::Multiply(const Instruction& op) {
   std::array<Plane, 2> factors = {Read(lhs), Read(rhs.Transposed())};
   for (size_t side = 0; side < 2 && op["lhsScale"]; ++side) {
     Plane& factor = factors[side];
-    const int64_t group = op.Tile("rhs")->rows * (IsPair(lhs.element) ? 2 : 1) / op.Tile("lhsScale")->cols;
+    const int64_t group =
+        op.Tile("rhs")->rows * (IsPair(lhs.element) ? 2 : 1) / op.Tile("lhsScale")->cols;
     const int64_t groups = llvm::divideCeilSigned(factor.cols, group);
-    Grid grid = side == 0 ? TileGrid(op["lhsScale"], m, groups) : TileGrid(op["rhsScale"], groups, n).Transposed();
+    Grid grid = side == 0 ? TileGrid(op["lhsScale"], m, groups)
+                          : TileGrid(op["rhsScale"], groups, n).Transposed();
     if (Bytes(grid.element) == 1) grid.element = Element::kE8M0;
     const Plane scales = Read(grid);
-    factor = Plane::Of(factor.rows, factor.cols, [&](int64_t i, int64_t j) { return IfDefined(std::multiplies(), factor(i, j), scales(i, j / group)); });
+    factor = Plane::Of(factor.rows, factor.cols, [&](int64_t i, int64_t j) {
+      return IfDefined(std::multiplies(), factor(i, j), scales(i, j / group));
+    });
   }
   const Plane start = addend.empty() ? Plane(1, 1) : Read(addend);
   Plane sums = Plane::Of(m, n, start);

@@ -8,26 +8,33 @@ namespace {
 // The part of a tile that belongs to a vector core. With an odd extent, the first gets more.
 Grid Half(const Grid& whole, int64_t split, int64_t subblock) {
   if (split == 0) return whole;
-  const int64_t rows = split % 2 == 1 ? (whole.NumRows() + 1) / 2 : whole.NumRows(), cols = split % 2 == 0 ? (whole.NumCols() + 1) / 2 : whole.NumCols();
-  return whole.Slice(split % 2 == 1 ? subblock * rows : 0, rows, split % 2 == 0 ? subblock * cols : 0, cols);
+  const int64_t rows = split % 2 == 1 ? (whole.NumRows() + 1) / 2 : whole.NumRows(),
+                cols = split % 2 == 0 ? (whole.NumCols() + 1) / 2 : whole.NumCols();
+  return whole.Slice(split % 2 == 1 ? subblock * rows : 0, rows,
+                     split % 2 == 0 ? subblock * cols : 0, cols);
 }
 
 }  // namespace
 
 SmallVector<FifoLane*, 2> SimCore::LanesOf(const FifoEnd& end, Direction direction) {
   // On A5 a FIFO that is not split has one vector core at its end.
-  const int count = end.no_split && machine_.arch == Arch::kA5 ? 1 : std::max(machine_.vector_cores, 1);
+  const int count =
+      end.no_split && machine_.arch == Arch::kA5 ? 1 : std::max(machine_.vector_cores, 1);
   SmallVector<FifoLane*, 2> lanes;
   for (int lane = 0; lane < count; ++lane) {
-    if (id_.kind != Core::kVector || count == 1 || lane == id_.subblock) lanes.push_back(&machine_.lanes[{id_.block_start, end.number, direction, lane}]);
+    if (id_.kind != Core::kVector || count == 1 || lane == id_.subblock)
+      lanes.push_back(&machine_.lanes[{id_.block_start, end.number, direction, lane}]);
   }
   return lanes;
 }
 
 bool SimCore::Claim(const FifoEnd& end, ArrayRef<FifoLane*> lanes) {
-  const auto is_full = [&](const FifoLane* lane) { return lane->claimed >= end.slots && lane->frees.empty(); };
+  const auto is_full = [&](const FifoLane* lane) {
+    return lane->claimed >= end.slots && lane->frees.empty();
+  };
   if (llvm::any_of(lanes, is_full) && (end.peer != nullptr || machine_.has_data)) {
-    return Wait(fmt::format("a free slot of the FIFO from line {}, all {} of which are full", LineOf(end.op), end.slots));
+    return Wait(fmt::format("a free slot of the FIFO from line {}, all {} of which are full",
+                            LineOf(end.op), end.slots));
   }
   for (FifoLane* lane : lanes) {
     if (lane->claimed++ < end.slots || lane->frees.empty()) continue;
@@ -37,7 +44,8 @@ bool SimCore::Claim(const FifoEnd& end, ArrayRef<FifoLane*> lanes) {
   return true;
 }
 
-void SimCore::BindSlot(const Instruction& op, const FifoEnd& end, Direction direction, int64_t turn) {
+void SimCore::BindSlot(const Instruction& op, const FifoEnd& end, Direction direction,
+                       int64_t turn) {
   const Value entry = EntryOf(op);
   ViewHandle view = ViewOf(end.global);
   const int64_t ring = end.dir_mask == 3 && direction == kToCube ? end.slots : 0;
@@ -59,7 +67,8 @@ void SimCore::BindSlot(const Instruction& op, const FifoEnd& end, Direction dire
 void SimCore::Push(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*> lanes) {
   const Value entry = op["entry"];
   const bool is_view = IsView(entry.getType());
-  const Pipe pipe = is_view ? (id_.kind == Core::kCube ? Pipe::kFix : Pipe::kMte3) : op.RouteOn(machine_.arch).first;
+  const Pipe pipe = is_view ? (id_.kind == Core::kCube ? Pipe::kFix : Pipe::kMte3)
+                            : op.RouteOn(machine_.arch).first;
   Begin({pipe, pipe});
   const Grid whole = is_view ? Grid() : TileGrid(entry);
   Element element = whole.element;
@@ -70,11 +79,17 @@ void SimCore::Push(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*
     const Grid part = lanes.size() > 1 ? Half(whole, op.Integer("split"), half) : whole;
     auto payload = std::make_shared<Memory>();
     payload->limit = part.NumRows() * part.NumCols() * Bytes(element);
-    if (payload->limit > end.slot_bytes) OutOfRange("out-of-bounds", fmt::format("the tile has {} valid bytes, but a slot only {}", payload->limit, end.slot_bytes));
+    if (payload->limit > end.slot_bytes)
+      OutOfRange("out-of-bounds", fmt::format("the tile has {} valid bytes, but a slot only {}",
+                                              payload->limit, end.slot_bytes));
     const bool rectify = end.epilogue && end.epilogue.getRelu().text() != "no_relu";
-    if (!is_view) MoveConverting(part, Grid::Dense(payload.get(), 0, element, part.NumRows(), part.NumCols()), fifo_scales_.lookup(&end), rectify, false);
+    if (!is_view)
+      MoveConverting(part, Grid::Dense(payload.get(), 0, element, part.NumRows(), part.NumCols()),
+                     fifo_scales_.lookup(&end), rectify, false);
     ++lane->pushed;
-    if (end.peer != nullptr || machine_.has_data) lane->entries.push_back({op_, epoch_, clock_, clock_, payload, element, part.NumRows(), part.NumCols()});
+    if (end.peer != nullptr || machine_.has_data)
+      lane->entries.push_back(
+          {op_, epoch_, clock_, clock_, payload, element, part.NumRows(), part.NumCols()});
   }
   End();
   for (FifoLane* lane : lanes) {
@@ -86,29 +101,49 @@ bool SimCore::Pop(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*>
   // Where the producer is not in the file, checking sync alone takes its tiles as given.
   const bool given = end.peer == nullptr && !machine_.has_data;
   if (!given && llvm::any_of(lanes, [](const FifoLane* lane) { return lane->entries.empty(); })) {
-    return Wait(fmt::format("entry {} of the FIFO from line {}, which has not been pushed", lanes[0]->popped + 1, LineOf(end.op)));
+    return Wait(fmt::format("entry {} of the FIFO from line {}, which has not been pushed",
+                            lanes[0]->popped + 1, LineOf(end.op)));
   }
   const Value entry = EntryOf(op);
   const Direction direction = end.Incoming();
   for (const FifoLane* lane : lanes) {
     if (!given) Stall(lane->entries.front().complete);
   }
-  const bool through_global = machine_.arch == Arch::kA3 || (end.global && IsView(end.global.getType()));
+  const bool through_global =
+      machine_.arch == Arch::kA3 || (end.global && IsView(end.global.getType()));
   Begin(through_global ? Route{Pipe::kMte2, Pipe::kMte2} : Route{Pipe::kS, Pipe::kS});
   if (IsView(entry.getType())) {
     BindSlot(op, end, direction, lanes[0]->popped);
   } else {
     const auto type = cast<TileType>(entry.getType());
-    if (op_->getNumResults() > 0) values_[entry] = Datum::Holding(NewTile(type, op["valid_row"], op["valid_col"]));
+    if (op_->getNumResults() > 0)
+      values_[entry] = Datum::Holding(NewTile(type, op["valid_row"], op["valid_col"]));
     Expect(end.buffers[direction] != nullptr, op_, "this FIFO has no buffer to pop a tile into");
-    PlaceTile(TileOf(entry), MemoryFor(type), Integer(end.buffers[direction]) + lanes[0]->popped % end.local_slots * end.slot_bytes);
+    PlaceTile(
+        TileOf(entry), MemoryFor(type),
+        Integer(end.buffers[direction]) + lanes[0]->popped % end.local_slots * end.slot_bytes);
     const Grid whole = TileGrid(entry, type->rows, type->cols);
     if (given) Mark(whole, Touching::kWrite);
-    for (size_t half = 0; half < (given ? 0 : op.Integer("split") == 0 ? 1 : lanes.size()); ++half) {
+    for (size_t half = 0; half < (given                      ? 0
+                                  : op.Integer("split") == 0 ? 1
+                                                             : lanes.size());
+         ++half) {
       const FifoLane::Entry& pushed = lanes[half]->entries.front();
-      Grid to = (lanes.size() > 1 ? Half(whole, op.Integer("split"), half) : whole).Slice(0, pushed.rows, 0, pushed.cols);
-      const Grid from = Grid::Dense(pushed.payload.get(), 0, pushed.element, pushed.rows, pushed.cols).Slice(0, to.NumRows(), 0, to.NumCols());
-      Expect(Bytes(from.element) == Bytes(to.element), op_, "the tile that line {} pushed has elements of {} bytes, not {}", LineOf(pushed.op), Bytes(from.element), Bytes(to.element));
+      Grid to = (lanes.size() > 1 ? Half(whole, op.Integer("split"), half) : whole)
+                    .Slice(0, pushed.rows, 0, pushed.cols);
+      const Grid from =
+          Grid::Dense(pushed.payload.get(), 0, pushed.element, pushed.rows, pushed.cols)
+              .Slice(0, to.NumRows(), 0, to.NumCols());
+      Expect(Bytes(from.element) == Bytes(to.element), op_,
+             "the tile that line {} pushed has elements of {} bytes, not {}", LineOf(pushed.op),
+             Bytes(from.element), Bytes(to.element));
+      if (machine_.has_data && from.NumRows() * from.NumCols() < pushed.rows * pushed.cols &&
+          machine_.findings.IsNew("pop", op_)) {
+        mlir::emitWarning(op_->getLoc(),
+                          fmt::format("line {} pushed {}x{} elements, of which only {}x{} fit here",
+                                      LineOf(pushed.op), pushed.rows, pushed.cols, from.NumRows(),
+                                      from.NumCols()));
+      }
       // Without the detour, it was the producer that wrote here.
       if (through_global) Mark(to, Touching::kWrite);
       if (!through_global) Mark(to, {pushed.op, pushed.epoch, Touching::kWrite}, pushed.started);
@@ -120,7 +155,8 @@ bool SimCore::Pop(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*>
     ++lane->popped;
     if (!given) lane->entries.pop_front();
     // On A2/A3 the slot in global memory is free as soon as the tile is out of it.
-    if (machine_.arch == Arch::kA3 && !IsView(entry.getType()) && !given) lane->frees.push_back(Drained(Pipe::kMte2));
+    if (machine_.arch == Arch::kA3 && !IsView(entry.getType()) && !given)
+      lane->frees.push_back(Drained(Pipe::kMte2));
   }
   return true;
 }
@@ -128,15 +164,20 @@ bool SimCore::Pop(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*>
 void SimCore::Free(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*> lanes) {
   const bool is_view = op["entry"] && IsView(op["entry"].getType());
   if (lanes[0]->freed == lanes[0]->popped) {
-    if (machine_.findings.IsNew("unbalanced", op_)) machine_.findings.Report("unbalanced", op_, "a slot is freed, but none has been popped since the last free");
+    if (machine_.findings.IsNew("unbalanced", op_))
+      machine_.findings.Report("unbalanced", op_,
+                               "a slot is freed, but none has been popped since the last free");
     return;
   }
   // The library signals from the pipe that usually reads the slot.
-  Clock clock = Drained(is_view || (end.global && IsView(end.global.getType())) ? Pipe::kMte2 : id_.kind == Core::kCube ? Pipe::kMte1 : Pipe::kV);
+  Clock clock = Drained(is_view || (end.global && IsView(end.global.getType())) ? Pipe::kMte2
+                        : id_.kind == Core::kCube                               ? Pipe::kMte1
+                                                                                : Pipe::kV);
   clock.Join(Drained(Pipe::kS));
   for (FifoLane* lane : lanes) {
     ++lane->freed;
-    if ((machine_.arch == Arch::kA5 || is_view) && end.peer != nullptr) lane->frees.push_back(clock);
+    if ((machine_.arch == Arch::kA5 || is_view) && end.peer != nullptr)
+      lane->frees.push_back(clock);
   }
 }
 
@@ -160,7 +201,8 @@ bool SimCore::UseFifo(const Instruction& op) {
   const bool has_slot = op.Is(Family::kFifoPush) && lanes[0]->claimed > lanes[0]->pushed;
   if (!has_slot && !Claim(end, lanes)) return false;
   if (op.Is(Family::kFifoPush)) Push(op, end, lanes);
-  if (op.Is(Family::kFifoAlloc) && IsView(EntryOf(op).getType())) BindSlot(op, end, end.Outgoing(), lanes[0]->claimed - 1);
+  if (op.Is(Family::kFifoAlloc) && IsView(EntryOf(op).getType()))
+    BindSlot(op, end, end.Outgoing(), lanes[0]->claimed - 1);
   return true;
 }
 

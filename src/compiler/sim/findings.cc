@@ -11,16 +11,21 @@ constexpr size_t kFirstTag = kNeverWritten + 1;
 }  // namespace
 
 bool Findings::IsNew(std::string_view kind, Operation* op, Operation* other) {
-  return seen_.emplace(kind, std::min(op, other, std::less()), std::max(op, other, std::less())).second;
+  return seen_.emplace(kind, std::min(op, other, std::less()), std::max(op, other, std::less()))
+      .second;
 }
 
-void Findings::Report(std::string_view kind, Operation* op, const std::string& message, const Notes& notes) {
-  if (++count_ > kMaxReported && (kind == "race" || kind == "uninitialized" || kind == "unbalanced")) return;
+void Findings::Report(std::string_view kind, Operation* op, const std::string& message,
+                      const Notes& notes) {
+  if (++count_ > kMaxReported &&
+      (kind == "race" || kind == "uninitialized" || kind == "unbalanced"))
+    return;
   mlir::InFlightDiagnostic error = mlir::emitError(op->getLoc()) << kind << ": " << message;
   for (const auto& [location, note] : notes) error.attachNote(location) << note;
 }
 
-void Findings::Stop(std::string_view kind, Operation* op, const std::string& message, const Notes& notes) {
+void Findings::Stop(std::string_view kind, Operation* op, const std::string& message,
+                    const Notes& notes) {
   Report(kind, op, message, notes);
   throw Halt();
 }
@@ -34,12 +39,19 @@ uint8_t Findings::TagFor(Operation* op, Value handle) {
 }
 
 void Findings::ReportUndefined(uint8_t tag, Operation* sink, std::string_view reaching) {
-  const auto [reader, handle] = tag >= kFirstTag && tag - kFirstTag < readers_.size() ? readers_[tag - kFirstTag] : std::pair(sink, Value());
+  const auto [reader, handle] = tag >= kFirstTag && tag - kFirstTag < readers_.size()
+                                    ? readers_[tag - kFirstTag]
+                                    : std::pair(sink, Value());
   if (!IsNew("uninitialized", reader, sink)) return;
   Notes notes;
-  if (reader != sink) notes.emplace_back(sink->getLoc(), fmt::format("it reaches {} here", reaching));
-  Report("uninitialized", reader, fmt::format("{} reads {}{} that nothing has written, and the value reaches {}{}", reader->getName().getStringRef(),
-             handle ? "elements of " : "memory", handle ? Mention(handle) : "", reaching, reader != sink ? fmt::format(" at line {}", LineOf(sink)) : ""), notes);
+  if (reader != sink)
+    notes.emplace_back(sink->getLoc(), fmt::format("it reaches {} here", reaching));
+  Report("uninitialized", reader,
+         fmt::format("{} reads {}{} that nothing has written, and the value reaches {}{}",
+                     reader->getName().getStringRef(), handle ? "elements of " : "memory",
+                     handle ? Mention(handle) : "", reaching,
+                     reader != sink ? fmt::format(" at line {}", LineOf(sink)) : ""),
+         notes);
 }
 
 }  // namespace tileweave::pto

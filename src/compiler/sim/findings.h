@@ -17,8 +17,10 @@ class Findings {
   // Whether a finding about these ops has not been made yet. Only then is its text worth making.
   bool IsNew(std::string_view kind, Operation* op, Operation* other = nullptr);
   // `kind` is race, deadlock, out-of-bounds, uninitialized, misaligned or unbalanced.
-  void Report(std::string_view kind, Operation* op, const std::string& message, const Notes& notes = {});
-  [[noreturn]] void Stop(std::string_view kind, Operation* op, const std::string& message, const Notes& notes = {});
+  void Report(std::string_view kind, Operation* op, const std::string& message,
+              const Notes& notes = {});
+  [[noreturn]] void Stop(std::string_view kind, Operation* op, const std::string& message,
+                         const Notes& notes = {});
 
   // The tag for never-written bytes that `op` reads through `handle`, and the way back.
   uint8_t TagFor(Operation* op, Value handle);

@@ -14,11 +14,15 @@ unsigned BitsOf(Type type) { return type.isIndex() ? 64 : type.getIntOrFloatBitW
 
 uint64_t Unsigned(int64_t value, Type type) { return value & (UINT64_MAX >> (64 - BitsOf(type))); }
 
-double Rounded(double value, Element element) { return DecodeElement(EncodeElement(value, element), element); }
+double Rounded(double value, Element element) {
+  return DecodeElement(EncodeElement(value, element), element);
+}
 
 }  // namespace
 
-SimCore::SimCore(Machine& machine, const Identity& identity, func::FuncOp function, ArrayRef<Datum> arguments) : machine_(machine), id_(identity) {
+SimCore::SimCore(Machine& machine, const Identity& identity, func::FuncOp function,
+                 ArrayRef<Datum> arguments)
+    : machine_(machine), id_(identity) {
   known_.fill(Clock(id_.index));
   Enter(function.front(), arguments);
   op_ = function;
@@ -43,24 +47,34 @@ std::string SimCore::Name() const {
   if (id_.kind == Core::kVector && machine_.vector_cores > 1) {
     parts.push_back(fmt::format("vector core {}", id_.subblock));
   } else if (parts.empty() || machine_.cube_cores + machine_.vector_cores > 1) {
-    parts.push_back(id_.kind == Core::kAny ? "the core" : fmt::format("the {} core", pto::Name(id_.kind)));
+    parts.push_back(id_.kind == Core::kAny ? "the core"
+                                           : fmt::format("the {} core", pto::Name(id_.kind)));
   }
   return llvm::join(parts, ", ");
 }
 
-bool SimCore::Run() {
+bool SimCore::Run(bool released) {
   progressed_ = false;
+  released_ = released;
   for (int step = 0; step < kStepsInTurn && !done() && Step(); ++step) {
     progressed_ = true;
     if (++machine_.steps <= machine_.options.max_steps) continue;
-    throw Refusal{op_->getLoc(), fmt::format("the step limit is reached: {} is still running here after {} steps. If the kernel "
-                                             "needs more, raise --max-steps", Name(), machine_.options.max_steps)};
+    throw Refusal{
+        op_->getLoc(),
+        fmt::format(
+            "the step limit is reached: {} is still running here after {} steps. If the kernel "
+            "needs more, raise --max-steps",
+            Name(), machine_.options.max_steps)};
   }
   return progressed_;
 }
 
-SmallVector<Datum> SimCore::All(ValueRange values) const {
-  return llvm::map_to_vector(values, [&](Value value) { return (*this)[value]; });
+SmallVector<Datum> SimCore::Passed(ValueRange values) const {
+  return llvm::map_to_vector(values, [&](Value value) {
+    const Datum& datum = (*this)[value];
+    const auto* tile = std::get_if<TileHandle>(datum.object.get());
+    return tile != nullptr ? Datum::Holding(*tile) : datum;
+  });
 }
 
 int64_t SimCore::Integer(Value value) {
@@ -75,37 +89,46 @@ double SimCore::Number(Value value) const {
   if (datum.tag != kDefined) return internal::Undefined(datum.tag);
   const Type type = value.getType();
   if (!type.isIntOrIndex()) return datum.real;
-  return type.isUnsignedInteger() ? static_cast<double>(Unsigned(datum.integer, type)) : static_cast<double>(datum.integer);
+  return type.isUnsignedInteger() ? static_cast<double>(Unsigned(datum.integer, type))
+                                  : static_cast<double>(datum.integer);
 }
 
 double SimCore::NumberAs(Value value, Element element) const {
-  const Narrowing as_cast = {IsInteger(element) ? internal::RoundTo::kZero : internal::RoundTo::kNearestEven};
-  return internal::IfDefined([&](double x) { return DecodeElement(EncodeElement(x, element, as_cast), element); }, Number(value));
+  const Narrowing as_cast = {IsInteger(element) ? internal::RoundTo::kZero
+                                                : internal::RoundTo::kNearestEven};
+  return internal::IfDefined(
+      [&](double x) { return DecodeElement(EncodeElement(x, element, as_cast), element); },
+      Number(value));
 }
 
 void SimCore::SetNumber(Value result, double number) {
   const Type type = result.getType();
   Datum& datum = values_[result] = {.tag = internal::TagOf(number)};
   if (type.isIntOrIndex()) {
-    datum.integer = Wrap(EncodeElement(number, number < 0 ? Element::kI64 : Element::kU64, {internal::RoundTo::kZero}), type);
+    datum.integer = Wrap(EncodeElement(number, number < 0 ? Element::kI64 : Element::kU64,
+                                       {internal::RoundTo::kZero}),
+                         type);
   } else {
     datum.real = Rounded(number, ElementOf(type));
   }
 }
 
 void SimCore::Enter(Block& block, ArrayRef<Datum> arguments) {
-  for (const auto [argument, datum] : llvm::zip(block.getArguments(), arguments)) values_[argument] = datum;
+  for (const auto [argument, datum] : llvm::zip(block.getArguments(), arguments))
+    values_[argument] = datum;
   frames_.push_back({&block, block.begin()});
 }
 
 void SimCore::Leave(Operation* terminator) {
-  SmallVector<Datum> passed = All(terminator->getOperands());
+  SmallVector<Datum> passed = Passed(terminator->getOperands());
   frames_.pop_back();
   if (frames_.empty()) return CheckFlagsAtExit();
   Operation* owner = &*std::prev(frames_.back().next);
   if (auto loop = dyn_cast<scf::ForOp>(owner)) {
     int64_t next = 0;
-    if (!llvm::AddOverflow((*this)[loop.getInductionVar()].integer, Integer(loop.getStep()), next) && next < Integer(loop.getUpperBound())) {
+    if (!llvm::AddOverflow((*this)[loop.getInductionVar()].integer, Integer(loop.getStep()),
+                           next) &&
+        next < Integer(loop.getUpperBound())) {
       passed.insert(passed.begin(), {next});
       return Enter(*loop.getBody(), passed);
     }
@@ -118,40 +141,51 @@ void SimCore::Leave(Operation* terminator) {
 }
 
 void SimCore::Branch(Operation* op) {
-  const auto runs_here = [&](Operation* code) { return id_.kind == Core::kAny || CoreOf(code) == Core::kAny || CoreOf(code) == id_.kind; };
+  const auto runs_here = [&](Operation* code) {
+    return id_.kind == Core::kAny || CoreOf(code) == Core::kAny || CoreOf(code) == id_.kind;
+  };
   if (auto loop = dyn_cast<scf::ForOp>(op)) {
-    SmallVector<Datum> arguments = All(loop.getInitArgs());
+    SmallVector<Datum> arguments = Passed(loop.getInitArgs());
     const int64_t first = Integer(loop.getLowerBound());
     if (first < Integer(loop.getUpperBound())) {
-      Expect(Integer(loop.getStep()) > 0, op, "the step is {}, so the loop would never end", Integer(loop.getStep()));
+      Expect(Integer(loop.getStep()) > 0, op, "the step is {}, so the loop would never end",
+             Integer(loop.getStep()));
       arguments.insert(arguments.begin(), {first});
       return Enter(*loop.getBody(), arguments);
     }
-    for (const auto [result, datum] : llvm::zip(op->getResults(), arguments)) values_[result] = datum;
+    for (const auto [result, datum] : llvm::zip(op->getResults(), arguments))
+      values_[result] = datum;
   } else if (auto call = dyn_cast<func::CallOp>(op)) {
     func::FuncOp callee = machine_.functions.Callee(call);
-    Expect(!callee.isExternal() || !machine_.has_data, op, "@{} has no body in this file, so it cannot be simulated", call.getCallee());
-    if (!callee.isExternal() && runs_here(callee)) return Enter(callee.front(), All(call.getOperands()));
+    Expect(!callee.isExternal() || !machine_.has_data, op,
+           "@{} has no body in this file, so it cannot be simulated", call.getCallee());
+    if (!callee.isExternal() && runs_here(callee))
+      return Enter(callee.front(), Passed(call.getOperands()));
     for (const Value result : op->getResults()) values_[result] = {};
   } else if (auto cases = dyn_cast<scf::IndexSwitchOp>(op)) {
-    const size_t index = llvm::find(cases.getCases(), Integer(cases.getArg())) - cases.getCases().begin();
+    const size_t index =
+        llvm::find(cases.getCases(), Integer(cases.getArg())) - cases.getCases().begin();
     Enter(index < cases.getNumCases() ? cases.getCaseBlock(index) : cases.getDefaultBlock(), {});
   } else if (isa<scf::IfOp>(op)) {
     Region& arm = op->getRegion(Integer(op->getOperand(0)) != 0 ? 0 : 1);
     if (!arm.empty()) Enter(arm.front(), {});
   } else if (runs_here(op)) {
-    Enter(op->getRegion(0).front(), All(op->getOperands()));
+    Enter(op->getRegion(0).front(), Passed(op->getOperands()));
   }
 }
 
 double SimCore::CalculateFloat(Operation* op) {
-  if (auto constant = dyn_cast<arith::ConstantOp>(op)) return cast<mlir::FloatAttr>(constant.getValue()).getValueAsDouble();
+  if (auto constant = dyn_cast<arith::ConstantOp>(op))
+    return cast<mlir::FloatAttr>(constant.getValue()).getValueAsDouble();
   const Value first = op->getOperand(0);
   const double x = Number(first), y = Number(op->getOperands().back());
-  if (isa<arith::UIToFPOp>(op)) return static_cast<double>(Unsigned((*this)[first].integer, first.getType()));
+  if (isa<arith::UIToFPOp>(op))
+    return static_cast<double>(Unsigned((*this)[first].integer, first.getType()));
   if (isa<arith::SIToFPOp>(op) && first.getType().isInteger(1)) return -x;
-  if (auto compare = dyn_cast<arith::CmpFOp>(op)) return arith::applyCmpPredicate(compare.getPredicate(), llvm::APFloat(x), llvm::APFloat(y));
-  if (isa<arith::MaxNumFOp, arith::MinNumFOp>(op)) return isa<arith::MaxNumFOp>(op) ? std::fmax(x, y) : std::fmin(x, y);
+  if (auto compare = dyn_cast<arith::CmpFOp>(op))
+    return arith::applyCmpPredicate(compare.getPredicate(), llvm::APFloat(x), llvm::APFloat(y));
+  if (isa<arith::MaxNumFOp, arith::MinNumFOp>(op))
+    return isa<arith::MaxNumFOp>(op) ? std::fmax(x, y) : std::fmin(x, y);
   if (op->getNumOperands() == 1) return isa<arith::NegFOp>(op) ? -x : x;
   const StringRef name = op->getName().stripDialect();
   return internal::FindScalarFunction(name == "remf" ? "fmod" : name.take_front(3)).real(x, y, 0);
@@ -161,12 +195,13 @@ void SimCore::Calculate(Operation* op) {
   const Value result = op->getResult(0);
   const Type type = result.getType();
   if (isa<arith::SelectOp>(op)) {
-    Datum chosen = (*this)[op->getOperand((*this)[op->getOperand(0)].integer != 0 ? 1 : 2)];
+    Datum chosen = Passed(op->getOperand((*this)[op->getOperand(0)].integer != 0 ? 1 : 2))[0];
     chosen.tag = std::max(chosen.tag, (*this)[op->getOperand(0)].tag);
     values_[result] = chosen;
     return;
   }
-  if (!IsScalar(type) || !(isa<arith::ArithDialect>(op->getDialect()) || op->getNumOperands() > 0)) return Return(0);
+  if (!IsScalar(type) || !(isa<arith::ArithDialect>(op->getDialect()) || op->getNumOperands() > 0))
+    return Return(0);
   SmallVector<int64_t, 2> integers;
   uint8_t tag = kDefined;
   for (const Value operand : op->getOperands()) {
@@ -175,19 +210,31 @@ void SimCore::Calculate(Operation* op) {
   }
   const Type from = op->getNumOperands() > 0 ? op->getOperand(0).getType() : type;
   if (op->getNumResults() == 2) {
-    const auto wide = [&](int64_t value) { return llvm::APInt(BitsOf(from), value).sext(128) & (isa<arith::MulSIExtendedOp>(op) ? llvm::APInt::getAllOnes(128) : llvm::APInt::getLowBitsSet(128, BitsOf(from))); };
-    const llvm::APInt whole = isa<arith::AddUIExtendedOp>(op) ? wide(integers[0]) + wide(integers[1]) : wide(integers[0]) * wide(integers[1]);
+    const auto wide = [&](int64_t value) {
+      return llvm::APInt(BitsOf(from), value).sext(128) &
+             (isa<arith::MulSIExtendedOp>(op) ? llvm::APInt::getAllOnes(128)
+                                              : llvm::APInt::getLowBitsSet(128, BitsOf(from)));
+    };
+    const llvm::APInt whole = isa<arith::AddUIExtendedOp>(op)
+                                  ? wide(integers[0]) + wide(integers[1])
+                                  : wide(integers[0]) * wide(integers[1]);
     Return(Wrap(whole.trunc(64).getSExtValue(), type));
-    values_[op->getResult(1)] = {Wrap(whole.lshr(BitsOf(from)).trunc(64).getSExtValue(), op->getResult(1).getType()), 0, tag};
+    values_[op->getResult(1)] = {
+        Wrap(whole.lshr(BitsOf(from)).trunc(64).getSExtValue(), op->getResult(1).getType()), 0,
+        tag};
   } else if (isa<mlir::UnrealizedConversionCastOp>(op)) {
     Return(Wrap(from.isUnsignedInteger() ? Unsigned(integers[0], from) : integers[0], type));
   } else if (type.isIntOrIndex() && from.isIntOrIndex()) {
     const std::optional<int64_t> value = Evaluate(op, integers);
-    Expect(value || tag != kDefined || !machine_.has_data, op, "its result is undefined for {}", fmt::join(integers, " and "));
+    Expect(value || tag != kDefined || !machine_.has_data, op, "its result is undefined for {}",
+           fmt::join(integers, " and "));
     Return(value.value_or(0));
   } else if (isa<arith::BitcastOp>(op)) {
-    const uint64_t bits = from.isIntOrIndex() ? Unsigned(integers[0], from) : EncodeElement((*this)[op->getOperand(0)].real, ElementOf(from));
-    values_[result] = type.isIntOrIndex() ? Datum{Wrap(bits, type)} : Datum{0, DecodeElement(bits, ElementOf(type))};
+    const uint64_t bits = from.isIntOrIndex()
+                              ? Unsigned(integers[0], from)
+                              : EncodeElement((*this)[op->getOperand(0)].real, ElementOf(from));
+    values_[result] = type.isIntOrIndex() ? Datum{Wrap(bits, type)}
+                                          : Datum{0, DecodeElement(bits, ElementOf(type))};
   } else {
     SetNumber(result, CalculateFloat(op));
   }
@@ -208,7 +255,8 @@ bool SimCore::Step() {
     Branch(op_);
   } else if (!isa<PtoDialect>(op_->getDialect())) {
     Calculate(op_);
-  } else if (const Instruction instruction(op_); !(instruction ? Execute(instruction) : MakeHandle(op_) || Synchronize(op_))) {
+  } else if (const Instruction instruction(op_);
+             !(instruction ? Execute(instruction) : MakeHandle(op_) || Synchronize(op_))) {
     --frame.next;
     return false;
   }

@@ -21,7 +21,8 @@ std::vector<Launch> FindLaunches(const Machine& machine);
 void BindMemory(Machine& machine, const Launch& launch, std::vector<std::string>& remarks);
 
 // The arguments of a function on one core. With `remarks`, says what was made up.
-SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int rank, int block, int subblock, std::vector<std::string>* remarks);
+SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int rank, int block,
+                                 int subblock, std::vector<std::string>* remarks);
 
 // The contents of an argument on one rank, after the run.
 Array OutputOf(Machine& machine, const Launch& launch, size_t position, int rank);

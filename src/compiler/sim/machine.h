@@ -16,7 +16,9 @@ class SimCore;
 // An address in global memory has its rank and its argument in these bits. So every argument is a
 // window at the same offset on each rank, and no offset leads from one argument into another.
 constexpr int kRankShift = 50, kArgumentShift = 40;
-constexpr int64_t GlobalAddress(int64_t rank, int64_t argument) { return (rank + 1) << kRankShift | (argument + 1) << kArgumentShift; }
+constexpr int64_t GlobalAddress(int64_t rank, int64_t argument) {
+  return (rank + 1) << kRankShift | (argument + 1) << kArgumentShift;
+}
 
 // One direction of a FIFO, between the cube core and one vector core.
 struct FifoLane {
@@ -37,7 +39,11 @@ struct FifoLane {
 };
 
 struct Machine {
-  Machine(ModuleOp top, const SimOptions& options_in) : options(options_in), functions(top), fifos(top), has_data(!options.arguments.empty() || !options.outputs.empty()) {}
+  Machine(ModuleOp top, const SimOptions& options_in)
+      : options(options_in),
+        functions(top),
+        fifos(top),
+        has_data(!options.arguments.empty() || !options.outputs.empty()) {}
 
   const SimOptions& options;
   Functions functions;

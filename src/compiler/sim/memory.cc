@@ -12,10 +12,12 @@ struct Stretch {
   size_t first, count;
 };
 
-std::vector<Stretch> Stretches(ArrayRef<int64_t> offsets, int64_t step, ArrayRef<int64_t> twin = {}) {
+std::vector<Stretch> Stretches(ArrayRef<int64_t> offsets, int64_t step,
+                               ArrayRef<int64_t> twin = {}) {
   std::vector<Stretch> stretches;
   for (size_t i = 0; i < offsets.size(); ++i) {
-    if (i > 0 && offsets[i] == offsets[i - 1] + step && (twin.empty() || twin[i] == twin[i - 1] + step)) {
+    if (i > 0 && offsets[i] == offsets[i - 1] + step &&
+        (twin.empty() || twin[i] == twin[i - 1] + step)) {
       ++stretches.back().count;
     } else {
       stretches.push_back({i, 1});
@@ -26,38 +28,87 @@ std::vector<Stretch> Stretches(ArrayRef<int64_t> offsets, int64_t step, ArrayRef
 
 bool RunsDown(const Grid& grid) {
   const int64_t width = Bytes(grid.element);
-  return grid.NumRows() > 1 && grid.rows[1] - grid.rows[0] == width && (grid.NumCols() == 1 || grid.cols[1] - grid.cols[0] != width);
+  return grid.NumRows() > 1 && grid.rows[1] - grid.rows[0] == width &&
+         (grid.NumCols() == 1 || grid.cols[1] - grid.cols[0] != width);
 }
 
 template <size_t kWidth>
-void CopyEach(const uint8_t* from, ArrayRef<int64_t> from_cols, uint8_t* to, ArrayRef<int64_t> to_cols) {
-  for (size_t j = 0; j < from_cols.size(); ++j) std::memcpy(to + to_cols[j], from + from_cols[j], kWidth);
+void CopyEach(const uint8_t* from, ArrayRef<int64_t> from_cols, uint8_t* to,
+              ArrayRef<int64_t> to_cols) {
+  for (size_t j = 0; j < from_cols.size(); ++j)
+    std::memcpy(to + to_cols[j], from + from_cols[j], kWidth);
+}
+
+// Whether the offsets come in fours that each lie side by side.
+bool InFours(ArrayRef<int64_t> offsets) {
+  for (size_t i = 0; i < offsets.size(); ++i) {
+    if (offsets[i] != offsets[i & ~size_t{3}] + static_cast<int64_t>(4 * (i & 3))) return false;
+  }
+  return offsets.size() % 4 == 0;
+}
+
+// Elements of 4 bytes, which lie down the columns of `from` and along the rows of `to`.
+void CopyTransposing(const Grid& from, const uint8_t* source, const Grid& to, uint8_t* target) {
+  using Four = uint32_t __attribute__((vector_size(16), aligned(1), may_alias));
+  const ArrayRef<int64_t> from_cols = from.cols, to_cols = to.cols;
+  for (size_t i = 0; i < from.rows.size(); i += 4) {
+    const uint8_t* in = source + from.rows[i];
+    const std::array out = {target + to.rows[i], target + to.rows[i + 1], target + to.rows[i + 2],
+                            target + to.rows[i + 3]};
+    for (size_t j = 0; j < from_cols.size(); j += 4) {
+      const auto load = [&](size_t k) {
+        return *reinterpret_cast<const Four*>(in + from_cols[j + k]);
+      };
+      const auto low = [](Four x, Four y) { return __builtin_shufflevector(x, y, 0, 4, 1, 5); };
+      const auto high = [](Four x, Four y) { return __builtin_shufflevector(x, y, 2, 6, 3, 7); };
+      const Four a = low(load(0), load(2)), b = low(load(1), load(3)), c = high(load(0), load(2)),
+                 d = high(load(1), load(3));
+      const int64_t at = to_cols[j];
+      *reinterpret_cast<Four*>(out[0] + at) = low(a, b);
+      *reinterpret_cast<Four*>(out[1] + at) = high(a, b);
+      *reinterpret_cast<Four*>(out[2] + at) = low(c, d);
+      *reinterpret_cast<Four*>(out[3] + at) = high(c, d);
+    }
+  }
 }
 
 void CopyBytes(const Grid& from, const uint8_t* source, const Grid& to, uint8_t* target) {
+  // The columns of boxes lie a multiple of 4 KiB apart, so rows go together that share cache lines.
+  constexpr size_t kRowsAtOnce = 4;
   const int64_t width = Bytes(from.element);
   const std::vector<Stretch> stretches = Stretches(from.cols, width, to.cols);
-  const auto copy_each = width == 1 ? CopyEach<1> : width == 2 ? CopyEach<2> : width == 4 ? CopyEach<4> : CopyEach<8>;
-  for (size_t i = 0; i < from.rows.size(); ++i) {
-    const uint8_t* in = source + from.rows[i];
-    uint8_t* out = target + to.rows[i];
-    if (2 * stretches.size() > from.cols.size()) {
-      copy_each(in, from.cols, out, to.cols);
-      continue;
-    }
+  const ArrayRef<int64_t> from_rows = from.rows, to_rows = to.rows;
+  if (2 * stretches.size() > from.cols.size()) {
+    if (width == 4 && InFours(from_rows) && InFours(to.cols))
+      return CopyTransposing(from, source, to, target);
+    const auto copy_each = width == 1   ? CopyEach<1>
+                           : width == 2 ? CopyEach<2>
+                           : width == 4 ? CopyEach<4>
+                                        : CopyEach<8>;
+    for (size_t i = 0; i < from_rows.size(); ++i)
+      copy_each(source + from_rows[i], from.cols, target + to_rows[i], to.cols);
+    return;
+  }
+  for (size_t first = 0; first < from_rows.size(); first += kRowsAtOnce) {
+    const size_t end = std::min(first + kRowsAtOnce, from_rows.size());
     for (const auto [j, count] : stretches) {
-      // A row of a box, which is worth a copy of known size.
-      if (count * width == 32) {
-        std::memcpy(out + to.cols[j], in + from.cols[j], 32);
-      } else {
-        std::memcpy(out + to.cols[j], in + from.cols[j], count * width);
+      const uint8_t* in = source + from.cols[j];
+      uint8_t* out = target + to.cols[j];
+      for (size_t i = first; i < end; ++i) {
+        // A row of a box, which is worth a copy of known size.
+        if (count * width == 32) {
+          std::memcpy(out + to_rows[i], in + from_rows[i], 32);
+        } else {
+          std::memcpy(out + to_rows[i], in + from_rows[i], count * width);
+        }
       }
     }
   }
 }
 
 void Define(const Grid& grid) {
-  for (const auto [begin, end] : grid.Runs()) std::memset(&grid.memory->tags[begin], kDefined, end - begin);
+  for (const auto [begin, end] : grid.Runs())
+    std::memset(&grid.memory->tags[begin], kDefined, end - begin);
 }
 
 }  // namespace
@@ -69,7 +120,9 @@ void Memory::Grow(int64_t end) {
 }
 
 Grid Grid::Slice(int64_t row, int64_t num_rows, int64_t col, int64_t num_cols) const {
-  const auto part = [](ArrayRef<int64_t> all, size_t first, size_t count) { return all.drop_front(std::min(first, all.size())).take_front(count).vec(); };
+  const auto part = [](ArrayRef<int64_t> all, size_t first, size_t count) {
+    return all.drop_front(std::min(first, all.size())).take_front(count).vec();
+  };
   return {memory, element, part(rows, row, num_rows), part(cols, col, num_cols), handle};
 }
 
@@ -81,7 +134,8 @@ Grid Grid::Flat() const {
   return flat;
 }
 
-Grid Grid::Dense(Memory* memory, int64_t begin, Element element, int64_t num_rows, int64_t num_cols) {
+Grid Grid::Dense(Memory* memory, int64_t begin, Element element, int64_t num_rows,
+                 int64_t num_cols) {
   Grid grid = {memory, element, std::vector<int64_t>(num_rows), std::vector<int64_t>(num_cols)};
   for (int64_t i = 0; i < num_rows; ++i) grid.rows[i] = begin + i * num_cols * Bytes(element);
   for (int64_t j = 0; j < num_cols; ++j) grid.cols[j] = j * Bytes(element);
@@ -99,9 +153,12 @@ std::vector<ByteRun> Grid::Runs() const {
     const int64_t bytes = count * Bytes(element);
     if (bytes != length) stacked = Stretches(outer, bytes);
     length = bytes;
-    for (const auto [i, height] : stacked) runs.push_back({outer[i] + inner[j], outer[i] + inner[j] + length * static_cast<int64_t>(height)});
+    for (const auto [i, height] : stacked)
+      runs.push_back(
+          {outer[i] + inner[j], outer[i] + inner[j] + length * static_cast<int64_t>(height)});
   }
-  std::ranges::sort(runs, {}, &ByteRun::begin);
+  if (!std::ranges::is_sorted(runs, {}, &ByteRun::begin))
+    std::ranges::sort(runs, {}, &ByteRun::begin);
   size_t last = 0;
   for (const ByteRun run : runs) {
     if (run.begin > runs[last].end) runs[++last] = run;
@@ -112,6 +169,7 @@ std::vector<ByteRun> Grid::Runs() const {
 }
 
 bool Grid::IsDefined() const {
+  if (empty() || (memory->given && !memory->tainted)) return true;
   uint8_t any = 0;
   for (const auto [begin, end] : Runs()) {
     const uint8_t* tags = memory->tags.data();
@@ -132,17 +190,22 @@ void CopyElements(const Grid& from, const Grid& to, uint8_t first_read) {
     return CopyElements(dense, to, first_read);
   }
   CopyBytes(from, from.memory->data.data(), to, to.memory->data.data());
-  if (from.IsDefined()) return Define(to);
+  if (first_read == kDefined || from.IsDefined()) return Define(to);
+  to.memory->tainted = true;
   CopyBytes(from, from.memory->tags.data(), to, to.memory->tags.data());
-  for (const auto [begin, end] : to.Runs()) std::replace(to.memory->tags.data() + begin, to.memory->tags.data() + end, kNeverWritten, first_read);
+  for (const auto [begin, end] : to.Runs())
+    std::replace(to.memory->tags.data() + begin, to.memory->tags.data() + end, kNeverWritten,
+                 first_read);
 }
 
 Plane Decode(const Grid& grid, uint8_t first_read) {
   const int64_t width = Bytes(grid.element), halves = IsPair(grid.element) ? 2 : 1;
-  const bool defined = grid.IsDefined();
+  const bool defined = first_read == kDefined || grid.IsDefined();
   return Plane::Of(grid.NumRows(), grid.NumCols() * halves, [&](int64_t i, int64_t j) {
     const int64_t at = grid.rows[i] + grid.cols[halves == 2 ? j / 2 : j];
-    const uint8_t tag = defined ? kDefined : *std::max_element(&grid.memory->tags[at], &grid.memory->tags[at] + width);
+    const uint8_t tag =
+        defined ? kDefined
+                : *std::max_element(&grid.memory->tags[at], &grid.memory->tags[at] + width);
     if (tag != kDefined) return internal::Undefined(tag == kNeverWritten ? first_read : tag);
     uint64_t bits = 0;
     std::memcpy(&bits, &grid.memory->data[at], width);
@@ -157,9 +220,13 @@ void Encode(const Plane& plane, const Grid& grid, Narrowing narrowing) {
     for (int64_t j = 0; j < grid.NumCols(); ++j) {
       const int64_t at = grid.rows[i] + grid.cols[j];
       uint64_t bits = 0;
-      for (int64_t half = 0; half < halves && (plane.cols == 1 || halves * j + half < plane.cols); ++half) {
+      for (int64_t half = 0; half < halves && (plane.cols == 1 || halves * j + half < plane.cols);
+           ++half) {
         const double value = plane(i, halves * j + half);
-        if (const uint8_t tag = internal::TagOf(value); tag != kDefined) std::memset(&grid.memory->tags[at], tag, width);
+        if (const uint8_t tag = internal::TagOf(value); tag != kDefined) {
+          std::memset(&grid.memory->tags[at], tag, width);
+          grid.memory->tainted = true;
+        }
         bits |= EncodeElement(value, grid.element, narrowing) << 4 * half;
       }
       std::memcpy(&grid.memory->data[at], &bits, width);
@@ -170,10 +237,14 @@ void Encode(const Plane& plane, const Grid& grid, Narrowing narrowing) {
 std::vector<float> DecodeFloats(const Grid& grid) {
   std::vector<float> values(grid.NumRows() * grid.NumCols());
   if (grid.element == Element::kF32) {
-    CopyBytes(grid, grid.memory->data.data(), Grid::Dense(nullptr, 0, Element::kF32, grid.NumRows(), grid.NumCols()), reinterpret_cast<uint8_t*>(values.data()));
+    CopyBytes(grid, grid.memory->data.data(),
+              Grid::Dense(nullptr, 0, Element::kF32, grid.NumRows(), grid.NumCols()),
+              reinterpret_cast<uint8_t*>(values.data()));
   } else if (grid.element == Element::kBf16 || grid.element == Element::kF16) {
     std::vector<uint16_t> halves(values.size());
-    CopyBytes(grid, grid.memory->data.data(), Grid::Dense(nullptr, 0, grid.element, grid.NumRows(), grid.NumCols()), reinterpret_cast<uint8_t*>(halves.data()));
+    CopyBytes(grid, grid.memory->data.data(),
+              Grid::Dense(nullptr, 0, grid.element, grid.NumRows(), grid.NumCols()),
+              reinterpret_cast<uint8_t*>(halves.data()));
     if (grid.element == Element::kBf16) {
       for (size_t i = 0; i < values.size(); ++i) values[i] = internal::Bf16ToFloat(halves[i]);
     } else {
@@ -186,7 +257,8 @@ std::vector<float> DecodeFloats(const Grid& grid) {
 }
 
 void EncodeFloats(std::span<const float> values, const Grid& grid) {
-  CopyBytes(Grid::Dense(nullptr, 0, Element::kF32, grid.NumRows(), grid.NumCols()), reinterpret_cast<const uint8_t*>(values.data()), grid, grid.memory->data.data());
+  CopyBytes(Grid::Dense(nullptr, 0, Element::kF32, grid.NumRows(), grid.NumCols()),
+            reinterpret_cast<const uint8_t*>(values.data()), grid, grid.memory->data.data());
   Define(grid);
 }
 

@@ -8,7 +8,6 @@
 
 namespace tileweave::pto {
 
-
 using internal::Narrowing;
 using internal::Plane;
 
@@ -26,10 +25,13 @@ struct Memory {
   int64_t limit = 0;
   // Both stay empty while only sync is checked.
   std::vector<uint8_t> data, tags;
+  // It began with every byte defined; an undefined value has been written to it since it began.
+  bool given = false, tainted = false;
   Shadow shadow;
 };
 
-// Element (i, j) lies at byte rows[i] + cols[j]. That describes boxed tiles as well as strided views.
+// Element (i, j) lies at byte rows[i] + cols[j]. That describes boxed tiles as well as strided
+// views.
 struct Grid {
   Memory* memory = nullptr;
   Element element = Element::kU8;
@@ -46,7 +48,8 @@ struct Grid {
   // One row, with the elements in row-major order.
   Grid Flat() const;
   // Row-major, without gaps.
-  static Grid Dense(Memory* memory, int64_t begin, Element element, int64_t num_rows, int64_t num_cols);
+  static Grid Dense(Memory* memory, int64_t begin, Element element, int64_t num_rows,
+                    int64_t num_cols);
 
   // Its bytes, in order, and merged where they touch.
   std::vector<ByteRun> Runs() const;
@@ -54,7 +57,8 @@ struct Grid {
   bool IsDefined() const;
 };
 
-// These move data and check nothing. Bytes that were never written are read with the tag `first_read`.
+// These move data and check nothing. Bytes that were never written are read with the tag
+// `first_read`. If that is kDefined, all bytes count as defined.
 
 // Between grids of one shape and one size of element.
 void CopyElements(const Grid& from, const Grid& to, uint8_t first_read);

@@ -34,9 +34,13 @@ std::string FromFortranOrder(const Array& array) {
 }  // namespace
 
 Array ParseNpy(std::string_view content, std::string_view label) {
-  Require(!content.starts_with("PK"), "{} is an .npz archive, but one array in an .npy file is needed", label);
-  Require(content.starts_with(kMagic) && content.size() >= 12, "{} is not an .npy file, as numpy.save writes", label);
-  Require(content[6] >= 1 && content[6] <= 3, "{} has version {} of the .npy format, but only 1 to 3 are known", label, int{content[6]});
+  Require(!content.starts_with("PK"),
+          "{} is an .npz archive, but one array in an .npy file is needed", label);
+  Require(content.starts_with(kMagic) && content.size() >= 12,
+          "{} is not an .npy file, as numpy.save writes", label);
+  Require(content[6] >= 1 && content[6] <= 3,
+          "{} has version {} of the .npy format, but only 1 to 3 are known", label,
+          int{content[6]});
   const size_t start = content[6] == 1 ? 10 : 12;
   size_t length = 0;
   for (size_t i = start; i-- > 8;) length = length << 8 | static_cast<uint8_t>(content[i]);
@@ -44,31 +48,45 @@ Array ParseNpy(std::string_view content, std::string_view label) {
   const StringRef header = content.substr(start, length);
 
   Array array;
-  const StringRef type = Field(header, "descr", label).substr(1).take_until([](char c) { return c == '\'' || c == '"'; });
-  Require(type.size() == 3 && StringRef("<>|=").contains(type[0]) && StringRef("fiubV").contains(type[1]) && StringRef("1248").contains(type[2]),
-          "{} has the type '{}', but must hold plain numbers of 1 to 8 bytes", label, internal::Printable(type));
+  const StringRef type = Field(header, "descr", label).substr(1).take_until([](char c) {
+    return c == '\'' || c == '"';
+  });
+  Require(type.size() == 3 && StringRef("<>|=").contains(type[0]) &&
+              StringRef("fiubV").contains(type[1]) && StringRef("1248").contains(type[2]),
+          "{} has the type '{}', but must hold plain numbers of 1 to 8 bytes", label,
+          internal::Printable(type));
   array.kind = type[1];
   array.element_bytes = type[2] - '0';
-  for (const StringRef word : Words(Field(header, "shape", label).substr(1).split(')').first, ',')) {
+  for (const StringRef word :
+       Words(Field(header, "shape", label).substr(1).split(')').first, ',')) {
     if (word.trim().empty()) continue;
-    Require(!word.trim().rtrim('L').getAsInteger(10, array.shape.emplace_back()) && array.shape.back() >= 0 && array.shape.size() <= kMaxArrayRank,
+    Require(!word.trim().rtrim('L').getAsInteger(10, array.shape.emplace_back()) &&
+                array.shape.back() >= 0 && array.shape.size() <= kMaxArrayRank,
             "{} is damaged: its shape has the extent '{}'", label, internal::Printable(word));
   }
   array.data = content.substr(start + length);
   const int64_t bytes = ElementCount(array.shape) * array.element_bytes;
-  Require(std::ssize(array.data) == bytes, "{} has {} bytes of data, but its shape needs {}", label, array.data.size(), bytes);
-  for (int64_t at = 0; type[0] == '>' && at < bytes; at += array.element_bytes) std::reverse(&array.data[at], &array.data[at + array.element_bytes]);
-  if (Field(header, "fortran_order", label).starts_with("True")) array.data = FromFortranOrder(array);
+  Require(std::ssize(array.data) == bytes, "{} has {} bytes of data, but its shape needs {}", label,
+          array.data.size(), bytes);
+  for (int64_t at = 0; type[0] == '>' && at < bytes; at += array.element_bytes)
+    std::reverse(&array.data[at], &array.data[at + array.element_bytes]);
+  if (Field(header, "fortran_order", label).starts_with("True"))
+    array.data = FromFortranOrder(array);
   return array;
 }
 
 std::string FormatNpy(const Array& array) {
-  std::string header = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({}{}), }}", array.element_bytes == 1 ? '|' : '<',
-                                   array.kind, array.element_bytes, fmt::join(array.shape, ", "), array.shape.size() == 1 ? "," : "");
+  std::string header =
+      fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                  array.element_bytes == 1 ? '|' : '<', array.kind, array.element_bytes,
+                  fmt::join(array.shape, ", "), array.shape.size() == 1 ? "," : "");
   // The data starts at a multiple of 64 bytes.
   header.resize(llvm::alignTo(header.size() + 11, 64) - 11, ' ');
   header += '\n';
-  return std::string(kMagic) + std::string{1, 0, static_cast<char>(header.size() & 0xFF), static_cast<char>(header.size() >> 8)} + header + array.data;
+  return std::string(kMagic) +
+         std::string{1, 0, static_cast<char>(header.size() & 0xFF),
+                     static_cast<char>(header.size() >> 8)} +
+         header + array.data;
 }
 
 }  // namespace tileweave::pto

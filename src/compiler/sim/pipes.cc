@@ -32,7 +32,9 @@ void SimCore::Begin(Route route) {
   }
   route_ = route;
   // The DMA engine is started by the scalar unit.
-  clock_ = route.first == kDma ? Drained(Pipe::kS) : RunsInOrder(route.first, machine_.arch) ? Drained(route.first) : Known(route.first);
+  clock_ = route.first == kDma                       ? Drained(Pipe::kS)
+           : RunsInOrder(route.first, machine_.arch) ? Drained(route.first)
+                                                     : Known(route.first);
   epoch_ = {id_.index, route.last, ++issued_[static_cast<int>(route.last)]};
   bytes_ = products_ = 0;
 }
@@ -50,18 +52,29 @@ void SimCore::End() {
 
 void SimCore::UseFlag(const FlagUse& use) {
   const int64_t id = use.id ? *use.id : Integer(use.dynamic_id);
-  const auto name = [&] { return fmt::format("the flag from {} to {} with id {}", pto::Name(use.from), pto::Name(use.to), id); };
-  if (id < 0 || id >= kNumEventIds) OutOfRange("out-of-bounds", fmt::format("the id is {}, but must be 0 to {}", id, kNumEventIds - 1));
+  const auto name = [&] {
+    return fmt::format("the flag from {} to {} with id {}", pto::Name(use.from), pto::Name(use.to),
+                       id);
+  };
+  if (id < 0 || id >= kNumEventIds)
+    OutOfRange("out-of-bounds",
+               fmt::format("the id is {}, but must be 0 to {}", id, kNumEventIds - 1));
   const auto flag = flags_.find({use.from, use.to, id});
   if (use.sets) {
-    if (flag == flags_.end()) return (void)flags_.emplace(std::tuple(use.from, use.to, id), Flag{op_, Drained(use.from)});
+    if (flag == flags_.end())
+      return (void)flags_.emplace(std::tuple(use.from, use.to, id), Flag{op_, Drained(use.from)});
     if (!machine_.findings.IsNew("unbalanced", op_, flag->second.op)) return;
-    return machine_.findings.Report("unbalanced", op_, fmt::format("{} is set again before anything has waited for it, so one signal is lost", name()),
-                                    {{flag->second.op->getLoc(), "it was set here"}});
+    return machine_.findings.Report(
+        "unbalanced", op_,
+        fmt::format("{} is set again before anything has waited for it, so one signal is lost",
+                    name()),
+        {{flag->second.op->getLoc(), "it was set here"}});
   }
   if (flag == flags_.end()) {
-    machine_.findings.Stop("deadlock", op_, fmt::format("{} of {} waits for {}, which is not set: no set_flag has come since the start, or since the last wait",
-                                                         pto::Name(use.to), Name(), name()));
+    machine_.findings.Stop("deadlock", op_,
+                           fmt::format("{} of {} waits for {}, which is not set: no set_flag has "
+                                       "come since the start, or since the last wait",
+                                       pto::Name(use.to), Name(), name()));
   }
   Known(use.to).Join(flag->second.clock);
   // The scalar unit issues every op, so all later ones wait with it.
@@ -72,8 +85,11 @@ void SimCore::UseFlag(const FlagUse& use) {
 void SimCore::CheckFlagsAtExit() {
   for (const auto& [key, flag] : flags_) {
     if (!machine_.findings.IsNew("unbalanced", flag.op)) continue;
-    machine_.findings.Report("unbalanced", flag.op, fmt::format("the flag from {} to {} with id {} is still set when the kernel returns, and would mislead the next one",
-                                                                 pto::Name(std::get<0>(key)), pto::Name(std::get<1>(key)), std::get<2>(key)));
+    machine_.findings.Report(
+        "unbalanced", flag.op,
+        fmt::format("the flag from {} to {} with id {} is still set when the kernel returns, and "
+                    "would mislead the next one",
+                    pto::Name(std::get<0>(key)), pto::Name(std::get<1>(key)), std::get<2>(key)));
   }
 }
 
@@ -84,17 +100,23 @@ bool SimCore::Synchronize(Operation* op) {
     if (*pipe == Pipe::kAll) Stall(DrainedAll());
     if (*pipe != Pipe::kAll) Known(*pipe) = Drained(*pipe);
   } else if (isa<FenceOp>(op)) {
-    for (const Pipe drained : {Pipe::kS, Pipe::kMte2, Pipe::kMte3, Pipe::kFix}) Stall(Drained(drained));
+    for (const Pipe drained : {Pipe::kS, Pipe::kMte2, Pipe::kMte3, Pipe::kFix})
+      Stall(Drained(drained));
   } else if (isa<GetBufOp, ReleaseBufOp>(op)) {
     const Pipe holder = PipeOf(op->getAttrOfType<ChoiceAttr>("op_type")).value_or(Pipe::kS);
-    const int64_t id = op->getNumOperands() > 0 ? Integer(op->getOperand(0)) : IntegerOf(op->getAttrOfType<mlir::IntegerAttr>("buf_id"));
+    const int64_t id = op->getNumOperands() > 0
+                           ? Integer(op->getOperand(0))
+                           : IntegerOf(op->getAttrOfType<mlir::IntegerAttr>("buf_id"));
     Flag& token = buffer_tokens_.try_emplace(id, Flag{nullptr, Clock(id_.index)}).first->second;
     if (isa<ReleaseBufOp>(op)) {
       token = {nullptr, Drained(holder)};
       return true;
     }
     if (token.op != nullptr) {
-      machine_.findings.Stop("deadlock", op, fmt::format("{} waits for token {}, which was taken at line {} and not given back", pto::Name(holder), id, LineOf(token.op)));
+      machine_.findings.Stop(
+          "deadlock", op,
+          fmt::format("{} waits for token {}, which was taken at line {} and not given back",
+                      pto::Name(holder), id, LineOf(token.op)));
     }
     token.op = op;
     Known(holder).Join(token.clock);

@@ -8,7 +8,9 @@ namespace tileweave::pto {
 void SimCore::CopyRemote(const Instruction& op) {
   const Grid from = ViewGrid(op["src"]), to = ViewGrid(op["dst"]);
   if (ViewOf(op["src"]).shape != ViewOf(op["dst"]).shape) {
-    OutOfRange("out-of-bounds", fmt::format("src is {} and dst is {}, but they must have one shape", fmt::join(ViewOf(op["src"]).shape, "x"), fmt::join(ViewOf(op["dst"]).shape, "x")));
+    OutOfRange("out-of-bounds", fmt::format("src is {} and dst is {}, but they must have one shape",
+                                            fmt::join(ViewOf(op["src"]).shape, "x"),
+                                            fmt::join(ViewOf(op["dst"]).shape, "x")));
   }
   MoveConverting(from, to, {}, false, op.IsSet("atomicType"));
   Scribble(op["ping"]);
@@ -22,7 +24,9 @@ void SimCore::Collective(const Instruction& op) {
   std::vector<Plane> so_far;
   for (const auto [i, view] : llvm::enumerate(group)) {
     const Grid member = ViewGrid(view).Flat();
-    const Grid share = name == "comm.tbroadcast" ? local : local.Slice(0, 1, i * member.NumCols(), member.NumCols());
+    const Grid share = name == "comm.tbroadcast"
+                           ? local
+                           : local.Slice(0, 1, i * member.NumCols(), member.NumCols());
     if (op["src"]) {
       Copy(share, member);
     } else if (!op["acc"]) {
@@ -30,7 +34,9 @@ void SimCore::Collective(const Instruction& op) {
     } else {
       so_far.push_back(Read(member));
       const StringRef function = op.Text("reduceOp") == "sum" ? "add" : op.Text("reduceOp");
-      if (i > 0) so_far = {MapPlanes(internal::FindScalarFunction(function), member.element, 1, so_far[0].cols, so_far)};
+      if (i > 0)
+        so_far = {MapPlanes(internal::FindScalarFunction(function), member.element, 1,
+                            so_far[0].cols, so_far)};
     }
   }
   if (op["acc"]) Write(local.Slice(0, 1, 0, ViewGrid(group[0]).Flat().NumCols()), so_far[0]);
@@ -45,7 +51,9 @@ SmallVector<std::pair<SignalLog*, Grid>> SimCore::SignalsOf(Value view) {
     SignalLog& log = machine_.signals[{all.memory, at}];
     signals.emplace_back(&log, all.Slice(0, 1, k, 1));
     if (!machine_.has_data) continue;
-    if (at < 0 || at > all.memory->limit - 4) OutOfRange("out-of-bounds", fmt::format("the signal is at byte {} of {}, which has {}", at, all.memory->name, all.memory->limit));
+    if (at < 0 || at > all.memory->limit - 4)
+      OutOfRange("out-of-bounds", fmt::format("the signal is at byte {} of {}, which has {}", at,
+                                              all.memory->name, all.memory->limit));
     // In memory that was not given, a signal starts at 0.
     all.memory->Grow(at + 4);
     int32_t stored = 0;
@@ -60,38 +68,46 @@ void SimCore::Notify(const Instruction& op) {
   if (signals.empty()) return;
   const auto& [log, word] = signals[0];
   Mark(word, Touching::kAtomic);
-  log->Notify(op_, id_.index, op.Text("notifyOp") == "atomic_add", Integer(op["value"]), Drained(Pipe::kS));
+  const Touch touch = {op_, epoch_,
+                       op.Text("notifyOp") == "atomic_add" ? Touching::kAtomic : Touching::kWrite};
+  const auto value = static_cast<int32_t>(Integer(op["value"]));
+  if (const Touch* rival = log->Rival(touch, value, clock_))
+    ReportRace(word, *rival, touch, {word.cols[0], word.cols[0] + 4});
+  log->Notify(touch, value, Drained(Pipe::kS));
   if (machine_.has_data) Encode(Plane(1, 1, log->value()), word);
 }
 
 bool SimCore::Await(const Instruction& op) {
-  // The other cores first go as far as they can without this one, so that it sees all notifies that
-  // could have come, and is ordered only after those that must have.
-  if (!std::exchange(arrived_, true)) {
-    progressed_ = true;
-    return false;
-  }
   const StringRef how = op.Text("cmp");
   const auto wanted = static_cast<int32_t>(Integer(op["value"]));
   const auto signals = SignalsOf(op["signal"]);
-  const auto* failing = llvm::find_if(signals, [&](const auto& signal) { return !Compare(how, signal.first->value(), wanted); });
+  const auto* failing = llvm::find_if(
+      signals, [&](const auto& signal) { return !Compare(how, signal.first->value(), wanted); });
   // With made-up arguments and no peers, the signals are taken to come.
   const bool given = !machine_.has_data && machine_.options.ranks == 1;
   const bool holds = failing == signals.end();
   if (!holds && !given && op_->getNumResults() == 0) {
     Operation* last = failing->first->last_op();
-    return Wait(fmt::format("the signal at byte {} of {} to be {} {}; it is {}, {}", failing->second.cols[0], failing->second.memory->name, how, wanted, failing->first->value(),
-                            last != nullptr ? fmt::format("since the notify at line {}", LineOf(last)) : "and nothing has notified it"));
+    return Wait(fmt::format(
+        "the signal at byte {} of {} to be {} {}; it is {}, {}", failing->second.cols[0],
+        failing->second.memory->name, how, wanted, failing->first->value(),
+        last != nullptr ? fmt::format("since the notify at line {}", LineOf(last))
+                        : "and nothing has notified it"));
   }
-  arrived_ = false;
+  const bool tests = op_->getNumResults() > 0;
   Clock clock(id_.index);
-  for (const auto& [log, word] : signals) {
-    if (holds) log->Acquire(how, wanted, clock);
+  bool learns = tests;
+  // A test that fails tells as much as one that holds, unless nothing looks at the answer.
+  if (!tests || !op_->use_empty()) {
+    for (const auto& [log, word] : holds ? ArrayRef(signals) : ArrayRef(*failing))
+      learns |= log->Acquire(holds ? how : Opposite(how), wanted, clock);
   }
+  if (learns && !std::exchange(released_, false)) return false;
   Stall(clock);
   Begin({Pipe::kS, Pipe::kS});
+  for (const auto& [log, word] : signals) Mark(word, Touching::kPoll);
   End();
-  if (op_->getNumResults() > 0) Return(holds || given);
+  if (tests) Return(holds || given);
   return true;
 }
 

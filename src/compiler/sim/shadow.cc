@@ -5,10 +5,14 @@ namespace {
 
 bool SameLane(const Epoch& a, const Epoch& b) { return a.core == b.core && a.lane == b.lane; }
 
+bool Conflict(Touching a, Touching b) {
+  return a == Touching::kWrite || b == Touching::kWrite ||
+         (a != b && a != Touching::kPoll && b != Touching::kPoll);
+}
+
 }  // namespace
 
-Shadow::Segments::iterator Shadow::SplitAt(int64_t byte) {
-  const auto next = segments_.lower_bound(byte);
+Shadow::Segments::iterator Shadow::SplitAt(int64_t byte, Segments::iterator next) {
   if (next == segments_.begin() || std::prev(next)->second.end <= byte) return next;
   Segment& straddling = std::prev(next)->second;
   const auto tail = segments_.emplace_hint(next, byte, straddling);
@@ -16,25 +20,34 @@ Shadow::Segments::iterator Shadow::SplitAt(int64_t byte) {
   return tail;
 }
 
-void Shadow::Record(ByteRun run, const Touch& touch, const Clock& known, llvm::function_ref<void(const Touch&, ByteRun)> conflict) {
-  const auto last = SplitAt(run.end);
-  auto at = SplitAt(run.begin);
-  const auto first = at == last || at->first > run.begin ? segments_.emplace_hint(at, run.begin, Segment{at == last ? run.end : at->first, {}, {}}) : at;
+void Shadow::Record(ByteRun run, const Touch& touch, const Clock& known,
+                    llvm::function_ref<void(const Touch&, ByteRun)> conflict) {
+  auto at = SplitAt(run.begin, segments_.lower_bound(run.begin)), last = at;
+  while (last != segments_.end() && last->first < run.end) ++last;
+  if (last != at) last = SplitAt(run.end, last);
+  const auto first =
+      at == last || at->first > run.begin
+          ? segments_.emplace_hint(at, run.begin, Segment{at == last ? run.end : at->first, {}, {}})
+          : at;
   for (at = first; at != last; ++at) {
     Segment& segment = at->second;
     const auto next = std::next(at);
-    if (const int64_t gap_end = next == last ? run.end : next->first; segment.end < gap_end) segments_.emplace_hint(next, segment.end, Segment{gap_end, {}, {}});
+    if (const int64_t gap_end = next == last ? run.end : next->first; segment.end < gap_end)
+      segments_.emplace_hint(next, segment.end, Segment{gap_end, {}, {}});
     const auto check = [&](const Touch& earlier) {
-      const bool same_op = SameLane(earlier.epoch, touch.epoch) && earlier.epoch.count == touch.epoch.count;
-      if (earlier.op != nullptr && !same_op && !known.Covers(earlier.epoch)) conflict(earlier, {at->first, segment.end});
+      const bool same_op =
+          SameLane(earlier.epoch, touch.epoch) && earlier.epoch.count == touch.epoch.count;
+      if (earlier.op != nullptr && !same_op && !known.Covers(earlier.epoch))
+        conflict(earlier, {at->first, segment.end});
     };
     check(segment.write);
     Touch* own = nullptr;
     for (Touch& earlier : segment.shared) {
-      if (earlier.how != touch.how) check(earlier);
+      if (Conflict(earlier.how, touch.how)) check(earlier);
       if (earlier.how == touch.how && SameLane(earlier.epoch, touch.epoch)) own = &earlier;
     }
-    if (touch.how != Touching::kWrite) *(own != nullptr ? own : &segment.shared.emplace_back()) = touch;
+    if (touch.how != Touching::kWrite)
+      *(own != nullptr ? own : &segment.shared.emplace_back()) = touch;
   }
   if (touch.how != Touching::kWrite) return;
   segments_.erase(std::next(first), last);
@@ -45,7 +58,8 @@ Operation* Shadow::WriterOf(int64_t byte) const {
   const auto next = segments_.upper_bound(byte);
   if (next == segments_.begin() || std::prev(next)->second.end <= byte) return nullptr;
   const Segment& segment = std::prev(next)->second;
-  const auto* update = llvm::find_if(segment.shared, [](const Touch& touch) { return touch.how == Touching::kAtomic; });
+  const auto* update = llvm::find_if(
+      segment.shared, [](const Touch& touch) { return touch.how == Touching::kAtomic; });
   return update != segment.shared.end() ? update->op : segment.write.op;
 }
 

@@ -13,8 +13,9 @@ struct ByteRun {
   bool operator==(const ByteRun&) const = default;
 };
 
-// Two reads do not conflict, nor do two atomic updates.
-enum class Touching : uint8_t { kRead, kWrite, kAtomic };
+// Two reads do not conflict, nor do two atomic updates. Polling a signal conflicts only with a
+// write.
+enum class Touching : uint8_t { kRead, kWrite, kAtomic, kPoll };
 
 struct Touch {
   Operation* op = nullptr;
@@ -22,12 +23,15 @@ struct Touch {
   Touching how = Touching::kRead;
   // From the first byte of the whole access to its last.
   ByteRun span = {0, 0};
+  // How many of those it touches.
+  int64_t bytes = 0;
 };
 
 class Shadow {
  public:
   // Records `touch`, and calls `conflict` for each earlier one that `known` does not cover.
-  void Record(ByteRun run, const Touch& touch, const Clock& known, llvm::function_ref<void(const Touch&, ByteRun)> conflict);
+  void Record(ByteRun run, const Touch& touch, const Clock& known,
+              llvm::function_ref<void(const Touch&, ByteRun)> conflict);
   // The op that last changed a byte; may be null.
   Operation* WriterOf(int64_t byte) const;
 
@@ -40,8 +44,9 @@ class Shadow {
   };
   using Segments = std::map<int64_t, Segment>;
 
-  // The first segment that begins at `byte` or later, once none straddles it.
-  Segments::iterator SplitAt(int64_t byte);
+  // The first segment that begins at `byte` or later, once none straddles it. `next` is the first
+  // so far.
+  Segments::iterator SplitAt(int64_t byte, Segments::iterator next);
 
   Segments segments_;
 };

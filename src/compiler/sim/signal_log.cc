@@ -13,15 +13,34 @@ bool Compare(StringRef how, double a, double b) {
   return how == "lt" ? a < b : how == "le" ? a <= b : how == "gt" ? a > b : a >= b;
 }
 
+StringRef Opposite(StringRef how) {
+  constexpr std::array<StringRef, 6> kPairs = {"eq", "ne", "lt", "ge", "gt", "le"};
+  return kPairs[(llvm::find(kPairs, how) - kPairs.begin()) ^ 1];
+}
+
 void SignalLog::Observe(int32_t stored) {
   if (stored == value()) return;
   *this = {};
   start_ = stored;
 }
 
-void SignalLog::Notify(Operation* op, int core, bool adds, int32_t operand, const Clock& clock) {
-  const auto after = static_cast<int32_t>(adds ? static_cast<uint32_t>(value()) + operand : operand);
-  entries_.push_back({op, core, adds && operand > 0 ? operand : 0, after, clock});
+const Touch* SignalLog::Rival(const Touch& touch, int32_t operand, const Clock& known) const {
+  if (touch.how == Touching::kAtomic)
+    return last_set_ && !known.Covers(last_set_->epoch) ? &*last_set_ : nullptr;
+  for (const Entry& entry : llvm::reverse(entries_)) {
+    const bool sets = entry.touch.how == Touching::kWrite;
+    if (!known.Covers(entry.touch.epoch) && (!sets || entry.after != operand)) return &entry.touch;
+    if (sets && entry.after != operand) break;
+  }
+  return nullptr;
+}
+
+void SignalLog::Notify(const Touch& touch, int32_t operand, const Clock& clock) {
+  const bool adds = touch.how == Touching::kAtomic;
+  if (!adds) last_set_ = touch;
+  const auto after =
+      static_cast<int32_t>(adds ? static_cast<uint32_t>(value()) + operand : operand);
+  entries_.push_back({touch, adds && operand > 0 ? operand : 0, after, clock});
   if (entries_.size() <= kMaxLogged) return;
   if (!settled_) settled_ = entries_.front().clock;
   settled_->Join(entries_.front().clock);
@@ -29,7 +48,7 @@ void SignalLog::Notify(Operation* op, int core, bool adds, int32_t operand, cons
   entries_.pop_front();
 }
 
-void SignalLog::Acquire(StringRef how, int32_t wanted, Clock& clock) const {
+bool SignalLog::Acquire(StringRef how, int32_t wanted, Clock& clock) const {
   if (settled_) clock.Join(*settled_);
   // What follows the last `set`, or the start, only counts upwards.
   size_t counting = entries_.size();
@@ -38,19 +57,23 @@ void SignalLog::Acquire(StringRef how, int32_t wanted, Clock& clock) const {
   if (!Compare(how, base, wanted) && how.front() != 'l') {
     if (counting > 0) clock.Join(entries_[counting - 1].clock);
     // A core's notifies come in order, so it can spare only its last ones.
-    const int64_t spare = value() - (how == "ne" ? base + 1 : how == "gt" ? int64_t{wanted} + 1 : wanted);
+    const int64_t spare = value() - (how == "ne"   ? base + 1
+                                     : how == "gt" ? int64_t{wanted} + 1
+                                                   : wanted);
     llvm::SmallDenseMap<int, int64_t> spared;
     for (size_t i = entries_.size(); i-- > counting;) {
-      int64_t& sum = spared[entries_[i].core];
+      int64_t& sum = spared[entries_[i].touch.epoch.core];
       if (sum <= spare && sum + entries_[i].added > spare) clock.Join(entries_[i].clock);
       sum += entries_[i].added;
     }
-    return;
+    return true;
   }
   // The comparison has held since one notify.
   size_t since = entries_.size();
   while (since > 0 && Compare(how, entries_[since - 1].after, wanted)) --since;
-  if (since < entries_.size() && (since > 0 || !Compare(how, start_, wanted))) clock.Join(entries_[since].clock);
+  if (since == entries_.size() || (since == 0 && Compare(how, start_, wanted))) return false;
+  clock.Join(entries_[since].clock);
+  return true;
 }
 
 }  // namespace tileweave::pto

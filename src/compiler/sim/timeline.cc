@@ -19,7 +19,9 @@ double EstimateMicroseconds(Pipe lane, int64_t bytes, int64_t products) {
   constexpr std::array<double, kNumLanes> kBytesPerCycle = {4, 256, 1e9, 256, 64, 64, 128, 16};
   constexpr double kProductsPerCycle = 4096;
   const int i = static_cast<int>(lane);
-  return (kStartCycles[i] + static_cast<double>(bytes) / kBytesPerCycle[i] + static_cast<double>(products) / kProductsPerCycle) / kCyclesPerMicrosecond;
+  return (kStartCycles[i] + static_cast<double>(bytes) / kBytesPerCycle[i] +
+          static_cast<double>(products) / kProductsPerCycle) /
+         kCyclesPerMicrosecond;
 }
 
 void Timeline::Add(int core, Pipe lane, Operation* op, double start, double end) {
@@ -35,24 +37,36 @@ void Timeline::Finish(ArrayRef<std::pair<int, std::string>> cores, SimResult& re
   llvm::raw_string_ostream stream(result.timeline);
   llvm::json::OStream json(stream);
   const auto name = [&](const char* what, int rank, int thread, const std::string& text) {
-    json.value(Object{{"ph", "M"}, {"name", what}, {"pid", rank}, {"tid", thread}, {"args", Object{{"name", text}}}});
+    json.value(Object{{"ph", "M"},
+                      {"name", what},
+                      {"pid", rank},
+                      {"tid", thread},
+                      {"args", Object{{"name", text}}}});
   };
   json.object([&] {
     json.attribute("tileweaveVersion", 1);
     json.attribute("displayTimeUnit", "ns");
-    json.attribute("otherData", Object{{"timing", "an estimate from a cost model, not a measurement"}});
+    json.attribute("otherData",
+                   Object{{"timing", "an estimate from a cost model, not a measurement"}});
     json.attributeArray("traceEvents", [&] {
-      for (int rank = 0; rank <= cores.back().first; ++rank) name("process_name", rank, 0, fmt::format("rank {} (estimate)", rank));
+      for (int rank = 0; rank <= cores.back().first; ++rank)
+        name("process_name", rank, 0, fmt::format("rank {} (estimate)", rank));
       for (const auto& [key, busy] : busy_) {
         const auto& [rank, core] = cores[key.first];
         result.loads.push_back({core, LaneName(key.second), busy / end_});
-        name("thread_name", rank, track(key.first, key.second), fmt::format("{} {}, {:.0f}% busy", core, LaneName(key.second), 100 * busy / end_));
+        name("thread_name", rank, track(key.first, key.second),
+             fmt::format("{} {}, {:.0f}% busy", core, LaneName(key.second), 100 * busy / end_));
       }
       for (const Span& span : spans_) {
         const bool computes = span.lane <= Pipe::kM;
-        json.value(Object{{"ph", "X"}, {"cat", computes ? "compute" : "transfer"}, {"name", span.op->getName().getStringRef()},
-                          {"pid", cores[span.core].first}, {"tid", track(span.core, span.lane)}, {"ts", span.start},
-                          {"dur", span.end - span.start}, {"args", Object{{"line", LineOf(span.op)}}}});
+        json.value(Object{{"ph", "X"},
+                          {"cat", computes ? "compute" : "transfer"},
+                          {"name", span.op->getName().getStringRef()},
+                          {"pid", cores[span.core].first},
+                          {"tid", track(span.core, span.lane)},
+                          {"ts", span.start},
+                          {"dur", span.end - span.start},
+                          {"args", Object{{"line", LineOf(span.op)}}}});
       }
     });
   });
