@@ -47,6 +47,9 @@ def check(name: str, unit: Unit) -> bool:
     if unit.sources[0].is_relative_to(ROOT / "tests"):
         # It takes minutes on GoogleTest's macros, and the tests run under sanitizers anyway.
         options.append("--checks=-clang-analyzer-*")
+    elif unit.sources[0].is_relative_to(ROOT / "src/compiler"):
+        # All its findings lie in MLIR's headers, whose lambdas and handles it cannot follow.
+        options.append("--checks=-clang-analyzer-*")
     command = ["clang-tidy-19", *options, str(whole), "--", *unit.flags]
     result = subprocess.run(command, capture_output=True, text=True, cwd=BUILD, check=False)
     if result.returncode != 0:

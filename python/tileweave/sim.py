@@ -36,8 +36,9 @@ class Finding:
 
 @dataclass(frozen=True)
 class Result:
-    #: By position. With several ranks, each has a first axis for the rank. Empty if the run halted.
-    outputs: dict[int, NDArray[Any]]
+    #: By position. With several ranks, each has a first axis for the rank, or is a list if the
+    #: ranks' shapes differ. Empty if the run halted.
+    outputs: dict[int, Any]
     findings: list[Finding]
 
 
@@ -53,11 +54,13 @@ def _write_argument(position: int, value: _Value | Sequence[_Value], ranks: int,
     if isinstance(value, str | int | float | np.generic):
         return str(value)
     arrays = [value] if isinstance(value, np.ndarray) else list(value)
+    if isinstance(value, list | tuple) and all(np.isscalar(each) for each in arrays):
+        return ",".join(map(str, arrays))
     if not isinstance(value, np.ndarray) and (
         len(arrays) != ranks or not all(isinstance(array, np.ndarray) for array in arrays)
     ):
         raise TypeError(
-            f"argument {position} must be a number, an array, or a list of {ranks} arrays, "
+            f"argument {position} must be a number, an array, or a list of {ranks} of either, "
             "one for each rank"
         )
     for rank, array in enumerate(map(np.asarray, arrays)):
@@ -86,7 +89,8 @@ def run(
     types = {
         position: np.asarray(value if isinstance(value, np.ndarray) else value[0]).dtype
         for position, value in given.items()
-        if isinstance(value, np.ndarray) or (isinstance(value, list | tuple) and value)
+        if isinstance(value, np.ndarray)
+        or (isinstance(value, list | tuple) and value and not np.isscalar(value[0]))
     }
     wanted = list(types if outputs is None else outputs)
     with tempfile.TemporaryDirectory(prefix="tileweave-sim-") as name:
@@ -95,7 +99,7 @@ def run(
         for position, value in given.items():
             text = _write_argument(position, value, ranks, folder / f"in{position}")
             command.append(f"--arg={position}={text}")
-        command += [f"--out={position}={folder}/out{position}.npy" for position in wanted]
+        command += [f"--out={position}={folder}/out{position}-{{rank}}.npy" for position in wanted]
         done = subprocess.run(
             [*command, "--", str(Path(file))], capture_output=True, text=True, check=False
         )
@@ -113,9 +117,11 @@ def run(
             if kind not in _KINDS:
                 raise RuntimeError("{}:{}:{}: error: {}".format(*place, error["message"]))
             findings.append(Finding(kind, *place, message))
-        arrays = {}
+        arrays: dict[int, Any] = {}
         for position in wanted if report.get("finished") else []:
-            array = np.load(folder / f"out{position}.npy")
-            foreign = position in types and types[position].isbuiltin == 2
-            arrays[position] = array.view(types[position]) if foreign else array
+            parts = [np.load(folder / f"out{position}-{rank}.npy") for rank in range(ranks)]
+            if position in types and types[position].isbuiltin == 2:
+                parts = [part.view(types[position]) for part in parts]
+            alike = all(part.shape == parts[0].shape for part in parts)
+            arrays[position] = parts[0] if ranks == 1 else np.stack(parts) if alike else parts
     return Result(arrays, findings)

@@ -32,7 +32,7 @@ std::string TileCpp(const TileFormat& format, Type element, Arch arch);
 inline bool IsPassedAtRunTime(int64_t valid) { return valid == kDynamic || valid == 0; }
 
 std::string IntegerLiteral(int64_t value, Type type);
-std::string FloatLiteral(mlir::FloatAttr value);
+std::string FloatLiteral(mlir::FloatAttr attr);
 std::string StringLiteral(StringRef text);
 // Fit to follow `//`.
 std::string CommentText(StringRef text);

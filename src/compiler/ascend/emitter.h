@@ -74,7 +74,7 @@ class FunctionEmitter {
   void EmitWideResult(Operation* op);
 
   // emit_handles.cc
-  bool EmitHandle(Operation* op);
+  bool EmitHandle(Operation* any);
   void DeclareTile(Value tile, std::string valid_rows = "", std::string valid_cols = "");
   void PlaceTile(Value tile, const std::string& address);
   std::string AddressOf(Value tile) const;

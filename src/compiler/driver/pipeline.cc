@@ -84,7 +84,7 @@ void Compilation::ChooseTarget() {
   }
 }
 
-bool Compilation::Run(bool check_flags) {
+bool Compilation::Read() {
   const bool read = Then([&] {
     internal::Require(StringRef(flags_.backend).lower() != "vpto",
                       "--pto-backend=vpto is not supported: only C++ for pto-isa is emitted");
@@ -93,23 +93,25 @@ bool Compilation::Run(bool check_flags) {
     ChooseTarget();
     UpgradeMemrefs(*module_);
   });
-  if (!read || !module_ || failed(mlir::verify(*module_)) ||
-      !Then([&] { StructureControlFlow(*module_); }) || failed(Verify(*module_)))
-    return false;
-  return Then([&] {
-    if (Functions(*module_).all().empty())
-      throw Refusal{module_->getLoc(), "the file has no function"};
-    if (check_flags) CheckFlags(*module_);
-    PlanMemory(*module_, StringRef(flags_.level).lower() == "level3" ? Addresses::kGiven
-                                                                     : Addresses::kPlanned);
-    if (!flags_.insert_sync && !flags_.explain_sync && !flags_.graph_sync && !flags_.token_sync &&
-        !flags_.drain_always)
-      return;
-    unsigned ids = kNumEventIds;
-    if (!flags_.event_ids.empty()) ids = std::stoul(flags_.event_ids);
-    InsertSync(*module_, {static_cast<int>(std::min<unsigned>(ids, kNumEventIds)),
-                          flags_.explain_sync, flags_.drain_always});
-  });
+  return read && module_ && succeeded(mlir::verify(*module_)) &&
+         Then([&] { StructureControlFlow(*module_); }) && succeeded(Verify(*module_));
+}
+
+bool Compilation::Run(bool check_flags) {
+  return Read() && Then([&] {
+           if (Functions(*module_).all().empty())
+             throw Refusal{module_->getLoc(), "the file has no function"};
+           if (check_flags) CheckFlags(*module_);
+           PlanMemory(*module_, StringRef(flags_.level).lower() == "level3" ? Addresses::kGiven
+                                                                            : Addresses::kPlanned);
+           if (!flags_.insert_sync && !flags_.explain_sync && !flags_.graph_sync &&
+               !flags_.token_sync && !flags_.drain_always)
+             return;
+           unsigned ids = kNumEventIds;
+           if (!flags_.event_ids.empty()) ids = std::stoul(flags_.event_ids);
+           InsertSync(*module_, {static_cast<int>(std::min<unsigned>(ids, kNumEventIds)),
+                                 flags_.explain_sync, flags_.drain_always});
+         });
 }
 
 int Compilation::Finish(bool ok, llvm::json::Object fields) {

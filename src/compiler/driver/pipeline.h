@@ -56,7 +56,9 @@ class Compilation {
  public:
   explicit Compilation(const PipelineFlags& flags);
 
-  // Reads, verifies, plans and syncs. False after diagnostics.
+  // Reads and verifies. False after diagnostics.
+  bool Read();
+  // The same, and then plans and syncs.
   bool Run(bool check_flags = true);
   // Runs a further step, and turns what it throws into a diagnostic.
   bool Then(llvm::function_ref<void()> step);

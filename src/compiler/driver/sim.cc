@@ -58,6 +58,21 @@ Argument ReadArgument(const std::string& value) {
   return {{}, ParseNpy((*file)->getBuffer(), value)};
 }
 
+// A file's name may hold the rank, and numbers may be listed, one for each rank.
+std::vector<Argument> ReadForRanks(const std::string& value, int ranks) {
+  std::vector<Argument> arguments;
+  for (const int rank : llvm::seq(ranks)) {
+    Argument& argument = arguments.emplace_back(ReadArgument(ForRank(value, rank)));
+    const auto listed = Words(value, ',');
+    if (argument.array || listed.size() < 2) continue;
+    internal::Require(std::ssize(listed) == ranks,
+                      "'{}' lists {} numbers, but there must be one for each of the {} ranks",
+                      internal::Printable(value), listed.size(), ranks);
+    argument.number = listed[rank].trim().str();
+  }
+  return arguments;
+}
+
 void WriteArrays(const std::string& pattern, const std::vector<Array>& arrays) {
   if (StringRef(pattern).contains(kRankField) || arrays.size() == 1) {
     for (const auto [rank, array] : llvm::enumerate(arrays))
@@ -126,10 +141,8 @@ int SimCommand(ArrayRef<const char*> arguments) {
   SimResult result;
   // The flags are checked as the kernel runs, on the paths that it takes.
   const bool ran = compilation.Run(false) && compilation.Then([&] {
-    for (const auto& [position, value] : given) {
-      for (int rank = 0; rank < options.ranks; ++rank)
-        options.arguments[position].push_back(ReadArgument(ForRank(value, rank)));
-    }
+    for (const auto& [position, value] : given)
+      options.arguments[position] = ReadForRanks(value, options.ranks);
     result = Simulate(compilation.module(), options);
     for (const auto& [position, arrays] : result.outputs) WriteArrays(wanted.at(position), arrays);
     if (options.trace) WriteOutput(trace, result.timeline);

@@ -8,8 +8,11 @@ namespace tileweave::pto {
 // On a module whose addresses the compiler has assigned, so that it can be compiled again.
 constexpr StringRef kPlannedAttr = "tileweave.planned";
 
-// On an inserted flag or barrier: the hazard that it is for.
+// On an inserted flag or barrier: the hazard that it is for. On a trap: what went wrong.
 constexpr StringRef kReasonAttr = "tileweave.reason";
+
+// On a load or store whose view may lie on another rank.
+constexpr StringRef kRemoteAttr = "tileweave.remote";
 
 std::optional<Arch> ParseArch(StringRef name);
 // From the nearest module that names one; A2/A3 by default.

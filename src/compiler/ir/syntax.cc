@@ -192,7 +192,7 @@ void printFreed(OpAsmPrinter& printer, Operation*, Value entry, Type type, Value
   printer << pipe.getType();
 }
 
-ParseResult SubviewOp::parse(OpAsmParser& parser, OperationState& state) {
+ParseResult SubviewOp::parse(OpAsmParser& parser, OperationState& result) {
   Operand source;
   SmallVector<Operand> offsets, valid;
   SmallVector<int64_t> sizes;
@@ -203,11 +203,11 @@ ParseResult SubviewOp::parse(OpAsmParser& parser, OperationState& state) {
                                      [&] { return parser.parseInteger(sizes.emplace_back()); }) ||
       (succeeded(parser.parseOptionalKeyword("valid")) &&
        parser.parseOperandList(valid, 2, Delimiter::Square)) ||
-      parser.parseOptionalAttrDict(state.attributes) || parser.parseColon() ||
+      parser.parseOptionalAttrDict(result.attributes) || parser.parseColon() ||
       parseType(parser, from) ||
       (succeeded(parser.parseOptionalArrow()) && parseType(parser, to)) ||
-      parser.resolveOperand(source, from, state.operands) ||
-      ResolveIndices(parser, offsets, state) || ResolveIndices(parser, valid, state)) {
+      parser.resolveOperand(source, from, result.operands) ||
+      ResolveIndices(parser, offsets, result) || ResolveIndices(parser, valid, result)) {
     return failure();
   }
   const auto parent = dyn_cast<TileType>(from);
@@ -223,15 +223,15 @@ ParseResult SubviewOp::parse(OpAsmParser& parser, OperationState& state) {
     format.rows = sizes[0];
     format.cols = sizes[1];
     format.valid_rows =
-        valid.empty() ? sizes[0] : std::min(sizes[0], LiteralExtent(state.operands.end()[-2]));
+        valid.empty() ? sizes[0] : std::min(sizes[0], LiteralExtent(result.operands.end()[-2]));
     format.valid_cols =
-        valid.empty() ? sizes[1] : std::min(sizes[1], LiteralExtent(state.operands.back()));
+        valid.empty() ? sizes[1] : std::min(sizes[1], LiteralExtent(result.operands.back()));
     to = TileType::get(parser.getContext(), format, parent.getElementType());
   }
   const int32_t has_valid = valid.empty() ? 0 : 1;
-  SetSegments(state, {1, static_cast<int32_t>(offsets.size()), has_valid, has_valid});
-  state.attributes.set("sizes", parser.getBuilder().getI64ArrayAttr(sizes));
-  state.addTypes(to);
+  SetSegments(result, {1, static_cast<int32_t>(offsets.size()), has_valid, has_valid});
+  result.attributes.set("sizes", parser.getBuilder().getI64ArrayAttr(sizes));
+  result.addTypes(to);
   return success();
 }
 
@@ -243,25 +243,26 @@ void SubviewOp::print(OpAsmPrinter& printer) {
   printer << " : " << getSource().getType() << " -> " << getType();
 }
 
-ParseResult MakeViewOp::parse(OpAsmParser& parser, OperationState& state) {
+ParseResult MakeViewOp::parse(OpAsmParser& parser, OperationState& result) {
   static constexpr OptionSpec kLayout = {"layout", "layout", "", false};
   Operand source;
   SmallVector<Operand> shape, strides;
   Type view;
   if (parser.parseOperand(source) || ParseIndexList(parser, "shape", shape) ||
       ParseIndexList(parser, "strides", strides) ||
-      ParseOptions(parser, state.attributes, {&kLayout, 1}) || parser.parseColon() ||
+      ParseOptions(parser, result.attributes, {&kLayout, 1}) || parser.parseColon() ||
       parseType(parser, view)) {
     return failure();
   }
   if (!IsView(view))
     return parser.emitError(parser.getNameLoc()) << "the result must be a view, not " << view;
-  SetSegments(state, {1, static_cast<int32_t>(shape.size()), static_cast<int32_t>(strides.size())});
-  state.addTypes(view);
+  SetSegments(result,
+              {1, static_cast<int32_t>(shape.size()), static_cast<int32_t>(strides.size())});
+  result.addTypes(view);
   const Type pointer = PointerType::get(parser.getContext(), ElementType(view), Space::kGlobal);
-  return failure(parser.resolveOperand(source, pointer, state.operands) ||
-                 ResolveIndices(parser, shape, state) || ResolveIndices(parser, strides, state) ||
-                 CheckOptions(parser, state));
+  return failure(parser.resolveOperand(source, pointer, result.operands) ||
+                 ResolveIndices(parser, shape, result) || ResolveIndices(parser, strides, result) ||
+                 CheckOptions(parser, result));
 }
 
 void MakeViewOp::print(OpAsmPrinter& printer) {
@@ -271,16 +272,16 @@ void MakeViewOp::print(OpAsmPrinter& printer) {
   printer << " : " << getType();
 }
 
-ParseResult PartitionOp::parse(OpAsmParser& parser, OperationState& state) {
+ParseResult PartitionOp::parse(OpAsmParser& parser, OperationState& result) {
   Operand source;
   SmallVector<Operand> offsets, sizes;
   Type from, to;
   if (parser.parseOperand(source) || ParseIndexList(parser, "offsets", offsets) ||
-      ParseIndexList(parser, "sizes", sizes) || parser.parseOptionalAttrDict(state.attributes) ||
+      ParseIndexList(parser, "sizes", sizes) || parser.parseOptionalAttrDict(result.attributes) ||
       parser.parseColon() || parseType(parser, from) ||
       (succeeded(parser.parseOptionalArrow()) && parseType(parser, to)) ||
-      parser.resolveOperand(source, from, state.operands) ||
-      ResolveIndices(parser, offsets, state) || ResolveIndices(parser, sizes, state)) {
+      parser.resolveOperand(source, from, result.operands) ||
+      ResolveIndices(parser, offsets, result) || ResolveIndices(parser, sizes, result)) {
     return failure();
   }
   if (!IsView(from) || sizes.size() != ViewShape(from).size()) {
@@ -291,11 +292,12 @@ ParseResult PartitionOp::parse(OpAsmParser& parser, OperationState& state) {
   }
   if (!to) {
     const auto shape =
-        llvm::map_to_vector(ArrayRef(state.operands).take_back(sizes.size()), LiteralExtent);
+        llvm::map_to_vector(ArrayRef(result.operands).take_back(sizes.size()), LiteralExtent);
     to = WindowType::get(parser.getContext(), shape, ElementType(from));
   }
-  SetSegments(state, {1, static_cast<int32_t>(offsets.size()), static_cast<int32_t>(sizes.size())});
-  state.addTypes(to);
+  SetSegments(result,
+              {1, static_cast<int32_t>(offsets.size()), static_cast<int32_t>(sizes.size())});
+  result.addTypes(to);
   return success();
 }
 
@@ -306,18 +308,18 @@ void PartitionOp::print(OpAsmPrinter& printer) {
   printer << " : " << getSource().getType() << " -> " << getType();
 }
 
-ParseResult InvalidateOp::parse(OpAsmParser& parser, OperationState& state) {
+ParseResult InvalidateOp::parse(OpAsmParser& parser, OperationState& result) {
   if (succeeded(parser.parseOptionalKeyword("all"))) {
     ChoiceAttr space;
     if (parseChoice(parser, space, "address_space")) return failure();
-    state.addAttribute("space", space);
-    return CheckOptions(parser, state);
+    result.addAttribute("space", space);
+    return CheckOptions(parser, result);
   }
   Operand address;
   Type type;
   return failure(parser.parseOperand(address) || parser.parseKeyword("single_cache_line") ||
                  parser.parseColon() || parseType(parser, type) ||
-                 parser.resolveOperand(address, type, state.operands));
+                 parser.resolveOperand(address, type, result.operands));
 }
 
 void InvalidateOp::print(OpAsmPrinter& printer) {
@@ -328,7 +330,7 @@ void InvalidateOp::print(OpAsmPrinter& printer) {
   }
 }
 
-ParseResult SyncAllOp::parse(OpAsmParser& parser, OperationState& state) {
+ParseResult SyncAllOp::parse(OpAsmParser& parser, OperationState& result) {
   SmallVector<Operand> operands;
   SmallVector<Type> types;
   ChoiceAttr mode, cores;
@@ -338,7 +340,7 @@ ParseResult SyncAllOp::parse(OpAsmParser& parser, OperationState& state) {
       parseChoice(parser, mode, "sync_all_mode") || parser.parseComma() ||
       parser.parseKeyword("core_type") || parser.parseEqual() ||
       parseChoice(parser, cores, "sync_core_type") ||
-      parser.resolveOperands(operands, types, parser.getNameLoc(), state.operands)) {
+      parser.resolveOperands(operands, types, parser.getNameLoc(), result.operands)) {
     return failure();
   }
   if (operands.size() > 2) {
@@ -346,10 +348,10 @@ ParseResult SyncAllOp::parse(OpAsmParser& parser, OperationState& state) {
            << "there are " << operands.size()
            << " operands, but only a workspace and a count are taken";
   }
-  state.addAttribute("mode", mode);
-  state.addAttribute("core_type", cores);
-  SetSegments(state, {!operands.empty(), operands.size() == 2});
-  return CheckOptions(parser, state);
+  result.addAttribute("mode", mode);
+  result.addAttribute("core_type", cores);
+  SetSegments(result, {!operands.empty(), operands.size() == 2});
+  return CheckOptions(parser, result);
 }
 
 void SyncAllOp::print(OpAsmPrinter& printer) {

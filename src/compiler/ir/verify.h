@@ -10,7 +10,7 @@ namespace tileweave::pto {
 LogicalResult Verify(ModuleOp top);
 
 // The parts of Verify, which refuse at the first fault.
-void VerifyHandle(Operation* op);
+void VerifyHandle(Operation* any);
 void VerifyFifos(ModuleOp top);
 
 }  // namespace tileweave::pto

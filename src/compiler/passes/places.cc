@@ -202,8 +202,8 @@ Places::Tiles Places::Passed(Value handle) {
     loop = condition->loop;
     for (const int64_t holds : condition->values)
       turns.push_back(Incoming(handle)[holds != 0 ? 0 : 1]);
-  } else if (op == nullptr &&
-             (loop = dyn_cast<scf::ForOp>(handle.getParentBlock()->getParentOp()))) {
+  } else if (op == nullptr && isa<scf::ForOp>(handle.getParentBlock()->getParentOp())) {
+    loop = cast<scf::ForOp>(handle.getParentBlock()->getParentOp());
     // The loop may rotate its handles.
     Value next = handle;
     do {

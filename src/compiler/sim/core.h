@@ -64,7 +64,7 @@ class SimCore {
   void Return(int64_t integer) { values_[op_->getResult(0)] = {integer}; }
 
   // handles.cc
-  bool MakeHandle(Operation* op);
+  bool MakeHandle(Operation* any);
   void AccessStack(Operation* op);
   template <typename T>
   T& Object(Value value);
@@ -78,11 +78,11 @@ class SimCore {
   void MakeSubview(SubviewOp op);
   void MakeWindow(PartitionOp op);
   // Within the tile's extents, whatever is valid; by default the valid region.
-  Grid TileGrid(Value tile, int64_t rows = -1, int64_t cols = -1);
+  Grid TileGrid(Value value, int64_t rows = -1, int64_t cols = -1);
   // A tile's memory as one row of `element`.
-  Grid StorageGrid(Value tile, Element element);
+  Grid StorageGrid(Value value, Element element);
   // A view as a matrix whose columns are its last dimension; by default all of it.
-  Grid ViewGrid(Value view, int64_t rows = INT64_MAX, int64_t cols = INT64_MAX);
+  Grid ViewGrid(Value value, int64_t rows = INT64_MAX, int64_t cols = INT64_MAX);
   Grid GlobalGrid(int64_t address, Element element);
   // Reports it unless only sync is checked, where made-up values may be to blame.
   void OutOfRange(std::string_view kind, const std::string& message);
@@ -102,7 +102,7 @@ class SimCore {
 
   // access.cc
   void Mark(const Grid& grid, Touching how);
-  void Mark(const Grid& grid, const Touch& touch, const Clock& known);
+  void Mark(const Grid& grid, const Touch& untimed, const Clock& known);
   void ReportRace(const Grid& grid, const Touch& earlier, const Touch& later, ByteRun bytes);
   uint8_t FirstReadTag(const Grid& grid);
   Plane Read(const Grid& grid);
@@ -144,12 +144,12 @@ class SimCore {
   void CopyRecords(const Grid& from, ArrayRef<double> keys, const Grid& to);
 
   // execute_move.cc
-  void ExpectAligned(Value tile);
+  void ExpectAligned(Value value);
   void Transfer(const Instruction& op);
   void Move(const Instruction& op);
   void MoveConverting(const Grid& from, const Grid& to, Value scale, bool rectify, bool add);
   void PackScales(const Instruction& op);
-  void FillPadding(Value tile, int64_t rows, int64_t cols);
+  void FillPadding(Value value, int64_t rows, int64_t cols);
   void TransferIndexed(const Instruction& op);
 
   // cross_core.cc

@@ -192,7 +192,9 @@ void SimCore::AccessScalar(const Instruction& op) {
 }
 
 void SimCore::Print(const Instruction& op) {
-  Expect(!isa<TrapOp>(op_) || !machine_.has_data, op_, "{} has reached this trap", Name());
+  const auto reason = op_->getAttrOfType<mlir::StringAttr>(kReasonAttr);
+  Expect(!isa<TrapOp>(op_) || !machine_.has_data, op_, "{} has reached this trap{}", Name(),
+         reason ? ": " + reason.str() : "");
   if (isa<TrapOp>(op_)) return;
   std::string text = isa<PrintOp>(op_) ? fmt::format("{}", Number(op["value"])) : "";
   if (const Value source = op["src"]) {
