@@ -8,7 +8,7 @@ endif()
 set(TILEWEAVE_MLIR_ROOT /usr/lib/llvm-19 CACHE PATH "Where MLIR and LLVM 19 are installed")
 set(mlir_missing "")
 foreach(file bin/mlir-tblgen include/mlir/IR/Operation.h include/llvm/Support/JSON.h
-    lib/libMLIRIR.a lib/libLLVMSupport.a)
+    lib/libMLIRIR.a lib/libLLVMSupport.a lib/libLLVM.so)
   if(NOT EXISTS ${TILEWEAVE_MLIR_ROOT}/${file})
     list(APPEND mlir_missing ${TILEWEAVE_MLIR_ROOT}/${file})
   endif()
@@ -22,6 +22,7 @@ if(mlir_missing)
   return()
 endif()
 set(tileweave_has_mlir ON)
+set(llvm_library ${TILEWEAVE_MLIR_ROOT}/lib/libLLVM.so)
 
 # The linker takes from these only what is used.
 file(GLOB mlir_archives ${TILEWEAVE_MLIR_ROOT}/lib/libMLIR*.a)

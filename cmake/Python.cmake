@@ -16,6 +16,7 @@ endforeach()
 if(SKBUILD)
   install(TARGETS tileweave_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} ${component})
   if(tileweave_has_mlir)
-    install(TARGETS tileweave_compiler RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} ${component})
+    install(TARGETS tileweave_compiler tileweave_codegen
+      RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} ${component})
   endif()
 endif()

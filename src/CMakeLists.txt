@@ -69,8 +69,13 @@ tileweave_add_layer(bridge
   SOURCES call_queue.cc group.cc helper_thread.cc mailroom.cc operators.cc packed.cc
   USES ops)
 
-# What the PyTorch adapter links. It is private to the Python package.
-add_library(tileweave_bridge_library SHARED ${core_objects} $<TARGET_OBJECTS:tileweave_bridge>)
+tileweave_add_layer(launch
+  SOURCES entry_points.cc grid.cc kernel_job.cc tile_services.cc
+  USES runtime compute)
+
+# What the PyTorch adapter links, and compiled kernels call. It is private to the Python package.
+add_library(tileweave_bridge_library SHARED ${core_objects} $<TARGET_OBJECTS:tileweave_bridge>
+  $<TARGET_OBJECTS:tileweave_launch>)
 set_target_properties(tileweave_bridge_library PROPERTIES OUTPUT_NAME tileweave_bridge
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_link_libraries(tileweave_bridge_library PRIVATE tileweave_options ${core_libraries})

@@ -98,3 +98,14 @@ add_dependencies(tileweave_command tileweave_compiler)
 add_executable(tileweave_opt driver/opt.cc)
 set_target_properties(tileweave_opt PROPERTIES OUTPUT_NAME tileweave-opt)
 target_link_libraries(tileweave_opt PRIVATE tileweave_compiler_passes)
+
+tileweave_add_layer(compiler/cpu
+  SOURCES fusion.cc lanes.cc lower_control.cc lower_loops.cc lower_memory.cc object_file.cc
+  USES compiler_ir)
+
+add_executable(tileweave_codegen driver/codegen.cc)
+set_target_properties(tileweave_codegen PROPERTIES OUTPUT_NAME tileweave-codegen)
+# LLVM comes first, so that nothing is taken from the archives that it has too.
+target_link_libraries(tileweave_codegen PRIVATE
+  ${llvm_library} tileweave_compiler_cpu tileweave_compiler_driver)
+add_dependencies(tileweave_command tileweave_codegen)

@@ -50,7 +50,7 @@ let a3Types = A3Stored, a5Types = A5Stored in {
   }
 
   def TMovOp : TileOp<"tmov",
-      "Copies a tile, to another space or layout. With a third tile in vec, packs MX scales into boxes",
+      "Copies a tile, to another space or layout. With a third in vec, packs MX scales",
       "Move", [In<"src", spaces = Anywhere>, Out<"dst", "*", spaces = Anywhere>,
                Scales<",", "scaling vec">, Scale<",">],
       [ToVec, Relu, Pick<"grpAxis", "mx_group_axis", "axis1">]> {

@@ -41,7 +41,7 @@ def TColArgMaxOp : ArgReduce<"Col", "max", "The row of each column's maximum">;
 def TColArgMinOp : ArgReduce<"Col", "min", "The row of each column's minimum">;
 
 def THistogramOp : TileOp<"thistogram",
-    "For each row, running counts of one byte's values, among elements whose higher bytes equal idx",
+    "Each row's running counts of one byte's values, where the higher bytes equal idx",
     "Histogram", [In<"src", layout = "Plain">, In<"idx", "u8">, Out<"dst", "u32", layout = "Plain">],
     [Int<"byte", "1">]> {
   let a3Types = "";

@@ -1,0 +1,45 @@
+// What a compiled kernel and the code that launches it agree on. Every field takes 8 bytes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tileweave::internal {
+
+// Raise it with every change to this file, or to Element.
+inline constexpr int64_t kKernelAbiVersion = 1;
+
+// An address on another rank is that of the local copy, plus the difference of the two ranks
+// shifted by this. Only the services can follow it.
+inline constexpr int kHopShift = 50;
+
+// A tile, or a window of a tensor. Strides count elements.
+struct TileRef {
+  std::byte* data;
+  int64_t element;  // An Element.
+  int64_t rows, cols, row_stride, col_stride;
+};
+
+// What a block is given. The services throw through the kernel's code.
+struct BlockFrame {
+  // From operands[0] to operands[1], which may differ in their element.
+  void (*copy)(BlockFrame*, const TileRef* operands);
+  // The operands are the sums, two factors, and their MX scales, whose data may be null.
+  void (*multiply)(BlockFrame*, const TileRef* operands, int64_t accumulate);
+  void (*notify)(BlockFrame*, std::byte* signal, int64_t amount);
+  void (*wait)(BlockFrame*, std::byte* signal, int64_t least);
+  void (*fail)(BlockFrame*, const char* message);
+  std::byte* tiles;
+  int64_t block, blocks;
+};
+
+// A kernel's object file exports this as `tileweave_kernel`.
+struct KernelImage {
+  int64_t abi_version;
+  // Of BlockFrame::tiles, which is aligned to a cache line.
+  int64_t tile_bytes;
+  // A float argument is passed as a double.
+  void (*run_block)(BlockFrame*, const int64_t* arguments);
+};
+
+}  // namespace tileweave::internal

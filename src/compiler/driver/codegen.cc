@@ -1,0 +1,23 @@
+// tileweave-codegen compiles a kernel of tileweave.lang for the CPU. It is a program of its own,
+// because it loads all of LLVM. Only that package runs it, so its flags may change.
+#include "compiler/cpu/object_file.h"
+#include "compiler/driver/commands.h"
+#include "compiler/driver/pipeline.h"
+
+int main(int argc, char** argv) try {
+  using namespace tileweave::pto;
+  PipelineFlags flags;
+  CommandFlag<std::string> output("o", "Where to write the object file", "FILE"),
+      cpu("cpu", "LLVM's name of the CPU; this machine's by default", "NAME");
+  CommandFlag<bool> as_text("emit-llvm", "Write LLVM's IR instead");
+  flags.Parse("codegen", {argv + 1, argv + argc}, "Compiles a kernel for the CPU.");
+  Compilation compilation(flags);
+  const bool ok = compilation.Read() && compilation.Then([&] {
+    WriteOutput(output.empty() ? "-" : output.getValue(),
+                EmitNative(compilation.module(), cpu, as_text));
+  });
+  return compilation.Finish(ok, {});
+} catch (const std::exception& error) {
+  llvm::errs() << "tileweave: error: " << error.what() << '\n';
+  return 1;
+}
