@@ -1,9 +1,7 @@
 """Runs `.pto` kernels in the simulator, on NumPy arrays."""
 
 import json
-import shutil
 import subprocess
-import sysconfig
 import tempfile
 import warnings
 from collections.abc import Iterable, Sequence
@@ -14,6 +12,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tileweave import _installed
 
 __all__ = ["Finding", "Result", "run"]
 
@@ -40,14 +40,6 @@ class Result:
     #: ranks' shapes differ. Empty if the run halted.
     outputs: dict[int, Any]
     findings: list[Finding]
-
-
-def _command() -> str:
-    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
-    found = shutil.which("tileweave", path=":".join(folders)) or shutil.which("tileweave")
-    if found is None:
-        raise RuntimeError(f"the tileweave command is neither in {folders[0]} nor on PATH")
-    return found
 
 
 def _write_argument(position: int, value: _Value | Sequence[_Value], ranks: int, stem: Path) -> str:
@@ -95,7 +87,14 @@ def run(
     wanted = list(types if outputs is None else outputs)
     with tempfile.TemporaryDirectory(prefix="tileweave-sim-") as name:
         folder = Path(name)
-        command = [_command(), "sim", "--json", f"--ranks={ranks}", f"--blocks={blocks}", *flags]
+        command = [
+            str(_installed.command()),
+            "sim",
+            "--json",
+            f"--ranks={ranks}",
+            f"--blocks={blocks}",
+            *flags,
+        ]
         for position, value in given.items():
             text = _write_argument(position, value, ranks, folder / f"in{position}")
             command.append(f"--arg={position}={text}")

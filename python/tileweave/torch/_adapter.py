@@ -18,6 +18,7 @@ from typing import Any
 
 import tileweave
 from tileweave._cache import cached_library
+from tileweave._installed import native_folder
 
 try:
     import torch
@@ -31,13 +32,6 @@ except ModuleNotFoundError as error:
 _OLDEST = (2, 13)
 _MODULE = "_tileweave_adapter"
 _TORCH = Path(torch.__file__).parent
-
-
-def _native_folder() -> Path:
-    for folder in tileweave.__path__:
-        if (native := Path(folder) / "_native").is_dir():
-            return native
-    raise ImportError("Tileweave's C++ part is not built; run `pip install .` or scripts/setup")
 
 
 def _check_torch() -> None:
@@ -99,7 +93,7 @@ def _compile(native: Path, output: Path) -> None:
 
 def _load() -> ModuleType:
     _check_torch()
-    native = _native_folder()
+    native = native_folder()
     try:
         ctypes.CDLL(str(native / "lib/libtileweave_bridge.so"))
         name = f"adapter-torch{torch.__version__}-{_fingerprint(native)}.so"

@@ -1,0 +1,22 @@
+"""Finds the parts of the package that are not Python."""
+
+import shutil
+import sysconfig
+from pathlib import Path
+
+import tileweave
+
+
+def native_folder() -> Path:
+    for folder in tileweave.__path__:
+        if (native := Path(folder) / "_native").is_dir():
+            return native
+    raise ImportError("Tileweave's C++ part is not built; run `pip install .` or scripts/setup")
+
+
+def command() -> Path:
+    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
+    found = shutil.which("tileweave", path=":".join(folders)) or shutil.which("tileweave")
+    if found is None:
+        raise RuntimeError(f"the tileweave command is neither in {folders[0]} nor on PATH")
+    return Path(found)

@@ -1,0 +1,97 @@
+"""A language for kernels that run on CPU ranks, in the simulator, and as C++ for Ascend NPUs."""
+
+from tileweave.lang._arithmetic import where
+from tileweave.lang._communication import (
+    Signals,
+    notify,
+    put,
+    rank,
+    ranks,
+    signals,
+    symmetric,
+    wait,
+)
+from tileweave.lang._dtypes import (
+    DType,
+    bf16,
+    e2m1x2,
+    e4m3,
+    e5m2,
+    e8m0,
+    f16,
+    f32,
+    i8,
+    i16,
+    i32,
+    i64,
+    u8,
+)
+from tileweave.lang._functions import (
+    arange,
+    block_count,
+    block_index,
+    blocks,
+    cdiv,
+    exp,
+    full,
+    log,
+    maximum,
+    minimum,
+    sqrt,
+    take,
+    unroll,
+    zeros,
+)
+from tileweave.lang._kernel import Kernel, kernel
+from tileweave.lang._products import matmul
+from tileweave.lang._simulation import Simulation
+from tileweave.lang._tensors import Tensor, load
+from tileweave.lang._trace import KernelError
+from tileweave.lang._values import Tile
+
+__all__ = [
+    "DType",
+    "Kernel",
+    "KernelError",
+    "Signals",
+    "Simulation",
+    "Tensor",
+    "Tile",
+    "arange",
+    "bf16",
+    "block_count",
+    "block_index",
+    "blocks",
+    "cdiv",
+    "e2m1x2",
+    "e4m3",
+    "e5m2",
+    "e8m0",
+    "exp",
+    "f16",
+    "f32",
+    "full",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "kernel",
+    "load",
+    "log",
+    "matmul",
+    "maximum",
+    "minimum",
+    "notify",
+    "put",
+    "rank",
+    "ranks",
+    "signals",
+    "sqrt",
+    "symmetric",
+    "take",
+    "u8",
+    "unroll",
+    "wait",
+    "where",
+    "zeros",
+]

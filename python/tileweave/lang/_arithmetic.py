@@ -1,0 +1,197 @@
+"""Operations on tiles, element by element. Floats are computed in f32, and integers in i32."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from tileweave import ir
+from tileweave.lang import _dtypes as dt
+from tileweave.lang import _products, _reshaping, _values
+from tileweave.lang._scalars import Scalar, is_number, kind_of, lower
+from tileweave.lang._storage import Room, Shape, allocate, as_column, tile_type, type_of
+from tileweave.lang._trace import current
+
+if TYPE_CHECKING:
+    from tileweave.lang._values import Mask, Tile
+
+_ARITHMETIC = ("add", "sub", "mul", "div", "max", "min")
+
+
+def emit(op: str, inputs: Sequence[ir.Value], like: Tile, **options: str) -> Tile:
+    """Runs an op whose result has the type and shape of `like`, which is no column."""
+    result = allocate(tile_type("vec", like.dtype, like.shape, like._room), like.shape)
+    getattr(current().builder, op)(*inputs, result, **options)
+    return _values.Tile._holding(result, like.dtype, like.shape, like._room)
+
+
+def filled(number: Any, dtype: dt.DType, shape: Shape, room: Room) -> Tile:
+    if dtype is not dtype._wide:
+        return cast(filled(number, dtype._wide, shape, room), dtype)
+    if room[1] == 1 < room[0]:
+        return filled(number, dtype, (shape[1], shape[0]), (1, room[0])).T
+    value = _element(number, dtype)
+    tile: Tile = _values.Tile(
+        dtype,
+        shape,
+        room,
+        lambda space: emit("texpands", [value], tile)._place("vec") if space == "vec" else None,
+    )
+    tile._filling = number
+    return tile
+
+
+def _element(number: Any, dtype: dt.DType) -> ir.Value:
+    if dtype.is_integer and kind_of(number) == "f32":
+        raise TypeError(f"{number!r} is a float, but the tile holds {dtype}")
+    return lower(number, dtype._pto)
+
+
+def _next_type(source: dt.DType, target: dt.DType) -> dt.DType:
+    """Chooses among the conversions that all targets have."""
+    if {source, target} & {dt.e2m1x2, dt.e8m0}:
+        raise TypeError(f"{source} cannot become {target}: MX codes and scales are for matmul()")
+    if source is dt.i64 or (target is dt.i64 and source is not dt.i32):
+        return dt.i32
+    if source in (dt.i8, dt.u8):
+        return dt.f16
+    if target in (dt.i8, dt.u8):
+        return target if source is dt.f16 else dt.f16 if source is dt.f32 else dt.f32
+    return target if dt.f32 in (source, target) or target is dt.i64 else dt.f32
+
+
+def cast(tile: Tile, dtype: dt.DType) -> Tile:
+    if tile.dtype is dtype:
+        return tile
+    if tile._is_column:
+        return cast(tile.T, dtype).T
+    if dt.i64 in (tile.dtype, dtype) and not (tile.dtype.is_integer and dtype.is_integer):
+        raise TypeError(
+            f"{tile.dtype} cannot become {dtype}: an i64 tile converts only by way of i32"
+        )
+    step = _next_type(tile.dtype, dtype)
+    if step is dt.f16 and dtype.is_integer and tile.dtype is dt.f32:
+        # Rounding to f16 first could carry a fraction up to the next integer.
+        tile = cast(cast(tile, dt.i32), dt.f32)
+    source = tile._place("vec")
+    result = allocate(replace(type_of(source), element=step._pto), tile.shape)
+    rounding = "TRUNC" if step.is_integer and not tile.dtype.is_integer else "RINT"
+    current().builder.tcvt(
+        source, result, rmode=rounding, satmode="ON" if step.is_integer else None
+    )
+    return cast(_values.Tile._holding(result, step, tile.shape, tile._room), dtype)
+
+
+def is_integer(operand: Any) -> bool:
+    return kind_of(operand) != "f32" if is_number(operand) else bool(operand.dtype.is_integer)
+
+
+def promote(operands: Sequence[Any], real: bool = False) -> list[Any]:
+    """Loads and widens the tiles among them, and leaves the numbers."""
+    for each in operands:
+        if not is_number(each) and not isinstance(each, _values.Operand):
+            raise TypeError(f"{each!r} is neither a tile nor a number")
+        if not is_number(each) and each.dtype is dt.i64:
+            raise TypeError("tiles are computed in 32 bits, so an i64 one needs astype(i32) first")
+        real |= not is_integer(each)
+    return [
+        each if is_number(each) else cast(each._tile(), dt.f32 if real else dt.i32)
+        for each in operands
+    ]
+
+
+def _tiles(operands: Sequence[Any]) -> list[Tile]:
+    return [each for each in operands if not is_number(each)]
+
+
+def _flipped(operands: Sequence[Any]) -> list[Any]:
+    return [each if is_number(each) else each.T for each in operands]
+
+
+def _spread(operand: Any, dtype: dt.DType, shape: Shape, room: Room) -> Tile:
+    return (
+        filled(operand, dtype, shape, room)
+        if is_number(operand)
+        else _reshaping.broadcast(operand, shape, room)
+    )
+
+
+def unary(name: str, operand: Any) -> Tile:
+    (tile,) = promote([operand], real=True)
+    return (
+        unary(name, tile.T).T if tile._is_column else emit(f"t{name}", [tile._place("vec")], tile)
+    )
+
+
+def binary(name: str, left: Any, right: Any) -> Tile:
+    if name == "add" and (total := _products.accumulate(left, right)) is not None:
+        return total
+    a, b = operands = promote([left, right], real=name == "div")
+    dtype = _tiles(operands)[0].dtype
+    if name not in _ARITHMETIC and not dtype.is_integer:
+        raise TypeError(f"{name} needs integers, but was given floats")
+    shape, room = _reshaping.common_shape(_tiles(operands))
+    if room[1] == 1 < room[0]:
+        return binary(name, *_flipped(operands)).T
+    if name in ("add", "mul", "max", "min") and (
+        is_number(a) or (not is_number(b) and _reshaping.spreads(a, room))
+    ):
+        a, b = b, a
+    a = _spread(a, dtype, shape, room)
+    if name in _ARITHMETIC and is_number(b):
+        return emit(f"t{name}s", [a._place("vec"), _element(b, dtype)], a)
+    if name in _ARITHMETIC and dtype is dt.f32 and _reshaping.spreads(b, room) == [1]:
+        return emit(f"trowexpand{name}", [a._place("vec"), as_column(b._place("vec"), shape[0])], a)
+    if name in _ARITHMETIC and dtype is dt.f32 and _reshaping.spreads(b, room) == [0]:
+        return emit(f"tcolexpand{name}", [a._place("vec"), b._place("vec")], a)
+    return emit(f"t{name}", [a._place("vec"), _spread(b, dtype, shape, room)._place("vec")], a)
+
+
+def _select(mode: str, operands: Sequence[Any], x: Tile, y: Tile) -> Tile:
+    if x._is_column:
+        return _select(mode, _flipped(operands), x.T, y.T).T
+    dtype = _tiles(operands)[0].dtype
+    a, b = (_spread(each, dtype, x.shape, x._room)._place("vec") for each in operands)
+    valid: Shape = x.shape[0], (x.shape[1] + 7) // 8
+    bits = allocate(tile_type("vec", dt.u8, valid, (x._room[0], (x._room[1] + 7) // 8)), valid)
+    current().builder.tcmp(a, b, bits, cmp_mode=mode)
+    return emit("tsel", [bits, x._place("vec"), y._place("vec")], x)
+
+
+def compare(mode: str, left: Any, right: Any) -> Mask:
+    a, b = operands = promote([left, right])
+    if a.dtype.is_integer and mode != "eq":
+        # A2/A3 compares integers only for equality.
+        other = b if mode == "ne" else binary("max" if mode in ("ge", "lt") else "min", a, b)
+        return compare("eq", a, other) if mode in ("ge", "le") else ~compare("eq", a, other)
+    return _values.Mask(_tiles(operands), functools.partial(_select, mode, operands))
+
+
+def where(condition: Any, x: Any, y: Any) -> Any:
+    """`x` where the condition holds, and `y` elsewhere. All three broadcast."""
+    if isinstance(condition, Scalar) and is_number(x) and is_number(y):
+        kind = "f32" if "f32" in (kind_of(x), kind_of(y)) else "index"
+        return Scalar(
+            current().pure(
+                "arith.select", [lower(condition, "i1"), lower(x, kind), lower(y, kind)], kind
+            )
+        )
+    if isinstance(condition, Scalar):
+        condition = compare("eq", filled(condition != 0, dt.i32, (1, 1), (1, 1)), 1)
+    if is_number(condition):
+        return x if condition else y
+    if not isinstance(condition, _values.Mask):
+        raise TypeError(f"the condition is {condition!r}, but must be a comparison")
+    choices = promote([x, y])
+    real = not all(map(is_integer, choices))
+    shape, room = _reshaping.common_shape([*condition._operands, *_tiles(choices)])
+    return condition._choose(
+        *(_spread(each, dt.f32 if real else dt.i32, shape, room) for each in choices)
+    )
+
+
+def on_one_element(function: Callable[[Tile], Tile], number: Scalar) -> Scalar:
+    """The scalar unit has no such function, so the vector unit computes it."""
+    return function(filled(number, dt.f32, (1, 1), (1, 1))).item()

@@ -1,0 +1,121 @@
+"""NumPy arrays and PyTorch tensors, seen alike."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tileweave.lang._dtypes import DType, as_dtype
+from tileweave.lang._program import Layout
+
+
+class Description(NamedTuple):
+    dtype: DType
+    shape: tuple[int, ...]
+    # In elements.
+    strides: tuple[int, ...]
+
+    def layout(self) -> Layout:
+        moving = [axis for axis, extent in enumerate(self.shape) if extent > 1]
+        if 0 in self.shape or all(
+            self.strides[axis] == np.prod(self.shape[axis + 1 :]) for axis in moving
+        ):
+            return None
+        return max(
+            (axis for axis, stride in enumerate(self.strides) if stride == 1 or axis not in moving),
+            default=-1,
+        )
+
+    def span(self) -> tuple[int, int]:
+        """From the first element's address to the lowest byte, and to beyond the highest."""
+        reaches = [
+            (extent - 1) * stride * self.dtype.bytes
+            for extent, stride in zip(self.shape, self.strides, strict=True)
+        ]
+        return (
+            (0, 0)
+            if 0 in self.shape
+            else (
+                sum(min(each, 0) for each in reaches),
+                sum(max(each, 0) for each in reaches) + self.dtype.bytes,
+            )
+        )
+
+    def repeats_elements(self) -> bool:
+        reach = 1
+        for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if extent > 1 and stride < reach:
+                return 0 not in self.shape
+            reach += stride * (extent - 1)
+        return False
+
+
+def is_torch(array: Any) -> bool:
+    return not isinstance(array, np.ndarray) and isinstance(
+        array, getattr(sys.modules.get("torch"), "Tensor", ())
+    )
+
+
+def address_of(array: Any) -> int:
+    """Of a NumPy array. The first way is three times as fast, but needs a dense, writable one."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):
+        return int(array.ctypes.data)
+
+
+def fingerprint(array: Any) -> tuple[object, int]:
+    """Quickly: all that `describe` depends on, and the address."""
+    if isinstance(array, np.ndarray):
+        return (array.dtype, array.shape, array.strides), address_of(array)
+    try:
+        return (
+            array.dtype,
+            array.shape,
+            array.stride(),
+            array.is_cpu,
+            array.is_neg(),
+        ), array.data_ptr()
+    except (AttributeError, RuntimeError):
+        return type(array), 0
+
+
+def describe(array: Any, what: str) -> Description:
+    if isinstance(array, np.ndarray):
+        if any(stride % array.itemsize for stride in array.strides):
+            raise ValueError(
+                f"{what} has the strides {array.strides}, which must be whole elements"
+            )
+        return Description(
+            as_dtype(array.dtype, f"the type of {what}"),
+            array.shape,
+            tuple(stride // array.itemsize for stride in array.strides),
+        )
+    if not is_torch(array):
+        raise TypeError(
+            f"{what} is a {type(array).__name__}, but must be a NumPy array or a PyTorch tensor"
+        )
+    if not array.is_cpu or array.is_neg() or (array.numel() and not fingerprint(array)[1]):
+        raise ValueError(f"{what} must be a plain tensor in the CPU's memory")
+    return Description(
+        as_dtype(array.dtype, f"the type of {what}"), tuple(array.shape), array.stride()
+    )
+
+
+def native_dtype(dtype: DType, for_torch: bool) -> Any:
+    if for_torch:
+        return getattr(sys.modules["torch"], dtype._python)
+    try:
+        return np.dtype(dtype._python)
+    except TypeError:
+        raise TypeError(f"NumPy has no {dtype._python}; import ml_dtypes first") from None
+
+
+def empty(shape: Sequence[int], dtype: Any) -> Any:
+    if isinstance(dtype, np.dtype):
+        return np.empty(shape, dtype)
+    return sys.modules["torch"].empty(shape, dtype=dtype, device="cpu")

@@ -1,0 +1,267 @@
+"""Run-time loops and branches, and how Python's variables pass through them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tileweave import ir
+from tileweave.lang import _products, _reshaping
+from tileweave.lang._functions import Range
+from tileweave.lang._scalars import Scalar, bounds, common_kind, is_number, kind_of, lower, require
+from tileweave.lang._storage import Shape, allocate, moved, tile_type, type_of
+from tileweave.lang._trace import Loop, Point, current
+from tileweave.lang._values import Operand, Tile
+
+Variables = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Lost:
+    """In the place of a variable that has no value here."""
+
+    reason: str
+
+
+def _as_tile(value: Any) -> Tile | None:
+    try:
+        return value._tile() if isinstance(value, Operand) else None
+    except ValueError:
+        return None
+
+
+class _Cell:
+    """The buffer of a variable that holds a tile. It is made only if something reads it."""
+
+    def __init__(self, name: str, like: Tile, home: Point, siblings: set[ir.Value]) -> None:
+        self._name, self._like, self._home = name, like, home
+        # The buffers that change at the same time as this one.
+        self._siblings = siblings
+        self._buffer: ir.Value | None = None
+        self._writes: list[tuple[Any, Point, Point]] = []
+        rows, cols = like.shape
+        self._valid: Shape = (cols, rows) if like._is_column else (rows, cols)
+
+    def read(self) -> Tile:
+        like = self._like
+        return Tile(
+            like.dtype,
+            like.shape,
+            like._room,
+            lambda space: self._make() if space == "vec" else None,
+        )
+
+    def write(self, value: Any, stage: Point, commit: Point) -> None:
+        """All cells read their sources at `stage`, before any changes at `commit`."""
+        self._writes.append((value, stage, commit))
+        if self._buffer is not None:
+            self._make()
+
+    def _make(self) -> ir.Value:
+        like = self._like
+        if self._buffer is None:
+            with self._home.enter():
+                room = (1, like._room[0]) if like._is_column else like._room
+                self._buffer = allocate(
+                    tile_type("vec", like.dtype, self._valid, room), self._valid
+                )
+            self._buffer.name = self._name
+            self._siblings.add(self._buffer)
+        while self._writes:
+            value, stage, commit = self._writes.pop()
+            with stage.enter():
+                source = self._checked(value)._place("vec")
+                if source in self._siblings and source is not self._buffer:
+                    source = moved(source, type_of(source), self._valid)
+            if source is not self._buffer:
+                with commit.enter():
+                    current().builder.tmov(source, self._buffer)
+        return self._buffer
+
+    def _checked(self, value: Any) -> Tile:
+        tile, like = _as_tile(value), self._like
+        message = (
+            f"{self._name} is {like} on one path and {value!r} on another, but must keep its type "
+            "and shape"
+        )
+        if tile is None or tile.dtype is not like.dtype or tile._is_column != like._is_column:
+            raise TypeError(message)
+        for extent, wanted in zip(tile.shape, like.shape, strict=True):
+            require(extent == wanted, message)
+        return _reshaping.broadcast(tile, like.shape, like._room)
+
+
+class _Sums:
+    """The variables to which a region only adds products, so that they stay in accumulators."""
+
+    def __init__(self, variables: Mapping[str, Any], names: Collection[str]) -> None:
+        self._claimed: dict[str, tuple[ir.Value, Tile]] = {}
+        for name in names:
+            value = variables.get(name)
+            is_shared = sum(other is value for other in variables.values()) > 1
+            if (
+                isinstance(value, Tile)
+                and not (is_shared and value._is_sum)
+                and (sums := _products.claim_sums(value))
+            ):
+                sums.name = name
+                self._claimed[name] = sums, value
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._claimed
+
+    def fresh(self) -> Variables:
+        return {
+            name: _products.running_sum(sums, like.dtype, like.shape, like._room)
+            for name, (sums, like) in self._claimed.items()
+        }
+
+    def check(self, variables: Mapping[str, Any]) -> None:
+        for name, (sums, like) in self._claimed.items():
+            if (
+                not isinstance(variables[name], Tile)
+                or variables[name]._places.get("acc") is not sums
+            ):
+                raise TypeError(
+                    f"{name} is {like}, so each product that is added to it needs that type, and "
+                    "slices of the same sizes"
+                )
+
+
+def _is_used(block: ir.Block, value: ir.Value) -> bool:
+    return any(
+        value in op.operands or any(_is_used(inner, value) for inner in op.regions)
+        for op in block._operations()
+    )
+
+
+def loop(
+    over: Range,
+    before: Mapping[str, Any],
+    assigned: Collection[str],
+    summed: Collection[str],
+    body: Callable[[Any, Variables], Variables],
+) -> Variables:
+    """Traces `body` once. It takes the counter and the assigned variables, and gives those back."""
+    trace, builder = current(), current().builder
+    backwards = isinstance(over.step, int) and over.step < 0
+    first, stop, step = (0, over.trips(), 1) if backwards else (over.start, over.stop, over.step)
+    sums = _Sums(before, summed)
+    numbers = [name for name in assigned if is_number(before.get(name))]
+    tiles = {
+        name: tile
+        for name in assigned
+        if name not in sums and (tile := _as_tile(before.get(name))) is not None
+    }
+    siblings: set[ir.Value] = set()
+    home = Point()
+    cells = {name: _Cell(name, tile, home, siblings) for name, tile in tiles.items()}
+    entry = Point(), Point()
+    for name, cell in cells.items():
+        cell.write(tiles[name], *entry)
+    starts = [lower(before[name], kind_of(before[name])) for name in numbers]
+    limits, ahead = (lower(first), lower(stop), lower(step)), builder.gap()
+    block, results = builder.for_(*limits, starts)
+    lost = {
+        name: Lost(
+            "is assigned in a run-time loop, which carries only the numbers and tiles that "
+            "variables held before it"
+        )
+        for name in assigned
+    }
+    after: Variables = dict(lost)
+    location = builder.location
+    with builder.at(block) as (induction, *carried):
+        counter = Scalar(
+            induction,
+            bounds(first)[0],
+            bounds(stop)[1] - 1 if bounds(stop)[1] > bounds(first)[0] else math.inf,
+        )
+        trace.loops.append(
+            Loop(
+                ahead,
+                lambda: trace.pure("arith.divsi", [lower(counter - first), limits[2]], "index"),
+            )
+        )
+        inside = lost | sums.fresh() | {name: cell.read() for name, cell in cells.items()}
+        inside |= {name: Scalar(value) for name, value in zip(numbers, carried, strict=True)}
+        ends = body(over.start + counter * over.step if backwards else counter, inside)
+        trace.loops.pop()
+        builder.location = location
+        sums.check(ends)
+        back = Point(), Point()
+        for name, cell in cells.items():
+            cell.write(ends[name], *back)
+        yielded = []
+        for name, argument, result in zip(numbers, carried, results, strict=True):
+            argument.name, end, kind = name, ends[name], str(argument.type)
+            if is_number(end) and common_kind(end, before[name]) == kind:
+                after[name] = Scalar(result)
+                yielded.append(lower(end, kind))
+            elif _is_used(block, argument):
+                raise TypeError(
+                    f"{name} is {before[name]!r} before the loop and {end!r} at its end, but must "
+                    "keep its type; start with 0.0 for a float, or zeros() for a tile"
+                )
+            else:
+                yielded.append(argument)
+        builder.op("scf.yield", yielded)
+    trace.epoch += 1
+    return after | sums.fresh() | {name: cell.read() for name, cell in cells.items()}
+
+
+def branch(
+    condition: Scalar,
+    before: Mapping[str, Any],
+    summed: Collection[str],
+    arms: Sequence[Callable[[Variables], Variables]],
+) -> Variables:
+    """Traces both arms. Each takes the variables that differ in it, and gives those to merge."""
+    trace, builder = current(), current().builder
+    sums, holds, home = _Sums(before, summed), lower(condition, "i1"), Point()
+    blocks = builder.if_(holds)[:2]
+    op, location, ends = trace.last, builder.location, []
+    for block, arm in zip(blocks, arms, strict=True):
+        with builder.at(block):
+            variables = arm(sums.fresh())
+            builder.location = location
+            sums.check(variables)
+            ends.append((block, variables, (Point(), Point())))
+    after: Variables = {}
+    numbers = {}
+    for name in ends[0][1]:
+        values = [variables[name] for _, variables, _ in ends]
+        after[name] = Lost(
+            "is assigned in a run-time branch, so it needs a number on both paths, or a tile on "
+            "both"
+        )
+        if values[0] is values[1]:
+            after[name] = values[0]
+        elif all(map(is_number, values)):
+            numbers[name] = common_kind(*values)
+    for block, variables, _ in ends:
+        with builder.at(block):
+            builder.op(
+                "scf.yield", [lower(variables[name], kind) for name, kind in numbers.items()]
+            )
+    results = builder._give_results(op, list(numbers.values()))
+    after |= {name: Scalar(result) for name, result in zip(numbers, results, strict=True)}
+    for name in ends[0][1]:
+        values = [variables[name] for _, variables, _ in ends]
+        if (
+            name in sums
+            or values[0] is values[1]
+            or not all(isinstance(value, Operand) for value in values)
+        ):
+            continue
+        with ends[0][2][0].enter():
+            like = _as_tile(values[1 if values[1] is before.get(name) else 0])
+        if like is not None:
+            cell = _Cell(name, like, home, set())
+            for value, (_, _, points) in zip(values, ends, strict=True):
+                cell.write(value, *points)
+            after[name] = cell.read()
+    trace.epoch += 1
+    return after | sums.fresh()

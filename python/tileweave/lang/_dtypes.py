@@ -1,0 +1,59 @@
+"""The types of elements."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, repr=False)
+class DType:
+    name: str
+    bytes: int
+    # Its names in NumPy (with ml_dtypes) and PyTorch, in the pto dialect, and in C.
+    _python: str
+    _pto: str
+    _c: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_integer(self) -> bool:
+        return self.name[0] in "iu"
+
+    @property
+    def _wide(self) -> DType:
+        """The type that it is computed in."""
+        return i32 if self.is_integer else f32
+
+
+f32 = DType("f32", 4, "float32", "f32", "float")
+f16 = DType("f16", 2, "float16", "f16", "uint16_t")
+bf16 = DType("bf16", 2, "bfloat16", "bf16", "uint16_t")
+e4m3 = DType("e4m3", 1, "float8_e4m3fn", "f8E4M3FN", "uint8_t")
+e5m2 = DType("e5m2", 1, "float8_e5m2", "f8E5M2", "uint8_t")
+e2m1x2 = DType("e2m1x2", 1, "float4_e2m1fn_x2", "!pto.f4E2M1x2", "uint8_t")
+e8m0 = DType("e8m0", 1, "float8_e8m0fnu", "!pto.f8E8M0", "uint8_t")
+i8 = DType("i8", 1, "int8", "i8", "int8_t")
+u8 = DType("u8", 1, "uint8", "ui8", "uint8_t")
+i16 = DType("i16", 2, "int16", "i16", "int16_t")
+i32 = DType("i32", 4, "int32", "i32", "int32_t")
+i64 = DType("i64", 8, "int64", "i64", "int64_t")
+
+BY_NAME = {
+    each.name: each for each in (f32, f16, bf16, e4m3, e5m2, e2m1x2, e8m0, i8, u8, i16, i32, i64)
+}
+_BY_ANY_NAME = BY_NAME | {each._python: each for each in BY_NAME.values()}
+
+
+def as_dtype(given: Any, what: str = "the type") -> DType:
+    """Takes those of NumPy and PyTorch too."""
+    if isinstance(given, DType):
+        return given
+    name = str(np.dtype(given) if isinstance(given, type) else given).removeprefix("torch.")
+    if name not in _BY_ANY_NAME:
+        raise TypeError(f"{what} is {name}, but must be one of {', '.join(BY_NAME)}")
+    return _BY_ANY_NAME[name]

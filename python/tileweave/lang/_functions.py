@@ -1,0 +1,146 @@
+"""The functions that kernels call, but for those that communicate."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tileweave.lang import _arithmetic, _reshaping
+from tileweave.lang._dtypes import as_dtype, f32
+from tileweave.lang._scalars import Index, Scalar, as_index, combine, is_number, require
+from tileweave.lang._tensors import room_for
+from tileweave.lang._trace import Symbolic, current
+from tileweave.lang._values import Operand, Tile
+
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True, eq=False)
+class Range(Symbolic):
+    """What `range` gives if a bound is known only at run time."""
+
+    start: Index
+    stop: Index
+    step: Index
+
+    @classmethod
+    def of(cls, *given: Any) -> Range:
+        bounds = [as_index(each, "a bound of the range") for each in given]
+        if not 1 <= len(bounds) <= 3:
+            raise TypeError(f"range takes 1 to 3 arguments, not {len(bounds)}")
+        start, stop, step = [0] * (len(bounds) == 1) + bounds + [1] * (len(bounds) < 3)
+        if isinstance(step, Scalar):
+            require(step > 0, "a step that is computed must be positive")
+            step = combine("max", step, 1)
+        require(step != 0, "the step of a range cannot be 0")
+        return cls(start, stop, step)
+
+    def trips(self) -> Any:
+        sign = -1 if isinstance(self.step, int) and self.step < 0 else 1
+        return cdiv(combine("max", sign * (self.stop - self.start), 0), sign * self.step)
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks(Symbolic):
+    ranges: list[Range]
+
+
+def as_range(given: Any) -> Range | None:
+    if isinstance(given, range):
+        return Range(given.start, given.stop, given.step)
+    return given if isinstance(given, Range) else None
+
+
+def blocks(*ranges: range) -> Iterable[Any]:
+    """All combinations of the ranges, dealt out to the blocks in turn. The last varies fastest."""
+    checked = [each for each in map(as_range, ranges) if each is not None]
+    if not ranges or len(checked) < len(ranges):
+        raise TypeError(f"blocks() takes one or more ranges, not {ranges}")
+    return Blocks(checked)
+
+
+def unroll(items: Iterable[_Item]) -> tuple[_Item, ...]:
+    """Makes a loop over a constant range run while the kernel is compiled."""
+    if isinstance(items, Range):
+        raise TypeError("only a range with constant bounds can be unrolled")
+    return tuple(items)
+
+
+def _identity(op: str, least: int) -> Any:
+    return Scalar(
+        current().pure("arith.index_cast", [current().pure(op, [], "i64")], "index"), least
+    )
+
+
+def block_index() -> Any:
+    return _identity("pto.get_block_idx", 0)
+
+
+def block_count() -> Any:
+    return _identity("pto.get_block_num", 1)
+
+
+def cdiv(a: Any, b: Any) -> Any:
+    """The quotient, rounded up, for a positive `b`."""
+    return (a + (b - 1)) // b
+
+
+def full(shape: Sequence[Any], value: Any, dtype: Any = f32) -> Tile:
+    """Each extent needs a constant bound, as that of a slice has."""
+    extents = [as_index(extent, "an extent") for extent in shape]
+    if not 1 <= len(extents) <= 2 or not is_number(value):
+        raise TypeError(f"full() takes one or two extents and a number, not {shape} and {value!r}")
+    rows, cols = [1, *extents][-2:]
+    require(combine("and_", rows >= 0, cols >= 0), "an extent cannot be negative")
+    return _arithmetic.filled(
+        value,
+        as_dtype(dtype),
+        (rows, cols),
+        (room_for(rows, "the height"), room_for(cols, "the width")),
+    )
+
+
+def zeros(shape: Sequence[Any], dtype: Any = f32) -> Tile:
+    return full(shape, 0, dtype)
+
+
+def arange(length: Any) -> Tile:
+    """A row of the integers from 0."""
+    require(as_index(length, "the length") >= 0, "the length cannot be negative")
+    return _reshaping.count(0, length, room_for(length, "the length"))
+
+
+def take(tile: Operand, indices: Operand) -> Tile:
+    """result[i, j] = tile[i, indices[i, j]]. A tile of one row serves all rows."""
+    return _reshaping.take(tile._tile(), indices._tile())
+
+
+def _function(name: str, on_constant: Callable[[float], float]) -> Callable[[Any], Any]:
+    def apply(x: Any) -> Any:
+        if isinstance(x, Scalar):
+            return _arithmetic.on_one_element(apply, x)
+        return on_constant(x) if is_number(x) else _arithmetic.unary(name, x)
+
+    return apply
+
+
+exp, log, sqrt = (
+    _function("exp", math.exp),
+    _function("log", math.log),
+    _function("sqrt", math.sqrt),
+)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    """A NaN wins."""
+    return (
+        combine("max", a, b) if is_number(a) and is_number(b) else _arithmetic.binary("max", a, b)
+    )
+
+
+def minimum(a: Any, b: Any) -> Any:
+    return (
+        combine("min", a, b) if is_number(a) and is_number(b) else _arithmetic.binary("min", a, b)
+    )

@@ -1,0 +1,139 @@
+"""Finds a function's syntax tree, and prepares its expressions for evaluation."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import functools
+import linecache
+from collections.abc import Iterator, Sequence
+from types import CodeType, FunctionType
+
+#: The name under which rewritten expressions find the interpreter.
+HOOK = "__tileweave__"
+
+
+@functools.lru_cache(maxsize=64)
+def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
+    nodes = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)]
+    firsts = [
+        node.decorator_list[0].lineno if node.decorator_list else node.lineno for node in nodes
+    ]
+    return {(node.name, first): node for node, first in zip(nodes, firsts, strict=True)}
+
+
+def definition_of(function: FunctionType) -> ast.FunctionDef | None:
+    code = function.__code__
+    try:
+        found = _definitions("".join(linecache.getlines(code.co_filename, function.__globals__)))
+    except SyntaxError:
+        return None
+    return found.get((code.co_name, code.co_firstlineno))
+
+
+def _statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+    for statement in body:
+        yield statement
+        if not isinstance(statement, ast.FunctionDef):
+            yield from _statements(
+                [*getattr(statement, "body", []), *getattr(statement, "orelse", [])]
+            )
+
+
+def bound_names(target: ast.AST) -> list[str]:
+    return [
+        node.id
+        for node in ast.walk(target)
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    ]
+
+
+def _is_product(node: ast.expr) -> bool:
+    if isinstance(node, ast.Call):
+        return getattr(node.func, "attr", getattr(node.func, "id", "")) == "matmul"
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.MatMult)
+
+
+def _adds_product(statement: ast.stmt, name: str) -> bool:
+    if isinstance(statement, ast.AugAssign):
+        return isinstance(statement.op, ast.Add) and _is_product(statement.value)
+    value = getattr(statement, "value", None)
+    return (
+        isinstance(value, ast.BinOp)
+        and isinstance(value.op, ast.Add)
+        and getattr(value.left, "id", None) == name
+        and _is_product(value.right)
+    )
+
+
+def assignments(body: Sequence[ast.stmt]) -> tuple[list[str], list[str]]:
+    """The variables that are assigned, and those among them that only have products added."""
+    only_summed: dict[str, bool] = {}
+    for statement in _statements(body):
+        targets = getattr(statement, "targets", [getattr(statement, "target", ast.Pass())])
+        names = [name for target in targets for name in bound_names(target)]
+        for name in [statement.name] if isinstance(statement, ast.FunctionDef) else names:
+            only_summed[name] = only_summed.get(name, True) and _adds_product(statement, name)
+    return list(only_summed), [name for name, summed in only_summed.items() if summed]
+
+
+def _hook(method: str, *arguments: ast.expr, keywords: Sequence[ast.keyword] = ()) -> ast.Call:
+    function = ast.Attribute(ast.Name(HOOK, ast.Load()), method, ast.Load())
+    return ast.Call(function, list(arguments), list(keywords))
+
+
+def _later(node: ast.expr) -> ast.Lambda:
+    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
+
+
+class _Rewriter(ast.NodeTransformer):
+    """Sends to the interpreter what Python's operators cannot be overloaded for."""
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await):
+            raise TypeError(f"a kernel cannot hold `{ast.unparse(node)}`")
+        node = self.generic_visit(node)
+        if isinstance(node, ast.Call):
+            return _hook("call", node.func, *node.args, keywords=node.keywords)
+        if isinstance(node, ast.IfExp):
+            return _hook("choose", node.test, _later(node.body), _later(node.orelse))
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            return _hook("negate", node.operand)
+        if isinstance(node, ast.Compare) and len(node.ops) > 1:
+            lefts = [node.left, *node.comparators]
+            node = ast.BoolOp(
+                ast.And(),
+                [
+                    ast.Compare(a, [op], [b])
+                    for a, op, b in zip(lefts, node.ops, node.comparators, strict=False)
+                ],
+            )
+        if isinstance(node, ast.BoolOp):
+            return _hook(
+                "connect", ast.Constant(isinstance(node.op, ast.And)), *map(_later, node.values)
+            )
+        return node
+
+
+@functools.lru_cache(maxsize=4096)
+def compiled(node: ast.expr, file: str) -> CodeType:
+    # Parsing the text again gives a copy, in which a target is an ordinary expression.
+    tree = _Rewriter().visit(ast.parse(f"({ast.unparse(node)})", mode="eval"))
+    assert isinstance(tree, ast.Expression)
+    return compile(ast.fix_missing_locations(tree), file, "eval")
+
+
+@functools.lru_cache(maxsize=4096)
+def key_of(target: ast.Subscript) -> ast.expr:
+    """An expression for what stands in the brackets, where slices are allowed."""
+    return ast.Subscript(
+        ast.Attribute(ast.Name(HOOK, ast.Load()), "key", ast.Load()), target.slice, ast.Load()
+    )
+
+
+def without_annotations(arguments: ast.arguments) -> ast.arguments:
+    plain = copy.deepcopy(arguments)
+    for node in ast.walk(plain):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+    return plain

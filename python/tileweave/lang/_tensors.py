@@ -1,0 +1,388 @@
+"""Tensors in global memory, their windows, and the transfers between those and tiles."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tileweave import ir
+from tileweave.lang import _arithmetic, _reshaping
+from tileweave.lang import _dtypes as dt
+from tileweave.lang._scalars import (
+    Index,
+    Scalar,
+    as_index,
+    bounds,
+    combine,
+    is_number,
+    lower,
+    require,
+    same,
+)
+from tileweave.lang._storage import Room, Shape, allocate, next_slot, tile_type
+from tileweave.lang._trace import current
+from tileweave.lang._values import Mask, Operand, Tile
+
+_MAX_SLOTS = 16
+_STAGING: Room = (4, 1024)
+
+
+def room_for(extent: Index, what: str) -> int:
+    most = bounds(extent)[1]
+    if most == math.inf:
+        raise ValueError(
+            f"{what} has no constant bound, so it does not fit a tile. Slice it, as in x[i : i + "
+            "64]"
+        )
+    if most < 1:
+        raise ValueError(f"{what} is always {extent}, but a tile needs room for an element")
+    return int(most)
+
+
+def dense_strides(shape: Sequence[Index]) -> tuple[Index, ...]:
+    return tuple(math.prod(shape[axis + 1 :], start=1) for axis in range(len(shape)))
+
+
+def _position(given: Any, extent: Index) -> Index:
+    position = as_index(given, "an index")
+    return extent + position if isinstance(position, int) and position < 0 else position
+
+
+def _clip(part: slice, extent: Index) -> tuple[Index, Index]:
+    """The start and the length, as in Python."""
+    if part.step is not None:
+        raise ValueError("a slice cannot have a step")
+    start, stop = (
+        _position(part.start or 0 if not isinstance(part.start, Scalar) else part.start, extent),
+        extent if part.stop is None else _position(part.stop, extent),
+    )
+    for given, bound in ((part.start, start), (part.stop, stop)):
+        if isinstance(given, Scalar):
+            require(bound >= 0, "out-of-bounds: only a constant can count from the end of an axis")
+    if any(isinstance(given, int) and given < 0 for given in (part.start, part.stop)):
+        start, stop = combine("max", start, 0), combine("max", stop, 0)
+    wanted = combine("max", stop - start, 0)
+    rest = combine("max", extent - start, 0)
+    length = combine("min", wanted, rest)
+    if isinstance(length, Scalar):
+        length = copy.copy(length)
+        length._most = min(length._most, bounds(extent)[1])
+    return start, length
+
+
+class Tensor(Operand):
+    """An array in global memory, or a window of one. In an expression it is loaded."""
+
+    def __init__(
+        self,
+        pointer: ir.Value,
+        dtype: dt.DType,
+        shape: Sequence[Index],
+        strides: Sequence[Index],
+        role: str,
+    ) -> None:
+        self.dtype = dtype
+        self.shape: tuple[Any, ...] = tuple(shape)
+        self._pointer, self._strides = pointer, tuple(strides)
+        self._offset: Index = 0
+        # "input", "output" or "symmetric".
+        self._role = role
+        self._rank: Index | None = None
+        self._loaded: tuple[object, Tile] | None = None
+
+    def __repr__(self) -> str:
+        return f"a {self.dtype} window of {self._pointer.name or 'a tensor'}"
+
+    def _with(self, shape: Sequence[Index], strides: Sequence[Index]) -> Tensor:
+        window = copy.copy(self)
+        window.shape, window._strides, window._loaded = tuple(shape), tuple(strides), None
+        return window
+
+    @property
+    def T(self) -> Tensor:  # noqa: N802
+        """With the last two axes swapped. One axis becomes a column."""
+        whole = self if len(self.shape) > 1 else self._matrix()
+        return whole._with(
+            *((*axes[:-2], axes[-1], axes[-2]) for axes in (whole.shape, whole._strides))
+        )
+
+    def view(self, dtype: Any) -> Tensor:
+        """The same bytes as another type of the same size."""
+        window = self._with(self.shape, self._strides)
+        window.dtype = dt.as_dtype(dtype)
+        if window.dtype.bytes != self.dtype.bytes:
+            raise TypeError(f"{self.dtype} cannot be viewed as {window.dtype}, whose size differs")
+        return window
+
+    def peer(self, rank: Index) -> Tensor:
+        """The same window of a symmetric tensor, on another rank."""
+        place = current().place
+        if self._role != "symmetric" or place is None:
+            raise TypeError(f"{self} is not symmetric, so other ranks cannot reach it")
+        window = self._with(self.shape, self._strides)
+        window._rank = as_index(rank, "the rank")
+        require(
+            combine("and_", window._rank >= 0, window._rank < place[1]),
+            "out-of-bounds: there is no such rank",
+        )
+        return window
+
+    def _window(self, key: Any) -> Tensor:
+        parts = list(key) if isinstance(key, tuple) else [key]
+        used = sum(part is not None and part is not ... for part in parts)
+        if used > len(self.shape):
+            raise IndexError(f"there are {used} indices, but {self} has {len(self.shape)} axes")
+        gap = next((i for i, part in enumerate(parts) if part is ...), len(parts))
+        parts[gap : gap + 1] = [slice(None)] * (len(self.shape) - used)
+        axes, kept, offset = zip(self.shape, self._strides, strict=True), [], self._offset
+        for part in parts:
+            extent, stride = (1, 1) if part is None else next(axes)
+            if part is None or isinstance(part, slice):
+                start, length = (0, 1) if part is None else _clip(part, extent)
+                kept.append((length, stride))
+            else:
+                start = _position(part, extent)
+                require(
+                    combine("and_", start >= 0, start < extent),
+                    f"out-of-bounds: an index lies outside {self}",
+                )
+            offset = offset + start * stride
+        window = self._with([length for length, _ in kept], [stride for _, stride in kept])
+        window._offset = offset
+        return window
+
+    def __getitem__(self, key: Any) -> Any:
+        """A window; a number if all indices are integers; with a tile of indices, those rows."""
+        parts = key if isinstance(key, tuple) else (key,)
+        if parts and isinstance(parts[0], Operand):
+            return self._window((slice(None), *parts[1:]))._gather(parts[0]._tile())
+        window = self._window(key)
+        return window if window.shape else window.item()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._window(key)._store(value)
+
+    def item(self) -> Scalar:
+        if self.shape or self._rank is not None or self.dtype.bytes == 1:
+            return super().item()
+        trace, address = current(), self._address()
+        if self._role != "input":
+            trace.builder.cmo_cacheinvalid(addr=address)
+        value = trace.builder.load_scalar(address, lower(0), self.dtype._pto)
+        if self.dtype.is_integer:
+            return Scalar(trace.pure("arith.index_cast", [value], "index"))
+        return Scalar(value if self.dtype is dt.f32 else trace.pure("arith.extf", [value], "f32"))
+
+    def _tile(self) -> Tile:
+        now = (current().scope, current().epoch)
+        if self._loaded is None or self._loaded[0] != now or not self._loaded[1]._point.is_past():
+            self._loaded = (now, load(self))
+        return self._loaded[1]
+
+    def _matrix(self) -> Tensor:
+        if len(self.shape) > 2:
+            raise ValueError(
+                f"{self} has {len(self.shape)} axes, but a tile has two; index the others"
+            )
+        missing = [1] * (2 - len(self.shape))
+        return self._with([*missing, *self.shape], [*missing, *self._strides])
+
+    def _extents(self) -> tuple[Shape, Room]:
+        rows, cols = self.shape
+        return (rows, cols), (
+            room_for(rows, f"the height of {self}"),
+            room_for(cols, f"the width of {self}"),
+        )
+
+    def _has_gaps(self, axis: int) -> bool:
+        return not same(self._strides[axis], 1) and bounds(self.shape[axis])[1] > 1
+
+    def _address(self) -> ir.Value:
+        trace, pointer, offset = current(), self._pointer, self._offset
+        kind = f"!pto.ptr<{self.dtype._pto}>"
+        if self._rank is not None and trace.place is not None:
+            own, _, table = trace.place
+            near, far = (
+                Scalar(
+                    trace.pure(
+                        "arith.index_cast",
+                        [trace.pure("pto.load_scalar", [table, lower(rank + 4)], "i64")],
+                        "index",
+                    )
+                )
+                for rank in (own, self._rank)
+            )
+            offset = offset + (far - near) // self.dtype.bytes
+        if pointer.type != kind:
+            pointer = trace.builder.castptr(pointer, kind)
+        return pointer if same(offset, 0) else trace.builder.addptr(pointer, lower(offset), kind)
+
+    def _view(self, kind: str = "tensor_view") -> ir.Value:
+        strides = list(self._strides)
+        if not self._has_gaps(-1):
+            strides[-1] = 1
+        elif self._has_gaps(0) and not current().for_cpu:
+            raise ValueError(f"{self} has gaps along both axes, which an NPU cannot transfer")
+        extents = "".join(
+            f"{extent}x" if isinstance(extent, int) else "?x" for extent in self.shape
+        )
+        view = current().builder.make_tensor_view(
+            self._address(),
+            list(map(lower, self.shape)),
+            list(map(lower, strides)),
+            f"!pto.{kind}<{extents}{self.dtype._pto}>",
+        )
+        view.name = self._pointer.name and f"{self._pointer.name}_part"
+        return view
+
+    def _transfer(self, buffer: ir.Value, loads: bool) -> None:
+        trace, view = current(), self._view()
+        if loads:
+            trace.builder.tload(view, buffer)
+        else:
+            trace.builder.tstore(buffer, view)
+        if self._rank is not None:
+            trace.last.attributes["tileweave.remote"] = True
+
+    def _is_flipped(self) -> bool:
+        """Whether the vector core moves its transpose: a row for a column, or rows without gaps."""
+        _, room = self._extents()
+        return (
+            room[1] == 1 < room[0]
+            if current().for_cpu
+            else self._has_gaps(1) or (room[1] == 1 < room[0] and not self._has_gaps(0))
+        )
+
+    def _load_vector(self, slots: int, loop: Any) -> Tile:
+        shape, room = self._extents()
+        if self._is_flipped() and not self.T._is_flipped():
+            return self.T._load_vector(slots, loop).T
+        buffer = next_slot(tile_type("vec", self.dtype, shape, room), shape, slots, loop)
+        self._transfer(buffer, loads=True)
+        return _reshaping.from_matrix(buffer, self.dtype, shape, room)
+
+    def _gather(self, indices: Tile) -> Tile:
+        if len(self.shape) != 2 or self._rank is not None or self._has_gaps(1):
+            raise ValueError(
+                f"rows are gathered from a local matrix whose rows have no gaps, which {self} is "
+                "not"
+            )
+        if not indices.dtype.is_integer or 1 not in indices._room:
+            raise TypeError(f"the indices are {indices}, but must be one row or column of integers")
+        row = (indices.T if indices._is_column else indices).astype(dt.i32)
+        shape, room = (
+            (row.shape[1], self.shape[1]),
+            (row._room[1], room_for(self.shape[1], f"the width of {self}")),
+        )
+        buffer = allocate(tile_type("vec", self.dtype, shape, room), shape)
+        current().builder.mgather(self._view(), row._place("vec"), buffer, coalesce="row")
+        return _reshaping.from_matrix(buffer, self.dtype, shape, room)
+
+    def _copy(self, source: Tensor) -> None:
+        """Of any size, in pieces."""
+        for extent, wanted in zip(source.shape, self.shape, strict=True):
+            require(extent == wanted, f"the shapes {source.shape} and {self.shape} differ")
+        kind = ir.TileType("vec", _STAGING, self.dtype._pto, (None, None))
+        views = [window._view("partition_tensor_view") for window in (self, source)]
+        current().builder.comm_tput(views[0], views[1], allocate(kind, _STAGING))
+
+    def _store(self, value: Any) -> None:
+        trace = current()
+        if self._role == "input":
+            raise TypeError(f"{self._pointer.name} is an input, so it cannot be written")
+        if isinstance(value, Mask) or not (is_number(value) or isinstance(value, Operand)):
+            raise TypeError(f"{value!r} is neither a tile nor a number")
+        if self.dtype.is_integer and not (_arithmetic.is_integer(value)):
+            raise TypeError(f"{self} cannot take floats; use astype()")
+        window = self._matrix()
+        if is_number(value) and not self.shape and self._rank is None and self.dtype.bytes >= 4:
+            address = self._address()
+            trace.builder.store_scalar(address, lower(0), lower(value, self.dtype._pto))
+            trace.builder.cmo_cacheinvalid(addr=address)
+        elif isinstance(value, Tensor) and self._streams(value):
+            window._copy(value._matrix())
+        else:
+            tile = (
+                _arithmetic.filled(value, self.dtype, *window._extents())
+                if is_number(value)
+                else value._tile()
+            )
+            (window.T if len(self.shape) == 1 and tile._is_column else window)._store_tile(tile)
+        trace.epoch += 1
+
+    def _streams(self, source: Tensor) -> bool:
+        """Whether a window is copied to this one without being loaded as a tile."""
+        if (
+            source.dtype is not self.dtype
+            or source._pointer is self._pointer
+            or source._rank is not None
+        ):
+            return False
+        return any(bounds(extent)[1] == math.inf for extent in source.shape) and (
+            current().for_cpu or not (self._has_gaps(-1) or source._has_gaps(-1))
+        )
+
+    def _store_tile(self, tile: Tile) -> None:
+        rows, cols = self.shape
+        for axis, extent in enumerate(self.shape):
+            spreads = tile._room[axis] == 1 and isinstance(tile.shape[axis], int)
+            require(
+                spreads or tile.shape[axis] == extent,
+                f"a tile of shape {tile.shape} does not fit a window of shape {self.shape}",
+            )
+        extents = [
+            extent
+            if isinstance(tile.shape[axis], int) and tile._room[axis] == 1
+            else tile.shape[axis]
+            for axis, extent in enumerate((rows, cols))
+        ]
+        window = self._with(extents, self._strides)
+        shape, room = window._extents()
+        fits = all(same(a, b) for a, b in zip(shape, tile.shape, strict=True))
+        direct = (dt.i32,) if tile.dtype is dt.i32 else (dt.f32, dt.f16, dt.bf16)
+        if tile._is_sum and fits and self.dtype in direct and not self._has_gaps(1):
+            return window._transfer(tile._place("acc"), loads=False)
+        tile = _reshaping.broadcast(tile, shape, room).astype(self.dtype)
+        if window._is_flipped() and not window.T._is_flipped():
+            window, tile = window.T, tile.T
+        return window._transfer(_reshaping.as_matrix(tile), loads=False)
+
+
+def load(window: Operand, *, space: str | None = None, slots: int = 1) -> Tile:
+    """Reads a window now, into the space that its uses need, or into "vec" or "mat".
+
+    With several `slots`, the trips of the innermost loop take them in turn, so that on an NPU the
+    next load overlaps the work on this one.
+    """
+    if space not in (None, "vec", "mat"):
+        raise ValueError(f"space is {space!r}, but must be 'vec', 'mat' or None")
+    if not isinstance(slots, int) or not 1 <= slots <= _MAX_SLOTS:
+        raise ValueError(f"slots is {slots!r}, but must be a constant from 1 to {_MAX_SLOTS}")
+    if not isinstance(window, Tensor):
+        raise TypeError(f"{window!r} is no window of a tensor, so it cannot be loaded")
+    matrix, loop = window._matrix(), current().loops[-1] if current().loops else None
+    shape, room = matrix._extents()
+
+    def make(wanted: str) -> ir.Value | None:
+        if space not in (None, wanted):
+            if space == "mat":
+                raise TypeError(
+                    "this tile was loaded into mat, so it can only be a factor of a product"
+                )
+            return None
+        if wanted == "vec":
+            return matrix._load_vector(slots, loop)._place("vec")
+        buffer = next_slot(
+            tile_type("mat", matrix.dtype, shape, room, "zn" if matrix._has_gaps(1) else "nz"),
+            shape,
+            slots,
+            loop,
+        )
+        matrix._transfer(buffer, loads=True)
+        return buffer
+
+    tile = Tile(matrix.dtype, shape, room, make)
+    tile._call(matrix._pointer.name and f"{matrix._pointer.name}_tile")
+    return tile

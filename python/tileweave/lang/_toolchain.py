@@ -1,0 +1,81 @@
+"""Runs the compilers and the linker."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import platform
+import re
+import shlex
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+import tileweave
+from tileweave import _installed
+from tileweave._cache import cached_library
+from tileweave.lang._trace import KernelError
+
+
+def _program(name: str) -> Path:
+    path = _installed.command().resolve().with_name(name)
+    if not path.exists():
+        raise KernelError(
+            "this Tileweave was built without its compiler, which needs MLIR 19. Install "
+            "libmlir-19-dev, mlir-19-tools and llvm-19-dev, and then run scripts/setup or pip "
+            "install again"
+        )
+    return path
+
+
+def _run(command: Sequence[str | Path], text: str = "") -> str:
+    done = subprocess.run(
+        command, input=text, capture_output=True, encoding="utf-8", errors="replace", check=False
+    )
+    if done.returncode != 0:
+        raise KernelError(
+            done.stderr.strip() or f"{command[0]} ended with status {done.returncode}"
+        )
+    return done.stdout
+
+
+def emit_ascend(text: str) -> str:
+    return _run([_program("tileweave-compiler"), "compile", "-", "--enable-insert-sync"], text)
+
+
+def compile_object(text: str, path: Path, cpu: str | None = None) -> None:
+    _run([_program("tileweave-codegen"), "-", "-o", path, *([f"--cpu={cpu}"] if cpu else [])], text)
+
+
+def link(path: Path, *inputs: str | Path) -> None:
+    compiler = shlex.split(os.environ.get("CC") or "cc")
+    try:
+        _run([*compiler, "-shared", "-fPIC", "-O1", "-o", path, *inputs, "-lm"])
+    except FileNotFoundError:
+        raise KernelError(
+            f"kernels are linked by a C compiler, but {compiler[0]!r} was not found; install one, "
+            "or set CC"
+        ) from None
+
+
+@functools.cache
+def _machine() -> str:
+    """All that the code depends on, besides its text."""
+    first_cpu = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    model = re.findall(
+        r"^(?:vendor_id|cpu family|model|flags|Features|CPU part)\s*:.*", first_cpu, re.M
+    )
+    status = _program("tileweave-codegen").stat()
+    return repr(
+        [tileweave.__version__, status.st_size, status.st_mtime_ns, platform.machine(), model]
+    )
+
+
+def native_library(text: str) -> Path:
+    def build(path: Path) -> None:
+        compile_object(text, path.with_suffix(".o"))
+        link(path, path.with_suffix(".o"))
+
+    digest = hashlib.sha256((_machine() + text).encode()).hexdigest()
+    return cached_library(f"kernel-{digest[:32]}.so", build)

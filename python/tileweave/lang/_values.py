@@ -1,0 +1,194 @@
+"""Tiles and masks, and the operators and methods that they share with windows of tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tileweave import ir
+from tileweave.lang import _arithmetic, _products, _reshaping
+from tileweave.lang._dtypes import DType, as_dtype, f32
+from tileweave.lang._scalars import Scalar, is_number, lower, require
+from tileweave.lang._storage import Room, Shape, moved, tile_type, type_of
+from tileweave.lang._trace import Point, Symbolic, current
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Operand, Any], Tile]:
+    def method(self: Operand, other: Any) -> Any:
+        if not is_number(other) and not isinstance(other, Operand):
+            return NotImplemented
+        return _arithmetic.binary(name, *((other, self) if reflected else (self, other)))
+
+    return method
+
+
+def _comparison(name: str) -> Callable[[Operand, Any], Mask]:
+    return lambda self, other: _arithmetic.compare(name, self, other)
+
+
+def _reduction(name: str) -> Callable[..., Tile]:
+    def method(self: Operand, axis: int | None = None) -> Tile:
+        return _reshaping.reduce(name, self._tile(), axis)
+
+    return method
+
+
+class Operand(Symbolic):
+    """What can stand in an expression of tiles."""
+
+    dtype: DType
+
+    def _tile(self) -> Tile:
+        raise NotImplementedError
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __and__ = __rand__ = _operator("and")
+    __or__ = __ror__ = _operator("or")
+    __xor__ = __rxor__ = _operator("xor")
+    __lshift__, __rshift__ = _operator("shl"), _operator("shr")
+    __lt__, __le__ = _comparison("lt"), _comparison("le")
+    __gt__, __ge__ = _comparison("gt"), _comparison("ge")
+    __eq__, __ne__ = _comparison("eq"), _comparison("ne")  # type: ignore[assignment]
+    sum, prod = _reduction("sum"), _reduction("prod")
+    max, min = _reduction("max"), _reduction("min")
+
+    def __neg__(self) -> Tile:
+        return self * -1
+
+    def __abs__(self) -> Tile:
+        tile = self._tile()
+        return (
+            _arithmetic.binary("max", tile, -tile)
+            if tile.dtype.is_integer
+            else _arithmetic.unary("abs", tile)
+        )
+
+    def __matmul__(self, other: Operand) -> Tile:
+        return _products.matmul(self, other)
+
+    def argmax(self, axis: int) -> Tile:
+        """The first index of the maximum, or of the first NaN."""
+        return _reshaping.arg_reduce("max", self._tile(), axis)
+
+    def argmin(self, axis: int) -> Tile:
+        return _reshaping.arg_reduce("min", self._tile(), axis)
+
+    def astype(self, dtype: Any) -> Tile:
+        """Floats round to nearest even. To integers they truncate, and values saturate."""
+        return _arithmetic.cast(self._tile(), as_dtype(dtype))
+
+    def item(self) -> Scalar:
+        """The one element of a tile."""
+        tile = self._tile()
+        tile = tile.astype(tile.dtype._wide)
+        for extent in tile.shape:
+            require(
+                extent == 1, f"item() needs a tile of one element, but its shape is {tile.shape}"
+            )
+        value = current().builder.tgetval(tile._place("vec"), lower(0), tile.dtype._pto)
+        return Scalar(
+            value if tile.dtype is f32 else current().pure("arith.index_cast", [value], "index")
+        )
+
+
+class Tile(Operand):
+    """A matrix on the chip, whose value never changes.
+
+    `make` puts it into a space, or gives None if that is done by way of another. It runs when a
+    use needs that space, but its ops stand where the tile was made.
+    """
+
+    def __init__(
+        self, dtype: DType, shape: Shape, room: Room, make: Callable[[str], ir.Value | None]
+    ) -> None:
+        self.dtype, self.shape = dtype, shape
+        # The most that each extent can be.
+        self._room = room
+        self._make, self._point, self._scope = make, Point(), current().scope
+        self._places: dict[str, ir.Value] = {}
+        self._name = ""
+        # The number that fills it, if that is how it was made.
+        self._filling: Any = None
+        # For a matrix product that has not been placed, this adds it to an accumulator.
+        self._add_to: Callable[[ir.Value], None] | None = None
+        # It lies in an accumulator; a loop adds products to it there; and that has happened.
+        self._is_sum = self._may_grow = self._overwritten = False
+
+    @classmethod
+    def _holding(cls, buffer: ir.Value, dtype: DType, shape: Shape, room: Room) -> Tile:
+        space = type_of(buffer).space
+        tile = cls(dtype, shape, room, lambda wanted: buffer if wanted == space else None)
+        tile._place(space)
+        tile._is_sum = space == "acc"
+        return tile
+
+    def __repr__(self) -> str:
+        return f"a {self.dtype} tile of shape {self.shape}"
+
+    def _tile(self) -> Tile:
+        return self
+
+    @property
+    def T(self) -> Tile:  # noqa: N802
+        return _reshaping.transpose(self)
+
+    @property
+    def _is_column(self) -> bool:
+        return self._room[1] == 1 < self._room[0]
+
+    def _call(self, name: str) -> None:
+        self._name = self._name or name
+        for buffer in self._places.values():
+            buffer.name = buffer.name or name
+
+    def _place(self, space: str) -> ir.Value:
+        if self._overwritten:
+            raise ValueError(
+                f"{self._name or 'this sum'} has since had a product added in its place"
+            )
+        if space not in self._places:
+            with self._point.enter():
+                self._places[space] = self._make(space) or self._fetch(space)
+            self._call(self._name)
+        return self._places[space]
+
+    def _fetch(self, space: str) -> ir.Value:
+        kind = tile_type(space, self.dtype, self.shape, self._room)
+        if space == "mat":
+            return moved(_reshaping.as_matrix(self), kind, self.shape)
+        sums = self._place("acc")
+        matrix = moved(sums, replace(kind, shape=type_of(sums).shape), self.shape)
+        return _reshaping.from_matrix(matrix, self.dtype, self.shape, self._room)._place("vec")
+
+
+@dataclass(eq=False)
+class Mask(Symbolic):
+    """The result of a comparison, for `where`."""
+
+    # The tiles that were compared, and a choice between two tiles of a shape that those fit.
+    _operands: list[Tile]
+    _choose: Callable[[Tile, Tile], Tile]
+
+    def __invert__(self) -> Mask:
+        return Mask(self._operands, lambda x, y: self._choose(y, x))
+
+    def __and__(self, other: Mask) -> Mask:
+        if not isinstance(other, Mask):
+            return NotImplemented
+        return Mask(
+            self._operands + other._operands, lambda x, y: self._choose(other._choose(x, y), y)
+        )
+
+    def __or__(self, other: Mask) -> Mask:
+        return ~(~self & ~other) if isinstance(other, Mask) else NotImplemented
+
+    def __eq__(self, other: object) -> bool:
+        raise TypeError("masks combine only by &, | and ~")
+
+    def astype(self, dtype: Any) -> Tile:
+        bits: Tile = _arithmetic.where(self, 1, 0)
+        return bits.astype(dtype)

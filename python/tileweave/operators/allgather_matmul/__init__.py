@@ -1,0 +1,1 @@
+"""All ranks' rows, stacked, times this rank's weight."""

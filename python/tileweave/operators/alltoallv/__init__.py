@@ -1,0 +1,1 @@
+"""Sends any number of rows to each rank."""

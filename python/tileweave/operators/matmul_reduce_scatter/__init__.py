@@ -1,0 +1,1 @@
+"""This rank's rows of the sum of all ranks' products."""

@@ -1,0 +1,23 @@
+"""Normalises by the root of the mean square."""
+
+import math
+from typing import Any
+
+from tileweave.operators.rms_norm import kernel
+
+
+def rms_norm(x: Any, gamma: Any, eps: float = 1e-6) -> tuple[Any, Any]:
+    """y = x · rstd · gamma, over the axes that gamma spans. rstd is FP32, and keeps them as 1."""
+    if x.ndim == 2 and gamma.ndim == 1:
+        y, rstd = kernel.rms_norm(x, gamma, eps=eps)
+        return y, rstd.reshape(-1, 1)
+    leading = tuple(x.shape[: x.ndim - gamma.ndim])
+    if gamma.ndim == 0 or (*leading, *gamma.shape) != tuple(x.shape):
+        raise ValueError(
+            f"rms_norm: gamma has the shape {list(gamma.shape)}, but must have the last extents "
+            f"of x, which is {list(x.shape)}"
+        )
+    y, rstd = kernel.rms_norm(
+        x.reshape(math.prod(leading), math.prod(gamma.shape)), gamma.reshape(-1), eps=eps
+    )
+    return y.reshape(x.shape), rstd.reshape(*leading, *[1] * gamma.ndim)

@@ -1,0 +1,130 @@
+"""What each process of test_ranks.py runs: `on_ranks.py SCENARIO`."""
+
+import os
+import sys
+import time
+
+import numpy as np
+from numpy.testing import assert_array_equal
+
+import tileweave.lang as tl
+from lang_checks import assert_close, random
+from tileweave import operators
+from tileweave.operators.allgather_matmul.reference import allgather_matmul
+from tileweave.operators.alltoallv.reference import alltoallv
+from tileweave.operators.matmul_reduce_scatter.reference import matmul_reduce_scatter
+
+RANK, RANKS = (
+    int(os.environ.get(name) or os.environ[f"TILEWEAVE_{name}"]) for name in ("RANK", "WORLD_SIZE")
+)
+SMALL = {"bm": 16, "bn": 32, "bk": 24}
+
+
+def check_operators():
+    rng = np.random.default_rng(0)
+    for m, blocks in [(37, None), (2, 5), (0, None), (90, 3), (37, None)] * 2:
+        time.sleep(rng.random(RANKS)[RANK] * 0.01)
+        a, b = (
+            [random((m, 50)) for _ in range(RANKS)],
+            [random((50, 30 + 9 * r)) for r in range(RANKS)],
+        )
+        assert_close(
+            operators.allgather_matmul(a[RANK], b[RANK], blocks=blocks, **SMALL),
+            allgather_matmul(a, b)[RANK],
+        )
+        a, b = (
+            [random((m, 30 * r)) for r in range(RANKS)],
+            [random((30 * r, 45)) for r in range(RANKS)],
+        )
+        assert_close(
+            operators.matmul_reduce_scatter(a[RANK], b[RANK], blocks=blocks, **SMALL),
+            matmul_reduce_scatter(a, b)[RANK],
+        )
+        counts = list(rng.integers(0, m + 1, (RANKS, RANKS), np.int32))
+        x = [random((each.sum(), 13)) for each in counts]
+        out, received = operators.alltoallv(x[RANK], counts[RANK], capacity=m, blocks=blocks)
+        assert_array_equal(out[: received.sum()], alltoallv(x, counts)[0][RANK])
+
+
+@tl.kernel("n -> n", collective=True)
+def fetch(x, y):
+    """Block 0 waits for the last block of the next rank, which one thread has not even begun."""
+    shown, ready = tl.symmetric(x.shape, x.dtype), tl.signals(1)
+    if tl.block_index() == tl.block_count() - 1:
+        shown[:64] = x[:64]
+        tl.notify(ready.peer((tl.rank() - 1) % tl.ranks())[0])
+    if tl.block_index() == 0:
+        tl.wait(ready[0])
+        y[:64] = shown.peer((tl.rank() + 1) % tl.ranks())[:64]
+
+
+def check_fetch():
+    for step in range(20):
+        x = np.full(50, RANK + step, np.float32)
+        assert_array_equal(fetch(x, blocks=4), np.full(50, (RANK + 1) % RANKS + step))
+
+
+def fails_with(text, kernel, *arguments, **keywords):
+    try:
+        kernel(*arguments, **keywords)
+    except RuntimeError as error:
+        message = str(error)
+    assert text in message, message
+
+
+def check_failures():
+    a, b = random((4, 4)), random((4, 4))
+    fails_with("symmetric bytes", operators.allgather_matmul, random((4 + 99 * RANK, 4)), b)
+    fails_with("b has the shape [3, 4]", operators.allgather_matmul, a, b[: 4 - (RANK == 1)])
+    fails_with(
+        "matmul_reduce_scatter",
+        [operators.allgather_matmul, operators.matmul_reduce_scatter][RANK == 1],
+        a,
+        b,
+    )
+    fails_with(
+        "TILEWEAVE_HEAP", operators.alltoallv, a, np.zeros(RANKS, np.int32), capacity=1 << 26
+    )
+    check_fetch()
+    fails_with(
+        "exceeds the capacity",
+        operators.alltoallv,
+        a,
+        np.full(RANKS, RANK == 1, np.int32),
+        capacity=0,
+    )
+
+
+def check_death():
+    check_fetch()
+    if RANK == 1:
+        os._exit(0)
+    fails_with("rank 1", fetch, random(5))
+
+
+def check_torch():
+    import torch
+    import torch.distributed as dist
+
+    dist.init_process_group("gloo")
+    gather = operators.allgather_matmul.register("tests::allgather_matmul")
+    a, b = torch.from_numpy(random((RANKS, 5, 7))), torch.from_numpy(random((7, 3)))
+
+    def twice(x):
+        gather(x, b)
+        return gather(x, b) + 1
+
+    for function in (twice, torch.compile(twice, backend="aot_eager", fullgraph=True)):
+        torch.testing.assert_close(function(a[RANK]), a.flatten(0, 1) @ b + 1)
+    pair = dist.new_group([0, 2])
+    if RANK != 1:
+        torch.testing.assert_close(
+            operators.allgather_matmul(a[RANK], b, group=pair), a[::2].flatten(0, 1) @ b
+        )
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+for scenario in sys.argv[1:]:
+    globals()[f"check_{scenario}"]()
+print("done")

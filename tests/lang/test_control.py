@@ -1,0 +1,149 @@
+"""Python's statements mean in a kernel what they mean in Python."""
+
+import random as choices
+import runpy
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tileweave.lang as tl
+from lang_checks import TARGETS, assert_close, random, run
+
+
+def random_block(rng, depth, count):
+    lines = []
+    for _ in range(count):
+        (a, b, c), (s, t), k = rng.choices("pqr", k=3), rng.choices("st", k=2), rng.randint(1, 3)
+        row = f"(abs({s}) + {k}) % 4"
+        simple = [
+            f"{a} = {b} - {c}",
+            f"{a}, {b} = {b}, {a}",
+            f"{a} = {b}",
+            f"{a} = {a} + {s}",
+            f"{a} = maximum({b}, {c}) * -1",
+            f"{a} = load(y[{row}])",
+            f"y[{row}] = {b}",
+            f"y[{row}] = y[{k}] + {b}",
+            f"y[{k}, :, 1:] = y[{k}, :, :-1] * 1",
+            f"{s} = ({t} - {k}) // 2 + {s} % -3",
+            f"{s}, {t} = {t} + 1, {s}",
+            f"{a} = {b} if {s} > {k} else {c}",
+            f"{a} = twice({b}, {s})",
+            f"{s} = {t} and {k} or min({s}, 2)",
+        ]
+        heads = [
+            f"for i{depth} in range(n - {k}):",
+            f"for i{depth} in range({k}, {s} % 3 - 1, -1):",
+            f"if {s} % 2 and not 0 < {t} <= {k}:",
+        ]
+        if depth < 2 and rng.random() < 0.35:
+            lines += [head := rng.choice(heads), *random_block(rng, depth + 1, rng.randint(1, 4))]
+            if head.startswith("if") and rng.random() < 0.5:
+                lines += ["else:", *random_block(rng, depth + 1, 2)]
+        else:
+            lines.append(rng.choice(simple))
+    return ["    " + line for line in lines]
+
+
+PROGRAM = """
+def twice(x, s):
+    if s < 1:
+        x = x + x
+    return x
+
+def body(x, y, n: int):
+    p, q, r, s, t = load(x[0]), load(x[1]), load(x[2]), n, 0
+    for i in range(7):
+        y[i] = x[i]
+{}
+    y[4], y[5], y[6] = p + s, q + t, r
+"""
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_programs(tmp_path, seed):
+    path = tmp_path / "program.py"
+    path.write_text(PROGRAM.format("\n".join(random_block(choices.Random(seed), 0, 8))))
+    plain = runpy.run_path(path, {"load": np.copy, "maximum": np.maximum})["body"]
+    kernel = tl.kernel("7 3 21 -> 7 3 21")(
+        runpy.run_path(path, {"load": tl.load, "maximum": tl.maximum})["body"]
+    )
+    x = np.random.default_rng(seed).integers(-3, 4, (7, 3, 21)).astype(np.float32)
+    for target, n in [("cpu", 0), ("cpu", 3), ("cpu", 5), ("a3", 4)]:
+        plain(x, wanted := np.zeros_like(x), n)
+        assert_array_equal(run(kernel, target, x, n=n, blocks=1), wanted)
+
+
+def scaled(x, by=2.0):
+    return x * by
+
+
+@pytest.mark.parametrize("target", TARGETS[:2])
+def test_what_runs_at_compile_time(target):
+    @tl.kernel("4 n -> n")
+    def mix(x, y, *, weights):
+        def row(i, extra=0):
+            return x[i, :32] + extra
+
+        parts = [scaled(row(i), by=w) for i, w in enumerate(weights)]
+        for i in tl.unroll(range(9)):
+            if i == 3:
+                break
+            parts[i] = parts[i] + i
+        while len(parts) > 1:
+            parts.append(parts.pop() + parts.pop())
+        y[:32] = parts[0] + row(-1, extra=1)
+
+    x = random((4, 20))
+    assert_close(
+        run(mix, target, x, weights=(1, 0.5, 3), blocks=1),
+        np.dot([1, 0.5, 3, 1], x.astype(float)) + 4,
+    )
+
+
+@pytest.mark.parametrize("target", TARGETS[:2])
+def test_scalars(target):
+    @tl.kernel("n, n: i64 -> 3, 2: i64")
+    def statistics(x, keys, reals, integers, limit: float):
+        total, best, last = 0.0, 0, 0
+        for i in range(len(x)):
+            if i + 1 < len(x) and x[i + 1] > limit:
+                total += x[i] / 2
+            best, last = max(best, keys[i]), int(x[i] * 10)
+        reals[0], reals[1], reals[2] = total, tl.sqrt(float(len(x))), x[:64].max().item()
+        integers[0], integers[1] = best, last
+
+    x, keys = random(9), np.arange(9) << 40
+    reals, integers = run(statistics, target, x, keys, limit=0.0, blocks=1)
+    assert_close(reals, np.array([x[:-1][x[1:] > 0].sum() / 2, 3, x.max()]))
+    assert_array_equal(integers, [8 << 40, int(x[-1] * 10)])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_sums_through_nested_loops_and_branches(target):
+    @tl.kernel("t 16 16 -> 16 16")
+    def squares(x, y):
+        total = first = x[0] @ x[0]
+        other = tl.zeros((16, 16))
+        for i in range(x.shape[0]):
+            for j in range(i):
+                if j != 1:
+                    other += x[i] @ x[j]
+            total += x[i] @ x[i]
+        y[...] = total + other - first
+
+    x = random((4, 16, 16)).astype(float)
+    wanted = sum(x[i] @ x[j] for i in range(4) for j in range(i + 1) if j != 1 or i == j)
+    assert_close(run(squares, target, x.astype(np.float32), blocks=1), wanted)
+
+
+@pytest.mark.parametrize("blocks", [None, 1, 3, 500])
+def test_each_point_of_a_grid_runs_once(blocks):
+    @tl.kernel("m n -> m n")
+    def count(x, y):
+        for i, j in tl.blocks(range(x.shape[0] - 1, -1, -1), range(1, x.shape[1], 2)):
+            y[i, j] += 1
+
+    y = np.zeros((37, 9), np.int32)
+    assert_array_equal(count(y.copy(), y, blocks=blocks), np.tile(np.arange(9) % 2, (37, 1)))

@@ -1,0 +1,151 @@
+"""What cannot be compiled or run is an error at its line, and never a wrong result."""
+
+import re
+import runpy
+import textwrap
+
+import numpy as np
+import pytest
+
+import tileweave.lang as tl
+from lang_checks import random
+from tileweave.operators import matmul
+
+
+def kernel_of(folder, body, **options):
+    """Gives the place of the statement that ends in `#` too."""
+    text = "def body(x, y, k: int = 3):\n" + textwrap.indent(body.replace("; ", "\n"), "    ")
+    path = folder / 'a "kernel" é.py'
+    path.write_text(text)
+    line = next(i for i, each in enumerate(text.splitlines(), 1) if each.endswith("#"))
+    return tl.kernel("m n -> m n", **options)(
+        runpy.run_path(str(path), {"tl": tl})["body"]
+    ), f"{path}:{line}:"
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("y[:8] = x[:8] + 1 #", "has no constant bound"),
+        ("x[:8, :8] = 0 #", "x is an input"),
+        ("y[:8, :8] = x[:8:2, :8] #", "cannot have a step"),
+        ("y[0, 0, 0] = 1 #", "3 indices"),
+        ("t = tl.zeros((4, 8)) + tl.zeros((4, 9)) #", "differ in their columns"),
+        ("t = x[:8, :8] @ x[:8, :8].astype(tl.f16) #", "use astype"),
+        ("t = tl.zeros((8, 8)); t[0] = 1 #", "cannot be changed"),
+        ("if x[:8, :8] > 0: #;   pass", "use where"),
+        ("while k > 0: #;   k -= 1", "must be a constant"),
+        ("with open('f'): #;   pass", "cannot hold `with"),
+        ("for i in range(k): #;   break", "`break` cannot leave"),
+        ("if k: #;   return", "`return` cannot leave"),
+        ("t = [1, 2][k] #", "a constant is needed"),
+        ("ts = [0]; for i in range(k):;   ts[0] += i #", "cannot change a list"),
+        ("ts = []; for i in range(k):;   ts.append(i) #", "cannot change a list"),
+        ("for i in range(k):;   max = i; y[0, 0] = max #", "assigned in a run-time loop"),
+        ("if k:;   t = 1; y[0, 0] = t #", "on both paths"),
+        ("t = 0; for i in range(k): #;   t += 0.5", "must keep its type"),
+        (
+            "t = tl.zeros((1, 8)); for i in range(k): #;   t = t.astype(tl.i32)",
+            "must keep its type",
+        ),
+        ("t = x[:8, :8]; t += 1 #", "is a window"),
+        ("tl.rank() #", "collective=True"),
+        ("t = tl.load(x[:8, :8], space='mat'); y[:8, :8] = t + 1 #", "loaded into mat"),
+        ("def f(n):;   return f(n) #; f(k)", "calls nest"),
+        # These show only at run time.
+        ("y[:8, :8] = x[:7, :8] #", "does not fit a window"),
+        ("y[k + 7, 0] = 1 #", "out-of-bounds"),
+        ("y[k - 4 : k, :8] = 1 #", "only a constant can count from the end"),
+        ("y[0, 0] = 1 // (k - 3) #", "division by zero"),
+        ("assert k < 3, '100% {wrong}' #", "100% {wrong}"),
+    ],
+)
+def test_errors_name_their_line(tmp_path, body, message):
+    kernel, place = kernel_of(tmp_path, body)
+    for attempt in (kernel, kernel.simulate):
+        with pytest.raises(tl.KernelError, match=re.escape(message)) as error:
+            attempt(random((10, 10)))
+        assert str(error.value).startswith(place)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("y[:256, :256] = x[:256, :256] + 1 #", "vec overflows"),
+        ("y[:8, :8] = x[:8, :8] @ x[:8, :8]; y[:8, :8] += 1 #", "both kinds of core use y"),
+        (
+            "k = int(x[:8, :8].sum().item()); y[:8, :8] = x[k : k + 8, :8] @ x[:8, :8] #",
+            "a number that the vector core computes",
+        ),
+    ],
+)
+def test_what_an_npu_cannot_take_still_runs_here(tmp_path, body, message):
+    kernel, place = kernel_of(tmp_path, body)
+    assert kernel(np.zeros((10, 10), np.float32), blocks=1).shape == (10, 10)
+    with pytest.raises(tl.KernelError, match=message) as error:
+        kernel.to_ascend(tl.f32)
+    assert str(error.value).startswith(place.rsplit(":", 2)[0])
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ("y[:8, :8] = x[:8, :8] + tl.block_index() #", "race"),
+        ("s = tl.signals(1); tl.wait(s[0]) #", "deadlock"),
+        (
+            "s = tl.symmetric((8, 8), tl.f32); if tl.block_index() == 0:;   y[:8, :8] = s #",
+            "uninitialized",
+        ),
+    ],
+)
+def test_findings_name_their_line(tmp_path, body, kind):
+    kernel, place = kernel_of(tmp_path, body, collective=True)
+    (finding,) = kernel.simulate(random((10, 10)), ranks=2).findings
+    assert str(finding).startswith(place)
+    assert finding.kind == kind
+
+
+A, B, C = random((3, 4)), random((4, 4)), random((3, 4))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "keywords", "message"),
+    [
+        ((A, A), {}, "b has the shape [3, 4], but must be [k, n], which is [4, 4] here"),
+        ((A[0], B), {}, "a has the shape [4], but must be [m, k]"),
+        ((A, B, B.copy()), {}, "c has the shape [4, 4]"),
+        ((A,), {}, "needs the input b"),
+        ((A, [1]), {}, "b is a list"),
+        ((A.astype(float), B), {}, "a is float64"),
+        ((A.astype(">f4"), B), {}, "a is >f4"),
+        ((A, B, A), {}, "the output c overlaps a"),
+        ((A, B, np.broadcast_to(C[0], (3, 4))), {}, "elements of the output c overlap"),
+        ((A, B, np.frombuffer(C.tobytes(), np.float32).reshape(3, 4)), {}, "read-only"),
+        ((A, B), {"bq": 1}, "no parameter bq"),
+        ((A, B), {"a": A}, "a twice"),
+        ((A, B), {"bm": []}, "hashable"),
+        ((A, B), {"blocks": 0}, "blocks is 0"),
+        ((A, B), {"group": 1}, "not collective"),
+    ],
+)
+def test_bad_launches(arguments, keywords, message):
+    with pytest.raises((TypeError, ValueError), match=re.escape(message)):
+        matmul(*arguments, **keywords)
+
+
+@pytest.mark.parametrize(
+    ("signature", "message"),
+    [
+        ("n", "must list the shapes"),
+        ("n -> m", "m, in the shape of y"),
+        ("n -> n/2", "n/2"),
+        ("n: f64 -> n", "f64"),
+        ("n -> exit()", "exit"),
+    ],
+)
+def test_bad_signatures(signature, message):
+    def body(x, y):
+        pass
+
+    with pytest.raises((TypeError, ValueError), match=message):
+        tl.kernel(signature)(body)
