@@ -130,7 +130,9 @@ def test_sums_through_nested_loops_and_branches(target):
             for j in range(i):
                 if j != 1:
                     other += x[i] @ x[j]
+            before = total
             total += x[i] @ x[i]
+            y[...] = total + x[0] @ x[1] - before
         y[...] = total + other - first
 
     x = random((4, 16, 16)).astype(float)
@@ -147,3 +149,30 @@ def test_each_point_of_a_grid_runs_once(blocks):
 
     y = np.zeros((37, 9), np.int32)
     assert_array_equal(count(y.copy(), y, blocks=blocks), np.tile(np.arange(9) % 2, (37, 1)))
+
+
+def test_numbers_mean_what_they_do_in_python():
+    @tl.kernel("n -> 8")
+    def facts(x, y, k: int, *, zero):
+        for i in range(4):
+            y[i] = x[(i * 6364136223846793005 + 1) % 8] + ~(i < 4)
+        y[4], y[5] = isinstance(k, int) and x.dtype == np.float32, k**-0.5
+        y[6], y[7] = (
+            1 / (x[0] * 0 + 1) / zero,
+            x[np.int64(-99) :][:16].sum(0).item() + x[-2:].mean().item(),
+        )
+
+    x = np.arange(8, dtype=np.float32)
+    for zero in (0.0, -0.0):
+        assert_array_equal(
+            facts(x, k=4, zero=zero), [1, 6, 3, 0, 1, 0.5, np.copysign(np.inf, zero), 34.5]
+        )
+
+
+def test_one_axis_reduces_as_in_numpy():
+    @tl.kernel("n -> n")
+    def shares(x, y, *, n):
+        positive = x**2 * (x > 0)
+        y[...] = positive / positive.sum(axis=0, keepdims=True)
+
+    assert_array_equal(shares(np.float32([1, -5, 1, 0])), [0.5, 0, 0.5, 0])

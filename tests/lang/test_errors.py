@@ -43,7 +43,7 @@ def kernel_of(folder, body, **options):
         ("ts = []; for i in range(k):;   ts.append(i) #", "cannot change a list"),
         ("for i in range(k):;   max = i; y[0, 0] = max #", "assigned in a run-time loop"),
         ("if k:;   t = 1; y[0, 0] = t #", "on both paths"),
-        ("t = 0; for i in range(k): #;   t += 0.5", "must keep its type"),
+        ("t = 0; for i in range(k): #;   t += 0.5", "changes its type"),
         (
             "t = tl.zeros((1, 8)); for i in range(k): #;   t = t.astype(tl.i32)",
             "must keep its type",
@@ -52,7 +52,14 @@ def kernel_of(folder, body, **options):
         ("tl.rank() #", "collective=True"),
         ("t = tl.load(x[:8, :8], space='mat'); y[:8, :8] = t + 1 #", "loaded into mat"),
         ("def f(n):;   return f(n) #; f(k)", "calls nest"),
+        (
+            "for i in tl.blocks(range(2)):;   for j in tl.blocks(range(2)): #;     pass",
+            "cannot nest",
+        ),
+        ("it = iter([1, 2]); for i in range(k):;   next(it) #", "next() runs once"),
+        ("w = y[0, :4]; if k:;   w = y[1, :4]; y[2, :4] = w #", "a tile on both"),
         # These show only at run time.
+        ("y[0, :8] = tl.arange(8) + k * 2**31 #", "does not fit in the 32 bits"),
         ("y[:8, :8] = x[:7, :8] #", "does not fit a window"),
         ("y[k + 7, 0] = 1 #", "out-of-bounds"),
         ("y[k - 4 : k, :8] = 1 #", "only a constant can count from the end"),
@@ -72,6 +79,10 @@ def test_errors_name_their_line(tmp_path, body, message):
     ("body", "message"),
     [
         ("y[:256, :256] = x[:256, :256] + 1 #", "vec overflows"),
+        (
+            "s = tl.symmetric((8, 8), tl.f32); s[...] = 2; t = s @ s #; y[0, :8] = t.sum(0)",
+            "both kinds of core use s",
+        ),
         ("y[:8, :8] = x[:8, :8] @ x[:8, :8]; y[:8, :8] += 1 #", "both kinds of core use y"),
         (
             "k = int(x[:8, :8].sum().item()); y[:8, :8] = x[k : k + 8, :8] @ x[:8, :8] #",
@@ -80,7 +91,7 @@ def test_errors_name_their_line(tmp_path, body, message):
     ],
 )
 def test_what_an_npu_cannot_take_still_runs_here(tmp_path, body, message):
-    kernel, place = kernel_of(tmp_path, body)
+    kernel, place = kernel_of(tmp_path, body, collective=True)
     assert kernel(np.zeros((10, 10), np.float32), blocks=1).shape == (10, 10)
     with pytest.raises(tl.KernelError, match=message) as error:
         kernel.to_ascend(tl.f32)

@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import ml_dtypes  # noqa: F401
 import numpy as np
 import pytest
 import torch
@@ -23,9 +24,11 @@ ROOT = Path(__file__).resolve().parents[2]
 
 def test_tensors_are_used_in_place():
     a, b, out = torch.randn(33, 20).bfloat16(), torch.randn(50, 20).bfloat16(), torch.zeros(33, 100)
-    assert matmul(a, b.T, view := out[:, 25:75]) is view
+    view = out[:, 25:75]
+    assert matmul(a, b.T, view) is view
     torch.testing.assert_close(out[:, 25:75], a.float() @ b.float().T)
     assert not out[:, :25].any()
+    assert_close(matmul.simulate(a, b.T).outputs, view.double().numpy())
     with pytest.raises(ValueError, match="CPU's memory"):
         matmul(a.to("meta"), b.T)
 

@@ -44,15 +44,18 @@ from tileweave.lang._functions import (
 )
 from tileweave.lang._kernel import Kernel, kernel
 from tileweave.lang._products import matmul
+from tileweave.lang._scalars import Scalar
 from tileweave.lang._simulation import Simulation
 from tileweave.lang._tensors import Tensor, load
 from tileweave.lang._trace import KernelError
-from tileweave.lang._values import Tile
+from tileweave.lang._values import Mask, Tile
 
 __all__ = [
     "DType",
     "Kernel",
     "KernelError",
+    "Mask",
+    "Scalar",
     "Signals",
     "Simulation",
     "Tensor",

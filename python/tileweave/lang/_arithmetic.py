@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from tileweave import ir
 from tileweave.lang import _dtypes as dt
-from tileweave.lang import _products, _reshaping, _values
+from tileweave.lang import _reshaping, _values
 from tileweave.lang._scalars import Scalar, is_number, kind_of, lower
 from tileweave.lang._storage import Room, Shape, allocate, as_column, tile_type, type_of
 from tileweave.lang._trace import current
@@ -17,7 +17,30 @@ from tileweave.lang._trace import current
 if TYPE_CHECKING:
     from tileweave.lang._values import Mask, Tile
 
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 _ARITHMETIC = ("add", "sub", "mul", "div", "max", "min")
+
+
+def _keeps_flat(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """The result has one axis if its operands have, or are single elements."""
+
+    @functools.wraps(function)
+    def call(*arguments: _P.args, **keywords: _P.kwargs) -> _R:
+        result = function(*arguments, **keywords)
+        given = [
+            each for argument in arguments for each in getattr(argument, "_operands", [argument])
+        ]
+        flats = [
+            each._is_flat
+            for each in given
+            if isinstance(each, _values.Operand) and getattr(each, "_room", None) != (1, 1)
+        ]
+        if isinstance(result, _values.Tile) and flats:
+            result._is_flat = all(flats)
+        return result
+
+    return call
 
 
 def emit(op: str, inputs: Sequence[ir.Value], like: Tile, **options: str) -> Tile:
@@ -62,6 +85,7 @@ def _next_type(source: dt.DType, target: dt.DType) -> dt.DType:
     return target if dt.f32 in (source, target) or target is dt.i64 else dt.f32
 
 
+@_keeps_flat
 def cast(tile: Tile, dtype: dt.DType) -> Tile:
     if tile.dtype is dtype:
         return tile
@@ -118,6 +142,7 @@ def _spread(operand: Any, dtype: dt.DType, shape: Shape, room: Room) -> Tile:
     )
 
 
+@_keeps_flat
 def unary(name: str, operand: Any) -> Tile:
     (tile,) = promote([operand], real=True)
     return (
@@ -125,9 +150,8 @@ def unary(name: str, operand: Any) -> Tile:
     )
 
 
+@_keeps_flat
 def binary(name: str, left: Any, right: Any) -> Tile:
-    if name == "add" and (total := _products.accumulate(left, right)) is not None:
-        return total
     a, b = operands = promote([left, right], real=name == "div")
     dtype = _tiles(operands)[0].dtype
     if name not in _ARITHMETIC and not dtype.is_integer:
@@ -169,6 +193,7 @@ def compare(mode: str, left: Any, right: Any) -> Mask:
     return _values.Mask(_tiles(operands), functools.partial(_select, mode, operands))
 
 
+@_keeps_flat
 def where(condition: Any, x: Any, y: Any) -> Any:
     """`x` where the condition holds, and `y` elsewhere. All three broadcast."""
     if isinstance(condition, Scalar) and is_number(x) and is_number(y):

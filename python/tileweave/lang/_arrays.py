@@ -115,6 +115,14 @@ def native_dtype(dtype: DType, for_torch: bool) -> Any:
         raise TypeError(f"NumPy has no {dtype._python}; import ml_dtypes first") from None
 
 
+def as_numpy(array: Any, what: str) -> Any:
+    dtype = describe(array, what).dtype
+    if not is_torch(array):
+        return array
+    raw = array.detach().contiguous().reshape(-1).view(sys.modules["torch"].uint8).numpy()
+    return raw.view(native_dtype(dtype, for_torch=False)).reshape(array.shape)
+
+
 def empty(shape: Sequence[int], dtype: Any) -> Any:
     if isinstance(dtype, np.dtype):
         return np.empty(shape, dtype)

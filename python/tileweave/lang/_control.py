@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from tileweave.lang import _products, _reshaping
 from tileweave.lang._functions import Range
 from tileweave.lang._scalars import Scalar, bounds, common_kind, is_number, kind_of, lower, require
 from tileweave.lang._storage import Shape, allocate, moved, tile_type, type_of
+from tileweave.lang._tensors import Tensor
 from tileweave.lang._trace import Loop, Point, current
 from tileweave.lang._values import Operand, Tile
 
@@ -26,6 +26,9 @@ class Lost:
 
 
 def _as_tile(value: Any) -> Tile | None:
+    # A window that can change is not the same as what it holds now.
+    if isinstance(value, Tensor) and value._role != "input":
+        return None
     try:
         return value._tile() if isinstance(value, Operand) else None
     except ValueError:
@@ -46,12 +49,14 @@ class _Cell:
 
     def read(self) -> Tile:
         like = self._like
-        return Tile(
+        tile = Tile(
             like.dtype,
             like.shape,
             like._room,
             lambda space: self._make() if space == "vec" else None,
         )
+        tile._is_flat = like._is_flat
+        return tile
 
     def write(self, value: Any, stage: Point, commit: Point) -> None:
         """All cells read their sources at `stage`, before any changes at `commit`."""
@@ -100,12 +105,7 @@ class _Sums:
         self._claimed: dict[str, tuple[ir.Value, Tile]] = {}
         for name in names:
             value = variables.get(name)
-            is_shared = sum(other is value for other in variables.values()) > 1
-            if (
-                isinstance(value, Tile)
-                and not (is_shared and value._is_sum)
-                and (sums := _products.claim_sums(value))
-            ):
+            if isinstance(value, Tile) and (sums := _products.claim_sums(value)):
                 sums.name = name
                 self._claimed[name] = sums, value
 
@@ -114,7 +114,7 @@ class _Sums:
 
     def fresh(self) -> Variables:
         return {
-            name: _products.running_sum(sums, like.dtype, like.shape, like._room)
+            name: Tile._holding(sums, like.dtype, like.shape, like._room)
             for name, (sums, like) in self._claimed.items()
         }
 
@@ -174,11 +174,8 @@ def loop(
     after: Variables = dict(lost)
     location = builder.location
     with builder.at(block) as (induction, *carried):
-        counter = Scalar(
-            induction,
-            bounds(first)[0],
-            bounds(stop)[1] - 1 if bounds(stop)[1] > bounds(first)[0] else math.inf,
-        )
+        least = bounds(first)[0]
+        counter = Scalar(induction, least, max(bounds(stop)[1] - 1, least))
         trace.loops.append(
             Loop(
                 ahead,
@@ -202,8 +199,8 @@ def loop(
                 yielded.append(lower(end, kind))
             elif _is_used(block, argument):
                 raise TypeError(
-                    f"{name} is {before[name]!r} before the loop and {end!r} at its end, but must "
-                    "keep its type; start with 0.0 for a float, or zeros() for a tile"
+                    f"{name} is {before[name]!r} before the loop, and changes its type within it. "
+                    "Start with 0.0 for a float, or with zeros() for a tile"
                 )
             else:
                 yielded.append(argument)

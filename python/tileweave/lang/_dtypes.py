@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class DType:
     name: str
     bytes: int
@@ -19,6 +19,13 @@ class DType:
 
     def __repr__(self) -> str:
         return self.name
+
+    def __eq__(self, other: object) -> bool:
+        """Also to the same type of NumPy or PyTorch."""
+        return self is _find(other)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @property
     def is_integer(self) -> bool:
@@ -49,11 +56,17 @@ BY_NAME = {
 _BY_ANY_NAME = BY_NAME | {each._python: each for each in BY_NAME.values()}
 
 
+def _name_of(given: Any) -> str:
+    return str(np.dtype(given) if isinstance(given, type) else given).removeprefix("torch.")
+
+
+def _find(given: Any) -> DType | None:
+    return given if isinstance(given, DType) else _BY_ANY_NAME.get(_name_of(given))
+
+
 def as_dtype(given: Any, what: str = "the type") -> DType:
     """Takes those of NumPy and PyTorch too."""
-    if isinstance(given, DType):
-        return given
-    name = str(np.dtype(given) if isinstance(given, type) else given).removeprefix("torch.")
-    if name not in _BY_ANY_NAME:
-        raise TypeError(f"{what} is {name}, but must be one of {', '.join(BY_NAME)}")
-    return _BY_ANY_NAME[name]
+    found = _find(given)
+    if found is None:
+        raise TypeError(f"{what} is {_name_of(given)}, but must be one of {', '.join(BY_NAME)}")
+    return found

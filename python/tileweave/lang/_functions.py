@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -70,7 +72,9 @@ def unroll(items: Iterable[_Item]) -> tuple[_Item, ...]:
 
 def _identity(op: str, least: int) -> Any:
     return Scalar(
-        current().pure("arith.index_cast", [current().pure(op, [], "i64")], "index"), least
+        current().pure("arith.index_cast", [current().pure(op, [], "i64")], "index"),
+        least,
+        (1 << 31) - 1,
     )
 
 
@@ -94,12 +98,10 @@ def full(shape: Sequence[Any], value: Any, dtype: Any = f32) -> Tile:
         raise TypeError(f"full() takes one or two extents and a number, not {shape} and {value!r}")
     rows, cols = [1, *extents][-2:]
     require(combine("and_", rows >= 0, cols >= 0), "an extent cannot be negative")
-    return _arithmetic.filled(
-        value,
-        as_dtype(dtype),
-        (rows, cols),
-        (room_for(rows, "the height"), room_for(cols, "the width")),
-    )
+    room = room_for(rows, "the height"), room_for(cols, "the width")
+    tile = _arithmetic.filled(value, as_dtype(dtype), (rows, cols), room)
+    tile._is_flat = len(extents) == 1
+    return tile
 
 
 def zeros(shape: Sequence[Any], dtype: Any = f32) -> Tile:
@@ -109,7 +111,9 @@ def zeros(shape: Sequence[Any], dtype: Any = f32) -> Tile:
 def arange(length: Any) -> Tile:
     """A row of the integers from 0."""
     require(as_index(length, "the length") >= 0, "the length cannot be negative")
-    return _reshaping.count(0, length, room_for(length, "the length"))
+    tile = _reshaping.count(0, length, room_for(length, "the length"))
+    tile._is_flat = True
+    return tile
 
 
 def take(tile: Operand, indices: Operand) -> Tile:
@@ -131,6 +135,20 @@ exp, log, sqrt = (
     _function("log", math.log),
     _function("sqrt", math.sqrt),
 )
+
+
+def power(x: Any, exponent: Any) -> Any:
+    if not isinstance(exponent, int | float) or abs(exponent) > 16 or 2 * exponent % 1:
+        raise ValueError(
+            f"the exponent is {exponent!r}, but must be a constant multiple of 0.5 up to 16; use "
+            "exp() and log()"
+        )
+    if exponent < 0:
+        return 1 / power(x, -exponent)
+    factors = [x] * int(exponent) + ([sqrt(x)] if exponent % 1 else [])
+    return functools.reduce(operator.mul, factors or [1]) * (
+        1.0 if isinstance(exponent, float) else 1
+    )
 
 
 def maximum(a: Any, b: Any) -> Any:

@@ -8,17 +8,17 @@ import functools
 import inspect
 import operator
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from types import FunctionType, MethodType
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from tileweave import ir
-from tileweave.lang import _control, _functions, _source
+from tileweave.lang import _control, _functions, _products, _source
 from tileweave.lang._communication import Signals
 from tileweave.lang._control import Lost, Variables
-from tileweave.lang._scalars import Scalar, lower, require, to_integer
+from tileweave.lang._scalars import Scalar, kind_of, lower, require, to_integer
 from tileweave.lang._tensors import Tensor
 from tileweave.lang._trace import KernelError, Symbolic, current
 from tileweave.lang._values import Tile
@@ -26,19 +26,19 @@ from tileweave.lang._values import Tile
 _MAX_DEPTH = 40
 _MAX_STATEMENTS = 200_000
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
-    ast.MatMult: operator.matmul,
-    ast.BitAnd: operator.and_,
-    ast.BitOr: operator.or_,
-    ast.BitXor: operator.xor,
-    ast.LShift: operator.lshift,
-    ast.RShift: operator.rshift,
+    ast.Add: operator.iadd,
+    ast.Sub: operator.isub,
+    ast.Mult: operator.imul,
+    ast.Div: operator.itruediv,
+    ast.FloorDiv: operator.ifloordiv,
+    ast.Mod: operator.imod,
+    ast.Pow: operator.ipow,
+    ast.MatMult: operator.imatmul,
+    ast.BitAnd: operator.iand,
+    ast.BitOr: operator.ior,
+    ast.BitXor: operator.ixor,
+    ast.LShift: operator.ilshift,
+    ast.RShift: operator.irshift,
 }
 _MUTATORS = {
     "add",
@@ -59,7 +59,14 @@ _BUILTINS: dict[Any, Callable[..., Any]] = {
     int: to_integer,
     float: lambda x: Scalar(lower(x, "f32")),
     bool: lambda x: Scalar(lower(x, "i1")),
-    len: lambda x: x.shape[0],
+    len: lambda x: x.shape[-1 if getattr(x, "_is_flat", False) else 0],
+    isinstance: lambda x, kinds: (
+        isinstance(x, kinds)
+        or (
+            isinstance(x, Scalar)
+            and issubclass({"f32": float, "i1": bool, "index": int}[kind_of(x)], kinds)
+        )
+    ),
     min: lambda first, second, *rest: functools.reduce(_functions.minimum, (second, *rest), first),
     max: lambda first, second, *rest: functools.reduce(_functions.maximum, (second, *rest), first),
 }
@@ -72,11 +79,20 @@ class _Jump(Exception):  # noqa: N818
         self.kind, self.value = kind, value
 
 
-def _containers(values: Any) -> Iterator[object]:
-    for value in values:
+def _containers(values: Iterable[Any]) -> list[object]:
+    """The lists, sets, dicts and arrays that can be reached from the values."""
+    seen: dict[int, object] = {}
+    work = list(values)
+    while work:
+        value = work.pop()
+        if id(value) in seen or isinstance(value, Symbolic | ModuleType | Frame) or callable(value):
+            continue
+        seen[id(value)] = value
         if isinstance(value, list | tuple | set | dict):
-            yield value
-            yield from _containers(value.values() if isinstance(value, dict) else value)
+            work += value.values() if isinstance(value, dict) else value
+        elif not type(value).__module__.startswith(("torch", "tileweave")):
+            work += getattr(value, "__dict__", {}).values()
+    return [each for each in seen.values() if isinstance(each, list | set | dict | np.ndarray)]
 
 
 class Frame:
@@ -93,6 +109,7 @@ class Frame:
             with contextlib.suppress(ValueError):
                 self._names[name] = cell.cell_contents
         self._locals: dict[str, Any] = {}
+        self._outside = (*function.__code__.co_names, *function.__code__.co_freevars)
 
     def run(self, definition: ast.FunctionDef, arguments: Variables) -> Any:
         trace = current()
@@ -184,7 +201,15 @@ class Frame:
         require(self._evaluate(node.test), str(message))
 
     def _assign(self, node: ast.Assign) -> None:
-        value = self._evaluate(node.value)
+        first = node.targets[0]
+        if (
+            isinstance(first, ast.Name)
+            and isinstance(node.value, ast.BinOp)
+            and _source.adds_product(node, first.id)
+        ):
+            value = _products.accumulate(self._evaluate(first), self._evaluate(node.value.right))
+        else:
+            value = self._evaluate(node.value)
         for target in node.targets:
             self._bind(target, value)
 
@@ -199,7 +224,14 @@ class Frame:
                 f"{node.target.id} is a window: write `{node.target.id}[...]` to change the "
                 "tensor, or load() it first to change only the variable"
             )
-        self._bind(node.target, _OPERATORS[type(node.op)](old, self._evaluate(node.value)))
+        self._check_thawed(old)
+        sums = isinstance(node.target, ast.Name) and _source.adds_product(node, node.target.id)
+        self._bind(
+            node.target,
+            (_products.accumulate if sums else _OPERATORS[type(node.op)])(
+                old, self._evaluate(node.value)
+            ),
+        )
 
     def _bind(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
@@ -230,7 +262,10 @@ class Frame:
     @contextlib.contextmanager
     def _region(self) -> Iterator[None]:
         saved, frozen = dict(self._locals), current().frozen
-        current().frozen = [*frozen, *_containers(saved.values())]
+        current().frozen = [
+            *frozen,
+            *_containers([*saved.values(), *(self._names.get(name) for name in self._outside)]),
+        ]
         try:
             yield
         except _Jump as jump:
@@ -283,6 +318,11 @@ class Frame:
         items = self._evaluate(node.iter)
         over, ranges = _functions.as_range(items), []
         if isinstance(items, _functions.Blocks):
+            if current().is_dealt:
+                raise TypeError(
+                    "this block has only its share of the outer loop, so blocks() cannot nest; "
+                    "give one blocks() both ranges"
+                )
             ranges = [(each, each.trips()) for each in items.ranges]
             total = functools.reduce(operator.mul, (trips for _, trips in ranges))
             over = _functions.Range(_functions.block_index(), total, _functions.block_count())
@@ -305,7 +345,9 @@ class Frame:
                 self._block(node.body)
                 return {name: self._locals[name] for name in assigned}
 
+        was_dealt, current().is_dealt = current().is_dealt, current().is_dealt or bool(ranges)
         self._set(_control.loop(over, self._locals, assigned, summed, body))
+        current().is_dealt = was_dealt
         self._set(
             {name: Lost("is the counter of a run-time loop that has ended") for name in targets}
         )
@@ -336,6 +378,10 @@ class Frame:
             return _BUILTINS[function](*arguments, **keywords)
         if function is print and symbolic:
             raise TypeError("print() runs at compile time, when run-time values do not exist yet")
+        if function is next and current().scope != current().prologue._scope:
+            raise TypeError(
+                "next() runs once, at compile time, so it cannot stand in a run-time loop or branch"
+            )
         if getattr(function, "__name__", "") in _MUTATORS:
             self._check_thawed(getattr(function, "__self__", None))
         definition = _source.definition_of(function) if _is_helper(function) else None
@@ -370,6 +416,11 @@ class Frame:
             return value
         sides = [lambda: self.connect(is_and, *rest), lambda: value]
         return self.choose(value, *(sides if is_and else reversed(sides)))
+
+    @staticmethod
+    def invert(value: Any) -> Any:
+        """A comparison means the same whether or not its outcome is known at compile time."""
+        return not value if isinstance(value, bool) else ~value
 
     @staticmethod
     def negate(value: Any) -> Any:

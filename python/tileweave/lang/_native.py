@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import math
+import numbers
 import struct
 import sys
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,8 +35,15 @@ def shape_of(shared: Shared, sizes: Mapping[str, Any]) -> list[int]:
     return shape
 
 
-def identity(*facts: object) -> int:
-    return zlib.crc32(repr(facts).encode())
+def _exactly(value: Any) -> object:
+    """A key that tells apart constants that are equal, such as 1 and True, or 0.0 and -0.0."""
+    if isinstance(value, tuple):
+        return tuple(map(_exactly, value))
+    return (
+        value
+        if type(value) is int
+        else (type(value), value, isinstance(value, numbers.Number) and repr(value))
+    )
 
 
 def _offsets(shared: Sequence[Shared], sizes: Mapping[str, Any], alignment: int) -> list[int]:
@@ -74,7 +81,7 @@ class Launcher:
         self._plans: dict[object, _Plan] = {}
 
     def _compile(self, dtypes: Any, constants: dict[str, Any], layouts: Any) -> tuple[Program, int]:
-        key = (dtypes, tuple((type(value), value) for value in constants.values()), layouts)
+        key = (dtypes, _exactly(tuple(constants.values())), layouts)
         if key not in self._compiled:
             program = _program.trace(self._source, "cpu", dtypes, constants, layouts)
             # ctypes never unloads a library.
@@ -134,7 +141,7 @@ class Launcher:
             0,
             0,
             0,
-            identity(dtypes, constants, shapes),
+            self._source.identity(dtypes, constants, shapes),
             tensors[-1],
             signals[-1] // 4,
             first,
@@ -183,8 +190,7 @@ class Launcher:
         """The KernelCall, and the outputs."""
         arrays = [bound.get(name) for name in self._tensors]
         prints = [(None, 0) if array is None else _arrays.fingerprint(array) for array in arrays]
-        fixed = [bound.get(name) for name in self._fixed]
-        key = (job, *[each[0] for each in prints], *fixed, *map(type, fixed))
+        key = (job, *[each[0] for each in prints], *map(_exactly, map(bound.get, self._fixed)))
         try:
             plan = self._plans.get(key)
         except TypeError as error:

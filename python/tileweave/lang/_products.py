@@ -135,28 +135,24 @@ def claim_sums(value: Any) -> ir.Value | None:
     if not value._is_sum or value._scope != current().scope:
         return None
     sums = value._place("acc")
-    # What has been moved out already stays good.
-    value._is_sum, value._overwritten = False, "vec" not in value._places
+    # Whatever still needs the old value gets it by a move, which stands before the next product.
+    value._is_sum = False
     return sums
 
 
-def accumulate(total: Any, product: Any) -> Tile | None:
-    """`total + product` without leaving the cube core, if that is possible."""
-    if not isinstance(product, _values.Tile) or product._add_to is None or product._places:
-        return None
-    if not isinstance(total, _values.Tile) or not total._may_grow or total is product:
-        return None
-    if (total.dtype, total._room) != (product.dtype, product._room):
-        return None
+def accumulate(total: Any, product: Any) -> Any:
+    """`total + product`for a variable that is then rebound, in the cube core if possible."""
+    tiles = isinstance(total, _values.Tile) and isinstance(product, _values.Tile)
+    if (
+        not tiles
+        or not total._is_sum
+        or product._add_to is None
+        or (total.dtype, total._room) != (product.dtype, product._room)
+    ):
+        return total + product
     sums = claim_sums(total)
     if sums is None:
-        return None
+        return total + product
     shape, room = _reshaping.common_shape([total, product])
     product._add_to(sums)
-    return running_sum(sums, total.dtype, shape, room)
-
-
-def running_sum(sums: ir.Value, dtype: dt.DType, shape: Shape, room: tuple[int, int]) -> Tile:
-    tile = _values.Tile._holding(sums, dtype, shape, room)
-    tile._may_grow = True
-    return tile
+    return _values.Tile._holding(sums, total.dtype, shape, room)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import re
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
@@ -11,10 +13,12 @@ from typing import Any
 from tileweave import ir
 from tileweave.lang._dtypes import DType
 from tileweave.lang._interpreter import Frame
-from tileweave.lang._scalars import Scalar, formula
+from tileweave.lang._scalars import MAX_EXTENT, Scalar, formula
 from tileweave.lang._signature import Signature
 from tileweave.lang._tensors import Tensor, dense_strides
 from tileweave.lang._trace import CURRENT, Shared, Trace
+
+_MAX_RANKS = 1024
 
 #: How a tensor lies: None without gaps, or else the axis whose stride is 1, or -1.
 Layout = int | None
@@ -26,6 +30,11 @@ class Source:
     definition: ast.FunctionDef
     signature: Signature
     collective: bool
+
+    def identity(self, *facts: object) -> int:
+        """Equal in processes that have the same code and facts, whatever their addresses."""
+        text = re.sub(r" at 0x[0-9a-f]+", "", ast.dump(self.definition) + repr(facts))
+        return zlib.crc32(text.encode())
 
 
 @dataclass(frozen=True)
@@ -77,7 +86,10 @@ def trace(
             for name, argument in zip(words, arguments[len(dtypes) :], strict=True):
                 values[name] = Scalar(argument, formula=name if argument.type == "index" else None)
                 if name in (*signature.sizes, "rank", "ranks"):
-                    values[name]._least = int(name == "ranks")
+                    values[name]._least, values[name]._most = (
+                        int(name == "ranks"),
+                        MAX_EXTENT if name in signature.sizes else _MAX_RANKS,
+                    )
             context = ir.Value("!pto.ptr<i64>", "context")
             if source.collective:
                 state.place = values["rank"], values["ranks"], context

@@ -118,7 +118,10 @@ def reduce(name: str, tile: Tile, axis: int | None) -> Tile:
     if axis == 0:
         getattr(current().builder, f"tcol{name}")(tile._place("vec"), result)
         return _values.Tile._holding(result, tile.dtype, (1, length), room)
-    getattr(current().builder, f"trow{name}")(tile._place("vec"), as_column(result, length))
+    source = tile._place("vec")
+    getattr(current().builder, f"trow{name}")(
+        source, as_column(result, length, type_of(source).shape[0])
+    )
     return _values.Tile._holding(result, tile.dtype, (length, 1), (room[1], 1))
 
 
@@ -128,8 +131,12 @@ def count(start: Index, length: Index, room: int) -> Tile:
     return _values.Tile._holding(result, i32, (1, length), (1, room))
 
 
-def arg_reduce(name: str, tile: Tile, axis: int) -> Tile:
-    axis = _check_axis(axis)
+def arg_reduce(name: str, tile: Tile, axis: int | None) -> Tile:
+    """The first index of the winner, or of a NaN."""
+    if axis is None and 1 not in tile._room:
+        raise ValueError(f"arg{name} of a matrix needs an axis")
+    axis = int(not tile._is_column) if axis is None else _check_axis(axis)
+    require(tile.shape[axis] > 0, f"arg{name} needs at least one element")
     indices = count(0, tile.shape[axis], tile._room[axis])
     wins = (tile == reduce(name, tile, axis)) | (tile != tile)
     return reduce("min", _arithmetic.where(wins, indices if axis else indices.T, _LARGEST), axis)

@@ -25,6 +25,10 @@ COMPARISONS = {"eq": (0, 1), "ne": (1, 13), "lt": (2, 4), "le": (3, 5), "gt": (4
 _FORMULAS = {"add": "({} + {})", "sub": "({} - {})", "mul": "({} * {})"}
 _LARGEST_F32 = float.fromhex("0x1.ffffffp127")
 
+_LEAST, _MOST = -(1 << 63), (1 << 63) - 1
+#: Of a tensor, and of a tile.
+MAX_EXTENT, MAX_TILE_EXTENT = 1 << 40, 1 << 24
+
 _Terms = dict[ir.Value | None, int]
 
 
@@ -41,8 +45,8 @@ class Scalar(Symbolic):
     def __init__(
         self,
         value: ir.Value,
-        least: float = -math.inf,
-        most: float = math.inf,
+        least: int = _LEAST,
+        most: int = _MOST,
         formula: str | None = None,
     ) -> None:
         self._value = value
@@ -56,7 +60,8 @@ class Scalar(Symbolic):
 
     def __index__(self) -> int:
         raise TypeError(
-            f"{self} is known only at run time, but a constant is needed here. Make it a "
+            f"{self._formula or self._value.name or 'this number'} is known only at run time, but "
+            "a constant is needed here. Make it a "
             "keyword-only parameter, or loop over unroll(...)"
         )
 
@@ -68,6 +73,11 @@ class Scalar(Symbolic):
 
     def __abs__(self) -> Any:
         return combine("max", self, -self)
+
+    def __pow__(self, exponent: Any) -> Any:
+        from tileweave.lang._functions import power
+
+        return power(self, exponent)
 
     def __invert__(self) -> Any:
         return combine("xor", self, True if kind_of(self) == "i1" else -1)
@@ -111,7 +121,7 @@ def as_index(number: Any, what: str) -> Index:
     return number if isinstance(number, Scalar) else int(number)
 
 
-def bounds(number: Index) -> tuple[float, float]:
+def bounds(number: Index) -> tuple[int, int]:
     return (number._least, number._most) if isinstance(number, Scalar) else (number, number)
 
 
@@ -146,6 +156,11 @@ def lower(number: Any, kind: str = "index") -> ir.Value:
     if kind == "f32":
         return trace.pure("arith.sitofp", [wide], kind)
     index = value if own == "index" else trace.pure("arith.index_cast", [wide], "index")
+    if kind == "i32" and own == "index":
+        require(
+            combine("and_", number >= -(1 << 31), number < 1 << 31),
+            f"{number} does not fit in the 32 bits that tiles and signals have",
+        )
     return index if kind == "index" else trace.pure("arith.index_cast", [index], kind)
 
 
@@ -168,7 +183,7 @@ def _linear(name: str, a: Index, b: Index) -> _Terms | None:
     return {key: factor * count for key, count in _terms(other).items()}
 
 
-def _range(name: str, a: Index, b: Index) -> tuple[float, float]:
+def _range(name: str, a: Index, b: Index) -> tuple[int, int]:
     (a0, a1), (b0, b1) = bounds(a), bounds(b)
     if name in ("add", "sub"):
         return (a0 + b0, a1 + b1) if name == "add" else (a0 - b1, a1 - b0)
@@ -177,10 +192,10 @@ def _range(name: str, a: Index, b: Index) -> tuple[float, float]:
     if name == "mod" and b0 >= 0:
         return 0, b1 - 1
     if name == "mul" and a0 >= 0 and b0 >= 0:
-        return a0 * b0, a1 * b1 if a1 and b1 else 0
+        return a0 * b0, a1 * b1
     if name == "floordiv" and a0 >= 0 and b0 >= 0:
-        return 0, a1 // max(b0, 1) if a1 < math.inf else a1
-    return -math.inf, math.inf
+        return 0, a1 // max(b0, 1)
+    return _LEAST, _MOST
 
 
 def _combine_integers(name: str, a: Index, b: Index) -> Index:
@@ -200,6 +215,8 @@ def _combine_integers(name: str, a: Index, b: Index) -> Index:
     op = {"min": "minsi", "max": "maxsi", **_BIT_OPS}.get(name, f"{name}i")
     if name in ("floordiv", "mod"):
         require(combine("ne", b, 0), "division by zero")
+        if a0 == _LEAST and b0 <= -1 <= b1:
+            require(combine("or_", a != _LEAST, b != -1), "the quotient does not fit in 64 bits")
         op = "floordivsi" if min(a0, b0) < 0 else "divsi" if name == "floordiv" else "remsi"
     if name == "mod" and op != "remsi":
         value = lower(combine("sub", a, combine("mul", combine("floordiv", a, b), b)))
@@ -207,7 +224,11 @@ def _combine_integers(name: str, a: Index, b: Index) -> Index:
         value = current().pure(f"arith.{op}", [lower(a), lower(b)], "index")
     parts = formula(a), formula(b)
     text = None if None in parts or name in _BIT_OPS else _FORMULAS.get(name, name + "({}, {})")
-    result = Scalar(value, *_range(name, a, b), text and text.format(*parts))
+    least, most = _range(name, a, b)
+    # It wraps, so it could be anything.
+    if least < _LEAST or most > _MOST:
+        least, most = _LEAST, _MOST
+    result = Scalar(value, least, most, text and text.format(*parts))
     result._terms = terms or result._terms
     return result
 
@@ -232,6 +253,8 @@ def _compare(name: str, a: Any, b: Any, kind: str) -> Scalar | bool:
 
 def combine(name: str, a: Any, b: Any) -> Any:
     """Applies min, max or a function of the module `operator`, with Python's meaning."""
+    if name == "and_" and (a is True or b is True) and common_kind(a, b) == "i1":
+        return b if a is True else a
     if not isinstance(a, Scalar) and not isinstance(b, Scalar):
         return {"min": min, "max": max}.get(name, getattr(operator, name, min))(a, b)
     kind = "f32" if name == "truediv" else common_kind(a, b)

@@ -11,6 +11,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from tileweave.lang._dtypes import DType, as_dtype
+from tileweave.lang._scalars import MAX_EXTENT
 
 _NODES = (
     ast.Expression,
@@ -197,7 +198,9 @@ class Signature:
         self.check_constants(sizes)
         for spec, shape in zip(self.tensors, shapes, strict=True):
             wanted = spec.shape(sizes)
-            if min(wanted, default=0) < 0 or (shape is not None and tuple(shape) != wanted):
+            if not all(0 <= extent <= MAX_EXTENT for extent in wanted) or (
+                shape is not None and tuple(shape) != wanted
+            ):
                 found = "" if shape is None else f" has the shape {list(shape)}, but"
                 raise ValueError(
                     f"{self.name}: {spec.name}{found} must be {spec}, which is {list(wanted)} here"

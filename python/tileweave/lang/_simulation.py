@@ -44,7 +44,7 @@ def simulate(
             name: value[rank] if isinstance(value, list) else value for name, value in bound.items()
         }
         arrays = {
-            spec.name: np.asarray(own[spec.name])
+            spec.name: _arrays.as_numpy(own[spec.name], spec.name)
             for spec in signature.tensors
             if own.get(spec.name) is not None
         }

@@ -54,7 +54,7 @@ def _is_product(node: ast.expr) -> bool:
     return isinstance(node, ast.BinOp) and isinstance(node.op, ast.MatMult)
 
 
-def _adds_product(statement: ast.stmt, name: str) -> bool:
+def adds_product(statement: ast.stmt, name: str) -> bool:
     if isinstance(statement, ast.AugAssign):
         return isinstance(statement.op, ast.Add) and _is_product(statement.value)
     value = getattr(statement, "value", None)
@@ -73,7 +73,7 @@ def assignments(body: Sequence[ast.stmt]) -> tuple[list[str], list[str]]:
         targets = getattr(statement, "targets", [getattr(statement, "target", ast.Pass())])
         names = [name for target in targets for name in bound_names(target)]
         for name in [statement.name] if isinstance(statement, ast.FunctionDef) else names:
-            only_summed[name] = only_summed.get(name, True) and _adds_product(statement, name)
+            only_summed[name] = only_summed.get(name, True) and adds_product(statement, name)
     return list(only_summed), [name for name, summed in only_summed.items() if summed]
 
 
@@ -99,6 +99,8 @@ class _Rewriter(ast.NodeTransformer):
             return _hook("choose", node.test, _later(node.body), _later(node.orelse))
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             return _hook("negate", node.operand)
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Invert):
+            return _hook("invert", node.operand)
         if isinstance(node, ast.Compare) and len(node.ops) > 1:
             lefts = [node.left, *node.comparators]
             node = ast.BoolOp(

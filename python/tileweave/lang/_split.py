@@ -17,7 +17,16 @@ from tileweave.lang._storage import type_of
 from tileweave.lang._trace import KernelError
 
 _MAX_FIFOS = 8
-_WRITES = ("pto.tstore", "pto.comm.tput", "pto.store_scalar")
+# The operands that name global memory, and whether each is written.
+_ACCESSES = {
+    "pto.tload": {0: False},
+    "pto.mgather": {0: False},
+    "pto.load_scalar": {0: False},
+    "pto.tstore": {1: True},
+    "pto.comm.tput": {0: True, 1: False},
+    "pto.store_scalar": {0: True},
+}
+_WRITES = tuple(name for name, operands in _ACCESSES.items() if any(operands.values()))
 _EFFECTS = (*_WRITES, "pto.comm.tnotify")
 _PURE = (
     "arith.",
@@ -70,47 +79,41 @@ class _Splitter:
         self.is_first: ir.Value | None = None
 
     def assign(self) -> None:
-        """Also refuses what would need an order between the cores that no FIFO gives."""
-        makers = {result: op for op in self.ops for result in op.results}
-        accesses: dict[ir.Value, list[tuple[str, bool]]] = {}
-        writer = "vector"
+        """Gives each op its core, and refuses what needs an order that no FIFO or signal gives."""
+        announced, write = set(), self.ops[0]
         for op in self.ops:
-            if op.name == "pto.comm.tnotify" and "tileweave.announces" not in op.attributes:
-                raise CannotSplitError(
-                    op, "notify() in a kernel for both kinds of core; give the signal to put()"
-                )
             if op.name == "pto.tget_scale_addr":
                 raise CannotSplitError(op, "the cube core reads MX scales only in a packed layout")
-            if _cores(op) or op.name in _EFFECTS:
-                self.owners[op] = (
-                    writer if op.name == "pto.comm.tnotify" else (_cores(op) or ["vector"])[0]
-                )
-            writer = self.owners[op] if op.name in _WRITES else writer
-            for index, root in enumerate(
-                op.operands
-                if op.name in (*_WRITES, "pto.tload", "pto.mgather", "pto.load_scalar")
-                else []
-            ):
-                while root in makers and ("view" in str(root.type) or "ptr" in str(root.type)):
-                    root = makers[root].operands[0]
-                if (
-                    root not in self.body.arguments
-                    or root in self.symmetric
-                    or "ptr" not in str(root.type)
-                ):
-                    continue
-                writes = op.name in _WRITES and index == (op.name == "pto.tstore")
-                seen = accesses.setdefault(root, [])
-                seen.append((self.owners.get(op, "both"), writes))
-                if any(core != seen[-1][0] and (wrote or writes) for core, wrote in seen):
+            if op.name == "pto.comm.tnotify":
+                if "tileweave.announces" not in op.attributes:
                     raise CannotSplitError(
-                        op, f"both kinds of core use {root.name}, and one writes it"
+                        op, "notify() in a kernel for both kinds of core; give the signal to put()"
                     )
+                self.owners[op] = self.owners[write]
+                announced.add(write)
+            elif _cores(op) or op.name in _WRITES:
+                self.owners[op] = (_cores(op) or ["vector"])[0]
+                write = op if op.name in _WRITES else write
         if len(self.crossings) > _MAX_FIFOS:
             raise CannotSplitError(
                 self.crossings[_MAX_FIFOS],
                 f"tiles pass between the cores in more than {_MAX_FIFOS} places",
             )
+        makers = {result: op for op in self.ops for result in op.results}
+        accesses: dict[ir.Value, set[tuple[str, bool]]] = {}
+        for op in self.ops:
+            for index, writes in _ACCESSES.get(op.name, {}).items():
+                root, core = op.operands[index], self.owners.get(op, "both")
+                while root in makers:
+                    root = makers[root].operands[0]
+                if writes and op in announced and root in self.symmetric:
+                    continue
+                seen = accesses.setdefault(root, set())
+                if any(other != core and (wrote or writes) for other, wrote in seen):
+                    raise CannotSplitError(
+                        op, f"both kinds of core use {root.name}, and one writes it"
+                    )
+                seen.add((core, writes))
 
     def slot_bytes(self, crossing: Operation) -> int:
         kind = type_of(crossing.operands[1])
@@ -169,12 +172,14 @@ class _Splitter:
     def copy_op(self, op: Operation, core: str) -> None:
         b = self.builder
         if any(value not in self.copies for value in op.operands):
-            if op.name.startswith(_PURE) and not op.regions and op.name != "scf.yield":
-                return
-            if not any(
-                self.owners.get(inner) == core or inner in self.crossings
-                for inner in (op, *(x for region in op.regions for x in _walk(region)))
-            ) and op.name not in ("scf.yield", "pto.comm.twait"):
+            # It depends on the other core's work, so this one must do without it.
+            within = [op, *(each for region in op.regions for each in _walk(region))]
+            if op.name != "scf.yield" and not any(
+                self.owners.get(each) == core
+                or each in self.crossings
+                or each.name == "pto.comm.twait"
+                for each in within
+            ):
                 return
             raise CannotSplitError(op, "the cube core needs a number that the vector core computes")
         operands = [self.copies[value] for value in op.operands]

@@ -66,11 +66,17 @@ def next_slot(kind: ir.TileType, shape: Shape, slots: int, loop: Loop | None) ->
     return _with_shape(trace.builder.multi_tile_get(ring, slot, kind), valid)
 
 
-def as_column(row: ir.Value, length: Index) -> ir.Value:
+def as_column(row: ir.Value, length: Index, rows: int = 1) -> ir.Value:
     """A column is kept as a row, and only reductions and broadcasts see it upright."""
     kind = type_of(row)
     valid = (length, 1) if isinstance(length, int) else (None, None)
-    upright = replace(kind, shape=(kind.shape[1], 1), valid=valid, layout="dn")
+    # pto-isa's CPU mode wants as many rows as the reduced tile has, if that many are a whole block.
+    upright = replace(
+        kind,
+        shape=(rows if rows % 8 == 0 and rows <= kind.shape[1] else kind.shape[1], 1),
+        valid=valid,
+        layout="dn",
+    )
     shape = lower(length), lower(1)
     return _with_shape(current().builder.treshape(row, upright), shape)
 

@@ -11,6 +11,7 @@ from tileweave import ir
 from tileweave.lang import _arithmetic, _reshaping
 from tileweave.lang import _dtypes as dt
 from tileweave.lang._scalars import (
+    MAX_TILE_EXTENT,
     Index,
     Scalar,
     as_index,
@@ -31,7 +32,7 @@ _STAGING: Room = (4, 1024)
 
 def room_for(extent: Index, what: str) -> int:
     most = bounds(extent)[1]
-    if most == math.inf:
+    if most > MAX_TILE_EXTENT:
         raise ValueError(
             f"{what} has no constant bound, so it does not fit a tile. Slice it, as in x[i : i + "
             "64]"
@@ -54,21 +55,25 @@ def _clip(part: slice, extent: Index) -> tuple[Index, Index]:
     """The start and the length, as in Python."""
     if part.step is not None:
         raise ValueError("a slice cannot have a step")
+    first = 0 if part.start is None else as_index(part.start, "the start of a slice")
+    last = extent if part.stop is None else as_index(part.stop, "the stop of a slice")
+    for given in (first, last):
+        require(
+            isinstance(given, int) or given >= 0,
+            "out-of-bounds: only a constant can count from the end of an axis",
+        )
     start, stop = (
-        _position(part.start or 0 if not isinstance(part.start, Scalar) else part.start, extent),
-        extent if part.stop is None else _position(part.stop, extent),
+        combine("max", _position(given, extent), 0) if isinstance(given, int) else given
+        for given in (first, last)
     )
-    for given, bound in ((part.start, start), (part.stop, stop)):
-        if isinstance(given, Scalar):
-            require(bound >= 0, "out-of-bounds: only a constant can count from the end of an axis")
-    if any(isinstance(given, int) and given < 0 for given in (part.start, part.stop)):
-        start, stop = combine("max", start, 0), combine("max", stop, 0)
-    wanted = combine("max", stop - start, 0)
-    rest = combine("max", extent - start, 0)
-    length = combine("min", wanted, rest)
+    length = combine("min", combine("max", stop - start, 0), combine("max", extent - start, 0))
     if isinstance(length, Scalar):
         length = copy.copy(length)
-        length._most = min(length._most, bounds(extent)[1])
+        length._most = min(
+            length._most,
+            bounds(extent)[1],
+            -first if isinstance(first, int) and first < 0 else length._most,
+        )
     return start, length
 
 
@@ -87,6 +92,7 @@ class Tensor(Operand):
         self.shape: tuple[Any, ...] = tuple(shape)
         self._pointer, self._strides = pointer, tuple(strides)
         self._offset: Index = 0
+        self._is_flat = len(self.shape) < 2
         # "input", "output" or "symmetric".
         self._role = role
         self._rank: Index | None = None
@@ -98,6 +104,7 @@ class Tensor(Operand):
     def _with(self, shape: Sequence[Index], strides: Sequence[Index]) -> Tensor:
         window = copy.copy(self)
         window.shape, window._strides, window._loaded = tuple(shape), tuple(strides), None
+        window._is_flat = len(shape) < 2
         return window
 
     @property
@@ -226,7 +233,8 @@ class Tensor(Operand):
         elif self._has_gaps(0) and not current().for_cpu:
             raise ValueError(f"{self} has gaps along both axes, which an NPU cannot transfer")
         extents = "".join(
-            f"{extent}x" if isinstance(extent, int) else "?x" for extent in self.shape
+            f"{extent}x" if isinstance(extent, int) and kind == "tensor_view" else "?x"
+            for extent in self.shape
         )
         view = current().builder.make_tensor_view(
             self._address(),
@@ -292,7 +300,9 @@ class Tensor(Operand):
         trace = current()
         if self._role == "input":
             raise TypeError(f"{self._pointer.name} is an input, so it cannot be written")
-        if isinstance(value, Mask) or not (is_number(value) or isinstance(value, Operand)):
+        if isinstance(value, Mask):
+            value = value.astype(dt.i32)
+        if not is_number(value) and not isinstance(value, Operand):
             raise TypeError(f"{value!r} is neither a tile nor a number")
         if self.dtype.is_integer and not (_arithmetic.is_integer(value)):
             raise TypeError(f"{self} cannot take floats; use astype()")
@@ -320,7 +330,7 @@ class Tensor(Operand):
             or source._rank is not None
         ):
             return False
-        return any(bounds(extent)[1] == math.inf for extent in source.shape) and (
+        return any(bounds(extent)[1] > MAX_TILE_EXTENT for extent in source.shape) and (
             current().for_cpu or not (self._has_gaps(-1) or source._has_gaps(-1))
         )
 
@@ -384,5 +394,6 @@ def load(window: Operand, *, space: str | None = None, slots: int = 1) -> Tile:
         return buffer
 
     tile = Tile(matrix.dtype, shape, room, make)
+    tile._is_flat = window._is_flat
     tile._call(matrix._pointer.name and f"{matrix._pointer.name}_tile")
     return tile

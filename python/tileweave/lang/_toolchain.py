@@ -33,6 +33,8 @@ def _run(command: Sequence[str | Path], text: str = "") -> str:
     done = subprocess.run(
         command, input=text, capture_output=True, encoding="utf-8", errors="replace", check=False
     )
+    if unknown := re.search(r"'.*' is not a recognized processor", done.stderr):
+        raise KernelError(f"{unknown[0]}; `llc -mcpu=help` lists LLVM's names")
     if done.returncode != 0:
         raise KernelError(
             done.stderr.strip() or f"{command[0]} ended with status {done.returncode}"

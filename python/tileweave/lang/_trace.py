@@ -48,6 +48,8 @@ class Trace:
     statements: Iterator[int] = field(default_factory=itertools.count)
     # The lists and the like that are older than the run-time region at hand.
     frozen: list[object] = field(default_factory=list)
+    # Within a loop over blocks().
+    is_dealt: bool = False
     # Grows whenever global memory may have changed.
     epoch: int = 0
     # The integers that sums are made of, with what is known of each.
@@ -129,4 +131,7 @@ class Symbolic:
         )
 
     def __iter__(self) -> Iterator[Any]:
-        raise TypeError(f"a {type(self).__name__} cannot be iterated over; loop over a range")
+        raise TypeError(
+            f"a {type(self).__name__} exists only at run time, so Python cannot iterate over it; "
+            "use a plain `for` over a range"
+        )

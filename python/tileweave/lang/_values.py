@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tileweave import ir
-from tileweave.lang import _arithmetic, _products, _reshaping
-from tileweave.lang._dtypes import DType, as_dtype, f32
+from tileweave.lang import _arithmetic, _reshaping
+from tileweave.lang._dtypes import DType, as_dtype, f32, i32
 from tileweave.lang._scalars import Scalar, is_number, lower, require
 from tileweave.lang._storage import Room, Shape, moved, tile_type, type_of
 from tileweave.lang._trace import Point, Symbolic, current
@@ -16,6 +16,8 @@ from tileweave.lang._trace import Point, Symbolic, current
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Operand, Any], Tile]:
     def method(self: Operand, other: Any) -> Any:
+        if isinstance(other, Mask):
+            other = other.astype(i32)
         if not is_number(other) and not isinstance(other, Operand):
             return NotImplemented
         return _arithmetic.binary(name, *((other, self) if reflected else (self, other)))
@@ -28,8 +30,16 @@ def _comparison(name: str) -> Callable[[Operand, Any], Mask]:
 
 
 def _reduction(name: str) -> Callable[..., Tile]:
-    def method(self: Operand, axis: int | None = None) -> Tile:
-        return _reshaping.reduce(name, self._tile(), axis)
+    def method(self: Operand, axis: int | None = None, keepdims: bool = True) -> Tile:
+        if not keepdims:
+            raise ValueError("a tile always has two axes, so keepdims cannot be false")
+        tile = self._tile()
+        axis = 1 if tile._is_flat and axis == 0 else axis
+        return (
+            _reshaping.arg_reduce(name[3:], tile, axis)
+            if "arg" in name
+            else _reshaping.reduce(name, tile, axis)
+        )
 
     return method
 
@@ -38,6 +48,8 @@ class Operand(Symbolic):
     """What can stand in an expression of tiles."""
 
     dtype: DType
+    # It has one axis, as far as the program is concerned, so axis 0 runs along its row.
+    _is_flat = False
 
     def _tile(self) -> Tile:
         raise NotImplementedError
@@ -49,12 +61,27 @@ class Operand(Symbolic):
     __and__ = __rand__ = _operator("and")
     __or__ = __ror__ = _operator("or")
     __xor__ = __rxor__ = _operator("xor")
-    __lshift__, __rshift__ = _operator("shl"), _operator("shr")
+    __lshift__, __rlshift__ = _operator("shl"), _operator("shl", True)
+    __rshift__, __rrshift__ = _operator("shr"), _operator("shr", True)
     __lt__, __le__ = _comparison("lt"), _comparison("le")
     __gt__, __ge__ = _comparison("gt"), _comparison("ge")
     __eq__, __ne__ = _comparison("eq"), _comparison("ne")  # type: ignore[assignment]
     sum, prod = _reduction("sum"), _reduction("prod")
     max, min = _reduction("max"), _reduction("min")
+    argmax, argmin = _reduction("argmax"), _reduction("argmin")
+
+    def __invert__(self) -> Tile:
+        return self ^ -1
+
+    def __pow__(self, exponent: Any) -> Any:
+        from tileweave.lang._functions import power
+
+        return power(self, exponent)
+
+    def __floordiv__(self, other: Any) -> Tile:
+        raise TypeError("tiles have neither // nor %; use >> and &, or / and astype()")
+
+    __mod__ = __floordiv__
 
     def __neg__(self) -> Tile:
         return self * -1
@@ -68,14 +95,15 @@ class Operand(Symbolic):
         )
 
     def __matmul__(self, other: Operand) -> Tile:
-        return _products.matmul(self, other)
+        from tileweave.lang._products import matmul
 
-    def argmax(self, axis: int) -> Tile:
-        """The first index of the maximum, or of the first NaN."""
-        return _reshaping.arg_reduce("max", self._tile(), axis)
+        return matmul(self, other)
 
-    def argmin(self, axis: int) -> Tile:
-        return _reshaping.arg_reduce("min", self._tile(), axis)
+    def mean(self, axis: int | None = None, keepdims: bool = True) -> Tile:
+        tile = self._tile()
+        rows, cols = tile.shape
+        count = rows * cols if axis is None or tile._is_flat else tile.shape[axis]
+        return tile.astype(f32).sum(axis, keepdims) / count
 
     def astype(self, dtype: Any) -> Tile:
         """Floats round to nearest even. To integers they truncate, and values saturate."""
@@ -111,12 +139,13 @@ class Tile(Operand):
         self._make, self._point, self._scope = make, Point(), current().scope
         self._places: dict[str, ir.Value] = {}
         self._name = ""
+
         # The number that fills it, if that is how it was made.
         self._filling: Any = None
         # For a matrix product that has not been placed, this adds it to an accumulator.
         self._add_to: Callable[[ir.Value], None] | None = None
-        # It lies in an accumulator; a loop adds products to it there; and that has happened.
-        self._is_sum = self._may_grow = self._overwritten = False
+        # It lies in an accumulator, to which nothing has been added since.
+        self._is_sum = False
 
     @classmethod
     def _holding(cls, buffer: ir.Value, dtype: DType, shape: Shape, room: Room) -> Tile:
@@ -146,10 +175,6 @@ class Tile(Operand):
             buffer.name = buffer.name or name
 
     def _place(self, space: str) -> ir.Value:
-        if self._overwritten:
-            raise ValueError(
-                f"{self._name or 'this sum'} has since had a product added in its place"
-            )
         if space not in self._places:
             with self._point.enter():
                 self._places[space] = self._make(space) or self._fetch(space)

@@ -74,6 +74,15 @@ class Fuser {
     int chain = 0;
     // One of the readers needs memory whose rows have no gaps; or needs memory at all.
     bool dense = false, stored = false;
+
+    void Merge(const Reach& other) {
+      if (other.last > last) in_step = other.in_step;
+      if (other.last == last && other.in_step != in_step) in_step = nullptr;
+      last = std::max(last, other.last);
+      chain = std::max(chain, other.chain);
+      dense |= other.dense;
+      stored |= other.stored;
+    }
   };
 
   // Nothing that runs lies between the two, so the map's inputs are still as they were.
@@ -123,12 +132,7 @@ class Fuser {
         own.chain = further.chain + 1;
         if (IsPlainCopy(reader)) std::tie(own.dense, own.stored) = std::pair(further.dense, true);
       }
-      reach = {std::max(reach.last, own.last),
-               own.last > reach.last                                    ? own.in_step
-               : own.last == reach.last && own.in_step != reach.in_step ? nullptr
-                                                                        : reach.in_step,
-               std::max(reach.chain, own.chain), reach.dense || own.dense,
-               reach.stored || own.stored};
+      reach.Merge(own);
     }
     if (reach.chain >= kMaxChain) return std::nullopt;
     if (IsPlainCopy(op))

@@ -7,6 +7,7 @@ CPU_TILES = {"bm": 512, "bn": 512, "bk": 512}
 
 def product(a: tl.Tensor, b: tl.Tensor, bk: int) -> tl.Tile:
     """Of some rows and some columns, over all of K."""
+    assert not a.dtype.is_integer, "the factors must be floats"
     total = tl.zeros((a.shape[0], b.shape[1]))
     for k in range(0, a.shape[1], bk):
         total += a[:, k : k + bk] @ b[k : k + bk, :]
