@@ -141,6 +141,10 @@ def chain(first, step, count):
         (chain("!t0 = i32", "!t{0} = tuple<!t{1}, !t{1}>", 100), "stands for more than"),
         ("#m = affine_map<(d) -> (" + "-" * 100_000 + "d)>", "affine expression"),
         ("func.func @f() { return %x#4000000000 : i32 }", "the number of a result"),
+        (
+            "func.func @f() { scf.if %c { } else { %c = arith.constant true }\n return }",
+            "needs it already",
+        ),
         ("func.func @f(%x: i16000000) { return }", "the width of an integer"),
         (
             chain(

@@ -81,9 +81,9 @@ def test_errors_name_their_line(tmp_path, body, message):
         ("y[:256, :256] = x[:256, :256] + 1 #", "vec overflows"),
         (
             "s = tl.symmetric((8, 8), tl.f32); s[...] = 2; t = s @ s #; y[0, :8] = t.sum(0)",
-            "both kinds of core use s",
+            "two cores use s",
         ),
-        ("y[:8, :8] = x[:8, :8] @ x[:8, :8]; y[:8, :8] += 1 #", "both kinds of core use y"),
+        ("y[:8, :8] = x[:8, :8] @ x[:8, :8]; y[:8, :8] += 1 #", "two cores use y"),
         (
             "k = int(x[:8, :8].sum().item()); y[:8, :8] = x[k : k + 8, :8] @ x[:8, :8] #",
             "a number that the vector core computes",

@@ -104,15 +104,15 @@ class _Splitter:
         for op in self.ops:
             for index, writes in _ACCESSES.get(op.name, {}).items():
                 root, core = op.operands[index], self.owners.get(op, "both")
+                if core == "vector" and not writes and self.arch == "a3" and self.crossings:
+                    core = "both vector cores"
                 while root in makers:
                     root = makers[root].operands[0]
                 if writes and op in announced and root in self.symmetric:
                     continue
                 seen = accesses.setdefault(root, set())
                 if any(other != core and (wrote or writes) for other, wrote in seen):
-                    raise CannotSplitError(
-                        op, f"both kinds of core use {root.name}, and one writes it"
-                    )
+                    raise CannotSplitError(op, f"two cores use {root.name}, and one writes it")
                 seen.add((core, writes))
 
     def slot_bytes(self, crossing: Operation) -> int:

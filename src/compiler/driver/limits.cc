@@ -38,6 +38,12 @@ class Scanner {
     size_t depth = 0, bytes = 0;
   };
 
+  // Of an op with regions.
+  struct Header {
+    size_t depth;
+    SmallVector<StringRef, 4> operands;
+  };
+
   StringRef Name() {
     const StringRef name = text_.drop_front(at_).take_while(IsNameCharacter);
     at_ += name.size();
@@ -79,11 +85,50 @@ class Scanner {
       affine_depth_ = open_.size();
       affine_start_ = at_;
     }
+    if (word == "scf.for" || word == "scf.if" || word == "scf.while" ||
+        word == "scf.index_switch") {
+      headers_.push_back({open_.size(), {}});
+      in_header_ = true;
+    }
     StringRef type = word.substr(word.rfind('x') + 1);
-    if (previous_ != '%' && previous_ != '@' &&
+    if (previous_ != '@' &&
         (type.consume_front("i") || type.consume_front("si") || type.consume_front("ui"))) {
       Limit(type, kMaxIntegerWidth, "the width of an integer");
     }
+  }
+
+  // Whether a list of results goes on from here.
+  bool IsResult() const {
+    StringRef rest = text_.substr(at_, kMaxAffineBytes);
+    while (true) {
+      rest = rest.ltrim();
+      if (rest.consume_front(":")) rest = rest.ltrim().drop_while(llvm::isDigit).ltrim();
+      if (!rest.consume_front(",")) return rest.starts_with("=");
+      rest = rest.ltrim();
+      if (!rest.consume_front("%")) return false;
+      rest = rest.drop_while([](char c) { return IsNameCharacter(c) || c == '-'; });
+    }
+  }
+
+  // MLIR's parser crashes on an op whose operand is defined within the op's own regions.
+  void CheckValue() {
+    const StringRef name =
+        text_.drop_front(at_).take_while([](char c) { return IsNameCharacter(c) || c == '-'; });
+    at_ += name.size();
+    const bool defines = in_label_ || (previous_ != '=' && IsResult());
+    if (defines && enclosing_.lookup(name) > 0)
+      problem_ = fmt::format("%{} is defined here, but the op around it needs it already", name);
+    if (defines || !in_header_) return;
+    headers_.back().operands.push_back(name);
+    ++enclosing_[name];
+  }
+
+  void EndRegion() {
+    const StringRef next = text_.drop_front(at_).ltrim().take_while(IsNameCharacter);
+    if (headers_.empty() || headers_.back().depth < open_.size() ||
+        llvm::is_contained(Words("else do case default"), next))
+      return;
+    for (const StringRef name : headers_.pop_back_val().operands) --enclosing_[name];
   }
 
   void Close(char opener) {
@@ -106,13 +151,23 @@ class Scanner {
       at_ = std::min(at_ + 1, text_.size());
     } else if (c == '!' || c == '#') {
       Sigil();
+    } else if (c == '%') {
+      CheckValue();
+    } else if (c == '^') {
+      Name();
+      // A branch names its target in the same way, but has no colon after the list.
+      const StringRef rest = text_.substr(at_, kMaxAffineBytes).ltrim();
+      in_label_ = rest.starts_with("(") && rest.split(')').second.ltrim().starts_with(":");
     } else if (IsNameCharacter(c)) {
       Word();
     } else if (StringRef("([{<").contains(c)) {
       open_.push_back(c);
       Reach(open_.size());
+      in_header_ &= c != '{';
     } else if (const size_t kind = StringRef(")]}>").find(c); kind != StringRef::npos) {
       Close("([{<"[kind]);
+      in_label_ &= c != ')';
+      if (c == '}') EndRegion();
     }
     if (!llvm::isSpace(c)) previous_ = c;
   }
@@ -125,6 +180,9 @@ class Scanner {
   Alias* defining_ = nullptr;
   std::optional<size_t> affine_depth_;
   size_t affine_start_ = 0;
+  SmallVector<Header> headers_;
+  llvm::StringMap<int> enclosing_;
+  bool in_header_ = false, in_label_ = false;
   std::string problem_;
 };
 

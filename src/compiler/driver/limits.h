@@ -15,7 +15,8 @@ struct Excess {
   std::string message;
 };
 
-// MLIR's parser and printer recurse and allocate without limits, so the text is looked over first.
+// MLIR's parser and printer recurse and allocate without limits, and can crash, so the text is
+// looked over first.
 std::optional<Excess> FindExcess(std::string_view text);
 
 }  // namespace tileweave::pto

@@ -5,7 +5,7 @@
 
 namespace tileweave::pto {
 
-// On a module whose addresses the compiler has assigned, so that it can be compiled again.
+// On a module that has all its addresses, so that it can be compiled again.
 constexpr StringRef kPlannedAttr = "tileweave.planned";
 
 // On an inserted flag or barrier: the hazard that it is for. On a trap: what went wrong.

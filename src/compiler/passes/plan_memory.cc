@@ -231,6 +231,7 @@ void ApplyLevel(Operation* op, Addresses addresses) {
 void PlanMemory(ModuleOp top, Addresses addresses) {
   if (top->hasAttr(kPlannedAttr)) addresses = Addresses::kGiven;
   for (Operation* op : Descendants(top)) ApplyLevel(op, addresses);
+  top->setAttr(kPlannedAttr, mlir::UnitAttr::get(top.getContext()));
   if (addresses == Addresses::kGiven) return;
 
   // A function's buffers lie above those of all that it calls, which must then leave it room.
@@ -255,7 +256,6 @@ void PlanMemory(ModuleOp top, Addresses addresses) {
     PlanFunction(function, !beneath.contains(function), own);
     heights[function] = own;
   }
-  top->setAttr(kPlannedAttr, mlir::UnitAttr::get(top.getContext()));
 }
 
 }  // namespace tileweave::pto
