@@ -6,6 +6,7 @@
 
 #include "compute/convert.h"
 #include "compute/matmul.h"
+#include "compute/tile.h"
 #include "compute/tile_numbers.h"
 
 namespace tileweave::internal {
@@ -95,7 +96,15 @@ class TileSink final : public Sink {
 };
 
 void Multiply(const ConstMatrixView& a, const ConstMatrixView& b, Sink&& sink) {
-  const Weight weight((WeightRef(b)));
+  Weight weight((WeightRef(b)));
+  // The driver would pack it anew for each band of rows.
+  if (a.rows > MaxTileRows() && !b.empty()) {
+    thread_local Buffer panels;
+    const Format format = weight.format();
+    auto* memory = panels.Reserve<std::byte>(Weight::PackedBytes(b.rows, b.cols, format));
+    Weight::PackInto(b.Transposed(), format, memory);
+    weight = Weight::InMemory(memory, b.rows, b.cols, format);
+  }
   GridSchedule schedule(a.rows, weight, {a.rows, b.cols});
   MatrixSource source(a);
   RunGemm(schedule, source, sink, nullptr);

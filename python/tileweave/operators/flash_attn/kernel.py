@@ -4,7 +4,7 @@ import tileweave.lang as tl
 
 # In the place of -inf for the maximum of no scores, since -inf - -inf is NaN.
 LOWEST = -3e38
-CPU_TILES = {"bq": 144, "bk": 512}
+CPU_TILES = {"bq": 126, "bk": 512}
 
 
 @tl.kernel(

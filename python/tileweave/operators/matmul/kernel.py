@@ -2,7 +2,7 @@ import tileweave.lang as tl
 
 # The cube core's buffers hold 128 × 128 floats. A CPU packs b once for each tile, so it wants many
 # rows.
-CPU_TILES = {"bm": 512, "bn": 512, "bk": 512}
+CPU_TILES = {"bm": 512, "bn": 512, "bk": 1024}
 
 
 def product(a: tl.Tensor, b: tl.Tensor, bk: int) -> tl.Tile:
