@@ -104,7 +104,8 @@ tileweave_add_layer(compiler/cpu
   USES compiler_ir)
 
 add_executable(tileweave_codegen driver/codegen.cc)
-set_target_properties(tileweave_codegen PROPERTIES OUTPUT_NAME tileweave-codegen)
+set_target_properties(tileweave_codegen PROPERTIES OUTPUT_NAME tileweave-codegen
+  INSTALL_RPATH_USE_LINK_PATH ON)
 # LLVM comes first, so that nothing is taken from the archives that it has too.
 target_link_libraries(tileweave_codegen PRIVATE
   ${llvm_library} tileweave_compiler_cpu tileweave_compiler_driver)

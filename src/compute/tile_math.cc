@@ -96,7 +96,8 @@ MxGroups FindMxGroups(const Plane& input, Element target, bool round_down) {
 
 void MultiplyAdd(std::span<const float> a, std::span<const float> b, std::span<float> sums,
                  int64_t m, int64_t k, int64_t n) {
-  std::vector<float> product(m * n);
+  thread_local std::vector<float> product;
+  product.resize(m * n);
   Matmul(ConstMatrixView::RowMajor(a.data(), DType::kFp32, m, k),
          ConstMatrixView::RowMajor(b.data(), DType::kFp32, k, n),
          MatrixView::RowMajor(product.data(), DType::kFp32, m, n));

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from kernels import Kernel
+from tile_kernels import Kernel
 
 ROWS = 16
 SHAPE = (ROWS, ROWS)

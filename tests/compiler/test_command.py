@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from kernels import EXAMPLES, ROOT, SYNC, tileweave
+from tile_kernels import EXAMPLES, ROOT, SYNC, tileweave
 
 SOFTMAX = EXAMPLES / "softmax.pto"
 MUTANTS = int(os.environ.get("TILEWEAVE_TEST_MUTANTS", "600"))

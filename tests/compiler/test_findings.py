@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kernels import EXAMPLES, SYNC, tileweave
+from tile_kernels import EXAMPLES, SYNC, tileweave
 from tileweave import sim
 
 HEAD = """

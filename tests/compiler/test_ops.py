@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kernels import BF16, E4M3, E5M2, Kernel, apply
+from tile_kernels import BF16, E4M3, E5M2, Kernel, apply
 
 SHAPE = (5, 21)
 

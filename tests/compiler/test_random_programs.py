@@ -6,8 +6,8 @@ import re
 import pytest
 from numpy.testing import assert_array_equal
 
-from kernels import SYNC, tileweave
 from programs import Program
+from tile_kernels import SYNC, tileweave
 from tileweave import sim
 
 SEEDS = int(os.environ.get("TILEWEAVE_TEST_SEEDS", "240"))

@@ -129,6 +129,7 @@ class Scanner {
         llvm::is_contained(Words("else do case default"), next))
       return;
     for (const StringRef name : headers_.pop_back_val().operands) --enclosing_[name];
+    in_header_ = false;
   }
 
   void Close(char opener) {

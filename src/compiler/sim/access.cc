@@ -80,7 +80,7 @@ void SimCore::ReportRace(const Grid& grid, const Touch& earlier, const Touch& la
 void SimCore::Mark(const Grid& grid, Touching how) { Mark(grid, {op_, epoch_, how}, clock_); }
 
 void SimCore::Mark(const Grid& grid, const Touch& untimed, const Clock& known) {
-  const std::vector<ByteRun> runs = grid.Runs();
+  std::vector<ByteRun> runs = grid.Runs();
   if (runs.empty()) return;
   Touch touch = untimed;
   touch.span = {runs.front().begin, runs.back().end};
@@ -95,11 +95,9 @@ void SimCore::Mark(const Grid& grid, const Touch& untimed, const Clock& known) {
   }
   if (machine_.has_data) grid.memory->Grow(touch.span.end);
   bytes_ = std::max(bytes_, touch.bytes);
-  for (const ByteRun run : runs) {
-    grid.memory->shadow.Record(run, touch, known, [&](const Touch& earlier, ByteRun bytes) {
-      ReportRace(grid, earlier, touch, bytes);
-    });
-  }
+  grid.memory->shadow.Record(
+      std::move(runs), touch, known,
+      [&](const Touch& earlier, ByteRun bytes) { ReportRace(grid, earlier, touch, bytes); });
 }
 
 uint8_t SimCore::FirstReadTag(const Grid& grid) {

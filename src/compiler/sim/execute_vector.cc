@@ -250,8 +250,11 @@ void SimCore::Multiply(const Instruction& op) {
   for (const Grid* input : {&lhs, &rhs, &addend}) Mark(*input, Touching::kRead);
   if (dst.element == Element::kF32 && !op["lhsScale"] && !op["bias"] && lhs.IsDefined() &&
       rhs.IsDefined() && addend.IsDefined()) {
-    std::vector<float> sums = addend.empty() ? std::vector<float>(m * n) : DecodeFloats(addend);
-    internal::MultiplyAdd(DecodeFloats(lhs), DecodeFloats(rhs), sums, m, k, n);
+    auto& [left, right, sums] = machine_.floats;
+    DecodeFloats(lhs, left);
+    DecodeFloats(rhs, right);
+    addend.empty() ? sums.assign(m * n, 0) : DecodeFloats(addend, sums);
+    internal::MultiplyAdd(left, right, sums, m, k, n);
     Mark(dst, Touching::kWrite);
     return EncodeFloats(sums, dst);
   }

@@ -55,6 +55,8 @@ struct Machine {
   int cube_cores = 0, vector_cores = 0;
   int64_t steps = 0;
 
+  // For the operands of a product, so that they are not cleared each time.
+  std::array<std::vector<float>, 3> floats;
   Findings findings;
   Timeline timeline;
   std::deque<SimCore*> cores;

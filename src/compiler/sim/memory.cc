@@ -234,8 +234,8 @@ void Encode(const Plane& plane, const Grid& grid, Narrowing narrowing) {
   }
 }
 
-std::vector<float> DecodeFloats(const Grid& grid) {
-  std::vector<float> values(grid.NumRows() * grid.NumCols());
+void DecodeFloats(const Grid& grid, std::vector<float>& values) {
+  values.resize(grid.NumRows() * grid.NumCols());
   if (grid.element == Element::kF32) {
     CopyBytes(grid, grid.memory->data.data(),
               Grid::Dense(nullptr, 0, Element::kF32, grid.NumRows(), grid.NumCols()),
@@ -253,7 +253,6 @@ std::vector<float> DecodeFloats(const Grid& grid) {
   } else {
     std::ranges::copy(Decode(grid, kDefined).values, values.begin());
   }
-  return values;
 }
 
 void EncodeFloats(std::span<const float> values, const Grid& grid) {

@@ -66,7 +66,7 @@ void CopyElements(const Grid& from, const Grid& to, uint8_t first_read);
 Plane Decode(const Grid& grid, uint8_t first_read);
 void Encode(const Plane& plane, const Grid& grid, Narrowing narrowing = {});
 // For grids that are defined throughout.
-std::vector<float> DecodeFloats(const Grid& grid);
+void DecodeFloats(const Grid& grid, std::vector<float>& values);
 void EncodeFloats(std::span<const float> values, const Grid& grid);
 
 }  // namespace tileweave::pto

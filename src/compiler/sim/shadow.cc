@@ -3,6 +3,8 @@
 namespace tileweave::pto {
 namespace {
 
+constexpr size_t kMaxWaitingReads = 1024;
+
 bool SameLane(const Epoch& a, const Epoch& b) { return a.core == b.core && a.lane == b.lane; }
 
 bool Conflict(Touching a, Touching b) {
@@ -20,8 +22,28 @@ Shadow::Segments::iterator Shadow::SplitAt(int64_t byte, Segments::iterator next
   return tail;
 }
 
-void Shadow::Record(ByteRun run, const Touch& touch, const Clock& known,
-                    llvm::function_ref<void(const Touch&, ByteRun)> conflict) {
+void Shadow::Record(std::vector<ByteRun> runs, const Touch& touch, const Clock& known,
+                    Conflicts conflict) {
+  if (touch.how == Touching::kRead && segments_.empty() && reads_.size() < kMaxWaitingReads) {
+    for (auto& [begin, read] : llvm::make_range(reads_.equal_range(touch.span.begin))) {
+      if (!SameLane(read.touch.epoch, touch.epoch) || read.runs != runs) continue;
+      read.touch = touch;
+      return;
+    }
+    reads_.emplace(touch.span.begin, Read{touch, std::move(runs)});
+    return;
+  }
+  // A lane's later read must replace its earlier one.
+  std::vector<Read> waiting;
+  for (auto& [begin, read] : std::exchange(reads_, {})) waiting.push_back(std::move(read));
+  std::ranges::sort(waiting, {}, [](const Read& read) { return read.touch.epoch.count; });
+  for (const Read& read : waiting) {
+    for (const ByteRun run : read.runs) RecordRun(run, read.touch, known, conflict);
+  }
+  for (const ByteRun run : runs) RecordRun(run, touch, known, conflict);
+}
+
+void Shadow::RecordRun(ByteRun run, const Touch& touch, const Clock& known, Conflicts conflict) {
   auto at = SplitAt(run.begin, segments_.lower_bound(run.begin)), last = at;
   while (last != segments_.end() && last->first < run.end) ++last;
   if (last != at) last = SplitAt(run.end, last);

@@ -29,9 +29,11 @@ struct Touch {
 
 class Shadow {
  public:
+  using Conflicts = llvm::function_ref<void(const Touch&, ByteRun)>;
+
   // Records `touch`, and calls `conflict` for each earlier one that `known` does not cover.
-  void Record(ByteRun run, const Touch& touch, const Clock& known,
-              llvm::function_ref<void(const Touch&, ByteRun)> conflict);
+  void Record(std::vector<ByteRun> runs, const Touch& touch, const Clock& known,
+              Conflicts conflict);
   // The op that last changed a byte; may be null.
   Operation* WriterOf(int64_t byte) const;
 
@@ -48,7 +50,16 @@ class Shadow {
   // so far.
   Segments::iterator SplitAt(int64_t byte, Segments::iterator next);
 
+  void RecordRun(ByteRun run, const Touch& touch, const Clock& known, Conflicts conflict);
+
   Segments segments_;
+  // While there have been only reads, they wait here, by their first byte, and one replaces an
+  // earlier one of its lane and its bytes. Most inputs are never written, and never need segments.
+  struct Read {
+    Touch touch;
+    std::vector<ByteRun> runs;
+  };
+  std::multimap<int64_t, Read> reads_;
 };
 
 }  // namespace tileweave::pto
