@@ -82,7 +82,7 @@ target_link_libraries(tileweave_bridge_library PRIVATE tileweave_options ${core_
 
 tileweave_add_layer(cli
   SOURCES
-    band.cc bench.cc collective_cases.cc compiler_process.cc csv.cc fused_fixture.cc info.cc
+    band.cc bench.cc collective_cases.cc other_programs.cc csv.cc fused_fixture.cc info.cc
     inputs.cc job_flags.cc launch.cc moe_fixture.cc progress.cc reference.cc run.cc shapes_file.cc
     supervisor.cc timing.cc tune.cc workload.cc
   USES ops

@@ -40,6 +40,8 @@ class Result:
     #: ranks' shapes differ. Empty if the run halted.
     outputs: dict[int, Any]
     findings: list[Finding]
+    #: What was run, and what is no fault in itself.
+    remarks: list[str]
 
 
 def _write_argument(position: int, value: _Value | Sequence[_Value], ranks: int, stem: Path) -> str:
@@ -123,4 +125,4 @@ def run(
                 parts = [part.view(types[position]) for part in parts]
             alike = all(part.shape == parts[0].shape for part in parts)
             arrays[position] = parts[0] if ranks == 1 else np.stack(parts) if alike else parts
-    return Result(arrays, findings)
+    return Result(arrays, findings, report.get("remarks", []))

@@ -50,4 +50,7 @@ int Info(bool json);
 // Hands the command line to the compiler's own program, which lies beside this one.
 [[noreturn]] void BecomeCompiler(char** argv);
 
+// Hands it to the Python package.
+[[noreturn]] void BecomeWorkflow(int argc, char** argv);
+
 }  // namespace tileweave::cli

@@ -169,6 +169,7 @@ int Bench(const Flags& flags) {
 int Main(int argc, char** argv) {
   const std::string_view first = argc > 1 ? argv[1] : "";
   if (first == "compile" || first == "sim") BecomeCompiler(argv);
+  if (first == "op") BecomeWorkflow(argc, argv);
   Flags flags;
   CLI::App app("Kernels that compute and communicate at once.", "tileweave");
   app.set_version_flag("--version", "tileweave " TILEWEAVE_VERSION);
@@ -205,6 +206,8 @@ int Main(int argc, char** argv) {
 
   app.add_subcommand("compile", "Compile a .pto file to C++ for Ascend NPUs");
   app.add_subcommand("sim", "Run a .pto kernel without an NPU, and find its races and deadlocks");
+
+  app.add_subcommand("op", "Start, check, review, measure and tune an operator");
 
   CLI::App* info = app.add_subcommand("info", "Show the CPU, kernels, NUMA layout and transports");
   info->add_flag("--json", flags.json, "Print one JSON object instead of text");

@@ -100,7 +100,8 @@ set_target_properties(tileweave_opt PROPERTIES OUTPUT_NAME tileweave-opt)
 target_link_libraries(tileweave_opt PRIVATE tileweave_compiler_passes)
 
 tileweave_add_layer(compiler/cpu
-  SOURCES fusion.cc lanes.cc lower_control.cc lower_loops.cc lower_memory.cc object_file.cc
+  SOURCES fusion.cc lanes.cc lower_control.cc lower_loops.cc lower_memory.cc
+    narrow_floats.cc object_file.cc
   USES compiler_ir)
 
 add_executable(tileweave_codegen driver/codegen.cc)

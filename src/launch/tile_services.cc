@@ -2,17 +2,18 @@
 
 #include <algorithm>
 #include <cstring>
-#include <vector>
+
 
 #include "compute/convert.h"
 #include "compute/matmul.h"
 #include "compute/tile.h"
 #include "compute/tile_numbers.h"
+#include "compute/quantize.h"
 
 namespace tileweave::internal {
 namespace {
 
-constexpr int64_t kScaleGroup = 32;
+
 // FP32 holds a sum of this many products of bytes exactly.
 constexpr int64_t kExactDepth = 1024;
 
@@ -37,34 +38,48 @@ std::optional<MatrixView> AsMatrix(const TileRef& tile) {
   return MatrixView{tile.data, dtype, tile.rows, tile.cols, tile.row_stride, tile.col_stride};
 }
 
-std::array<float, 256> ValuesOfBytes(Element element) {
-  std::array<float, 256> values = {};
-  for (int bits = 0; bits < (IsPair(element) ? 16 : 256); ++bits)
-    values[bits] = static_cast<float>(DecodeElement(bits, element));
-  return values;
+// The tile itself if its rows have no gaps, or else a copy.
+TileRef DenseRows(const TileRef& tile, Buffer& storage) {
+  if (tile.col_stride == 1) return tile;
+  const TileRef copy = {storage.Reserve<std::byte>(tile.rows * tile.cols), tile.element, tile.rows, tile.cols, tile.cols, 1};
+  CopyTile(tile, copy);
+  return copy;
 }
 
+// For a factor of bytes.
+struct FactorStorage {
+  Buffer codes, scales, values;
+};
+
 // A factor with K along its rows. One of bytes is decoded into `storage`, and scaled.
-ConstMatrixView Factor(const TileRef& codes, const TileRef& scales, std::vector<float>& storage) {
-  if (const auto matrix = AsMatrix(codes)) return *matrix;
-  static const std::array<float, 256> powers = ValuesOfBytes(Element::kE8M0);
-  const std::array<float, 256> values = ValuesOfBytes(ElementOf(codes));
-  const bool pairs = IsPair(ElementOf(codes));
-  const int64_t depth = codes.cols * (pairs ? 2 : 1);
-  storage.resize(codes.rows * depth);
-  for (int64_t i = 0; i < codes.rows; ++i) {
-    for (int64_t first = 0; first < depth; first += kScaleGroup) {
-      const float scale =
-          scales.data == nullptr
-              ? 1
-              : powers[std::to_integer<int>(*ElementAt(scales, i, first / kScaleGroup))];
-      for (int64_t k = first; k < std::min(first + kScaleGroup, depth); ++k) {
-        const int byte = std::to_integer<int>(*ElementAt(codes, i, pairs ? k / 2 : k));
-        storage[i * depth + k] = scale * values[pairs ? byte >> 4 * (k % 2) & 0xF : byte];
-      }
-    }
+ConstMatrixView Factor(const TileRef& given, const TileRef& scales, FactorStorage& storage) {
+  if (const auto matrix = AsMatrix(given)) return *matrix;
+  if (scales.data == nullptr && given.row_stride == 1 && given.col_stride != 1)
+    return Factor(Flipped(given), scales, storage).Transposed();
+  const TileRef codes = DenseRows(given, storage.codes);
+  const Element element = ElementOf(codes);
+  const int64_t depth = codes.cols * (IsPair(element) ? 2 : 1);
+  // Rows that are a power of two apart would evict each other.
+  const int64_t pitch = depth + 16;
+  auto* values = storage.values.Reserve<float>(codes.rows * pitch);
+  const MatrixView result = {values, DType::kFp32, codes.rows, depth, pitch, 1};
+  if (scales.data != nullptr) {
+    const TileRef powers = DenseRows(scales, storage.scales);
+    const Format format = IsPair(element) ? Format::kMxFp4 : element == Element::kE4M3 ? Format::kMxFp8 : Format::kMxFp8E5M2;
+    CopyRows(ConstQuantizedView{format, codes.rows, depth, codes.data, codes.row_stride, powers.data, powers.row_stride}, result);
+    return result;
   }
-  return ConstMatrixView::RowMajor(storage.data(), DType::kFp32, codes.rows, depth);
+  const Code code = element == Element::kE4M3 ? Code::kE4M3 : element == Element::kE5M2 ? Code::kE5M2 : Code::kHiFloat8;
+  for (int64_t i = 0; i < codes.rows; ++i) {
+    Decode(std::span(reinterpret_cast<const uint8_t*>(ElementAt(codes, i, 0)), depth), code, std::span(values + i * pitch, depth));
+  }
+  return result;
+}
+
+Activations AsInt8(const TileRef& tile, Buffer& storage) {
+  static constexpr float kScale = 1;
+  const TileRef codes = DenseRows(tile, storage);
+  return ConstQuantizedView{Format::kInt8, codes.rows, codes.cols, codes.data, codes.row_stride, &kScale, 0};
 }
 
 template <typename Sum>
@@ -95,26 +110,32 @@ class TileSink final : public Sink {
   bool accumulate_;
 };
 
-void Multiply(const ConstMatrixView& a, const ConstMatrixView& b, Sink&& sink) {
-  Weight weight((WeightRef(b)));
-  // The driver would pack it anew for each band of rows.
-  if (a.rows > MaxTileRows() && !b.empty()) {
+// Both factors have K along their rows.
+void Multiply(const Activations& a, const Activations& b, Sink&& sink) {
+  const auto packed = [&] {
     thread_local Buffer panels;
-    const Format format = weight.format();
-    auto* memory = panels.Reserve<std::byte>(Weight::PackedBytes(b.rows, b.cols, format));
-    Weight::PackInto(b.Transposed(), format, memory);
-    weight = Weight::InMemory(memory, b.rows, b.cols, format);
-  }
-  GridSchedule schedule(a.rows, weight, {a.rows, b.cols});
+    auto* memory = panels.Reserve<std::byte>(Weight::PackedBytes(b.cols(), b.rows(), b.format()));
+    Weight::PackInto(b, b.format(), memory);
+    return Weight::InMemory(memory, b.cols(), b.rows(), b.format());
+  };
+  // The driver would pack a tall product's weight anew for each band of rows.
+  const Weight weight = b.quantized() || (a.rows() > MaxTileRows() && b.cols() > 0) ? packed() : Weight(WeightRef(b.floats().Transposed()));
+  GridSchedule schedule(a.rows(), weight, {a.rows(), b.rows()});
   MatrixSource source(a);
   RunGemm(schedule, source, sink, nullptr);
 }
 
-template <size_t kWidth>
-void CopyStrided(const TileRef& from, const TileRef& to) {
-  for (int64_t i = 0; i < to.rows; ++i) {
-    for (int64_t j = 0; j < to.cols; ++j)
-      std::memcpy(ElementAt(to, i, j), ElementAt(from, i, j), kWidth);
+// In strips, so that a transposition uses each cache line whole.
+template <int64_t kWidth>
+void CopyStrided(TileRef from, TileRef to) {
+  const int64_t strip = from.row_stride == 1 || to.row_stride == 1 ? 8 : to.cols;
+  for (int64_t first = 0; first < to.cols; first += strip) {
+    for (int64_t i = 0; i < to.rows; ++i) {
+      const std::byte* source = from.data + i * from.row_stride * kWidth;
+      std::byte* target = to.data + i * to.row_stride * kWidth;
+      for (int64_t j = first; j < std::min(first + strip, to.cols); ++j)
+        std::memcpy(target + j * to.col_stride * kWidth, source + j * from.col_stride * kWidth, kWidth);
+    }
   }
 }
 
@@ -149,15 +170,14 @@ void CopyTile(const TileRef& from, const TileRef& to) {
 void MultiplyTiles(const TileRef* operands, bool accumulate) {
   const TileRef& sums = operands[0];
   if (sums.rows == 0 || sums.cols == 0) return;
-  thread_local std::array<std::vector<float>, 2> decoded;
-  const ConstMatrixView a = Factor(operands[1], operands[3], decoded[0]),
-                        b = Factor(Flipped(operands[2]), Flipped(operands[4]), decoded[1])
-                                .Transposed();
-  if (ElementOf(sums) == Element::kF32) return Multiply(a, b, TileSink<float>(sums, accumulate));
-  for (int64_t k = 0; k == 0 || k < a.cols; k += kExactDepth) {
-    const int64_t depth = std::min(kExactDepth, a.cols - k);
-    Multiply(a.Slice(0, a.rows, k, depth), b.Slice(k, depth, 0, b.cols),
-             TileSink<int32_t>(sums, accumulate || k > 0));
+  thread_local std::array<FactorStorage, 2> storage;
+  if (ElementOf(sums) == Element::kF32) {
+    return Multiply(Factor(operands[1], operands[3], storage[0]), Factor(Flipped(operands[2]), Flipped(operands[4]), storage[1]), TileSink<float>(sums, accumulate));
+  }
+  const Activations a = AsInt8(operands[1], storage[0].codes), b = AsInt8(Flipped(operands[2]), storage[1].codes);
+  for (int64_t k = 0; k == 0 || k < a.cols(); k += kExactDepth) {
+    const int64_t depth = std::min(kExactDepth, a.cols() - k);
+    Multiply(a.Cols(k, depth), b.Cols(k, depth), TileSink<int32_t>(sums, accumulate || k > 0));
   }
 }
 

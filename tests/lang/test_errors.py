@@ -28,7 +28,7 @@ def kernel_of(folder, body, **options):
     [
         ("y[:8] = x[:8] + 1 #", "has no constant bound"),
         ("x[:8, :8] = 0 #", "x is an input"),
-        ("y[:8, :8] = x[:8:2, :8] #", "cannot have a step"),
+        ("y[:8, :8] = x[8::-1, :8] #", "step of a slice must be positive"),
         ("y[0, 0, 0] = 1 #", "3 indices"),
         ("t = tl.zeros((4, 8)) + tl.zeros((4, 9)) #", "differ in their columns"),
         ("t = x[:8, :8] @ x[:8, :8].astype(tl.f16) #", "use astype"),

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from tileweave import ir
 from tileweave.lang import _dtypes as dt
 from tileweave.lang import _reshaping, _values
-from tileweave.lang._scalars import Scalar, is_number, kind_of, lower
-from tileweave.lang._storage import Room, Shape, allocate, as_column, tile_type, type_of
+from tileweave.lang._casts import cast
+from tileweave.lang._scalars import Scalar, is_number, kind_of, lower, require
+from tileweave.lang._storage import Room, Shape, allocate, as_column, tile_type
 from tileweave.lang._trace import current
 
 if TYPE_CHECKING:
@@ -70,42 +70,6 @@ def _element(number: Any, dtype: dt.DType) -> ir.Value:
     if dtype.is_integer and kind_of(number) == "f32":
         raise TypeError(f"{number!r} is a float, but the tile holds {dtype}")
     return lower(number, dtype._pto)
-
-
-def _next_type(source: dt.DType, target: dt.DType) -> dt.DType:
-    """Chooses among the conversions that all targets have."""
-    if {source, target} & {dt.e2m1x2, dt.e8m0}:
-        raise TypeError(f"{source} cannot become {target}: MX codes and scales are for matmul()")
-    if source is dt.i64 or (target is dt.i64 and source is not dt.i32):
-        return dt.i32
-    if source in (dt.i8, dt.u8):
-        return dt.f16
-    if target in (dt.i8, dt.u8):
-        return target if source is dt.f16 else dt.f16 if source is dt.f32 else dt.f32
-    return target if dt.f32 in (source, target) or target is dt.i64 else dt.f32
-
-
-@_keeps_flat
-def cast(tile: Tile, dtype: dt.DType) -> Tile:
-    if tile.dtype is dtype:
-        return tile
-    if tile._is_column:
-        return cast(tile.T, dtype).T
-    if dt.i64 in (tile.dtype, dtype) and not (tile.dtype.is_integer and dtype.is_integer):
-        raise TypeError(
-            f"{tile.dtype} cannot become {dtype}: an i64 tile converts only by way of i32"
-        )
-    step = _next_type(tile.dtype, dtype)
-    if step is dt.f16 and dtype.is_integer and tile.dtype is dt.f32:
-        # Rounding to f16 first could carry a fraction up to the next integer.
-        tile = cast(cast(tile, dt.i32), dt.f32)
-    source = tile._place("vec")
-    result = allocate(replace(type_of(source), element=step._pto), tile.shape)
-    rounding = "TRUNC" if step.is_integer and not tile.dtype.is_integer else "RINT"
-    current().builder.tcvt(
-        source, result, rmode=rounding, satmode="ON" if step.is_integer else None
-    )
-    return cast(_values.Tile._holding(result, step, tile.shape, tile._room), dtype)
 
 
 def is_integer(operand: Any) -> bool:
@@ -171,6 +135,20 @@ def binary(name: str, left: Any, right: Any) -> Tile:
     if name in _ARITHMETIC and dtype is dt.f32 and _reshaping.spreads(b, room) == [0]:
         return emit(f"tcolexpand{name}", [a._place("vec"), b._place("vec")], a)
     return emit(f"t{name}", [a._place("vec"), _spread(b, dtype, shape, room)._place("vec")], a)
+
+
+def divide(dividend: Any, divisor: Any) -> tuple[Tile, Tile]:
+    """The quotient and the remainder, as in Python. A2/A3 divides only floats."""
+    if not is_number(divisor) or not (is_integer(dividend) and is_integer(divisor)):
+        raise TypeError("// and % take a tile of integers, and then an integer; use / for others")
+    require((divisor > 0) & (divisor <= 1 << 29), "a tile's divisor must be from 1 to 2^29")
+    rest, quotient = promote([dividend])[0], 0
+    # Each round gains 22 bits.
+    for _ in range(2):
+        part = (rest / divisor).astype(dt.i32)
+        quotient, rest = part + quotient, rest - part * divisor
+    step = (rest >> 31) - ((divisor - 1 - rest) >> 31)
+    return quotient + step, rest - step * divisor
 
 
 def _select(mode: str, operands: Sequence[Any], x: Tile, y: Tile) -> Tile:

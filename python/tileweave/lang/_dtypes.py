@@ -42,6 +42,8 @@ f16 = DType("f16", 2, "float16", "f16", "uint16_t")
 bf16 = DType("bf16", 2, "bfloat16", "bf16", "uint16_t")
 e4m3 = DType("e4m3", 1, "float8_e4m3fn", "f8E4M3FN", "uint8_t")
 e5m2 = DType("e5m2", 1, "float8_e5m2", "f8E5M2", "uint8_t")
+# Neither NumPy nor PyTorch has it, so it is held as i8, and reached by view().
+hif8 = DType("hif8", 1, "int8", "!pto.hif8", "uint8_t")
 e2m1x2 = DType("e2m1x2", 1, "float4_e2m1fn_x2", "!pto.f4E2M1x2", "uint8_t")
 e8m0 = DType("e8m0", 1, "float8_e8m0fnu", "!pto.f8E8M0", "uint8_t")
 i8 = DType("i8", 1, "int8", "i8", "int8_t")
@@ -51,9 +53,10 @@ i32 = DType("i32", 4, "int32", "i32", "int32_t")
 i64 = DType("i64", 8, "int64", "i64", "int64_t")
 
 BY_NAME = {
-    each.name: each for each in (f32, f16, bf16, e4m3, e5m2, e2m1x2, e8m0, i8, u8, i16, i32, i64)
+    each.name: each
+    for each in (f32, f16, bf16, e4m3, e5m2, hif8, e2m1x2, e8m0, i8, u8, i16, i32, i64)
 }
-_BY_ANY_NAME = BY_NAME | {each._python: each for each in BY_NAME.values()}
+_BY_ANY_NAME = BY_NAME | {each._python: each for each in BY_NAME.values() if each is not hif8}
 
 
 def _name_of(given: Any) -> str:

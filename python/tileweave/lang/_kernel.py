@@ -7,13 +7,23 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, MappingProxyType
 from typing import Any
 
-from tileweave.lang import _export, _program, _runtime, _simulation, _source, _split, _toolchain
-from tileweave.lang._dtypes import DType, as_dtype
+from tileweave.lang import (
+    _export,
+    _program,
+    _runtime,
+    _simulation,
+    _source,
+    _split,
+    _toolchain,
+    _tuning,
+)
+from tileweave.lang._dtypes import as_dtype
+from tileweave.lang._handlers import HANDLER
 from tileweave.lang._native import Launcher, checked_blocks
-from tileweave.lang._signature import Signature
+from tileweave.lang._signature import Signature, Types
 from tileweave.lang._trace import CURRENT, KernelError
 
 
@@ -40,9 +50,19 @@ class Kernel:
                 f"{function.__name__}"
             )
         self._source = _program.Source(function, definition, self._signature, collective)
-        self._cpu_defaults = {**self._signature.defaults, **cpu}
+        self._cpu = cpu
         self._launcher = Launcher(self._source)
         functools.update_wrapper(self, function)
+
+    @functools.cached_property
+    def _cpu_defaults(self) -> dict[str, Any]:
+        return {**self._signature.defaults, **self._cpu, **_tuning.load(self._source)}
+
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        """What a call uses unless told otherwise, for code that sizes a workspace by it."""
+        handler = HANDLER.get()
+        return MappingProxyType(handler.constants(self) if handler else self._cpu_defaults)
 
     def __call__(
         self, *arguments: Any, blocks: int | None = None, group: Any = None, **keywords: Any
@@ -67,28 +87,31 @@ class Kernel:
                 f"{self._signature.name} is a kernel, which another cannot call; share a plain "
                 "function"
             )
-        if self._source.collective:
-            outputs = self._launch_together(_runtime.job_of(group), arguments, keywords, blocks)
-        elif group is not None:
+        if group is not None and not self._source.collective:
             raise TypeError(f"{self._signature.name} is not collective, so it takes no group")
-        else:
-            call, outputs = self._launcher.prepare(
-                self._signature.bind(arguments, keywords, self._cpu_defaults), blocks, None
+        if (handler := HANDLER.get()) is None:
+            outputs = self._launch(
+                lambda: self._signature.bind(arguments, keywords, self._cpu_defaults), blocks, group
             )
-            _runtime.check(_runtime.library().tileweave_launch(call))
+        else:
+            outputs = handler.launch(
+                self,
+                self._signature.bind(arguments, keywords, handler.constants(self)),
+                blocks,
+                group,
+            )
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _launch_together(
-        self,
-        job: _runtime.Job,
-        arguments: Sequence[Any],
-        keywords: Mapping[str, Any],
-        blocks: int | None,
+    def _launch(
+        self, bind: Callable[[], dict[str, Any]], blocks: int | None, group: Any
     ) -> list[Any]:
+        if not self._source.collective:
+            call, outputs = self._launcher.prepare(bind(), blocks, None)
+            _runtime.check(_runtime.library().tileweave_launch(call))
+            return outputs
+        job = _runtime.job_of(group)
         try:
-            call, outputs = self._launcher.prepare(
-                self._signature.bind(arguments, keywords, self._cpu_defaults), blocks, job
-            )
+            call, outputs = self._launcher.prepare(bind(), blocks, job)
         except Exception as error:
             job.refuse(self._signature.name, error)
             raise KernelError(str(error)) from error
@@ -109,7 +132,7 @@ class Kernel:
 
     def _specialise(
         self, dtypes: Sequence[Any], keywords: Mapping[str, Any], defaults: Mapping[str, Any]
-    ) -> tuple[tuple[DType, ...], dict[str, Any]]:
+    ) -> tuple[Types, dict[str, Any]]:
         signature = self._signature
         if len(dtypes) > len(signature.tensors) or not set(keywords) <= set(signature.constants):
             raise TypeError(
@@ -118,7 +141,7 @@ class Kernel:
             )
         values = {**defaults, **keywords}
         signature.check_constants(values)
-        return signature.dtypes([as_dtype(each) for each in dtypes]), {
+        return signature.dtypes([None if each is None else as_dtype(each) for each in dtypes]), {
             name: values[name] for name in signature.constants
         }
 
@@ -151,7 +174,7 @@ class Kernel:
         """Defines the PyTorch operator "namespace::name", and returns it."""
         from tileweave.lang import _torch
 
-        return _torch.register(self._source, self._cpu_defaults, self, name)
+        return _torch.register(self, name)
 
 
 def _checked_arch(arch: str) -> str:

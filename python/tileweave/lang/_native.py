@@ -107,11 +107,10 @@ class Launcher:
         )
         uses_torch, fresh = any(map(_arrays.is_torch, arrays)), {}
         for position, (spec, each) in enumerate(zip(signature.tensors, given, strict=True)):
+            if (dtype := dtypes[position]) is None:
+                continue
             if each is None:
-                fresh[position] = (
-                    spec.shape(sizes),
-                    _arrays.native_dtype(dtypes[position], uses_torch),
-                )
+                fresh[position] = spec.shape(sizes), _arrays.native_dtype(dtype, uses_torch)
             elif spec in signature.outputs and each.repeats_elements():
                 raise ValueError(
                     f"{signature.name}: the elements of the output {spec.name} overlap"
@@ -148,7 +147,11 @@ class Launcher:
             len(program.tensors),
             len(arguments),
         ]
-        elements = sum(math.prod(spec.shape(sizes)) for spec in signature.tensors)
+        elements = sum(
+            math.prod(spec.shape(sizes))
+            for spec, dtype in zip(signature.tensors, dtypes, strict=True)
+            if dtype
+        )
         header[_BLOCKS] = int(elements < _FEW_ELEMENTS and not self._source.collective)
         floats = {
             _HEADER + len(arrays) + i: name

@@ -58,9 +58,12 @@ def _scales(given: Tensor, factor: ir.Value, shape: Shape, groups: int, layout: 
 def _check_types(a: dt.DType, b: dt.DType, scaled: bool) -> None:
     if scaled and not ({a, b} <= _FP8 or a is b is dt.e2m1x2):
         raise TypeError(f"the factors are {a} and {b}, but with scales both must be FP8, or e2m1x2")
-    if not scaled and not ({a, b} <= _FP8 or (a is b and a in (dt.f32, dt.f16, dt.bf16, dt.i8))):
+    if not scaled and not (
+        {a, b} <= _FP8 or (a is b and a in (dt.f32, dt.f16, dt.bf16, dt.i8, dt.hif8))
+    ):
         raise TypeError(
-            f"the factors are {a} and {b}, but must both be f32, f16, bf16, i8 or FP8; use astype()"
+            f"the factors are {a} and {b}, but must both be f32, f16, bf16, i8, hif8 or FP8; use "
+            "astype()"
         )
 
 
@@ -112,11 +115,13 @@ def matmul(left: Operand, right: Operand, scales: tuple[Tensor, Tensor] | None =
 
 def _zero_sums(like: Tile) -> ir.Value:
     """Only a product can write an accumulator."""
-    (m, n), (rows, cols), depth = like.shape, like._room, 16
+    (m, n), (rows, cols) = like.shape, like._room
+    # What an NPU makes of a product without terms is not documented.
+    depth = 0 if current().for_cpu else 16
     factors = []
     for side, shape, room in (
-        ("left", (m, depth), (rows, depth)),
-        ("right", (depth, n), (depth, cols)),
+        ("left", (m, depth), (rows, 16)),
+        ("right", (depth, n), (16, cols)),
     ):
         zeros = allocate(tile_type("mat", dt.f32, shape, room), shape)
         current().builder.texpands(lower(0.0, "f32"), zeros)

@@ -11,10 +11,10 @@ from types import FunctionType
 from typing import Any
 
 from tileweave import ir
-from tileweave.lang._dtypes import DType
+from tileweave.lang._dtypes import u8
 from tileweave.lang._interpreter import Frame
 from tileweave.lang._scalars import MAX_EXTENT, Scalar, formula
-from tileweave.lang._signature import Signature
+from tileweave.lang._signature import Signature, Types
 from tileweave.lang._tensors import Tensor, dense_strides
 from tileweave.lang._trace import CURRENT, Shared, Trace
 
@@ -54,7 +54,7 @@ class Program:
 def trace(
     source: Source,
     target: str,
-    dtypes: Sequence[DType],
+    dtypes: Types,
     constants: Mapping[str, Any],
     layouts: Sequence[Layout] = (),
 ) -> Program:
@@ -69,7 +69,7 @@ def trace(
     ]
     words = [*signature.scalars, *signature.sizes, *strides, *["rank", "ranks"] * source.collective]
     parameters = {
-        spec.name: f"!pto.ptr<{dtype._pto}>"
+        spec.name: f"!pto.ptr<{(dtype or u8)._pto}>"
         for spec, dtype in zip(signature.tensors, dtypes, strict=True)
     }
     parameters |= {
@@ -97,6 +97,10 @@ def trace(
             for spec, dtype, unit, pointer in zip(
                 signature.tensors, dtypes, layouts, arguments, strict=False
             ):
+                if dtype is None:
+                    values[spec.name] = None
+                    shapes.append(["0"])
+                    continue
                 shape = spec.shape(values)
                 for extent in (each for each in shape if isinstance(each, Scalar)):
                     extent._least = max(extent._least, 0)

@@ -18,9 +18,17 @@ from typing import Any
 from tileweave._installed import native_folder
 from tileweave.lang._trace import KernelError
 
-_INTERRUPTED = 5
+_TIMEOUT, _INTERRUPTED = 4, 5
 _Text = ctypes.POINTER(ctypes.c_char)
 _Access = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, _Text, ctypes.c_int64)
+
+
+class LaunchError(KernelError):
+    """A kernel that was compiled has failed."""
+
+
+class DeadlineError(LaunchError):
+    """It has waited for too long."""
 
 
 class _Group(ctypes.Structure):
@@ -48,7 +56,8 @@ def check(status: int) -> None:
     if status == _INTERRUPTED:
         raise KeyboardInterrupt
     if status != 0:
-        raise KernelError(library().tileweave_error().decode(errors="replace"))
+        kind = DeadlineError if status == _TIMEOUT else LaunchError
+        raise kind(library().tileweave_error().decode(errors="replace"))
 
 
 @functools.cache

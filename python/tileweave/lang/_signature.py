@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import numbers
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType
@@ -12,6 +13,9 @@ from typing import Any
 
 from tileweave.lang._dtypes import DType, as_dtype
 from tileweave.lang._scalars import MAX_EXTENT
+
+#: Of a kernel's tensors. None is for an input that is left out.
+Types = tuple[DType | None, ...]
 
 _NODES = (
     ast.Expression,
@@ -46,6 +50,12 @@ class Extent:
             )
         return cls(text, compile(text, "<signature>", "eval"))
 
+    @property
+    def unknown(self) -> tuple[str, str] | None:
+        """The name that a tensor's length decides, and what that is multiplied by."""
+        match = re.fullmatch(r"(?:(ranks|[1-9]\d*)\*)?([^\W\d]\w*)", self.text)
+        return (match[2], match[1] or "1") if match else None
+
     def value(self, sizes: Mapping[str, Any]) -> Any:
         return eval(self.code, {"__builtins__": {}}, dict(sizes))
 
@@ -55,6 +65,9 @@ class TensorSpec:
     name: str
     extents: list[Extent]
     dtype: DType | None
+    # An input that may be None, and an output that the caller must give.
+    is_optional: bool
+    is_updated: bool
 
     def shape(self, sizes: Mapping[str, Any]) -> tuple[Any, ...]:
         return tuple(extent.value(sizes) for extent in self.extents)
@@ -63,12 +76,13 @@ class TensorSpec:
         return f"[{', '.join(extent.text for extent in self.extents)}]"
 
 
-def _parse_tensor(name: str, text: str) -> TensorSpec:
-    shape, colon, dtype = text.partition(":")
+def _parse_tensor(name: str, text: str, is_input: bool) -> TensorSpec:
+    text, mark = text.strip(), "?" if is_input else "!"
+    shape, colon, dtype = text.removesuffix(mark).partition(":")
     extents = [Extent.parse(word) for word in shape.split()]
-    return TensorSpec(
-        name, extents, as_dtype(dtype.strip(), f"the type of {name}") if colon else None
-    )
+    fixed = as_dtype(dtype.strip(), f"the type of {name}") if colon else None
+    marked = text.endswith(mark)
+    return TensorSpec(name, extents, fixed, marked and is_input, marked and not is_input)
 
 
 class Signature:
@@ -91,8 +105,10 @@ class Signature:
             ):
                 raise ValueError(f"a kernel cannot have the parameter {each}")
         self.tensors = [
-            _parse_tensor(each.name, shape)
-            for each, shape in zip(positional, sides[0] + sides[1], strict=False)
+            _parse_tensor(each.name, shape, index < len(sides[0]))
+            for index, (each, shape) in enumerate(
+                zip(positional, sides[0] + sides[1], strict=False)
+            )
         ]
         self.inputs, self.outputs = self.tensors[: len(sides[0])], self.tensors[len(sides[0]) :]
         self.scalars = {
@@ -108,11 +124,9 @@ class Signature:
             *(name for name, kind in self.scalars.items() if kind is int),
             *["rank", "ranks"] * collective,
         }
+        self.given = [*self.inputs, *(spec for spec in self.outputs if spec.is_updated)]
         named = [
-            extent.text
-            for spec in self.inputs
-            for extent in spec.extents
-            if extent.text.isidentifier()
+            extent.unknown[0] for spec in self.given for extent in spec.extents if extent.unknown
         ]
         #: The extents that the inputs decide, and that the compiled kernel takes as arguments.
         self.sizes = [name for name in dict.fromkeys(named) if name not in given]
@@ -160,10 +174,13 @@ class Signature:
                 )
         return {**defaults, **given, **keywords}
 
-    def dtypes(self, given: Sequence[DType | None]) -> tuple[DType, ...]:
+    def dtypes(self, given: Sequence[DType | None]) -> Types:
         """An output that has no type of its own takes that of the first input."""
-        found: list[DType] = []
+        found: list[DType | None] = []
         for spec, dtype in zip(self.tensors, [*given, *[None] * len(self.tensors)], strict=False):
+            if spec.is_optional and dtype is None:
+                found.append(None)
+                continue
             if dtype and spec.dtype and dtype is not spec.dtype:
                 raise TypeError(
                     f"{self.name}: {spec.name} holds {dtype}, but must hold {spec.dtype}"
@@ -185,18 +202,36 @@ class Signature:
                     f"{self.name}: {name} is {sizes.get(name)!r}, but must be "
                     f"{'an int' if kind is int else 'a float'}"
                 )
-        for spec, shape in zip(self.inputs, shapes, strict=False):
-            if shape is None:
-                raise TypeError(f"{self.name} needs the input {spec.name}")
-            for extent, length in zip(spec.extents, shape, strict=False):
-                sizes.setdefault(extent.text, length)
+        absent = []
+        for spec, shape in zip(self.tensors, shapes, strict=True):
+            if shape is None and spec.is_optional:
+                absent.append(spec.name)
+            elif spec in self.given:
+                if shape is None:
+                    raise TypeError(
+                        f"{self.name} needs the {'output' if spec.is_updated else 'input'} "
+                        f"{spec.name}"
+                    )
+                for extent, length in zip(spec.extents, shape, strict=False):
+                    if extent.text.isidentifier():
+                        sizes.setdefault(extent.text, length)
+        for spec, shape in zip(self.tensors, shapes, strict=True):
+            for extent, length in zip(spec.extents, shape or (), strict=False):
+                if spec in self.given and (unknown := extent.unknown):
+                    name, factor = unknown
+                    sizes.setdefault(
+                        name, length // (sizes[factor] if factor == "ranks" else int(factor))
+                    )
         for spec, shape in zip(self.tensors, shapes, strict=True):
             if shape is not None and len(shape) != len(spec.extents):
                 raise ValueError(
                     f"{self.name}: {spec.name} has the shape {list(shape)}, but must be {spec}"
                 )
         self.check_constants(sizes)
+        sizes = dict.fromkeys(self.sizes, 0) | sizes
         for spec, shape in zip(self.tensors, shapes, strict=True):
+            if spec.name in absent:
+                continue
             wanted = spec.shape(sizes)
             if not all(0 <= extent <= MAX_EXTENT for extent in wanted) or (
                 shape is not None and tuple(shape) != wanted

@@ -24,16 +24,23 @@ class Simulation:
     #: As a call returns them; with several ranks, each is a list. None if the run halted.
     outputs: Any
     findings: list[sim.Finding]
+    #: What is no fault in itself, such as a signal that nothing waits for.
+    remarks: list[str]
 
 
-def _unwritten(shape: Sequence[int], dtype: DType) -> Any:
+def unwritten(shape: Sequence[int], dtype: DType) -> Any:
     """All bits are set, which in a float is a NaN."""
     bits = np.full([*shape, dtype.bytes], 0xFF, np.uint8)
     return bits.view(_arrays.native_dtype(dtype, for_torch=False)).reshape(shape)
 
 
 def simulate(
-    source: Source, bound: Mapping[str, Any], arch: str, ranks: int, blocks: int
+    source: Source,
+    bound: Mapping[str, Any],
+    arch: str,
+    ranks: int,
+    blocks: int,
+    trace: Path | None = None,
 ) -> Simulation:
     signature, each_rank = source.signature, []
     for name in signature.positional:
@@ -59,9 +66,9 @@ def simulate(
         each_rank.append(
             sizes
             | {
-                spec.name: _unwritten(spec.shape(sizes), dtype)
+                spec.name: unwritten(spec.shape(sizes), dtype)
                 for spec, dtype in zip(signature.tensors, dtypes, strict=True)
-                if spec.name not in arrays
+                if dtype and spec.name not in arrays
             }
         )
     constants = {name: each_rank[0][name] for name in signature.constants}
@@ -78,7 +85,7 @@ def simulate(
                 f"{shared.pointer.name} must have one shape on all ranks, but has {shapes}"
             )
     arguments: list[Any] = [
-        [sizes[name] for sizes in each_rank]
+        None if each_rank[0].get(name) is None else [sizes[name] for sizes in each_rank]
         for name in [*(spec.name for spec in signature.tensors), *program.words]
     ]
     arguments += [None] * len(program.tensors)
@@ -97,11 +104,13 @@ def simulate(
                 outputs=wanted,
                 ranks=ranks,
                 blocks=blocks,
-                flags=["--enable-insert-sync"],
+                flags=["--enable-insert-sync", *([f"--trace={trace}"] if trace else [])],
             )
         except RuntimeError as error:
             raise KernelError(str(error)) from None
     outputs = [list(array) if ranks > 1 else array for array in result.outputs.values()]
     return Simulation(
-        tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None, result.findings
+        tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None,
+        result.findings,
+        result.remarks,
     )

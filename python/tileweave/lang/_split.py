@@ -50,11 +50,11 @@ class CannotSplitError(KernelError):
         )
 
 
-def _walk(block: ir.Block) -> Iterator[Operation]:
+def walk(block: ir.Block) -> Iterator[Operation]:
     for op in block._operations():
         yield op
         for region in op.regions:
-            yield from _walk(region)
+            yield from walk(region)
 
 
 def _cores(op: Operation) -> list[str]:
@@ -70,7 +70,7 @@ def _cores(op: Operation) -> list[str]:
 class _Splitter:
     def __init__(self, program: Program, arch: str) -> None:
         self.builder, self.body, self.arch = program.builder, program.body, arch
-        self.ops = list(_walk(self.body))
+        self.ops = list(walk(self.body))
         self.crossings = [op for op in self.ops if op.name == "pto.tmov" and len(_cores(op)) == 2]
         self.symmetric = {each.pointer for each in program.tensors}
         self.owners: dict[Operation, str] = {}
@@ -173,7 +173,7 @@ class _Splitter:
         b = self.builder
         if any(value not in self.copies for value in op.operands):
             # It depends on the other core's work, so this one must do without it.
-            within = [op, *(each for region in op.regions for each in _walk(region))]
+            within = [op, *(each for region in op.regions for each in walk(region))]
             if op.name != "scf.yield" and not any(
                 self.owners.get(each) == core
                 or each in self.crossings
@@ -253,7 +253,7 @@ class _Splitter:
 def _last_user(ops: list[Operation], crossing: Operation) -> Operation:
     names, last = {crossing.operands[1]}, crossing
     for op in ops[ops.index(crossing) :]:
-        for inner in (op, *(each for region in op.regions for each in _walk(region))):
+        for inner in (op, *(each for region in op.regions for each in walk(region))):
             if names.intersection(inner.operands):
                 last = op
                 names.update(inner.results if inner.name == "pto.treshape" else [])
@@ -280,7 +280,7 @@ def _sweep(block: ir.Block, used: set[ir.Value]) -> None:
 def place_on_cores(program: Program, arch: str) -> list[int]:
     """Gives the bytes of global memory that each block needs for each FIFO's further argument."""
     (function,) = program.builder._module._operations()
-    ops = list(_walk(program.body))
+    ops = list(walk(program.body))
     cores = {core for op in ops for core in _cores(op)}
     if len(cores) < 2 and not any(op.name == "pto.tget_scale_addr" for op in ops):
         function.attributes["pto.kernel_kind"] = program.builder._choice(

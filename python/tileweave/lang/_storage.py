@@ -45,7 +45,7 @@ def allocate(kind: ir.TileType, shape: Shape) -> ir.Value:
     return current().builder.alloc_tile(kind, valid_row=rows, valid_col=cols)
 
 
-def _with_shape(buffer: ir.Value, shape: tuple[ir.Value, ir.Value]) -> ir.Value:
+def with_shape(buffer: ir.Value, shape: tuple[ir.Value, ir.Value]) -> ir.Value:
     if _is_dynamic(type_of(buffer)):
         current().builder.set_validshape(buffer, *shape)
     return buffer
@@ -63,7 +63,7 @@ def next_slot(kind: ir.TileType, shape: Shape, slots: int, loop: Loop | None) ->
         )
     slot = trace.pure("arith.remsi", [loop.trip(), lower(slots)], "index")
     valid = lower(shape[0]), lower(shape[1])
-    return _with_shape(trace.builder.multi_tile_get(ring, slot, kind), valid)
+    return with_shape(trace.builder.multi_tile_get(ring, slot, kind), valid)
 
 
 def as_column(row: ir.Value, length: Index, rows: int = 1) -> ir.Value:
@@ -78,7 +78,7 @@ def as_column(row: ir.Value, length: Index, rows: int = 1) -> ir.Value:
         layout="dn",
     )
     shape = lower(length), lower(1)
-    return _with_shape(current().builder.treshape(row, upright), shape)
+    return with_shape(current().builder.treshape(row, upright), shape)
 
 
 def moved(source: ir.Value, kind: ir.TileType, shape: Shape) -> ir.Value:

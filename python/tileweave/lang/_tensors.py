@@ -11,6 +11,7 @@ from tileweave import ir
 from tileweave.lang import _arithmetic, _reshaping
 from tileweave.lang import _dtypes as dt
 from tileweave.lang._scalars import (
+    MAX_EXTENT,
     MAX_TILE_EXTENT,
     Index,
     Scalar,
@@ -52,9 +53,7 @@ def _position(given: Any, extent: Index) -> Index:
 
 
 def _clip(part: slice, extent: Index) -> tuple[Index, Index]:
-    """The start and the length, as in Python."""
-    if part.step is not None:
-        raise ValueError("a slice cannot have a step")
+    """The start and the length, as in Python, but for the step."""
     first = 0 if part.start is None else as_index(part.start, "the start of a slice")
     last = extent if part.stop is None else as_index(part.stop, "the stop of a slice")
     for given in (first, last):
@@ -75,6 +74,12 @@ def _clip(part: slice, extent: Index) -> tuple[Index, Index]:
             -first if isinstance(first, int) and first < 0 else length._most,
         )
     return start, length
+
+
+def _step(part: slice) -> Any:
+    step = 1 if part.step is None else as_index(part.step, "the step of a slice")
+    require(step > 0, "the step of a slice must be positive")
+    return combine("min", combine("max", step, 1), MAX_EXTENT)
 
 
 class Tensor(Operand):
@@ -116,12 +121,44 @@ class Tensor(Operand):
         )
 
     def view(self, dtype: Any) -> Tensor:
-        """The same bytes as another type of the same size."""
+        """The same bytes as another type. If its size differs, so does the last extent."""
         window = self._with(self.shape, self._strides)
         window.dtype = dt.as_dtype(dtype)
-        if window.dtype.bytes != self.dtype.bytes:
-            raise TypeError(f"{self.dtype} cannot be viewed as {window.dtype}, whose size differs")
+        old, new = self.dtype.bytes, window.dtype.bytes
+        if old == new:
+            return window
+        rule = (
+            f"{self} cannot be viewed as {window.dtype}: its rows must have no gaps, and start "
+            "and end at whole elements"
+        )
+        require(bool(self.shape) and (self._strides[-1] == 1) | (self.shape[-1] < 2), rule)
+
+        def scaled(count: Index) -> Index:
+            if old > new:
+                return count * (old // new)
+            require(count % (new // old) == 0, rule)
+            return count // (new // old)
+
+        window.shape = (*self.shape[:-1], scaled(self.shape[-1]))
+        window._strides = (*map(scaled, self._strides[:-1]), 1)
+        window._offset = scaled(self._offset)
         return window
+
+    def reshape(self, *shape: Index) -> Tensor:
+        """Splits the last axis into several, the first of which may be -1."""
+        extents: list[Any] = [as_index(extent, "an extent") for extent in shape]
+        if not self.shape or not extents:
+            raise ValueError("reshape() splits the last axis, so it needs one, and some extents")
+        if same(extents[0], -1):
+            extents[0] = self.shape[-1] // combine("max", math.prod(extents[1:]), 1)
+        for extent in extents:
+            require(extent >= 0, "an extent cannot be negative")
+        require(
+            math.prod(extents) == self.shape[-1],
+            f"{self.shape[-1]} elements do not have the shape {shape}",
+        )
+        steps = [stride * self._strides[-1] for stride in dense_strides(extents)]
+        return self._with([*self.shape[:-1], *extents], [*self._strides[:-1], *steps])
 
     def peer(self, rank: Index) -> Tensor:
         """The same window of a symmetric tensor, on another rank."""
@@ -148,7 +185,10 @@ class Tensor(Operand):
             extent, stride = (1, 1) if part is None else next(axes)
             if part is None or isinstance(part, slice):
                 start, length = (0, 1) if part is None else _clip(part, extent)
-                kept.append((length, stride))
+                step = 1 if part is None else _step(part)
+                kept.append(
+                    ((length + step - 1) // step if not same(step, 1) else length, stride * step)
+                )
             else:
                 start = _position(part, extent)
                 require(
@@ -161,10 +201,16 @@ class Tensor(Operand):
         return window
 
     def __getitem__(self, key: Any) -> Any:
-        """A window; a number if all indices are integers; with a tile of indices, those rows."""
+        """A window; a number if all indices are integers; with a tile of indices, those entries."""
         parts = key if isinstance(key, tuple) else (key,)
         if parts and isinstance(parts[0], Operand):
-            return self._window((slice(None), *parts[1:]))._gather(parts[0]._tile())
+            table, indices = self._window((slice(None), *parts[1:])), parts[0]._tile()
+            if len(table.shape) != 1:
+                return table._gather(indices)
+            column = table.T._gather(indices)
+            elements = column if indices._is_column else column.T
+            elements._is_flat = indices._is_flat
+            return elements
         window = self._window(key)
         return window if window.shape else window.item()
 
@@ -292,9 +338,16 @@ class Tensor(Operand):
         """Of any size, in pieces."""
         for extent, wanted in zip(source.shape, self.shape, strict=True):
             require(extent == wanted, f"the shapes {source.shape} and {self.shape} differ")
+        builder = current().builder
+        if not current().for_cpu and (self._has_gaps(1) or source._has_gaps(1)):
+            # An NPU has a stride only between rows, so each row travels as a column.
+            with builder.at(builder.for_(lower(0), lower(self.shape[0]), lower(1))[0]) as (row,):
+                at = Scalar(row, 0, MAX_EXTENT)
+                return self._window(at).T._copy(source._window(at).T)
         kind = ir.TileType("vec", _STAGING, self.dtype._pto, (None, None))
         views = [window._view("partition_tensor_view") for window in (self, source)]
-        current().builder.comm_tput(views[0], views[1], allocate(kind, _STAGING))
+        builder.comm_tput(views[0], views[1], allocate(kind, _STAGING))
+        return None
 
     def _store(self, value: Any) -> None:
         trace = current()
@@ -330,9 +383,7 @@ class Tensor(Operand):
             or source._rank is not None
         ):
             return False
-        return any(bounds(extent)[1] > MAX_TILE_EXTENT for extent in source.shape) and (
-            current().for_cpu or not (self._has_gaps(-1) or source._has_gaps(-1))
-        )
+        return any(bounds(extent)[1] > MAX_TILE_EXTENT for extent in source.shape)
 
     def _store_tile(self, tile: Tile) -> None:
         rows, cols = self.shape

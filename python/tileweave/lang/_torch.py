@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from tileweave.lang import _arrays
 from tileweave.lang._dtypes import as_dtype
-from tileweave.lang._program import Source
+from tileweave.lang._handlers import Handler
+from tileweave.lang._kernel import Kernel
 
 _SCHEMA_TYPES = {bool: "bool", int: "int", float: "float", str: "str"}
 
@@ -30,21 +32,28 @@ class WithoutGradient(torch.autograd.Function):
         )
 
 
-def _schema(source: Source, defaults: Mapping[str, Any]) -> str:
-    signature = source.signature
-    parts = [f"Tensor {spec.name}" for spec in signature.inputs]
-    parts += [
-        f"{kind.__name__} {name}" + (f"={kind(defaults[name])!r}" if name in defaults else "")
-        for name, kind in signature.scalars.items()
-    ]
-    options = [
-        f"{_SCHEMA_TYPES[kind]}? {name}=None"
-        for name in signature.constants
-        if (kind := type(defaults.get(name, 0))) in _SCHEMA_TYPES
-    ]
-    options += ["str? group=None"] * source.collective
-    results = ", ".join(["Tensor"] * len(signature.outputs))
-    return f"({', '.join(parts + ['*'] * bool(options) + options)}) -> ({results})"
+class _Shapes(Handler):
+    """Allocates a kernel's outputs, and runs nothing."""
+
+    def launch(
+        self, kernel: Kernel, bound: dict[str, Any], blocks: int | None, group: Any
+    ) -> list[Any]:
+        signature = kernel._signature
+        given = [bound.get(spec.name) for spec in signature.tensors]
+        if kernel._source.collective:
+            bound |= (
+                {"rank": group.rank(), "ranks": group.size()} if group else {"rank": 0, "ranks": 1}
+            )
+        sizes = signature.solve([None if x is None else x.shape for x in given], bound)
+        dtypes = signature.dtypes([None if x is None else as_dtype(x.dtype) for x in given])
+        like = next(x for x in given if x is not None)
+        return [
+            like.new_empty(spec.shape(sizes), dtype=_arrays.native_dtype(dtype, for_torch=True))
+            if x is None
+            else x
+            for spec, x, dtype in zip(signature.tensors, given, dtypes, strict=True)
+            if dtype and spec in signature.outputs
+        ]
 
 
 def _group(name: Any) -> Any:
@@ -55,43 +64,62 @@ def _group(name: Any) -> Any:
     )
 
 
-def register(
-    source: Source, defaults: Mapping[str, Any], launch: Callable[..., Any], name: str
-) -> Any:
-    signature = source.signature
+def define(name: str, schema: str, function: Callable[..., Any], collective: bool) -> Any:
+    """Makes an operator of a function that launches kernels. That also serves as its Meta kernel."""
     namespace, _, short = name.partition("::")
     if not namespace.isidentifier() or not short.isidentifier():
-        raise ValueError(f"the name is {name!r}, but must be like 'my_library::{signature.name}'")
-    order = [*(spec.name for spec in signature.inputs), *signature.scalars]
-
-    def named(arguments: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-        given = dict(zip(order, arguments, strict=False)) | {
-            key: value for key, value in options.items() if value is not None
-        }
-        return given | ({"group": _group(given.get("group"))} if source.collective else {})
-
-    def fake(*arguments: Any, **options: Any) -> Any:
-        bound = {**defaults, **named(arguments, options)}
-        inputs, group = [bound[spec.name] for spec in signature.inputs], bound.get("group")
-        bound |= {"rank": group.rank(), "ranks": group.size()} if group else {"rank": 0, "ranks": 1}
-        sizes = signature.solve([x.shape for x in inputs] + [None] * len(signature.outputs), bound)
-        dtypes = signature.dtypes([as_dtype(x.dtype) for x in inputs])[len(inputs) :]
-        results = [
-            inputs[0].new_empty(
-                spec.shape(sizes), dtype=_arrays.native_dtype(dtype, for_torch=True)
-            )
-            for spec, dtype in zip(signature.outputs, dtypes, strict=True)
-        ]
-        return tuple(results) if len(results) > 1 else results[0]
+        raise ValueError(f"the name is {name!r}, but must be like 'my_library::my_operator'")
 
     def real(*arguments: Any, **options: Any) -> Any:
-        return launch(**named(arguments, options))
+        given = {key: value for key, value in options.items() if value is not None}
+        return function(
+            *arguments, **given | ({"group": _group(given.get("group"))} if collective else {})
+        )
+
+    def fake(*arguments: Any, **options: Any) -> Any:
+        with _Shapes().installed():
+            return real(*arguments, **options)
 
     operator = torch.library.custom_op(
-        name, real, mutates_args=(), device_types="cpu", schema=_schema(source, defaults)
+        name, real, mutates_args=re.findall(r"!\) (\w+)", schema), device_types="cpu", schema=schema
     )
     operator.register_fake(fake)
-    if source.collective:
+    if collective:
         # Otherwise a compiler may drop or merge calls, and do so on only some ranks.
         operator.register_effect(torch._library.effects.EffectType.ORDERED)
     return getattr(getattr(torch.ops, namespace), short)
+
+
+def register(kernel: Kernel, name: str) -> Any:
+    signature, defaults, collective = (
+        kernel._signature,
+        kernel._cpu_defaults,
+        kernel._source.collective,
+    )
+    parts = [
+        f"Tensor{f'(a{index}!)' * spec.is_updated}{'?' * spec.is_optional} {spec.name}"
+        for index, spec in enumerate(signature.given)
+    ]
+    parts += [
+        f"{kind.__name__} {name}" + (f"={kind(defaults[name])!r}" if name in defaults else "")
+        for name, kind in signature.scalars.items()
+    ]
+    options = [
+        f"{_SCHEMA_TYPES[kind]}? {name}=None"
+        for name in signature.constants
+        if (kind := type(defaults.get(name, 0))) in _SCHEMA_TYPES
+    ]
+    options += ["str? group=None"] * collective
+    order = [*(spec.name for spec in signature.given), *signature.scalars]
+    returned = [index for index, spec in enumerate(signature.outputs) if not spec.is_updated]
+
+    def launch(*arguments: Any, **keywords: Any) -> Any:
+        outputs = kernel(**dict(zip(order, arguments, strict=False)), **keywords)
+        results = [outputs[index] if len(signature.outputs) > 1 else outputs for index in returned]
+        return tuple(results) if len(results) > 1 else results[0] if results else None
+
+    schema = (
+        f"({', '.join(parts + ['*'] * bool(options) + options)}) -> "
+        f"({', '.join(['Tensor'] * len(returned))})"
+    )
+    return define(name, schema, launch, collective)

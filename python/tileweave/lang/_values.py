@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tileweave import ir
-from tileweave.lang import _arithmetic, _reshaping
+from tileweave.lang import _arithmetic, _casts, _reshaping
 from tileweave.lang._dtypes import DType, as_dtype, f32, i32
 from tileweave.lang._scalars import Scalar, is_number, lower, require
 from tileweave.lang._storage import Room, Shape, moved, tile_type, type_of
@@ -79,9 +79,10 @@ class Operand(Symbolic):
         return power(self, exponent)
 
     def __floordiv__(self, other: Any) -> Tile:
-        raise TypeError("tiles have neither // nor %; use >> and &, or / and astype()")
+        return _arithmetic.divide(self, other)[0]
 
-    __mod__ = __floordiv__
+    def __mod__(self, other: Any) -> Tile:
+        return _arithmetic.divide(self, other)[1]
 
     def __neg__(self) -> Tile:
         return self * -1
@@ -107,7 +108,7 @@ class Operand(Symbolic):
 
     def astype(self, dtype: Any) -> Tile:
         """Floats round to nearest even. To integers they truncate, and values saturate."""
-        return _arithmetic.cast(self._tile(), as_dtype(dtype))
+        return _casts.cast(self._tile(), as_dtype(dtype))
 
     def item(self) -> Scalar:
         """The one element of a tile."""
@@ -164,6 +165,10 @@ class Tile(Operand):
     @property
     def T(self) -> Tile:  # noqa: N802
         return _reshaping.transpose(self)
+
+    def view(self, dtype: Any) -> Tile:
+        """The same bits as another type of the same size."""
+        return _casts.reinterpret(self, as_dtype(dtype))
 
     @property
     def _is_column(self) -> bool:

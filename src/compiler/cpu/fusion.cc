@@ -20,6 +20,7 @@ bool IsReduction(const Instruction& op) {
 }
 
 bool Spreads(const Instruction& op, Value operand) {
+  if (op.Is(Family::kConvert)) return IsPair(ElementOf(operand.getType()));
   return (op.Is(Family::kRowBroadcast) || op.Is(Family::kColBroadcast)) &&
          (op["src"] == operand || op["src1"] == operand);
 }
@@ -136,8 +137,7 @@ class Fuser {
     }
     if (reach.chain >= kMaxChain) return std::nullopt;
     if (IsPlainCopy(op))
-      return op.Is(Family::kLoad) && reach.dense && !IsDense(op) ? std::nullopt
-                                                                 : std::optional(reach);
+      return reach.dense && (op.Is(Family::kTranspose) || (op.Is(Family::kLoad) && !IsDense(op))) ? std::nullopt : std::optional(reach);
     // With more readers it would be computed more than once, which only the cheapest are worth.
     const bool is_cheap =
         op.Is(Family::kConvert)
@@ -183,9 +183,8 @@ class Fuser {
 
 bool IsMap(const Instruction& op) {
   if (op.Is(Family::kConvert)) {
-    return llvm::all_of(op.op()->getOperandTypes(), [](Type type) {
-      return ElementIn(ElementOf(type), "i8 i16 i32 i64 f16 bf16 f32");
-    });
+    return ElementIn(ElementOf(op.Tile("src")), "i8 i16 i32 i64 f16 bf16 f32 e4m3 e5m2 hif8 e2m1x2") &&
+ ElementIn(ElementOf(op.Tile("dst")), "i8 i16 i32 i64 f16 bf16 f32 e4m3 e5m2 hif8");
   }
   if (op.Is(Family::kMove)) return IsPlainCopy(op);
   return op && llvm::is_contained({Family::kElementwise, Family::kCompare, Family::kSelect,
@@ -194,6 +193,7 @@ bool IsMap(const Instruction& op) {
 }
 
 bool IsPlainCopy(const Instruction& op) {
+  if (op.Is(Family::kTranspose)) return true;
   if (op.Is(Family::kLoad)) return !op.op()->hasAttr(kRemoteAttr);
   return op.Is(Family::kMove) && op.op()->getNumOperands() == 2 && !op.IsSet("reluPreMode") &&
          op.Tile("src").getElementType() == op.Tile("dst").getElementType();

@@ -8,7 +8,7 @@ namespace tileweave::pto {
 // It can be computed for any run of its elements, from the same elements of its inputs or from the
 // row or the column that it spreads out.
 bool IsMap(const Instruction& op);
-// A load or a move that changes nothing but where the elements lie.
+// A load, a move or a transposition that changes nothing but where the elements lie.
 bool IsPlainCopy(const Instruction& op);
 // A view in this rank's memory, whose rows have no gaps.
 bool IsDense(const Instruction& transfer);

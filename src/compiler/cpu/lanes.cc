@@ -4,6 +4,7 @@
 
 #include "llvm/ADT/APSInt.h"
 #include "llvm/ADT/StringSwitch.h"
+#include "compiler/cpu/narrow_floats.h"
 
 namespace tileweave::pto {
 namespace {
@@ -169,6 +170,8 @@ Ssa IdentityOf(CodeBuilder& b, StringRef function, Element element) {
 
 Ssa ConvertLanes(CodeBuilder& b, Ssa wide, Element from, Element to, bool truncate, bool saturate) {
   llvm::Type* floats = LanesType(b, Element::kF32);
+  if (IsNarrowFloat(from)) return DecodeLanes(b, wide, from);
+  if (IsNarrowFloat(to)) return EncodeLanes(b, wide, to);
   if (!IsInteger(to))
     return !IsInteger(from)   ? wide
            : IsUnsigned(from) ? b.CreateUIToFP(wide, floats)

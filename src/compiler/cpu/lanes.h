@@ -16,7 +16,7 @@ constexpr int kLanes = 16;
 llvm::Type* StorageType(CodeBuilder& b, Element element);
 llvm::Type* LanesType(CodeBuilder& b, Element element);
 
-// To the type that is computed in, which is FP32 for floats, and back.
+// To the type that is computed in, which is FP32 for floats of 16 bits too, and back.
 Ssa Widen(CodeBuilder& b, Ssa stored, Element element);
 Ssa Narrow(CodeBuilder& b, Ssa wide, Element element);
 

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "compiler/cpu/lowering.h"
+#include "compiler/cpu/narrow_floats.h"
 
 namespace tileweave::pto {
 namespace {
@@ -43,6 +44,26 @@ void Lowering::Store(const Matrix& matrix, const Span& at, Ssa lanes) {
   }
 }
 
+Ssa Lowering::LoadNibbles(const Matrix& matrix, const Span& at) {
+  SmallVector<int> even, twice;
+  SmallVector<uint8_t> shifts;
+  for (const int lane : llvm::seq(kLanes)) {
+    if (lane % 2 == 0) even.push_back(lane);
+    twice.push_back(lane / 2);
+    shifts.push_back(lane % 2 * 4);
+  }
+  const Ssa mask = at.mask != nullptr ? b_.CreateShuffleVector(at.mask, even) : b_.getAllOnesMask(llvm::ElementCount::getFixed(kLanes / 2));
+  const Ssa bytes = b_.CreateMaskedLoad(llvm::FixedVectorType::get(b_.getInt8Ty(), kLanes / 2),
+      Address(matrix, at.row, b_.CreateLShr(at.col, 1)), llvm::Align(1), mask);
+  return b_.CreateAnd(b_.CreateLShr(b_.CreateShuffleVector(bytes, twice), llvm::ConstantDataVector::get(b_.getContext(), shifts)), 0xF);
+}
+
+Ssa Lowering::ReadStored(Value tile, const Span& at) {
+  if (Operation* formula = formulas_.lookup(tile))
+    return Narrow(b_, Compute(Instruction(formula), at), ElementOf(tile.getType()));
+  return Load(matrices_.lookup(tile), at);
+}
+
 Ssa Lowering::Read(Value operand, Element element, const Span& at) {
   if (IsScalar(operand.getType())) {
     const Ssa number = IsInteger(element)
@@ -51,9 +72,7 @@ Ssa Lowering::Read(Value operand, Element element, const Span& at) {
     return b_.CreateVectorSplat(kLanes, number);
   }
   if (const Ssa known = computed_.lookup(operand)) return known;
-  Operation* formula = formulas_.lookup(operand);
-  const Ssa stored = formula != nullptr ? Narrow(b_, Compute(Instruction(formula), at), element)
-                                        : Load(matrices_.lookup(operand), at);
+  const Ssa stored = ReadStored(operand, at);
   return computed_[operand] = Widen(b_, stored, element);
 }
 
@@ -79,11 +98,12 @@ Ssa Lowering::Compute(const Instruction& op, const Span& at) {
   }
   if (op.Is(Family::kConvert) || op.Is(Family::kStore) || op.Is(Family::kMove)) {
     const Element from = ElementOf(op.Tile("src"));
-    const Ssa source = Read(op["src"], from, at);
+    const Ssa source = op.Is(Family::kConvert) && IsPair(from) ? LoadNibbles(matrices_.lookup(op["src"]), at) : Read(op["src"], from, at);
     if (!op.Is(Family::kConvert))
       return from == element ? source : ConvertLanes(b_, source, from, element, false, false);
     const StringRef mode = op.Text("rmode");
-    Expect(from != element && (mode.ends_with("RINT") || (mode == "TRUNC" && IsInteger(element))),
+    Expect(!IsNarrowFloat(element) || op.Text("satmode") != "ON", op.op(), "the CPU back end does not saturate floats");
+    Expect(from != element && (mode.ends_with("RINT") || (mode == "ROUND" && element == Element::kHiF8) || (mode == "TRUNC" && IsInteger(element))),
            op.op(), "the CPU back end does not round by {} here", mode);
     return ConvertLanes(b_, source, from, element, mode == "TRUNC", op.Text("satmode") == "ON");
   }
@@ -117,6 +137,8 @@ void Lowering::LowerMap(const Instruction& op) {
                                                : dst;
   For(Index(0), shape.rows, Index(1), [&](Ssa row) {
     ForRuns(row, shape.cols, [&](const Span& at) {
+      if ((op.Is(Family::kStore) || op.Is(Family::kMove)) && ElementOf(op.Tile("src")) == dst.element)
+        return Store(dst, at, ReadStored(op["src"], at));
       const Ssa lanes = Compute(op, at);
       if (!op.Is(Family::kCompare)) return Store(dst, at, Narrow(b_, lanes, dst.element));
       b_.CreateAlignedStore(lanes,

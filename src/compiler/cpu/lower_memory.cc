@@ -60,7 +60,7 @@ bool Lowering::LowerHandle(Operation* any) {
                "the CPU back end takes the slots of a ring in one place only");
         make(op, Allocate(op), ring.getValidRow(), ring.getValidCol());
       })
-      .Case([&](ReshapeOp op) {
+      .Case<ReshapeOp, BitcastOp>([&](auto op) {
         Expect(!op.getType()->IsBoxed(), op, "the CPU back end has no boxes to reshape");
         make(op, matrices_.lookup(op.getSource()).data);
       })
@@ -138,6 +138,9 @@ void Lowering::LowerGather(const Instruction& op) {
       from.data = Address(table, index_at(Index(0), i, table.rows), Index(0));
       to.data = Address(dst, i, Index(0));
       from.rows = to.rows = Index(1);
+      if (op.Tile("dst")->cols <= 2 * kLanes && table.col_stride == Index(1)) {
+        return ForRuns(Index(0), dst.cols, [&](const Span& at) { Store(to, at, Load(from, at)); });
+      }
       return CallWithTiles(offsetof(BlockFrame, copy), {from, to});
     }
     For(Index(0), dst.cols, Index(1), [&](Ssa j) {
@@ -161,8 +164,12 @@ void Lowering::LowerInstruction(const Instruction& op) {
            "the CPU back end does not have {}", option);
   Expect(!op["fp"] && !op["preQuantScalar"], op.op(),
          "the CPU back end does not scale accumulators");
+  const auto origin = [&] {
+    const Matrix from = matrix("src");
+    return op.Is(Family::kTranspose) ? Matrix{from.data, from.element, from.cols, from.rows, from.col_stride, from.row_stride} : from;
+  };
   if (fusion_.fused.contains(op.op()) && IsPlainCopy(op)) {
-    Matrix source = matrix("src");
+    Matrix source = origin();
     std::tie(source.rows, source.cols) = std::pair(matrix("dst").rows, matrix("dst").cols);
     matrices_[op["dst"]] = source;
   } else if (fusion_.fused.contains(op.op())) {
@@ -180,10 +187,7 @@ void Lowering::LowerInstruction(const Instruction& op) {
   } else if (llvm::is_contained({Family::kLoad, Family::kStore, Family::kMove, Family::kConvert,
                                  Family::kTranspose, Family::kRemoteCopy},
                                 op.family())) {
-    Matrix from = matrix("src");
-    if (op.Is(Family::kTranspose))
-      from = {from.data, from.element, from.cols, from.rows, from.col_stride, from.row_stride};
-    CallWithTiles(offsetof(BlockFrame, copy), {from, matrix("dst")});
+    CallWithTiles(offsetof(BlockFrame, copy), {origin(), matrix("dst")});
   } else if (op.Is(Family::kScalarLoad) || op.Is(Family::kScalarStore)) {
     const Value holder = op[op["ptr"] ? "ptr" : op["src"] ? "src" : "dst"];
     const Element element = ElementOf(holder.getType());

@@ -59,6 +59,8 @@ class Lowering {
   void ForRuns(Ssa row, Ssa cols, llvm::function_ref<void(const Span&)> body);
   Ssa Load(const Matrix& matrix, const Span& at);
   void Store(const Matrix& matrix, const Span& at, Ssa lanes);
+  Ssa LoadNibbles(const Matrix& matrix, const Span& at);
+  Ssa ReadStored(Value tile, const Span& at);
   // Wide values, or for a mask one bit for each element.
   Ssa Read(Value operand, Element element, const Span& at);
   Ssa ReadMask(Value mask, const Span& at);

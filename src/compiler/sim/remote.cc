@@ -105,7 +105,10 @@ bool SimCore::Await(const Instruction& op) {
   if (learns && !std::exchange(released_, false)) return false;
   Stall(clock);
   Begin({Pipe::kS, Pipe::kS});
-  for (const auto& [log, word] : signals) Mark(word, Touching::kPoll);
+  for (const auto& [log, word] : signals) {
+    Mark(word, Touching::kPoll);
+    log->awaited = std::max(log->awaited, how == "ge" ? wanted : log->value());
+  }
   End();
   if (tests) Return(holds || given);
   return true;

@@ -17,6 +17,9 @@ class SignalLog {
   int32_t value() const { return entries_.empty() ? start_ : entries_.back().after; }
   Operation* last_op() const { return entries_.empty() ? nullptr : entries_.back().touch.op; }
 
+  // The most that any wait has asked for.
+  int32_t awaited = 0;
+
   // Starts afresh if something else has changed the signal.
   void Observe(int32_t stored);
   // An atomic touch adds its operand, and a write sets it.

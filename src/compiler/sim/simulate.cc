@@ -95,6 +95,19 @@ void CheckLeftovers(Machine& machine) {
   }
 }
 
+// That is no fault in itself, since a later kernel may wait.
+void RemarkOnSignals(const Machine& machine, std::vector<std::string>& remarks) {
+  std::map<unsigned, std::string> by_line;
+  for (const auto& [key, log] : machine.signals) {
+    if (log.last_op() == nullptr || log.value() <= log.awaited) continue;
+    const std::string remark = fmt::format("line {}: the signal at byte {} of {} reaches {}, but no wait asks for more than {}",
+        LineOf(log.last_op()), key.second, key.first->name, log.value(), log.awaited);
+    std::string& kept = by_line[LineOf(log.last_op())];
+    if (kept.empty() || remark < kept) kept = remark;
+  }
+  llvm::append_range(remarks, llvm::make_second_range(by_line));
+}
+
 }  // namespace
 
 SimResult Simulate(ModuleOp top, const SimOptions& options) {
@@ -112,6 +125,7 @@ SimResult Simulate(ModuleOp top, const SimOptions& options) {
     try {
       RunToEnd(machine);
       CheckLeftovers(machine);
+if (machine.has_data) RemarkOnSignals(machine, result.remarks);
     } catch (const Halt&) {
       result.finished = false;
     }

@@ -1,12 +1,11 @@
 import tileweave.lang as tl
-from tileweave.operators.matmul.kernel import CPU_TILES, product
+from tileweave.operators._tiles import CPU_TILES, product
 
 
 @tl.kernel("m k, k n -> ranks*m n", collective=True, cpu=CPU_TILES)
 def allgather_matmul(
     a: tl.Tensor, b: tl.Tensor, c: tl.Tensor, *, bm: int = 128, bn: int = 128, bk: int = 128
 ) -> None:
-    """All ranks' `a`, stacked, times this rank's `b`. N may differ between ranks."""
     (m, k), n = a.shape, b.shape[1]
     rank, ranks = tl.rank(), tl.ranks()
     inbox = tl.symmetric((ranks, m, k), a.dtype)

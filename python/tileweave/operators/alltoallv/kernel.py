@@ -5,11 +5,6 @@ import tileweave.lang as tl
 def alltoallv(
     x: tl.Tensor, counts: tl.Tensor, out: tl.Tensor, received: tl.Tensor, capacity: int
 ) -> None:
-    """Sends the first counts[0] rows to rank 0, the next counts[1] to rank 1, and so on.
-
-    `out` starts with the rows from rank 0, of which there are received[0], then those from rank 1.
-    Its further rows are undefined. No count may exceed `capacity`, which is equal on all ranks.
-    """
     rank, ranks = tl.rank(), tl.ranks()
     inbox = tl.symmetric((ranks, capacity, x.shape[1]), x.dtype)
     lengths = tl.symmetric((ranks, 16), tl.i32)

@@ -1,14 +1,21 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from tileweave.operators._references import wide
 
 
-def alltoallv(x: list[Array], counts: list[Array]) -> tuple[list[Array], list[Array]]:
-    """Each list has an entry for each rank. Only the rows that are defined are returned."""
-    parts = [np.split(rows, np.cumsum(each)) for rows, each in zip(x, counts, strict=True)]
-    return [np.concatenate([sent[rank] for sent in parts]) for rank in range(len(x))], list(
-        np.transpose(counts)
+def prepare(arguments: dict[str, Any], case: Any) -> None:
+    arguments["capacity"] = case.capacity
+    arguments["counts"] = case.rng.integers(
+        case.capacity // 2, case.capacity + 1, case.ranks, np.int32
     )
+
+
+def alltoallv(x: list[Any], counts: list[Any], capacity: int) -> tuple[list[Any], list[Any]]:
+    parts = [np.split(rows, np.cumsum(each)) for rows, each in zip(x, counts, strict=True)]
+    outs = [np.ma.masked_all((len(x) * capacity, x[0].shape[1])) for _ in x]
+    for rank, out in enumerate(outs):
+        rows = wide(np.concatenate([sent[rank] for sent in parts]))
+        out[: len(rows)] = rows
+    return outs, list(np.transpose(counts))

@@ -1,47 +1,121 @@
 """Attention that never holds all scores at once."""
 
-import math
+from __future__ import annotations
+
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+import tileweave.lang as tl
+from tileweave.operators._arrays import Array, check_axes, empty
+from tileweave.operators._public import public
+from tileweave.operators._sequences import by_heads, checked
 from tileweave.operators.flash_attn import kernel
+from tileweave.operators.flash_attn.launch import Attention
 
 
-def _lengths(given: Any, like: Any, name: str) -> Any:
-    if given is None:
-        return np.full(like.shape[0], like.shape[2], np.int32)
-    values = np.asarray(given)
-    if values.size and values.dtype.kind not in "iu":
-        raise TypeError(f"flash_attn: {name} holds {values.dtype}, but must hold integers")
-    return values.clip(-1, np.iinfo(np.int32).max).astype(np.int32)
+def _attention(
+    q: Array,
+    k: Array,
+    layout: str,
+    causal: bool,
+    window: Sequence[int],
+    cores: int | None,
+    *bounds: Any,
+) -> Attention:
+    check_axes((3, 4), q=q, k=k)
+    queries, keys = by_heads(q, layout), by_heads(k, layout)
+    return Attention(
+        kernel.flash_attn,
+        queries,
+        keys,
+        checked(q, k, keys.shape[2], bounds),
+        causal,
+        window,
+        cores,
+    )
 
 
+@public
+def flash_attn_metadata(
+    q: Array,
+    k: Array,
+    *,
+    causal: bool = False,
+    window: Sequence[int] = (-1, -1),
+    layout: str = "BNSD",
+    cu_seqlens_q: Array | None = None,
+    q_lengths: Array | None = None,
+    cu_seqlens_kv: Array | None = None,
+    kv_lengths: Array | None = None,
+    block_table: Array | None = None,
+    cores: int | None = None,
+) -> Array:
+    """The `plan` of flash_attn with these arguments. It reads only the shapes of q and k."""
+    return _attention(
+        q,
+        k,
+        layout,
+        causal,
+        window,
+        cores,
+        cu_seqlens_q,
+        q_lengths,
+        cu_seqlens_kv,
+        kv_lengths,
+        block_table,
+    ).plan()
+
+
+@public
 def flash_attn(
-    q: Any,
-    k: Any,
-    v: Any,
+    q: Array,
+    k: Array,
+    v: Array,
     *,
     scale: float = 1.0,
     causal: bool = False,
-    q_lengths: Any = None,
-    kv_lengths: Any = None,
+    window: Sequence[int] = (-1, -1),
+    layout: str = "BNSD",
+    cu_seqlens_q: Array | None = None,
+    q_lengths: Array | None = None,
+    cu_seqlens_kv: Array | None = None,
+    kv_lengths: Array | None = None,
+    block_table: Array | None = None,
+    cores: int | None = None,
+    plan: Array | None = None,
     return_lse: bool = False,
 ) -> Any:
-    """softmax(scale · q @ kᵀ) @ v, for tensors of shape [batch, heads, positions, channels].
+    """softmax(scale · q @ kᵀ) @ v, and with `return_lse` the logarithm of each row's sum.
 
-    k and v may have fewer heads, each serving a run of those of q. The lengths say how many
-    positions of each sequence are live. A causal mask aligns the last query with the last key. A
-    row that is not live, or sees no key, gives zeros, and +inf as the logarithm of its sum.
+    Tensors are [B, N, S, D] or [B, S, N, D] by `layout`, or packed [T, N, D] with their cu_seqlens.
+    With a block_table, k and v have pages in the place of B. They may have fewer heads, each
+    serving a run of those of q. Masks align the last live query with the last live key, and `window`
+    is how many keys before and after its own a query sees. A row that is not live, or sees no key,
+    gives zeros, and +inf in lse, which is [B, N, S] or [N, T].
     """
-    if not q.ndim == k.ndim == v.ndim == 4 or q.shape[1] % max(k.shape[1], 1):
-        shapes = ", ".join(str(list(x.shape)) for x in (q, k, v))
-        raise ValueError(
-            f"flash_attn: the shapes are {shapes}, but must have 4 axes, and q a multiple of the "
-            "heads of k"
-        )
-    lengths = _lengths(q_lengths, q, "q_lengths"), _lengths(kv_lengths, k, "kv_lengths")
-    # With a block for each tile, the threads work on the same head.
-    blocks = max(math.prod(q.shape[:2]) * -(-q.shape[2] // kernel.CPU_TILES["bq"]), 1)
-    out, lse = kernel.flash_attn(q, k, v, *lengths, scale=scale, causal=bool(causal), blocks=blocks)
+    attention = _attention(
+        q,
+        k,
+        layout,
+        causal,
+        window,
+        cores,
+        cu_seqlens_q,
+        q_lengths,
+        cu_seqlens_kv,
+        kv_lengths,
+        block_table,
+    )
+    check_axes(k.ndim, v=v)
+    shape = by_heads(q, layout).shape
+    out, lse = empty(q, (*q.shape[:-1], v.shape[-1])), empty(q, shape[:3], tl.f32)
+    out, lse = attention.run(
+        by_heads(k, layout),
+        by_heads(v, layout),
+        attention.plan(plan),
+        by_heads(out, layout),
+        lse,
+        scale,
+    )
+    out, lse = (out[0].swapaxes(0, 1), lse[0]) if q.ndim == 3 else (by_heads(out, layout), lse)
     return (out, lse) if return_lse else out

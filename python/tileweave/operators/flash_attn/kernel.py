@@ -1,56 +1,151 @@
 import math
+from typing import Any
 
 import tileweave.lang as tl
+from tileweave.operators._attention import LOWEST, absorb
+from tileweave.operators.flash_attn.planner import WIDTH, read
 
-# In the place of -inf for the maximum of no scores, since -inf - -inf is NaN.
-LOWEST = -3e38
-CPU_TILES = {"bq": 126, "bk": 512}
-
-
-@tl.kernel(
-    "b heads s d, b groups t d, b groups t dv, b: i32, b: i32 -> b heads s dv, b heads s: f32",
-    cpu=CPU_TILES,
+SIGNATURE = (
+    "b heads s d, pages groups ps d, pages groups ps dv, batch width?, rows 12: i32"
+    " -> b heads s dv!, b heads s: f32!, slots bq dv+1: f32!"
 )
+
+
+def rows_of(x: tl.Tensor, place: list[Any], bq: int, across_heads: bool) -> Any:
+    b, h, i, rows = place
+    return (x[b, h : h + bq, i] if across_heads else x[b, h, i : i + bq])[:rows]
+
+
+def finish(
+    out: tl.Tensor,
+    lse: tl.Tensor,
+    live: tl.Mask,
+    top: tl.Tile,
+    weight: tl.Tile,
+    total: tl.Tile,
+    empty: float,
+) -> None:
+    out[...] = tl.where(live, total * (1 / weight), 0)
+    lse[...] = tl.where(live, top + tl.log(weight), empty)
+
+
+def attend(
+    q: tl.Tensor,
+    k: tl.Tensor,
+    v: tl.Tensor,
+    table: tl.Tensor | None,
+    plan: tl.Tensor,
+    out: tl.Tensor,
+    lse: tl.Tensor,
+    parts: tl.Tensor,
+    scale: float,
+    across_heads: bool,
+    bk: int,
+) -> None:
+    (_, bq, _), dv, ps = parts.shape, v.shape[3], max(k.shape[2], 1)
+    for core in tl.blocks(range(parts.shape[0] // 2)):
+        for row in range(plan[1 + core, 0], plan[1 + core, 1]):
+            work = read(plan, row, WIDTH)
+            slot, live, b, group, low, high, begin, end = work[4:]
+            queries = tl.load(rows_of(q, work[:4], bq, across_heads))
+            rows = queries.shape[0]
+            index = tl.arange(rows).T.astype(tl.f32)
+            top, weight, total = (
+                tl.full((rows, 1), LOWEST),
+                tl.zeros((rows, 1)),
+                tl.zeros((rows, dv)),
+            )
+            for chunk in range(begin // ps, tl.cdiv(end, ps) if end > begin else 0):
+                page = table[b, chunk] if table is not None else min(b, k.shape[0] - 1)
+                keys, values = (
+                    k[page, group, : end - chunk * ps],
+                    v[page, group, : end - chunk * ps],
+                )
+                for j in range(max(begin - chunk * ps, 0), keys.shape[0], bk):
+                    scores = queries @ keys[j : j + bk].T * scale
+                    if not across_heads:
+                        at, key = chunk * ps + j, tl.arange(scores.shape[1]).astype(tl.f32)
+                        seen = (key >= index + (low - at)) & (key <= index + (high - at))
+                        scores = tl.where(seen, scores, -math.inf)
+                    top, weight, total = absorb(top, weight, total, scores, values[j : j + bk])
+            is_live = (index < live) & (weight != 0)
+            if slot < 0:
+                finish(
+                    rows_of(out, work[:4], bq, across_heads),
+                    rows_of(lse, work[:4], bq, across_heads),
+                    is_live,
+                    top,
+                    weight,
+                    total,
+                    math.inf,
+                )
+            else:
+                finish(
+                    parts[slot, :rows, :dv],
+                    parts[slot, :rows, dv],
+                    is_live,
+                    top,
+                    weight,
+                    total,
+                    -math.inf,
+                )
+
+
+@tl.kernel(SIGNATURE, cpu={"bq": 126, "bk": 512})
 def flash_attn(
     q: tl.Tensor,
     k: tl.Tensor,
     v: tl.Tensor,
-    q_lengths: tl.Tensor,
-    kv_lengths: tl.Tensor,
+    table: tl.Tensor | None,
+    plan: tl.Tensor,
     out: tl.Tensor,
     lse: tl.Tensor,
-    scale: float = 1.0,
+    parts: tl.Tensor,
+    scale: float,
     *,
     d: int,
     dv: int,
-    causal: bool = False,
+    across_heads: bool,
     bq: int = 16,
-    bk: int = 64,
+    bk: int = 32,
 ) -> None:
-    batch, heads, s, _ = q.shape
-    # One head after another, so that its keys stay in the cache. Its longest rows go first.
-    for b, h, i in tl.blocks(range(batch), range(heads), range((s - 1) // bq * bq, -1, -bq)):
-        lq, lk, group = q_lengths[b], kv_lengths[b], h * k.shape[1] // heads
-        assert 0 <= lq <= s, "a length is negative, or exceeds that of q"
-        assert 0 <= lk <= k.shape[2], "a length is negative, or exceeds that of k"
-        queries = tl.load(q[b, h, i : i + bq])
-        rows = queries.shape[0]
-        position = tl.arange(rows).T + i
-        # Row r sees the keys up to r + shift.
-        shift = lk - lq if causal else lk
-        end = min(lk, i + rows + shift) if i < lq else 0
-        top, weight, total = tl.full((rows, 1), LOWEST), tl.zeros((rows, 1)), tl.zeros((rows, dv))
-        for j in range(0, end, bk):
-            scores = queries @ k[b, group, :end][j : j + bk].T * scale
-            if causal:
-                scores = tl.where(
-                    tl.arange(scores.shape[1]) + j <= position + shift, scores, -math.inf
-                )
-            new_top = tl.maximum(top, scores.max(axis=1))
-            decay, powers = tl.exp(top - new_top), tl.exp(scores - new_top)
-            weight = powers.sum(axis=1) + weight * decay
-            total = total * decay + powers.astype(v.dtype) @ v[b, group, :end][j : j + bk]
-            top = new_top
-        live = (position < lq) & (weight != 0)
-        out[b, h, i : i + bq] = tl.where(live, total * (1 / weight), 0)
-        lse[b, h, i : i + bq] = tl.where(live, top + tl.log(weight), math.inf)
+    attend(q, k, v, table, plan, out, lse, parts, scale, across_heads, bk)
+
+
+@tl.kernel("rows 12: i32, slots bq width: f32 -> b heads s width-1!, b heads s: f32!")
+def merge(
+    plan: tl.Tensor,
+    parts: tl.Tensor,
+    out: tl.Tensor,
+    lse: tl.Tensor,
+    *,
+    bq: int,
+    width: int,
+    across_heads: bool,
+) -> None:
+    """Joins the pieces of the tiles that were cut along their keys."""
+    for core in tl.blocks(range(parts.shape[0] // 2)):
+        if plan[1 + core, 3] > 0:
+            work = read(plan, plan[1 + core, 2], 5)
+            target = rows_of(out, work[:4], bq, across_heads)
+            rows = target.shape[0]
+            top, weight, total = (
+                tl.full((rows, 1), LOWEST),
+                tl.zeros((rows, 1)),
+                tl.zeros(target.shape),
+            )
+            for slot in range(work[4], work[4] + plan[1 + core, 3]):
+                own = tl.load(parts[slot, :rows, -1:])
+                new_top = tl.maximum(top, own)
+                decay, power = tl.exp(top - new_top), tl.exp(own - new_top)
+                top, weight = new_top, weight * decay + power
+                total = total * decay + parts[slot, :rows, :-1] * power
+            finish(
+                target,
+                rows_of(lse, work[:4], bq, across_heads),
+                weight != 0,
+                top,
+                weight,
+                total,
+                math.inf,
+            )

@@ -1,27 +1,67 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from tileweave.operators._references import (
+    attention,
+    packed,
+    paged,
+    random_lengths,
+    sequences,
+    wide,
+)
+
+
+def prepare(arguments: dict[str, Any], case: Any) -> None:
+    if case.form == "dense":
+        return
+    q, k, v = (arguments[name].swapaxes(1, 2) for name in "qkv")
+    q = q[:, : 1 + case.s % 2] if case.form == "decoding" else q
+    lq, lk = random_lengths(case.rng, case.b, q.shape[1]), random_lengths(case.rng, case.b, case.t)
+    arguments |= {"layout": "BSND", "q_lengths": lq, "kv_lengths": lk, "cores": 5}
+    if case.form in ("packed", "paged"):
+        q, arguments["cu_seqlens_q"] = packed(q, arguments.pop("q_lengths"))
+    if case.form == "packed":
+        (k, arguments["cu_seqlens_kv"]), (v, _) = packed(k, lk), packed(v, lk)
+    elif case.form == "padded":
+        k[np.arange(case.t) >= lk[:, None]] = v[np.arange(case.t) >= lk[:, None]] = np.nan
+    else:
+        (k, v), arguments["block_table"] = paged(
+            case.rng, [k, v], lk, int(case.rng.choice([16, 48, 128]))
+        )
+    arguments |= {"q": q, "k": k, "v": v}
 
 
 def flash_attn(
-    q: Array,
-    k: Array,
-    v: Array,
-    q_lengths: Array,
-    kv_lengths: Array,
+    q: Any,
+    k: Any,
+    v: Any,
     scale: float = 1.0,
     causal: bool = False,
-) -> tuple[Array, Array]:
-    q, k, v = (x.astype(np.float64) for x in (q, k, v))
-    out, lse = np.zeros((*q.shape[:3], v.shape[3])), np.full(q.shape[:3], np.inf)
-    for b, h, i in np.ndindex(*q.shape[:3]):
-        lq, lk, group = q_lengths[b], kv_lengths[b], h // (q.shape[1] // k.shape[1])
-        seen = min(lk, i + lk - lq + 1) if causal else lk
-        if i < lq and seen > 0:
-            scores = scale * (k[b, group, :seen] @ q[b, h, i])
-            lse[b, h, i] = np.logaddexp.reduce(scores)
-            out[b, h, i] = np.exp(scores - lse[b, h, i]) @ v[b, group, :seen]
-    return out, lse
+    window: Any = (-1, -1),
+    layout: str = "BNSD",
+    **given: Any,
+) -> tuple[Any, Any]:
+    flips = [x.ndim == 4 and layout == "BNSD" for x in (q, k, v)]
+    q, k, v = (
+        wide(x).swapaxes(1, 2) if flip else wide(x)
+        for x, flip in zip((q, k, v), flips, strict=True)
+    )
+    out, lse = np.zeros((*q.shape[:-1], v.shape[-1])), np.full(q.shape[:-1], np.inf)
+    rows = [sequences(x, given.get("cu_seqlens_q"), given.get("q_lengths")) for x in (q, out, lse)]
+    keys = [
+        sequences(x, given.get("cu_seqlens_kv"), given.get("kv_lengths"), given.get("block_table"))
+        for x in (k, v)
+    ]
+    left, right = (np.inf if each < 0 else each for each in window)
+    for queries, own_out, own_lse, own_k, own_v in zip(*rows, *keys, strict=True):
+        ahead = np.arange(len(own_k)) - np.arange(len(own_k) - len(queries), len(own_k))[:, None]
+        seen = (-left <= ahead) & (ahead <= (0 if causal else right))
+        for head in range(q.shape[-2]):
+            group = head // (q.shape[-2] // k.shape[-2])
+            scores = np.where(seen, scale * queries[:, head] @ own_k[:, group].T, -np.inf)
+            own_out[:, head], top, total = attention(scores, own_v[:, group])
+            own_lse[:, head] = np.where(
+                total == 0, np.inf, top + np.log(np.where(total == 0, 1, total))
+            )
+    return out.swapaxes(1, 2) if flips[0] else out, lse.swapaxes(-1, -2)

@@ -1,10 +1,7 @@
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-Array = NDArray[Any]
+from tileweave.operators._references import wide
 
 
-def matmul(a: Array, b: Array) -> Array:
-    return a.astype(np.float64) @ b.astype(np.float64)
+def matmul(a: Any, b: Any) -> Any:
+    return wide(a) @ wide(b)

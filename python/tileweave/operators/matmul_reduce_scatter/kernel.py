@@ -1,5 +1,5 @@
 import tileweave.lang as tl
-from tileweave.operators.matmul.kernel import CPU_TILES, product
+from tileweave.operators._tiles import CPU_TILES, product
 
 
 @tl.kernel("m k, k n -> (m+ranks-1-rank)//ranks n", collective=True, cpu=CPU_TILES)
@@ -13,7 +13,6 @@ def matmul_reduce_scatter(
     bk: int = 128,
     rows: int = 32,
 ) -> None:
-    """This rank's rows of Σ a @ b, split as `tensor_split` does. K may differ between ranks."""
     m, n = a.shape[0], b.shape[1]
     rank, ranks = tl.rank(), tl.ranks()
     most = tl.cdiv(m, ranks)

@@ -1,12 +1,16 @@
 """Normalises by the root of the mean square."""
 
-import math
-from typing import Any
+from __future__ import annotations
 
+import math
+
+from tileweave.operators._arrays import Array
+from tileweave.operators._public import public
 from tileweave.operators.rms_norm import kernel
 
 
-def rms_norm(x: Any, gamma: Any, eps: float = 1e-6) -> tuple[Any, Any]:
+@public
+def rms_norm(x: Array, gamma: Array, eps: float = 1e-6) -> tuple[Array, Array]:
     """y = x · rstd · gamma, over the axes that gamma spans. rstd is FP32, and keeps them as 1."""
     if x.ndim == 2 and gamma.ndim == 1:
         y, rstd = kernel.rms_norm(x, gamma, eps=eps)

@@ -1,0 +1,95 @@
+"""What the operators do to NumPy arrays and PyTorch tensors alike, before a launch."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import tileweave.lang as tl
+from tileweave.lang._arrays import is_torch, native_dtype
+from tileweave.lang._dtypes import as_dtype
+
+Array: TypeAlias = Any
+#: An array that the operator changes.
+Updated: TypeAlias = Any
+#: Of NumPy, PyTorch or the language.
+ElementType: TypeAlias = Any
+#: A ProcessGroup.
+Group: TypeAlias = Any
+
+FLOATS = (tl.f32, tl.bf16, tl.f16)
+_MOST_CORES = 256
+
+
+def count_cores() -> int:
+    return min(len(os.sched_getaffinity(0)), _MOST_CORES)
+
+
+def expect(holds: bool, name: str, value: Any, rule: str) -> None:
+    if not holds:
+        found = f"has the shape {list(value.shape)}" if hasattr(value, "shape") else f"is {value!r}"
+        raise ValueError(f"{name} {found}, but must {rule}")
+
+
+def check_axes(counts: int | Sequence[int], **arrays: Array) -> None:
+    allowed = [counts] if isinstance(counts, int) else counts
+    for name, array in arrays.items():
+        if not isinstance(array, np.ndarray) and not is_torch(array):
+            raise TypeError(
+                f"{name} is a {type(array).__name__}, but must be a NumPy array or a PyTorch tensor"
+            )
+        if array.ndim not in allowed:
+            expect(False, name, array, f"have {' or '.join(map(str, allowed))} axes")
+
+
+def type_among(given: ElementType, name: str, allowed: Sequence[tl.DType]) -> tl.DType:
+    dtype = as_dtype(given, name)
+    if dtype not in allowed:
+        raise TypeError(f"{name} is {dtype}, but must be one of {', '.join(map(str, allowed))}")
+    return dtype
+
+
+def empty(like: Array, shape: Sequence[int], dtype: ElementType = None) -> Array:
+    kind = like.dtype if dtype is None else native_dtype(as_dtype(dtype), is_torch(like))
+    return like.new_empty(shape, dtype=kind) if is_torch(like) else np.empty(shape, kind)
+
+
+def result(
+    like: Array, shape: Sequence[int], out_dtype: ElementType, default: ElementType
+) -> Array:
+    return empty(
+        like, shape, type_among(default if out_dtype is None else out_dtype, "out_dtype", FLOATS)
+    )
+
+
+def broadcast(array: Array, shape: Sequence[int]) -> Array:
+    return array.expand(shape) if is_torch(array) else np.broadcast_to(array, shape)
+
+
+def moved(array: Array, source: int, target: int) -> Array:
+    """Without gaps, so a copy unless the axis stays."""
+    if is_torch(array):
+        return array.movedim(source, target).contiguous()
+    return np.ascontiguousarray(np.moveaxis(array, source, target))
+
+
+def integers(given: Any, name: str) -> Array:
+    """Takes lists too. A kernel reads 32 and 64 bits alike."""
+    if given is None:
+        return None
+    if not is_torch(given):
+        given = np.asarray(given)
+        if given.dtype.kind in "iu" or not given.size:
+            return given if given.dtype == np.int32 else given.astype(np.int64, copy=False)
+    type_among(given.dtype, f"the type of {name}", (tl.i32, tl.i64))
+    return given
+
+
+def flags(given: Array, name: str) -> Array:
+    """Booleans as bytes."""
+    if not str(given.dtype).endswith(("bool", "uint8")):
+        raise TypeError(f"{name} holds {given.dtype}, but must hold booleans")
+    return given.view(native_dtype(tl.u8, is_torch(given)))

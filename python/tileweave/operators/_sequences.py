@@ -1,0 +1,82 @@
+"""Checks the arguments that say where the sequences of a batch lie."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tileweave.operators._arrays import Array, check_axes, expect, integers
+
+_NAMES = ("cu_seqlens_q", "q_lengths", "cu_seqlens_kv", "kv_lengths", "block_table")
+
+
+class Sequences(NamedTuple):
+    batch: int
+    #: The positions that a sequence of keys may span.
+    capacity: int
+    #: cu_seqlens and lengths, of the queries and then of the keys.
+    bounds: tuple[Array, Array, Array, Array]
+    table: Array
+
+
+def count(starts: Array, name: str, x: Array, x_name: str) -> int:
+    """A tensor with 3 axes is packed."""
+    if (starts is None) == (x.ndim == 3):
+        raise ValueError(
+            f"{x_name} has the shape {list(x.shape)}, but {name} is for 3 axes, and is needed "
+            "with them"
+        )
+    if starts is None:
+        batch: int = x.shape[0]
+        return batch
+    expect(
+        starts.ndim == 1 and starts.shape[0] > (x.shape[0] > 0),
+        name,
+        starts,
+        "have an entry for each sequence, and one more",
+    )
+    batch = starts.shape[0] - 1
+    return batch
+
+
+def checked(q: Array, k: Array, positions: int, given: Sequence[Any]) -> Sequences:
+    """`positions` is the length of k's axis for those."""
+    q_starts, q_lengths, k_starts, k_lengths, table = (
+        integers(value, name) for name, value in zip(_NAMES, given, strict=True)
+    )
+    batch = count(q_starts, "cu_seqlens_q", q, "q")
+    if table is None:
+        expect(
+            count(k_starts, "cu_seqlens_kv", k, "k") == batch,
+            "k",
+            k,
+            f"have {batch} sequences, as q has",
+        )
+    else:
+        check_axes(4, k=k)
+        expect(
+            k_starts is None,
+            "cu_seqlens_kv",
+            k_starts,
+            "be left out with a block_table; give kv_lengths",
+        )
+        expect(
+            table.ndim == 2 and table.shape[0] == batch,
+            "block_table",
+            table,
+            f"have a row for each of the {batch} sequences",
+        )
+    for name, lengths in (("q_lengths", q_lengths), ("kv_lengths", k_lengths)):
+        expect(lengths is None or tuple(lengths.shape) == (batch,), name, lengths, f"be [{batch}]")
+    return Sequences(
+        batch,
+        positions * (1 if table is None else table.shape[1]),
+        (q_starts, q_lengths, k_starts, k_lengths),
+        table,
+    )
+
+
+def by_heads(x: Array, layout: str) -> Array:
+    """A view as [sequences or pages, heads, positions, ...]."""
+    expect(layout in ("BNSD", "BSND"), "layout", layout, "be 'BNSD' or 'BSND'")
+    return x[None].swapaxes(1, 2) if x.ndim == 3 else x.swapaxes(1, 2) if layout == "BSND" else x

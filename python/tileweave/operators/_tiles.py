@@ -1,0 +1,33 @@
+"""What the library's kernels share."""
+
+import tileweave.lang as tl
+
+# A CPU packs b once for each tile, so it wants many rows.
+CPU_TILES = {"bm": 512, "bn": 512, "bk": 1024}
+
+
+def product(a: tl.Tensor, b: tl.Tensor, bk: int, takes_integers: bool = False) -> tl.Tile:
+    """Of some rows and some columns, over all of K. Integers are summed in i32."""
+    assert takes_integers or not a.dtype.is_integer, "the factors must be floats"
+    total = tl.zeros((a.shape[0], b.shape[1]), tl.i32 if a.dtype.is_integer else tl.f32)
+    for k in range(0, a.shape[1], bk):
+        total += a[:, k : k + bk] @ b[k : k + bk, :]
+    return total
+
+
+def sigmoid(x: tl.Tile) -> tl.Tile:
+    return 1 / (1 + tl.exp(-x))
+
+
+def magnitude_bits(x: tl.Tile) -> tl.Tile:
+    """They have the order of the magnitudes, with infinity and then NaN last."""
+    return x.astype(tl.f32).view(tl.i32) & 0x7FFFFFFF
+
+
+def exponent_up(x: tl.Tile) -> tl.Tile:
+    """The biased exponent of the least power of two that is at least x, or 255."""
+    return (tl.minimum(magnitude_bits(x), 0x7F800000) + 0x7FFFFF) >> 23
+
+
+def power_of_two(biased: tl.Tile) -> tl.Tile:
+    return (biased << 23).view(tl.f32)

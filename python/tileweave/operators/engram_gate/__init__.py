@@ -1,0 +1,47 @@
+"""Adds a value to each stream, gated by how well the stream matches its key."""
+
+from __future__ import annotations
+
+import math
+
+from tileweave.operators._arrays import FLOATS, Array, check_axes, expect, flags, type_among
+from tileweave.operators._public import public
+from tileweave.operators.engram_gate import kernel
+
+
+@public
+def engram_gate(
+    x: Array,
+    key: Array,
+    value: Array,
+    weight: Array,
+    image_mask: Array | None = None,
+    *,
+    eps: float = 1e-6,
+    clamp: float = 1e-6,
+) -> Array:
+    """x + sigmoid(copysign(sqrt(max(|a|, clamp)), a)) · value, but x where the boolean mask is true.
+
+    x and key are [..., C, D], value [..., D] and weight [C, D]. `a` is the sum of x · weight · key
+    over D, divided by sqrt(D) and by the roots of the mean squares of x and of key.
+    """
+    check_axes(range(2, 9), x=x, key=key)
+    type_among(x.dtype, "the type of x", FLOATS)
+    leading, (c, d) = tuple(x.shape[:-2]), x.shape[-2:]
+    for name, array, shape in (
+        ("key", key, tuple(x.shape)),
+        ("value", value, (*leading, d)),
+        ("image_mask", image_mask, leading),
+    ):
+        expect(array is None or tuple(array.shape) == shape, name, array, f"be {list(shape)}")
+    t = math.prod(leading)
+    mask = None if image_mask is None else flags(image_mask, "image_mask").reshape(t)
+    return kernel.engram_gate(
+        x.reshape(t, c, d),
+        key.reshape(t, c, d),
+        value.reshape(t, d),
+        weight,
+        mask,
+        eps=eps,
+        clamp=clamp,
+    ).reshape(x.shape)

@@ -1,0 +1,78 @@
+"""Kimi Delta Attention: linear attention with a delta rule, and a decay for each key channel."""
+
+from __future__ import annotations
+
+import tileweave.lang as tl
+from tileweave.operators._arrays import (
+    FLOATS,
+    Array,
+    check_axes,
+    empty,
+    expect,
+    integers,
+    type_among,
+)
+from tileweave.operators._public import public
+from tileweave.operators._sequences import by_heads, count
+from tileweave.operators.flash_kda import kernel
+
+
+@public
+def flash_kda(
+    q: Array,
+    k: Array,
+    v: Array,
+    g: Array,
+    beta: Array,
+    a_log: Array,
+    dt_bias: Array,
+    initial_state: Array | None = None,
+    *,
+    scale: float | None = None,
+    lower_bound: float = -5.0,
+    layout: str = "BNSD",
+    cu_seqlens: Array | None = None,
+) -> tuple[Array, Array]:
+    """Gives the output, shaped like v, and the final FP32 state [B, N, Dv, D]. Each token does
+
+        S ← S · diag(exp(lower_bound · sigmoid(exp(a_log) · (g + dt_bias))))
+        S ← S + sigmoid(beta) · (v - S k) kᵀ
+        out = scale · S q
+
+    with q and k normalised. Tensors lie as for flash_attn, and beta has no channels. q and k may have
+    fewer heads. a_log is [N], and dt_bias [N, D]. The scale is 1 / sqrt(D) by default.
+    """
+    check_axes((3, 4), q=q)
+    check_axes(q.ndim, k=k, v=v, g=g)
+    check_axes(q.ndim - 1, beta=beta)
+    type_among(v.dtype, "the type of v", FLOATS)
+    expect(-5 <= lower_bound <= 0, "lower_bound", lower_bound, "be from -5 to 0")
+    starts, packs = integers(cu_seqlens, "cu_seqlens"), q.ndim == 3
+    batch = count(starts, "cu_seqlens", q, "q")
+    q, k, v, g, beta, out = (
+        by_heads(x, layout) for x in (q, k, v, g, beta[..., None], empty(v, v.shape))
+    )
+    heads, d = v.shape[1], q.shape[3]
+    expect(
+        heads % max(q.shape[1], 1) == 0,
+        "the number of v's heads",
+        heads,
+        f"be a multiple of that of q, {q.shape[1]}",
+    )
+    final = empty(v, (batch, heads, v.shape[3], d), tl.f32)
+    out, final = kernel.flash_kda(
+        q,
+        k,
+        v,
+        g,
+        beta[..., 0],
+        a_log,
+        dt_bias,
+        initial_state,
+        starts,
+        out,
+        final,
+        max(d, 1) ** -0.5 if scale is None else scale,
+        lower_bound,
+    )
+    return out[0].swapaxes(0, 1) if packs else by_heads(out, layout), final

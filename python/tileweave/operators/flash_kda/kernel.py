@@ -1,0 +1,78 @@
+import tileweave.lang as tl
+from tileweave.operators._attention import span
+from tileweave.operators._tiles import sigmoid
+
+
+def normalised(x: tl.Tensor) -> tl.Tile:
+    return x * (1 / tl.sqrt((x * x).sum(axis=1) + 1e-6))
+
+
+def inverse(lower: tl.Tile, row: tl.Tile, column: tl.Tile, size: int) -> tl.Tile:
+    """Of I + the part below the diagonal, by blocks of doubling size. A series would be unstable."""
+
+    def between(width: int) -> tl.Tile:
+        return tl.where((row > column) & ((row ^ column) >> width.bit_length() - 1 == 1), lower, 0)
+
+    result = tl.where(row == column, 1, -between(1))
+    for level in tl.unroll(range(1, (size - 1).bit_length())):
+        result = result - result @ (between(1 << level) @ result)
+    return result
+
+
+@tl.kernel(
+    "b pairs s d, b pairs s d, b heads s dv, b heads s d, b heads s, heads: f32, heads d: f32, "
+    "batch heads dv d: f32?, c? -> b heads s dv!, batch heads dv d: f32!",
+    cpu={"chunk": 32, "bv": 128},
+)
+def flash_kda(
+    q: tl.Tensor,
+    k: tl.Tensor,
+    v: tl.Tensor,
+    g: tl.Tensor,
+    beta: tl.Tensor,
+    a_log: tl.Tensor,
+    dt_bias: tl.Tensor,
+    initial: tl.Tensor | None,
+    starts: tl.Tensor | None,
+    out: tl.Tensor,
+    final: tl.Tensor,
+    scale: float,
+    lower_bound: float,
+    *,
+    d: int,
+    chunk: int = 16,
+    bv: int = 32,
+) -> None:
+    assert chunk <= 32, "with more than 32 tokens in a chunk, a decay could overflow"
+    batch, heads, dv, _ = final.shape
+    for sequence, h, j in tl.blocks(range(batch), range(heads), range(0, dv, bv)):
+        first, room, live = span(starts, None, sequence, q.shape[2], pads=True)
+        b, pair, end = sequence if starts is None else 0, h * q.shape[1] // heads, first + live
+        kept = final[sequence, h, j : j + bv]
+        state = (
+            tl.zeros(kept.shape) if initial is None else tl.load(initial[sequence, h, j : j + bv])
+        )
+        rate = tl.exp(a_log[h])
+        for i in range(first, end, chunk):
+            queries, keys = (
+                normalised(q[b, pair, :end][i : i + chunk]),
+                normalised(k[b, pair, :end][i : i + chunk]),
+            )
+            column = tl.arange(keys.shape[0])
+            row, strength = column.T, sigmoid(beta[b, h, :end][i : i + chunk].T)
+            steps = sigmoid((g[b, h, :end][i : i + chunk] + dt_bias[h]) * rate) * lower_bound
+            decay, whole = tl.where(row >= column, 1.0, 0.0) @ steps, steps.sum(axis=0)
+            # Taken from the middle of the chunk, factors stay within e^±80.
+            up, absolute = tl.exp(decay - whole * 0.5), tl.exp(decay)
+            sources = keys / up
+            solver = inverse((keys * up) @ sources.T * strength, row, column, chunk)
+            updates = solver @ (
+                (v[b, h, :end][i : i + chunk, j : j + bv] - (keys * absolute) @ state.T) * strength
+            )
+            result = (queries * absolute) @ state.T
+            result += tl.where(row >= column, (queries * up) @ sources.T, 0) @ updates
+            out[b, h, :end][i : i + chunk, j : j + bv] = result * scale
+            state = state * tl.exp(whole) + updates.T @ (sources * tl.exp(whole * 0.5))
+        kept[...] = state
+        for i in range(end, first + room):
+            out[b, h, i, j : j + bv] = 0

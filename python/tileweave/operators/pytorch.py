@@ -1,0 +1,82 @@
+"""Importing this defines torch.ops.tileweave.NAME for each operator of the library."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tileweave.lang import _torch
+from tileweave.operators._public import FUNCTIONS
+
+__all__: list[str] = []
+
+_TYPES = {
+    "Array": "Tensor",
+    "Updated": "Tensor(a!)",
+    "Sequence[int]": "int[]",
+    "ElementType": "ScalarType",
+    "Group": "str",
+    "tuple[Array, Array]": "(Tensor, Tensor)",
+    "tuple[Array, Array, Array]": "(Tensor, Tensor, Tensor)",
+    "None": "()",
+}
+# The C++ operators have these names.
+_TAKEN = ("allgather_matmul", "matmul_reduce_scatter")
+# A schema has one number of results, so the operator always returns all.
+_OPTIONAL_RESULT = "return_lse"
+
+
+def _type(annotation: str) -> str:
+    plain = annotation.removesuffix(" | None")
+    return _TYPES.get(plain, plain) + "?" * (plain != annotation)
+
+
+def _define(function: Callable[..., Any]) -> Any:
+    signature, name, parts = inspect.signature(function), function.__name__, []
+    for each in signature.parameters.values():
+        default = list(each.default) if isinstance(each.default, tuple) else each.default
+        # A tensor cannot be keyword-only.
+        if each.name == "group":
+            parts.append("*")
+        if each.name != _OPTIONAL_RESULT:
+            parts.append(
+                f"{_type(each.annotation)} {each.name}"
+                + f"={default!r}" * (default is not each.empty)
+            )
+    forced = {_OPTIONAL_RESULT: True} if _OPTIONAL_RESULT in signature.parameters else {}
+
+    def launch(*arguments: Any, **keywords: Any) -> Any:
+        return function(
+            **dict(zip(signature.parameters, arguments, strict=False)), **keywords, **forced
+        )
+
+    results = _type("tuple[Array, Array]" if forced else signature.return_annotation)
+    return _torch.define(
+        f"tileweave::{'lang_' * (name in _TAKEN)}{name}",
+        f"({', '.join(parts)}) -> {results}",
+        launch,
+        "group" in signature.parameters,
+    )
+
+
+_OPERATORS = {name: _define(function) for name, function in FUNCTIONS.items()}
+_ANNOTATIONS = {name: dict(function.__annotations__) for name, function in FUNCTIONS.items()}
+
+
+def _call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """For torch.compile, which traces this."""
+    annotations = _ANNOTATIONS[name]
+    given = dict(zip(annotations, arguments, strict=False)) | keywords
+    for key, value in given.items():
+        if key == "group" and value is not None:
+            given[key] = value.group_name
+        elif annotations[key].startswith("Array") and isinstance(value, list | tuple):
+            given[key] = torch.tensor(value)
+        elif annotations[key] == "Sequence[int]" and isinstance(value, int):
+            given[key] = [value]
+    wants_all = given.pop(_OPTIONAL_RESULT, _OPTIONAL_RESULT not in annotations)
+    results = _OPERATORS[name](**given)
+    return results if wants_all else results[0]

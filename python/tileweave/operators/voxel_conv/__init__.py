@@ -1,0 +1,79 @@
+"""A dense convolution in two dimensions, without a bias."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tileweave.operators._arrays import (
+    FLOATS,
+    Array,
+    check_axes,
+    count_cores,
+    empty,
+    expect,
+    type_among,
+)
+from tileweave.operators._public import public
+from tileweave.operators.voxel_conv import kernel
+
+
+def _spread(given: Any, name: str, count: int, least: int) -> list[int]:
+    values = list(given) if isinstance(given, Sequence) else [given]
+    fits = len(values) in (1, 2, count) and all(
+        isinstance(each, int) and least <= each < 1 << 20 for each in values
+    )
+    expect(fits, name, given, f"be one integer, or up to {count}, from {least} to below 2^20")
+    return [each for each in values for _ in range(count // len(values))]
+
+
+@public
+def voxel_conv(
+    x: Array,
+    weight: Array,
+    *,
+    stride: Sequence[int] = (1, 1),
+    padding: Sequence[int] = (0, 0, 0, 0),
+    dilation: Sequence[int] = (1, 1),
+    groups: int = 1,
+) -> Array:
+    """[N, Ci, H, W] and [Co, Ci / groups, Kh, Kw] give [N, Co, Ho, Wo].
+
+    The padding is zeros: (top, bottom, left, right), or one number for each axis, or one for all.
+    """
+    check_axes(4, x=x, weight=weight)
+    type_among(x.dtype, "the type of x", FLOATS)
+    (n, ci, h, w), (co, part, kh, kw) = x.shape, weight.shape
+    expect(
+        groups >= 1 and part * groups == ci and co % groups == 0 and min(kh, kw) >= 1,
+        "weight",
+        weight,
+        f"be [a multiple of groups, {ci} / groups, Kh, Kw], with groups = {groups}",
+    )
+    (sh, sw), (dh, dw) = _spread(stride, "stride", 2, 1), _spread(dilation, "dilation", 2, 1)
+    top, bottom, left, right = _spread(padding, "padding", 4, 0)
+    ho, wo = (
+        (h + top + bottom - dh * (kh - 1) - 1) // sh + 1,
+        (w + left + right - dw * (kw - 1) - 1) // sw + 1,
+    )
+    expect(min(ho, wo) >= 1, "x", x, "be at least as large as the dilated kernel, once padded")
+    tiles, cores = kernel.voxel_conv.defaults, count_cores()
+    y, patches = empty(x, (n, co, ho * wo)), empty(x, (cores, tiles["bk"], tiles["bn"]))
+    y, _ = kernel.voxel_conv(
+        x,
+        weight.reshape(co, part * kh * kw),
+        y,
+        patches,
+        groups,
+        wo,
+        kh,
+        kw,
+        sh,
+        sw,
+        dh,
+        dw,
+        top,
+        left,
+        blocks=cores,
+    )
+    return y.reshape(n, co, ho, wo)

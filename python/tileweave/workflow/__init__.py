@@ -1,0 +1,1 @@
+"""What `tileweave op` runs. The command is the interface."""

@@ -1,0 +1,53 @@
+"""The classes of failure."""
+
+from __future__ import annotations
+
+import traceback
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tileweave import sim
+from tileweave.lang import KernelError
+from tileweave.lang._runtime import DeadlineError, LaunchError
+from tileweave.workflow._tables import InputError
+
+#: From the first cause to the last symptom.
+KINDS = ("build", "race", "hang", "crash", "precision")
+_FINDINGS = {"race": "race", "unbalanced": "race", "deadlock": "hang", "uninitialized": "precision"}
+_OWN_CODE = [str(Path(__file__).parent.with_name(name)) for name in ("lang", "workflow")]
+
+
+@dataclass(eq=False)
+class Failure(Exception):  # noqa: N818
+    kind: str
+    message: str
+    #: For a picture: the share of wrong elements in each part of one output, by rows.
+    picture: list[list[float]] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Failure, (self.kind, self.message, self.picture)
+
+    @classmethod
+    def of_findings(cls, findings: list[sim.Finding]) -> Failure:
+        kind = min((_FINDINGS.get(each.kind, "crash") for each in findings), key=KINDS.index)
+        return cls(kind, "the simulator finds:\n" + "\n".join(map(str, findings[:3])))
+
+    @classmethod
+    def of(cls, error: Exception) -> Failure:
+        if isinstance(error, Failure):
+            return error
+        if isinstance(error, LaunchError):
+            return cls("hang" if isinstance(error, DeadlineError) else "crash", str(error))
+        if isinstance(error, KernelError | InputError):
+            return cls("build", str(error))
+        frames = [
+            f"{frame.filename}:{frame.lineno}: "
+            for frame in traceback.extract_tb(error.__traceback__)
+            if not frame.filename.startswith(
+                ("<", *_OWN_CODE, traceback.__file__.rpartition("/")[0])
+            )
+        ]
+        return cls("build", f"{''.join(frames[-1:])}{type(error).__name__}: {error}")

@@ -1,0 +1,146 @@
+"""Times variants in turn, within a rank's process. Only this file needs PyTorch."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from tileweave.workflow import _data
+from tileweave.workflow._cases import Case
+from tileweave.workflow._failures import Failure
+from tileweave.workflow._folder import Folder
+
+Variant = Callable[[], _data.Outputs]
+
+_WARM_UPS = 2
+_LEAST_SWEEP, _MOST_SWEEP = 32 << 20, 512 << 20
+# A baseline may round more often than the operator does, but must compute the same thing.
+_MOST_DISTANCE = 0.03
+
+
+def _as_torch(value: Any) -> Any:
+    if isinstance(value, np.dtype):
+        return getattr(torch, value.name)
+    if not isinstance(value, np.ndarray):
+        return value
+    bits = torch.from_numpy(value.view(f"i{value.itemsize}"))
+    return bits.view(getattr(torch, value.dtype.name)).clone()
+
+
+def _sweep_bytes() -> int:
+    sizes = [
+        path.read_text().strip()
+        for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("*/size")
+    ]
+    largest = max((int(size[:-1]) << 10 for size in sizes if size.endswith("K")), default=0)
+    return min(max(2 * largest, _LEAST_SWEEP), _MOST_SWEEP)
+
+
+def differs(ours: _data.Outputs, theirs: _data.Outputs) -> str | None:
+    """The first output that does. Theirs may leave out the end of an axis, if that is undefined."""
+    for name, other in theirs.items():
+        if other.ndim != ours[name].ndim or any(
+            a > b or a == 0 < b for a, b in zip(other.shape, ours[name].shape, strict=True)
+        ):
+            return name
+        own = ours[name][tuple(map(slice, other.shape))]
+        a, b = (each.double().nan_to_num(0, 0, 0) for each in (own, other))
+        distance = (
+            (a - b).norm() / a.norm().clamp(min=1e-30)
+            if own.is_floating_point()
+            else (a != b).double().mean()
+        )
+        if distance > _MOST_DISTANCE:
+            return name
+    return None
+
+
+class Session:
+    def __init__(self, folder: Folder, case: Case, rank: int, directory: Path) -> None:
+        self._design = folder.design
+        self.threads = max(len(os.sched_getaffinity(0)) // case.ranks, 1)
+        torch.set_num_threads(self.threads)
+        torch.set_grad_enabled(False)
+        if folder.design.ranks:
+            os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+            dist.init_process_group(
+                "gloo", (directory / "store").as_uri(), rank=rank, world_size=case.ranks
+            )
+        self._arguments = {
+            name: _as_torch(value) for name, value in _data.arguments_of(folder, case, rank).items()
+        }
+        self._sweep = torch.zeros(_sweep_bytes() // 4)
+
+    def variant(self, function: Callable[..., Any], who: str) -> Variant:
+        own = {
+            name: value.clone() if name in self._design.outputs else value
+            for name, value in self._arguments.items()
+        }
+        return lambda: _data.outputs_of(self._design, own, function(**own), who)
+
+    def greatest(self, values: list[float]) -> list[float]:
+        """Over the ranks."""
+        tensor = torch.tensor(values, dtype=torch.float64)
+        if self._design.ranks:
+            dist.all_reduce(tensor, dist.ReduceOp.MAX)
+        return [float(each) for each in tensor]
+
+    def once(self, variant: Variant) -> float:
+        """Seconds of the slowest rank, from cold caches."""
+        self._sweep.add_(1)
+        self.greatest([0])
+        start = time.perf_counter()
+        variant()
+        return self.greatest([time.perf_counter() - start])[0]
+
+    def samples(self, variants: Mapping[Any, Variant], rounds: int) -> dict[Any, list[float]]:
+        keys, seconds = list(variants), {key: list[float]() for key in variants}
+        for turn in range(_WARM_UPS + rounds):
+            for index in range(len(keys)):
+                key = keys[(index + turn) % len(keys)]
+                seconds[key].append(self.once(variants[key]))
+        return {key: each[_WARM_UPS:] for key, each in seconds.items()}
+
+
+# A way that is so much slower than the best is timed only once, and if eager is not compiled.
+_HOPELESS_EAGER, _HOPELESS = 20, 2.5
+
+
+def measure(folder: Folder, case: Case, rank: int, directory: Path, rounds: int) -> dict[str, Any]:
+    session, name = Session(folder, case, rank, directory), folder.design.name
+    variants = {name: session.variant(folder.operator(), "the operator")}
+    ours, notes = variants[name](), []
+    trials: dict[str, float] = {}
+
+    def add(label: str, function: Callable[..., Any]) -> None:
+        variants[label] = session.variant(function, f"the baseline {label}")
+        if output := differs(ours, variants[label]()):
+            raise Failure(
+                "precision",
+                f"the baseline {label} computes another {output}, so it cannot be compared",
+            )
+        trials[label] = session.once(variants[label])
+
+    ways = {way: folder.function("baseline", way) for way in folder.design.speed.baselines}
+    for way, function in ways.items():
+        add(f"{way}, eager", function)
+    best = min(trials.values())
+    for way in [way for way in ways if trials[f"{way}, eager"] < _HOPELESS_EAGER * best]:
+        try:
+            add(f"{way}, compiled", torch.compile(ways[way], dynamic=False))
+        except torch._dynamo.exc.TorchDynamoException as error:
+            notes.append(f"torch.compile fails on {way}: {str(error).strip().splitlines()[0]}")
+    slow = {
+        label: [each] for label, each in trials.items() if each > _HOPELESS * min(trials.values())
+    }
+    samples = session.samples(
+        {label: variants[label] for label in (name, *trials) if label not in slow}, rounds
+    )
+    return {"samples": samples | slow, "threads": session.threads, "notes": notes}
