@@ -70,7 +70,7 @@ tileweave_add_layer(bridge
   USES ops)
 
 tileweave_add_layer(launch
-  SOURCES entry_points.cc grid.cc kernel_job.cc tile_services.cc
+  SOURCES entry_points.cc grid.cc kernel_job.cc tile_copies.cc tile_products.cc
   USES runtime compute)
 
 # What the PyTorch adapter links, and compiled kernels call. It is private to the Python package.

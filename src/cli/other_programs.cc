@@ -23,12 +23,16 @@ void BecomeCompiler(char** argv) {
 
 void BecomeWorkflow(int argc, char** argv) {
   // In an environment of Python's, that is the one that has the package.
-  const std::filesystem::path beside = std::filesystem::read_symlink("/proc/self/exe").replace_filename("python3");
+  const std::filesystem::path beside =
+      std::filesystem::read_symlink("/proc/self/exe").replace_filename("python3");
   const char* chosen = std::getenv("TILEWEAVE_PYTHON");
-  const std::string python = chosen != nullptr ? chosen : std::filesystem::exists(beside) ? beside.string() : "python3";
+  const std::string python = chosen != nullptr                 ? chosen
+                             : std::filesystem::exists(beside) ? beside.string()
+                                                               : "python3";
   // With -m, a file in the current folder could take the place of a module.
   std::vector<const char*> words = {python.c_str(), "-c",
-      "import sys; sys.path[:] = filter(None, sys.path); from tileweave.workflow._command import main; sys.exit(main())"};
+                                    "import sys; sys.path[:] = filter(None, sys.path); from "
+                                    "tileweave.workflow._command import main; sys.exit(main())"};
   words.insert(words.end(), argv + 2, argv + argc + 1);
   execvp(python.c_str(), const_cast<char**>(words.data()));
   internal::ThrowErrno("cannot run " + python + ", which TILEWEAVE_PYTHON can replace");

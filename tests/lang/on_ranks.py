@@ -9,9 +9,11 @@ from numpy.testing import assert_array_equal
 
 import tileweave.lang as tl
 from lang_checks import assert_close, random
-from tileweave import operators
+from tileweave.operators.allgather_matmul.kernel import allgather_matmul as gather_kernel
 from tileweave.operators.allgather_matmul.reference import allgather_matmul
+from tileweave.operators.alltoallv.kernel import alltoallv as exchange_kernel
 from tileweave.operators.alltoallv.reference import alltoallv
+from tileweave.operators.matmul_reduce_scatter.kernel import matmul_reduce_scatter as scatter_kernel
 from tileweave.operators.matmul_reduce_scatter.reference import matmul_reduce_scatter
 
 RANK, RANKS = (
@@ -29,7 +31,7 @@ def check_operators():
             [random((50, 30 + 9 * r)) for r in range(RANKS)],
         )
         assert_close(
-            operators.allgather_matmul(a[RANK], b[RANK], blocks=blocks, **SMALL),
+            gather_kernel(a[RANK], b[RANK], blocks=blocks, **SMALL),
             allgather_matmul(a, b)[RANK],
         )
         a, b = (
@@ -37,12 +39,12 @@ def check_operators():
             [random((30 * r, 45)) for r in range(RANKS)],
         )
         assert_close(
-            operators.matmul_reduce_scatter(a[RANK], b[RANK], blocks=blocks, **SMALL),
+            scatter_kernel(a[RANK], b[RANK], blocks=blocks, **SMALL),
             matmul_reduce_scatter(a, b)[RANK],
         )
         counts = list(rng.integers(0, m + 1, (RANKS, RANKS), np.int32))
         x = [random((each.sum(), 13)) for each in counts]
-        out, received = operators.alltoallv(x[RANK], counts[RANK], capacity=m, blocks=blocks)
+        out, received = exchange_kernel(x[RANK], counts[RANK], capacity=m, blocks=blocks)
         assert_array_equal(out[: received.sum()], alltoallv(x, counts)[0][RANK])
 
 
@@ -74,21 +76,19 @@ def fails_with(text, kernel, *arguments, **keywords):
 
 def check_failures():
     a, b = random((4, 4)), random((4, 4))
-    fails_with("symmetric bytes", operators.allgather_matmul, random((4 + 99 * RANK, 4)), b)
-    fails_with("b has the shape [3, 4]", operators.allgather_matmul, a, b[: 4 - (RANK == 1)])
+    fails_with("symmetric bytes", gather_kernel, random((4 + 99 * RANK, 4)), b)
+    fails_with("b has the shape [3, 4]", gather_kernel, a, b[: 4 - (RANK == 1)])
     fails_with(
         "matmul_reduce_scatter",
-        [operators.allgather_matmul, operators.matmul_reduce_scatter][RANK == 1],
+        [gather_kernel, scatter_kernel][RANK == 1],
         a,
         b,
     )
-    fails_with(
-        "TILEWEAVE_HEAP", operators.alltoallv, a, np.zeros(RANKS, np.int32), capacity=1 << 26
-    )
+    fails_with("TILEWEAVE_HEAP", exchange_kernel, a, np.zeros(RANKS, np.int32), capacity=1 << 26)
     check_fetch()
     fails_with(
         "exceeds the capacity",
-        operators.alltoallv,
+        exchange_kernel,
         a,
         np.full(RANKS, RANK == 1, np.int32),
         capacity=0,
@@ -107,7 +107,7 @@ def check_torch():
     import torch.distributed as dist
 
     dist.init_process_group("gloo")
-    gather = operators.allgather_matmul.register("tests::allgather_matmul")
+    gather = gather_kernel.register("tests::allgather_matmul")
     a, b = torch.from_numpy(random((RANKS, 5, 7))), torch.from_numpy(random((7, 3)))
 
     def twice(x):
@@ -118,9 +118,7 @@ def check_torch():
         torch.testing.assert_close(function(a[RANK]), a.flatten(0, 1) @ b + 1)
     pair = dist.new_group([0, 2])
     if RANK != 1:
-        torch.testing.assert_close(
-            operators.allgather_matmul(a[RANK], b, group=pair), a[::2].flatten(0, 1) @ b
-        )
+        torch.testing.assert_close(gather_kernel(a[RANK], b, group=pair), a[::2].flatten(0, 1) @ b)
     dist.barrier()
     dist.destroy_process_group()
 

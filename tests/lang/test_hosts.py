@@ -16,7 +16,8 @@ from numpy.testing import assert_array_equal
 import tileweave.lang as tl
 from lang_checks import assert_close, launch, random
 from tileweave import ir, sim
-from tileweave.operators import allgather_matmul, matmul
+from tileweave.operators.allgather_matmul.kernel import allgather_matmul
+from tileweave.operators.matmul.kernel import matmul
 from tileweave.operators.rms_norm.kernel import rms_norm
 
 ROOT = Path(__file__).resolve().parents[2]

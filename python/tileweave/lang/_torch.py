@@ -65,7 +65,7 @@ def _group(name: Any) -> Any:
 
 
 def define(name: str, schema: str, function: Callable[..., Any], collective: bool) -> Any:
-    """Makes an operator of a function that launches kernels. That also serves as its Meta kernel."""
+    """Makes an operator of a function that launches kernels. That is its Meta kernel too."""
     namespace, _, short = name.partition("::")
     if not namespace.isidentifier() or not short.isidentifier():
         raise ValueError(f"the name is {name!r}, but must be like 'my_library::my_operator'")

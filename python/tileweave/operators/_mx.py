@@ -5,8 +5,6 @@ from typing import Any
 import tileweave.lang as tl
 from tileweave.operators._arrays import Array, check_axes, expect, type_among
 
-#: A CPU decodes each tile to FP32, which should stay in its L2 cache.
-CPU_TILES = {"bm": 512, "bn": 128, "bk": 512}
 FP4, FP8 = (tl.u8, tl.e2m1x2), (tl.e4m3, tl.e5m2)
 
 

@@ -19,7 +19,7 @@ class Sequences(NamedTuple):
     table: Array
 
 
-def count(starts: Array, name: str, x: Array, x_name: str) -> int:
+def count(starts: Array, name: str, x: Array, x_name: str) -> Any:
     """A tensor with 3 axes is packed."""
     if (starts is None) == (x.ndim == 3):
         raise ValueError(
@@ -27,16 +27,14 @@ def count(starts: Array, name: str, x: Array, x_name: str) -> int:
             "with them"
         )
     if starts is None:
-        batch: int = x.shape[0]
-        return batch
+        return x.shape[0]
     expect(
         starts.ndim == 1 and starts.shape[0] > (x.shape[0] > 0),
         name,
         starts,
         "have an entry for each sequence, and one more",
     )
-    batch = starts.shape[0] - 1
-    return batch
+    return starts.shape[0] - 1
 
 
 def checked(q: Array, k: Array, positions: int, given: Sequence[Any]) -> Sequences:

@@ -1,5 +1,7 @@
 """What the library's kernels share."""
 
+from typing import Any
+
 import tileweave.lang as tl
 
 # A CPU packs b once for each tile, so it wants many rows.
@@ -15,7 +17,7 @@ def product(a: tl.Tensor, b: tl.Tensor, bk: int, takes_integers: bool = False) -
     return total
 
 
-def sigmoid(x: tl.Tile) -> tl.Tile:
+def sigmoid(x: tl.Tile) -> Any:
     return 1 / (1 + tl.exp(-x))
 
 
@@ -24,7 +26,7 @@ def magnitude_bits(x: tl.Tile) -> tl.Tile:
     return x.astype(tl.f32).view(tl.i32) & 0x7FFFFFFF
 
 
-def exponent_up(x: tl.Tile) -> tl.Tile:
+def exponent_up(x: tl.Tile) -> Any:
     """The biased exponent of the least power of two that is at least x, or 255."""
     return (tl.minimum(magnitude_bits(x), 0x7F800000) + 0x7FFFFF) >> 23
 

@@ -12,7 +12,10 @@ _MOST_TRACKS, _MOST_SPANS = 32, 4000
 
 
 def _svg(title: str, width: float, height: float, parts: list[str]) -> str:
-    return f'<div class="chart"><svg role="img" aria-label="{escape(title)}" width="{width}" viewBox="0 0 {width} {height}">{"".join(parts)}</svg></div>'
+    return (
+        f'<div class="chart"><svg role="img" aria-label="{escape(title)}" width="{width}" '
+        f'viewBox="0 0 {width} {height}">{"".join(parts)}</svg></div>'
+    )
 
 
 def _text(x: float, y: float, text: str, anchor: str = "start") -> str:
@@ -20,7 +23,10 @@ def _text(x: float, y: float, text: str, anchor: str = "start") -> str:
 
 
 def _box(x: float, y: float, width: float, kind: str, tip: str) -> str:
-    return f'<rect class="{kind}" x="{x:.1f}" y="{y + 3}" width="{max(width, 0.6):.1f}" height="{_ROW - 6}"><title>{escape(tip)}</title></rect>'
+    return (
+        f'<rect class="{kind}" x="{x:.1f}" y="{y + 3}" width="{max(width, 0.6):.1f}" '
+        f'height="{_ROW - 6}"><title>{escape(tip)}</title></rect>'
+    )
 
 
 def speed(samples: Mapping[str, list[float]]) -> str:
@@ -82,7 +88,8 @@ def timeline(trace: Mapping[str, Any]) -> str:
 def wrong_elements(shares: list[list[float]]) -> str:
     side = 8
     parts = [
-        f'<rect class="{"wrong" if share else "other"}" x="{x * side}" y="{y * side}" width="{side - 1}" height="{side - 1}" opacity="{0.3 + 0.7 * share:.2f}"/>'
+        f'<rect class="{"wrong" if share else "other"}" x="{x * side}" y="{y * side}" '
+        f'width="{side - 1}" height="{side - 1}" opacity="{0.3 + 0.7 * share:.2f}"/>'
         for y, row in enumerate(shares)
         for x, share in enumerate(row)
     ]

@@ -30,7 +30,7 @@ def _along(indices: Any, extent: int, tiles: Mapping[str, int]) -> str:
         if 1 < size < extent and indices[0] >= extent // size * size:
             return f"{text}, only the tail after whole tiles of {name}={size}"
     for name, size in sorted(tiles.items(), key=lambda item: -item[1]):
-        hit = np.unique(indices // size) if 1 < size < extent else []
+        hit: Any = np.unique(indices // size) if 1 < size < extent else []
         if len(hit) and np.isin(np.arange(extent) // size, hit).sum() == len(indices):
             return f"{text}, the tiles {_runs(hit)} of {name}={size}"
     return text

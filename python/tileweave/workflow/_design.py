@@ -115,7 +115,8 @@ def _tensors(table: Table, variables: Collection[str], are_inputs: bool) -> dict
         if kind.strip() not in (*variables, *_TYPES) or not name.isidentifier():
             raise table.error(
                 name,
-                f'must be a parameter, with a shape and a type as in "m n: f32". The types are {", ".join([*variables, *_TYPES])}',
+                'must be a parameter, with a shape and a type as in "m n: f32". The types are '
+                + ", ".join([*variables, *_TYPES]),
             )
         try:
             extents = [Extent.parse(word) for word in shape.split()]

@@ -67,7 +67,7 @@ class Overriding(Handler):
 
 
 class Poisoning(Overriding):
-    """Sets all bits of the outputs first, so that what a kernel leaves out cannot be right by luck."""
+    """Sets all bits of the outputs first, so that what is left out cannot be right by luck."""
 
     def __init__(self, folder: Folder, constants: Mapping[str, Any], rank: int, ranks: int) -> None:
         super().__init__(folder, constants)

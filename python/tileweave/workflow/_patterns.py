@@ -19,7 +19,7 @@ def _at(op: Operation) -> str:
 
 
 def _reach(ops: list[Operation], sources: set[ir.Value]) -> set[ir.Value]:
-    """All that is computed from them. An op on tiles has no results, and writes its last operand."""
+    """All that is computed from them. An op on tiles writes its last operand."""
     reached, count = set(sources), 0
     while count < len(reached):
         count = len(reached)
@@ -71,9 +71,15 @@ class _Flow:
             if not peers or not data:
                 continue
             if waits and within.index(waits[-1]) > within.index(data[0]):
-                yield f"{_at(waits[-1])}: the loop that sends to each peer also waits, so one slow peer holds up the rest. Send to all, and wait in a second loop"
+                yield (
+                    f"{_at(waits[-1])}: the loop that sends to each peer also waits, so one slow "
+                    "peer holds up the rest. Send to all, and wait in a second loop"
+                )
             elif all(op.operands[1] not in self.by_rank for op in peers):
-                yield f"{_at(data[0])}: all ranks take their peers in the same order, so they queue at each. Start at (rank + 1) % ranks"
+                yield (
+                    f"{_at(data[0])}: all ranks take their peers in the same order, so they queue "
+                    "at each. Start at (rank + 1) % ranks"
+                )
 
     def stalls(self) -> Iterator[str]:
         first = next(
@@ -86,7 +92,10 @@ class _Flow:
             if op.name not in _TARGETS or not self.shared.isdisjoint(op.operands):
                 continue
             if all(op in arm for arm in arms if self.ops[first] in arm):
-                yield f"{_at(op)}: this needs nothing from other ranks, yet follows the wait at {_at(self.ops[first])}. Do it first, while their data travels"
+                yield (
+                    f"{_at(op)}: this needs nothing from other ranks, yet follows the wait at "
+                    f"{_at(self.ops[first])}. Do it first, while their data travels"
+                )
 
 
 def slow_patterns(program: Program, tensors: int) -> Iterator[tuple[str, str]]:

@@ -16,7 +16,7 @@ from tileweave.workflow._text import size_text, summary
 
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --good: #1a7f37; --bad: #d1242f; --mind: #b7791f; }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 1000px; margin: 2rem auto; padding: 0 1rem; }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 1000px; margin: auto; padding: 1rem; }
 h2 { margin-top: 2rem; border-bottom: 1px solid var(--line); }
 table { border-collapse: collapse; width: 100%; font-size: 14px; }
 th, td { text-align: left; vertical-align: top; padding: 3px 12px 3px 0; }
@@ -66,7 +66,8 @@ def _failures(folder: Folder, outcomes: Sequence[Outcome]) -> Iterable[str]:
     for outcome in outcomes:
         if failure := outcome.failure:
             yield f"<h3>{escape(outcome.case.name)}: {_status(failure.kind)}</h3>"
-            yield f"<pre>{escape(failure.message)}\n\n{escape(folder.command('check', '--case', outcome.case.name))}</pre>"
+            command = folder.command("check", "--case", outcome.case.name)
+            yield f"<pre>{escape(failure.message)}\n\n{escape(command)}</pre>"
             if failure.picture:
                 yield (
                     "<p>Red is wrong. The last axis runs to the right.</p>"
@@ -88,7 +89,9 @@ def _speed(speed: Measurement | str) -> str:
     )
     return (
         ""
-        f"<p><b>{escape(speed.verdict())}.</b></p><p>{escape(' '.join([method, *speed.notes]))}</p>{_charts.speed(speed.samples)}"
+        ""
+        f"<p><b>{escape(speed.verdict())}.</b></p><p>{escape(' '.join([method, *speed.notes]))}</p>"
+        + _charts.speed(speed.samples)
     )
 
 

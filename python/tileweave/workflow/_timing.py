@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -20,6 +21,7 @@ from tileweave.workflow._folder import Folder
 Variant = Callable[[], _data.Outputs]
 
 _WARM_UPS = 2
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _LEAST_SWEEP, _MOST_SWEEP = 32 << 20, 512 << 20
 # A baseline may round more often than the operator does, but must compute the same thing.
 _MOST_DISTANCE = 0.03
@@ -32,6 +34,13 @@ def _as_torch(value: Any) -> Any:
         return value
     bits = torch.from_numpy(value.view(f"i{value.itemsize}"))
     return bits.view(getattr(torch, value.dtype.name)).clone()
+
+
+def _keep_freed_memory() -> None:
+    """Otherwise page faults, for whichever variant happens to get them, outweigh the work."""
+    if tune := getattr(ctypes.CDLL(None), "mallopt", None):
+        tune(_M_TRIM_THRESHOLD, -1)
+        tune(_M_MMAP_MAX, 0)
 
 
 def _sweep_bytes() -> int:
@@ -67,6 +76,7 @@ class Session:
         self._design = folder.design
         self.threads = max(len(os.sched_getaffinity(0)) // case.ranks, 1)
         torch.set_num_threads(self.threads)
+        _keep_freed_memory()
         torch.set_grad_enabled(False)
         if folder.design.ranks:
             os.environ["GLOO_SOCKET_IFNAME"] = "lo"
@@ -111,6 +121,8 @@ class Session:
 
 # A way that is so much slower than the best is timed only once, and if eager is not compiled.
 _HOPELESS_EAGER, _HOPELESS = 20, 2.5
+# Seconds, beyond which a first call is not mostly warming up.
+_LONG = 3
 
 
 def measure(folder: Folder, case: Case, rank: int, directory: Path, rounds: int) -> dict[str, Any]:
@@ -121,12 +133,16 @@ def measure(folder: Folder, case: Case, rank: int, directory: Path, rounds: int)
 
     def add(label: str, function: Callable[..., Any]) -> None:
         variants[label] = session.variant(function, f"the baseline {label}")
-        if output := differs(ours, variants[label]()):
+        start, theirs = time.perf_counter(), variants[label]()
+        (first,) = session.greatest([time.perf_counter() - start])
+        if output := differs(ours, theirs):
             raise Failure(
                 "precision",
                 f"the baseline {label} computes another {output}, so it cannot be compared",
             )
-        trials[label] = session.once(variants[label])
+        trials[label] = (
+            first if label.endswith("eager") and first > _LONG else session.once(variants[label])
+        )
 
     ways = {way: folder.function("baseline", way) for way in folder.design.speed.baselines}
     for way, function in ways.items():

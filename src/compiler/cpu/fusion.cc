@@ -137,7 +137,9 @@ class Fuser {
     }
     if (reach.chain >= kMaxChain) return std::nullopt;
     if (IsPlainCopy(op))
-      return reach.dense && (op.Is(Family::kTranspose) || (op.Is(Family::kLoad) && !IsDense(op))) ? std::nullopt : std::optional(reach);
+      return reach.dense && (op.Is(Family::kTranspose) || (op.Is(Family::kLoad) && !IsDense(op)))
+                 ? std::nullopt
+                 : std::optional(reach);
     // With more readers it would be computed more than once, which only the cheapest are worth.
     const bool is_cheap =
         op.Is(Family::kConvert)
@@ -183,8 +185,9 @@ class Fuser {
 
 bool IsMap(const Instruction& op) {
   if (op.Is(Family::kConvert)) {
-    return ElementIn(ElementOf(op.Tile("src")), "i8 i16 i32 i64 f16 bf16 f32 e4m3 e5m2 hif8 e2m1x2") &&
- ElementIn(ElementOf(op.Tile("dst")), "i8 i16 i32 i64 f16 bf16 f32 e4m3 e5m2 hif8");
+    return ElementIn(ElementOf(op.Tile("src")),
+                     "i8 i16 i32 i64 f16 bf16 f32 e4m3 e5m2 hif8 e2m1x2") &&
+           ElementIn(ElementOf(op.Tile("dst")), "i8 i16 i32 i64 f16 bf16 f32 e4m3 e5m2 hif8");
   }
   if (op.Is(Family::kMove)) return IsPlainCopy(op);
   return op && llvm::is_contained({Family::kElementwise, Family::kCompare, Family::kSelect,

@@ -2,9 +2,9 @@
 
 #include <numbers>
 
+#include "compiler/cpu/narrow_floats.h"
 #include "llvm/ADT/APSInt.h"
 #include "llvm/ADT/StringSwitch.h"
-#include "compiler/cpu/narrow_floats.h"
 
 namespace tileweave::pto {
 namespace {
@@ -63,6 +63,17 @@ Ssa Log(CodeBuilder& b, Ssa x) {
                      b.CreateSelect(b.CreateFCmpOEQ(x, infinity), x, ConstantFP::getNaN(floats)));
   return b.CreateSelect(b.CreateAnd(b.CreateFCmpOGT(x, constant(0)), b.CreateFCmpOLT(x, infinity)),
                         MultiplyAdd(b, n, constant(std::numbers::ln2), series), edge);
+}
+
+// Saturates, and gives 0 for NaN. On x86, LLVM's own intrinsic for that takes a lane at a time.
+Ssa Truncate(CodeBuilder& b, Ssa x, Element to) {
+  const double edge = Bytes(to) == 8 ? 0x1p63 : 0x1p31;
+  const auto constant = [&](double value) { return ConstantFP::get(x->getType(), value); };
+  const Ssa above = b.CreateFCmpOGE(x, constant(edge));
+  const Ssa bounded =
+      b.CreateSelect(b.CreateFCmpOLT(x, constant(edge)),
+                     Apply(b, "max", Element::kF32, {constant(-edge), x}), constant(0));
+  return b.CreateSelect(above, IdentityOf(b, "min", to), b.CreateFPToSI(bounded, LanesType(b, to)));
 }
 
 Ssa ApplyToFloats(CodeBuilder& b, StringRef function, Ssa x, Ssa y) {
@@ -179,7 +190,7 @@ Ssa ConvertLanes(CodeBuilder& b, Ssa wide, Element from, Element to, bool trunca
   if (!IsInteger(from)) {
     const Ssa whole = truncate ? wide : b.CreateUnaryIntrinsic(llvm::Intrinsic::rint, wide);
     from = Bytes(to) == 8 ? Element::kI64 : Element::kI32;
-    wide = b.CreateIntrinsic(llvm::Intrinsic::fptosi_sat, {LanesType(b, from), floats}, {whole});
+    wide = Truncate(b, whole, from);
   }
   for (const StringRef bound : {"max", "min"}) {
     if (!saturate || Bytes(to) >= Bytes(from)) break;

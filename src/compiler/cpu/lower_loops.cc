@@ -52,10 +52,14 @@ Ssa Lowering::LoadNibbles(const Matrix& matrix, const Span& at) {
     twice.push_back(lane / 2);
     shifts.push_back(lane % 2 * 4);
   }
-  const Ssa mask = at.mask != nullptr ? b_.CreateShuffleVector(at.mask, even) : b_.getAllOnesMask(llvm::ElementCount::getFixed(kLanes / 2));
-  const Ssa bytes = b_.CreateMaskedLoad(llvm::FixedVectorType::get(b_.getInt8Ty(), kLanes / 2),
-      Address(matrix, at.row, b_.CreateLShr(at.col, 1)), llvm::Align(1), mask);
-  return b_.CreateAnd(b_.CreateLShr(b_.CreateShuffleVector(bytes, twice), llvm::ConstantDataVector::get(b_.getContext(), shifts)), 0xF);
+  const Ssa mask = at.mask != nullptr ? b_.CreateShuffleVector(at.mask, even)
+                                      : b_.getAllOnesMask(llvm::ElementCount::getFixed(kLanes / 2));
+  const Ssa bytes =
+      b_.CreateMaskedLoad(llvm::FixedVectorType::get(b_.getInt8Ty(), kLanes / 2),
+                          Address(matrix, at.row, b_.CreateLShr(at.col, 1)), llvm::Align(1), mask);
+  return b_.CreateAnd(b_.CreateLShr(b_.CreateShuffleVector(bytes, twice),
+                                    llvm::ConstantDataVector::get(b_.getContext(), shifts)),
+                      0xF);
 }
 
 Ssa Lowering::ReadStored(Value tile, const Span& at) {
@@ -98,12 +102,17 @@ Ssa Lowering::Compute(const Instruction& op, const Span& at) {
   }
   if (op.Is(Family::kConvert) || op.Is(Family::kStore) || op.Is(Family::kMove)) {
     const Element from = ElementOf(op.Tile("src"));
-    const Ssa source = op.Is(Family::kConvert) && IsPair(from) ? LoadNibbles(matrices_.lookup(op["src"]), at) : Read(op["src"], from, at);
+    const Ssa source = op.Is(Family::kConvert) && IsPair(from)
+                           ? LoadNibbles(matrices_.lookup(op["src"]), at)
+                           : Read(op["src"], from, at);
     if (!op.Is(Family::kConvert))
       return from == element ? source : ConvertLanes(b_, source, from, element, false, false);
     const StringRef mode = op.Text("rmode");
-    Expect(!IsNarrowFloat(element) || op.Text("satmode") != "ON", op.op(), "the CPU back end does not saturate floats");
-    Expect(from != element && (mode.ends_with("RINT") || (mode == "ROUND" && element == Element::kHiF8) || (mode == "TRUNC" && IsInteger(element))),
+    Expect(!IsNarrowFloat(element) || op.Text("satmode") != "ON", op.op(),
+           "the CPU back end does not saturate floats");
+    Expect(from != element &&
+               (mode.ends_with("RINT") || (mode == "ROUND" && element == Element::kHiF8) ||
+                (mode == "TRUNC" && IsInteger(element))),
            op.op(), "the CPU back end does not round by {} here", mode);
     return ConvertLanes(b_, source, from, element, mode == "TRUNC", op.Text("satmode") == "ON");
   }
@@ -137,7 +146,8 @@ void Lowering::LowerMap(const Instruction& op) {
                                                : dst;
   For(Index(0), shape.rows, Index(1), [&](Ssa row) {
     ForRuns(row, shape.cols, [&](const Span& at) {
-      if ((op.Is(Family::kStore) || op.Is(Family::kMove)) && ElementOf(op.Tile("src")) == dst.element)
+      if ((op.Is(Family::kStore) || op.Is(Family::kMove)) &&
+          ElementOf(op.Tile("src")) == dst.element)
         return Store(dst, at, ReadStored(op["src"], at));
       const Ssa lanes = Compute(op, at);
       if (!op.Is(Family::kCompare)) return Store(dst, at, Narrow(b_, lanes, dst.element));

@@ -12,6 +12,7 @@ using internal::BlockFrame;
 // Of all tiles of a block.
 constexpr int64_t kMaxTileBytes = int64_t{1} << 30;
 constexpr int64_t kTileAlignment = 64;
+constexpr int64_t kRowsAhead = 2;
 
 }  // namespace
 
@@ -125,9 +126,12 @@ void Lowering::LowerGather(const Instruction& op) {
   const Matrix table = matrices_.lookup(op[rows ? "mem" : "src"]),
                indices = matrices_.lookup(op[rows ? "idx" : "indices"]),
                dst = matrices_.lookup(op["dst"]);
+  const auto read_index = [&](Ssa i, Ssa j) {
+    return b_.CreateSExt(b_.CreateLoad(StorageType(b_, indices.element), Address(indices, i, j)),
+                         b_.getInt64Ty());
+  };
   const auto index_at = [&](Ssa i, Ssa j, Ssa count) {
-    const Ssa index = b_.CreateSExt(
-        b_.CreateLoad(StorageType(b_, indices.element), Address(indices, i, j)), b_.getInt64Ty());
+    const Ssa index = read_index(i, j);
     If(b_.CreateICmpUGE(index, count),
        [&] { Fail(op.op(), "out-of-bounds: an index of this gather lies outside its table"); });
     return index;
@@ -141,6 +145,16 @@ void Lowering::LowerGather(const Instruction& op) {
       if (op.Tile("dst")->cols <= 2 * kLanes && table.col_stride == Index(1)) {
         return ForRuns(Index(0), dst.cols, [&](const Span& at) { Store(to, at, Load(from, at)); });
       }
+      // The hardware cannot guess the next rows. A prefetch of a bad address does nothing.
+      const Ssa ahead =
+          Apply(b_, "min", Element::kI64,
+                {b_.CreateAdd(i, Index(kRowsAhead)), b_.CreateSub(dst.rows, Index(1))});
+      const Ssa next = read_index(Index(0), ahead);
+      For(Index(0), dst.cols, Index(kTileAlignment / Bytes(table.element)), [&](Ssa col) {
+        b_.CreateIntrinsic(
+            llvm::Intrinsic::prefetch, {b_.getPtrTy()},
+            {Address(table, next, col), b_.getInt32(0), b_.getInt32(2), b_.getInt32(1)});
+      });
       return CallWithTiles(offsetof(BlockFrame, copy), {from, to});
     }
     For(Index(0), dst.cols, Index(1), [&](Ssa j) {
@@ -166,7 +180,9 @@ void Lowering::LowerInstruction(const Instruction& op) {
          "the CPU back end does not scale accumulators");
   const auto origin = [&] {
     const Matrix from = matrix("src");
-    return op.Is(Family::kTranspose) ? Matrix{from.data, from.element, from.cols, from.rows, from.col_stride, from.row_stride} : from;
+    return op.Is(Family::kTranspose) ? Matrix{from.data, from.element,    from.cols,
+                                              from.rows, from.col_stride, from.row_stride}
+                                     : from;
   };
   if (fusion_.fused.contains(op.op()) && IsPlainCopy(op)) {
     Matrix source = origin();

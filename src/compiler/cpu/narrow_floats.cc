@@ -22,7 +22,9 @@ Ssa LookUp(CodeBuilder& b, StringRef name, const std::array<T, kSize>& values, S
 }
 
 Ssa EncodeHiFloat8(CodeBuilder& b, Ssa magnitude, Ssa sign, Ssa is_nan) {
-  const auto constant = [&](int32_t value) { return llvm::ConstantInt::get(sign->getType(), value); };
+  const auto constant = [&](int32_t value) {
+    return llvm::ConstantInt::get(sign->getType(), value);
+  };
   Ssa key = b.CreateLShr(magnitude, hifloat8::kKeyShift);
   key = Apply(b, "max", Element::kI32, {key, constant(hifloat8::kFirstKey)});
   key = Apply(b, "min", Element::kI32, {key, constant(hifloat8::kLastKey)});
@@ -39,7 +41,8 @@ bool IsNarrowFloat(Element element) { return ElementIn(element, "e4m3 e5m2 hif8 
 // A code's fields, moved to the places of FP16's, give its value but for a power of two.
 Ssa DecodeLanes(CodeBuilder& b, Ssa codes, Element element) {
   if (element == Element::kHiF8)
-    return LookUp(b, "hifloat8.values", hifloat8::kValues, b.CreateZExt(codes, LanesType(b, Element::kI32)));
+    return LookUp(b, "hifloat8.values", hifloat8::kValues,
+                  b.CreateZExt(codes, LanesType(b, Element::kI32)));
   const Ssa words = b.CreateZExt(codes, LanesType(b, Element::kI16));
   const auto widened = [&](Ssa bits, double factor) {
     const Ssa value = Widen(b, b.CreateBitCast(bits, LanesType(b, Element::kF16)), Element::kF16);
@@ -50,26 +53,34 @@ Ssa DecodeLanes(CodeBuilder& b, Ssa codes, Element element) {
     return widened(b.CreateAnd(b.CreateAShr(b.CreateShl(words, 12), 3), 0x8E00), 0x1p14);
   const Ssa bits = b.CreateAnd(b.CreateAShr(b.CreateShl(words, 8), 1), 0xBF80);
   // Only NaN carries into the exponent's top bit.
-  return widened(b.CreateOr(bits, b.CreateAnd(b.CreateAdd(bits, llvm::ConstantInt::get(bits->getType(), 0x80)), 0x4000)), 0x1p8);
+  return widened(
+      b.CreateOr(bits, b.CreateAnd(b.CreateAdd(bits, llvm::ConstantInt::get(bits->getType(), 0x80)),
+                                   0x4000)),
+      0x1p8);
 }
 
 Ssa EncodeLanes(CodeBuilder& b, Ssa floats, Element element) {
   llvm::Type *integers = LanesType(b, Element::kI32), *bytes = LanesType(b, element);
   const auto constant = [&](int32_t value) { return llvm::ConstantInt::get(integers, value); };
   const Ssa bits = b.CreateBitCast(floats, integers), magnitude = b.CreateAnd(bits, 0x7FFFFFFF),
-            sign = b.CreateAnd(b.CreateLShr(bits, 24), 0x80), is_nan = b.CreateFCmpUNO(floats, floats);
-  if (element == Element::kHiF8) return b.CreateTrunc(EncodeHiFloat8(b, magnitude, sign, is_nan), bytes);
+            sign = b.CreateAnd(b.CreateLShr(bits, 24), 0x80),
+            is_nan = b.CreateFCmpUNO(floats, floats);
+  if (element == Element::kHiF8)
+    return b.CreateTrunc(EncodeHiFloat8(b, magnitude, sign, is_nan), bytes);
   const bool e4m3 = element == Element::kE4M3;
   const int dropped = e4m3 ? 20 : 21, least = 127 - (e4m3 ? 6 : 14);
   // Adding a number whose last place is the code's makes the FPU round to that place.
-  const Ssa exponent = Apply(b, "max", Element::kI32, {b.CreateLShr(magnitude, 23), constant(least)});
+  const Ssa exponent =
+      Apply(b, "max", Element::kI32, {b.CreateLShr(magnitude, 23), constant(least)});
   const Ssa capped = Apply(b, "min", Element::kI32, {exponent, constant(127 + 16)});
   const Ssa big = b.CreateShl(b.CreateAdd(capped, constant(dropped)), 23);
-  const Ssa sum = b.CreateFAdd(b.CreateBitCast(magnitude, floats->getType()), b.CreateBitCast(big, floats->getType()));
+  const Ssa sum = b.CreateFAdd(b.CreateBitCast(magnitude, floats->getType()),
+                               b.CreateBitCast(big, floats->getType()));
   const Ssa code = b.CreateAdd(b.CreateSub(b.CreateBitCast(sum, integers), big),
                                b.CreateShl(b.CreateSub(capped, constant(least)), 23 - dropped));
   const Ssa bounded = Apply(b, "min", Element::kI32, {code, constant(e4m3 ? 0x7F : 0x7C)});
-  return b.CreateTrunc(b.CreateSelect(is_nan, constant(e4m3 ? 0x7F : 0x7E), b.CreateOr(bounded, sign)), bytes);
+  return b.CreateTrunc(
+      b.CreateSelect(is_nan, constant(e4m3 ? 0x7F : 0x7E), b.CreateOr(bounded, sign)), bytes);
 }
 
 }  // namespace tileweave::pto

@@ -100,7 +100,8 @@ void RemarkOnSignals(const Machine& machine, std::vector<std::string>& remarks) 
   std::map<unsigned, std::string> by_line;
   for (const auto& [key, log] : machine.signals) {
     if (log.last_op() == nullptr || log.value() <= log.awaited) continue;
-    const std::string remark = fmt::format("line {}: the signal at byte {} of {} reaches {}, but no wait asks for more than {}",
+    const std::string remark = fmt::format(
+        "line {}: the signal at byte {} of {} reaches {}, but no wait asks for more than {}",
         LineOf(log.last_op()), key.second, key.first->name, log.value(), log.awaited);
     std::string& kept = by_line[LineOf(log.last_op())];
     if (kept.empty() || remark < kept) kept = remark;
@@ -125,7 +126,7 @@ SimResult Simulate(ModuleOp top, const SimOptions& options) {
     try {
       RunToEnd(machine);
       CheckLeftovers(machine);
-if (machine.has_data) RemarkOnSignals(machine, result.remarks);
+      if (machine.has_data) RemarkOnSignals(machine, result.remarks);
     } catch (const Halt&) {
       result.finished = false;
     }

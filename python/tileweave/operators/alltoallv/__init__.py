@@ -14,7 +14,7 @@ def alltoallv(
     """Sends the first counts[0] rows to rank 0, the next counts[1] to rank 1, and so on.
 
     It gives `out` and `received`. `out` starts with the received[0] rows from rank 0, then those
-    from rank 1, and ends with undefined ones. No count may exceed `capacity`, which is equal on all.
+    from rank 1, and ends with undefined ones. No count may exceed `capacity`, the same on all.
     """
     out, received = kernel.alltoallv(x, counts, capacity=capacity, group=group)
     return out, received

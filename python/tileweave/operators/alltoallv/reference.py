@@ -14,7 +14,7 @@ def prepare(arguments: dict[str, Any], case: Any) -> None:
 
 def alltoallv(x: list[Any], counts: list[Any], capacity: int) -> tuple[list[Any], list[Any]]:
     parts = [np.split(rows, np.cumsum(each)) for rows, each in zip(x, counts, strict=True)]
-    outs = [np.ma.masked_all((len(x) * capacity, x[0].shape[1])) for _ in x]
+    outs = [np.ma.array(np.zeros((len(x) * capacity, x[0].shape[1])), mask=True) for _ in x]
     for rank, out in enumerate(outs):
         rows = wide(np.concatenate([sent[rank] for sent in parts]))
         out[: len(rows)] = rows

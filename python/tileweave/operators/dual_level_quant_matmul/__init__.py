@@ -23,7 +23,8 @@ def dual_level_quant_matmul(
 ) -> Array:
     """FP4 [M, K / 2] @ FP4 [N, K / 2]ᵀ + bias, in BF16 by default.
 
-    The inner scales are as for quant_matmul_mx. The outer are [M, ceil(K / 512)] and [ceil(K / 512), N].
+    The inner scales are as for quant_matmul_mx. The outer are [M, G] and [G, N], with
+    G = ceil(K / 512).
     """
     _, a_scales = _mx.checked("a", a, a_scales, _mx.FP4)
     _, b_scales = _mx.checked("b", b, b_scales, _mx.FP4)

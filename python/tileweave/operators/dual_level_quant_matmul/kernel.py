@@ -6,7 +6,7 @@ GROUP = 512
 
 @tl.kernel(
     "m h, m g, m (h+255)//256: f32, n h, n g, (h+255)//256 n: f32, n? -> m n",
-    cpu={"bm": 512, "bn": 128},
+    cpu={"bm": 512, "bn": 512},
 )
 def dual_level_quant_matmul(
     a: tl.Tensor,

@@ -2,6 +2,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
 from tileweave.operators.dynamic_mx_quant_sr.reference import philox
 
 
@@ -14,6 +15,10 @@ def plain(x: Tensor, seed: int, **_: Any) -> tuple[Tensor, Tensor]:
     blocks = x.float().view(noise.shape)
     scales = (blocks.abs().amax(-1, keepdim=True) * (1 / 448)).view(torch.int32) + 0x7FFFFF >> 23
     magnitude = (blocks.abs() * (254 - scales << 23).view(torch.float32)).clamp(max=448)
-    fixed = torch.where(magnitude < 2**-6, (magnitude * 2**25).int(), (magnitude.view(torch.int32) >> 4) - (120 << 19))
+    fixed = torch.where(
+        magnitude < 2**-6,
+        (magnitude * 2**25).int(),
+        (magnitude.view(torch.int32) >> 4) - (120 << 19),
+    )
     codes = (fixed + noise >> 16 | blocks.view(torch.int32) >> 24 & 0x80).to(torch.uint8)
     return codes.view(x.shape).view(torch.float8_e4m3fn), scales.to(torch.uint8).view(len(x), -1, 2)

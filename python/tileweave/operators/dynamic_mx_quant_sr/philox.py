@@ -1,7 +1,6 @@
 from typing import Any
-import tileweave.lang as tl
-from tileweave.operators._tiles import product
 
+import tileweave.lang as tl
 
 _LOW = 0xFFFF
 _MULTIPLIERS, _KEY_STEPS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
@@ -25,16 +24,27 @@ def _multiply(x: tl.Tile, factor: int) -> tuple[tl.Tile, tl.Tile]:
 
 
 @tl.kernel(" -> count 8: i32!", cpu={"size": 256})
-def random_bits(bits: tl.Tensor, key_low: int, key_high: int, offset: int, *, size: int = 128) -> None:
+def random_bits(
+    bits: tl.Tensor, key_low: int, key_high: int, offset: int, *, size: int = 128
+) -> None:
     """Each row gets 16 fields of 16 bits, from one counter of Philox4x32-10."""
     assert _PERIOD % size == 0, "a tile's counters must share their upper words"
     for n in tl.blocks(range(0, bits.shape[0], size)):
         out, upper = bits[n : n + size], offset + n // _PERIOD
-        a, c, d = (tl.full((out.shape[0],), signed(word), tl.i32) for word in (0, upper, upper // (1 << 32)))
+        a, c, d = (
+            tl.full((out.shape[0],), signed(word), tl.i32)
+            for word in (0, upper, upper // (1 << 32))
+        )
         b = tl.arange(out.shape[0]) + n % _PERIOD
         for step in tl.unroll(range(10)):
-            (first, new_d), (second, new_b) = _multiply(a, _MULTIPLIERS[0]), _multiply(c, _MULTIPLIERS[1])
-            a, c = second ^ b ^ signed(key_low + step * _KEY_STEPS[0]), first ^ d ^ signed(key_high + step * _KEY_STEPS[1])
+            (first, new_d), (second, new_b) = (
+                _multiply(a, _MULTIPLIERS[0]),
+                _multiply(c, _MULTIPLIERS[1]),
+            )
+            a, c = (
+                second ^ b ^ signed(key_low + step * _KEY_STEPS[0]),
+                first ^ d ^ signed(key_high + step * _KEY_STEPS[1]),
+            )
             b, d = new_b, new_d
         for column, word in enumerate((a, b, c, d)):
             turned = word << 8 | (word >> 24 & 0xFF)

@@ -1,13 +1,16 @@
 from typing import Any
 
 import numpy as np
-from tileweave.operators._references import E4M3, wide, up2
+
+from tileweave.operators._references import E4M3, up2, wide
 
 
 def prepare(arguments: dict[str, Any], case: Any) -> None:
     if case.data == "extreme":
         x, rng = arguments["x"], case.rng
-        x *= np.exp2(rng.integers(-135, 120, (case.m, 1)) + rng.integers(-20, 1, x.shape)).astype(x.dtype)
+        x *= np.exp2(rng.integers(-135, 120, (case.m, 1)) + rng.integers(-20, 1, x.shape)).astype(
+            x.dtype
+        )
         x[rng.random(case.m) < 0.1] *= 0
         x[rng.random(x.shape) < 0.001], x[rng.random(x.shape) < 0.001] = np.nan, -np.inf
 
@@ -31,7 +34,15 @@ def _random_fields(count: int, seed: int, offset: int) -> Any:
     return np.stack([words >> 16, turned & 0xFFFF, words & 0xFFFF, turned >> 16], 2).ravel()[:count]
 
 
-def dynamic_mx_quant_sr(x: Any, axis: int = -1, out_dtype: Any = E4M3, algorithm: int = 1, max_low_bound: float = 0.0, seed: int = 0, offset: int = 0) -> tuple[Any, Any]:
+def dynamic_mx_quant_sr(
+    x: Any,
+    axis: int = -1,
+    out_dtype: Any = E4M3,
+    algorithm: int = 1,
+    max_low_bound: float = 0.0,
+    seed: int = 0,
+    offset: int = 0,
+) -> tuple[Any, Any]:
     axis, x = axis % x.ndim, np.moveaxis(wide(x), axis, -1)
     leading, k = x.shape[:-1], x.shape[-1]
     values = wide(np.arange(127, dtype=np.uint8).view(out_dtype))
@@ -45,9 +56,15 @@ def dynamic_mx_quant_sr(x: Any, axis: int = -1, out_dtype: Any = E4M3, algorithm
         exponent = np.frexp(top)[1] - np.frexp(values[-1])[1]
     scales = np.where(np.isfinite(top), np.where(top == 0, 0, np.maximum(exponent + 127, 0)), 255)
     each = scales.repeat(32, -1)[..., :k]
-    magnitude = np.nan_to_num(np.abs(x) * 2.0 ** (127 - each) * ((each > 0) | bool(algorithm))).clip(0, values[-1])
+    magnitude = np.nan_to_num(
+        np.abs(x) * 2.0 ** (127 - each) * ((each > 0) | bool(algorithm))
+    ).clip(0, values[-1])
     low = np.minimum(np.searchsorted(values, magnitude, side="right") - 1, len(values) - 2)
     part = np.floor(65536 * (magnitude - values[low]) / (values[low + 1] - values[low]))
-    codes = low + (part + _random_fields(x.size, seed, offset).reshape(x.shape) >= 65536) + 128 * np.signbit(x)
+    codes = (
+        low
+        + (part + _random_fields(x.size, seed, offset).reshape(x.shape) >= 65536)
+        + 128 * np.signbit(x)
+    )
     y = np.where(each == 255, 0x7F, codes).astype(np.uint8).view(out_dtype)
     return np.moveaxis(y, -1, axis), np.moveaxis(scales.reshape(*leading, -(-k // 64), 2), -2, axis)

@@ -20,7 +20,7 @@ def engram_gate(
     eps: float = 1e-6,
     clamp: float = 1e-6,
 ) -> Array:
-    """x + sigmoid(copysign(sqrt(max(|a|, clamp)), a)) · value, but x where the boolean mask is true.
+    """x + sigmoid(copysign(sqrt(max(|a|, clamp)), a)) · value, but x where the mask is true.
 
     x and key are [..., C, D], value [..., D] and weight [C, D]. `a` is the sum of x · weight · key
     over D, divided by sqrt(D) and by the roots of the mean squares of x and of key.

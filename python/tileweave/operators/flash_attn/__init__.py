@@ -89,9 +89,9 @@ def flash_attn(
 
     Tensors are [B, N, S, D] or [B, S, N, D] by `layout`, or packed [T, N, D] with their cu_seqlens.
     With a block_table, k and v have pages in the place of B. They may have fewer heads, each
-    serving a run of those of q. Masks align the last live query with the last live key, and `window`
-    is how many keys before and after its own a query sees. A row that is not live, or sees no key,
-    gives zeros, and +inf in lse, which is [B, N, S] or [N, T].
+    serving a run of those of q. Masks align the last live query with the last live key, and
+    `window` is how many keys before and after its own a query sees. A row that is not live, or sees
+    no key, gives zeros, and +inf in lse, which is [B, N, S] or [N, T].
     """
     attention = _attention(
         q,

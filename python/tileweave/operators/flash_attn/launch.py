@@ -1,4 +1,4 @@
-"""Plans, attends and merges, on tensors that are [sequences or pages, heads, positions, channels]."""
+"""Plans, attends and merges, on views as [sequences or pages, heads, positions, channels]."""
 
 from __future__ import annotations
 

@@ -120,9 +120,8 @@ def plan_work(
             for i in range(0, 0 if only_checks else room, step):
                 total += tile(b, i)[5] * groups * runs
         if only_checks:
-            assert plan[0, 0] == VERSION and plan[0, 1] == checksum, (
-                "the plan was made for other lengths, shapes, masks or cores"
-            )
+            assert plan[0, 0] == VERSION, "this is no plan, or one of another version"
+            assert plan[0, 1] == checksum, "the plan is for other lengths, shapes, masks or cores"
         else:
             for row in range(plan.shape[0]):
                 _write(plan, row)

@@ -39,8 +39,8 @@ def flash_kda(
         S ← S + sigmoid(beta) · (v - S k) kᵀ
         out = scale · S q
 
-    with q and k normalised. Tensors lie as for flash_attn, and beta has no channels. q and k may have
-    fewer heads. a_log is [N], and dt_bias [N, D]. The scale is 1 / sqrt(D) by default.
+    with q and k normalised. Tensors lie as for flash_attn, and beta has no channels. q and k may
+    have fewer heads. a_log is [N], and dt_bias [N, D]. The scale is 1 / sqrt(D) by default.
     """
     check_axes((3, 4), q=q)
     check_axes(q.ndim, k=k, v=v, g=g)

@@ -1,16 +1,18 @@
+from typing import Any
+
 import tileweave.lang as tl
 from tileweave.operators._attention import span
 from tileweave.operators._tiles import sigmoid
 
 
-def normalised(x: tl.Tensor) -> tl.Tile:
+def normalised(x: tl.Tensor) -> Any:
     return x * (1 / tl.sqrt((x * x).sum(axis=1) + 1e-6))
 
 
-def inverse(lower: tl.Tile, row: tl.Tile, column: tl.Tile, size: int) -> tl.Tile:
-    """Of I + the part below the diagonal, by blocks of doubling size. A series would be unstable."""
+def inverse(lower: tl.Tile, row: tl.Tile, column: tl.Tile, size: int) -> Any:
+    """Of I + the part below the diagonal, by blocks of doubling size. A series is unstable."""
 
-    def between(width: int) -> tl.Tile:
+    def between(width: int) -> Any:
         return tl.where((row > column) & ((row ^ column) >> width.bit_length() - 1 == 1), lower, 0)
 
     result = tl.where(row == column, 1, -between(1))

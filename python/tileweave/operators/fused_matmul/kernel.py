@@ -5,7 +5,7 @@ import tileweave.lang as tl
 from tileweave.operators._tiles import CPU_TILES, product
 
 
-def gelu(x: tl.Tile) -> tl.Tile:
+def gelu(x: tl.Tile) -> Any:
     return x / (1 + tl.exp(x * (x * x * 0.044715 + 1) * -math.sqrt(8 / math.pi)))
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-
-
 from tileweave.operators._arrays import Array, expect, integers
 from tileweave.operators._public import public
 from tileweave.operators.group_matmul import kernel

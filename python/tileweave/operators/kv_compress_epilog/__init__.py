@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from tileweave.operators._arrays import Array, Updated, count_cores, expect, check_axes, integers
+from tileweave.operators._arrays import Array, Updated, check_axes, count_cores, expect, integers
 from tileweave.operators._public import public
 from tileweave.operators.kv_compress_epilog import kernel
 
 
 @public
-def kv_compress_epilog(cache: Updated, x: Array, slot_mapping: Array, *, mode: int = 0, round_scale: bool = True) -> None:
-    """Writes BF16 x [T, d] to the uint8 cache [pages, size, 1, width]. A slot of -1 skips its token.
+def kv_compress_epilog(
+    cache: Updated, x: Array, slot_mapping: Array, *, mode: int = 0, round_scale: bool = True
+) -> None:
+    """Writes BF16 x [T, d] to the uint8 cache [pages, size, 1, width]. Slot -1 skips its token.
 
     A slot gets the last 64 channels as they are, the others as E4M3, a scale for each 64 of those,
     and zeros. Scales are BF16 in mode 0 and E8M0 in mode 1. `round_scale` divides by the power of
@@ -19,7 +21,24 @@ def kv_compress_epilog(cache: Updated, x: Array, slot_mapping: Array, *, mode: i
     check_axes(4, cache=cache)
     d = x.shape[1]
     expect(mode in (0, 1), "mode", mode, "be 0 or 1")
-    expect(d > kernel.TAIL and d % kernel.GROUP == 0, "x", x, "have a multiple of 64 channels, and at least 128")
+    expect(
+        d > kernel.TAIL and d % kernel.GROUP == 0,
+        "x",
+        x,
+        "have a multiple of 64 channels, and at least 128",
+    )
     needed = d + kernel.TAIL + (d // kernel.GROUP - 1) * (2 - mode)
-    expect(cache.shape[2] == 1 and cache.shape[3] >= needed and cache.shape[3] % 2 == 0, "cache", cache, f"be [pages, size, 1, an even width of at least {needed}]")
-    kernel.kv_compress_epilog(x, integers(slot_mapping, "slot_mapping"), cache[:, :, 0], mode=int(mode), round_scale=bool(round_scale), blocks=2 * count_cores())
+    expect(
+        cache.shape[2] == 1 and cache.shape[3] >= needed and cache.shape[3] % 2 == 0,
+        "cache",
+        cache,
+        f"be [pages, size, 1, an even width of at least {needed}]",
+    )
+    kernel.kv_compress_epilog(
+        x,
+        integers(slot_mapping, "slot_mapping"),
+        cache[:, :, 0],
+        mode=int(mode),
+        round_scale=bool(round_scale),
+        blocks=2 * count_cores(),
+    )

@@ -1,13 +1,21 @@
 import tileweave.lang as tl
-from tileweave.operators._tiles import magnitude_bits, exponent_up, power_of_two
-
+from tileweave.operators._tiles import exponent_up, magnitude_bits, power_of_two
 
 #: The channels that stay in BF16, and those that share a scale.
 TAIL = GROUP = 64
 
 
 @tl.kernel("t d: bf16, t -> pages ps width: u8!")
-def kv_compress_epilog(x: tl.Tensor, slots: tl.Tensor, cache: tl.Tensor, *, d: int, mode: int, round_scale: bool, rows: int = 32) -> None:
+def kv_compress_epilog(
+    x: tl.Tensor,
+    slots: tl.Tensor,
+    cache: tl.Tensor,
+    *,
+    d: int,
+    mode: int,
+    round_scale: bool,
+    rows: int = 32,
+) -> None:
     (pages, ps, _), groups = cache.shape, (d - TAIL) // GROUP
     payload = 2 * TAIL + groups * GROUP
     for t in range(x.shape[0]):
@@ -25,6 +33,8 @@ def kv_compress_epilog(x: tl.Tensor, slots: tl.Tensor, cache: tl.Tensor, *, d: i
                 exponent = exponent_up(scale)
                 scale = power_of_two(exponent) if round_scale else scale
                 codes[g : g + rows] = values / scale
-                (scales if mode else scales.view(tl.bf16))[g : g + rows] = exponent if mode else scale
+                (scales if mode else scales.view(tl.bf16))[g : g + rows] = (
+                    exponent if mode else scale
+                )
             for i in range(payload + scales.shape[0], row.shape[0], 256):
                 row[i : i + 256] = 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tileweave.operators._arrays import Array, check_axes, expect
+from tileweave.operators._arrays import FLOATS, Array, check_axes, expect, type_among
 from tileweave.operators._public import public
 from tileweave.operators.pointnet_sa import kernel
 
@@ -11,5 +11,6 @@ from tileweave.operators.pointnet_sa import kernel
 def pointnet_sa(points: Array, weight: Array) -> Array:
     """[groups, points, in] and [out, in] give [groups, out]."""
     check_axes(3, points=points)
+    type_among(points.dtype, "the type of points", FLOATS)
     expect(points.shape[1] > 0, "points", points, "have a point in each group")
     return kernel.pointnet_sa(points, weight)

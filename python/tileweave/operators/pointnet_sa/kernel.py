@@ -4,13 +4,21 @@ import tileweave.lang as tl
 from tileweave.operators._tiles import product
 
 
-@tl.kernel("c j i, o i -> c o", cpu={"bm": 192, "bn": 128, "bk": 1024})
+@tl.kernel("c j i, o i -> c o", cpu={"bm": 96, "bn": 256, "bk": 1024})
 def pointnet_sa(
-    points: tl.Tensor, w: tl.Tensor, out: tl.Tensor, *, bm: int = 64, bn: int = 64, bk: int = 64
+    points: tl.Tensor,
+    w: tl.Tensor,
+    out: tl.Tensor,
+    *,
+    i: int,
+    bm: int = 64,
+    bn: int = 64,
+    bk: int = 64,
 ) -> None:
     # A tile has one point of each of many groups, so the maximum runs across tiles.
     for c, o in tl.blocks(range(0, out.shape[0], bm), range(0, out.shape[1], bn)):
         top = tl.full(out[c : c + bm, o : o + bn].shape, -math.inf)
         for j in range(points.shape[1]):
-            top = tl.maximum(top, product(points[c : c + bm, j], w[o : o + bn].T, bk))
+            a, b = points[c : c + bm, j], w[o : o + bn].T
+            top = tl.maximum(top, a @ b if 0 < i <= bk else product(a, b, bk))
         out[c : c + bm, o : o + bn] = top

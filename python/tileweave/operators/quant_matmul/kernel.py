@@ -1,8 +1,8 @@
 import tileweave.lang as tl
-from tileweave.operators._tiles import product
+from tileweave.operators._tiles import CPU_TILES, product
 
 
-@tl.kernel("m k, k n -> m n", cpu={"bm": 512, "bn": 256, "bk": 512})
+@tl.kernel("m k, k n -> m n", cpu=CPU_TILES)
 def quant_matmul(
     a: tl.Tensor,
     b: tl.Tensor,

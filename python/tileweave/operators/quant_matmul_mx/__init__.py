@@ -40,7 +40,7 @@ def quant_matmul_mx(
     b_transposed: bool = False,
     out_dtype: ElementType | None = None,
 ) -> Array:
-    """[M, K] @ [N, K]ᵀ + bias, in BF16 by default. Each factor is FP8, or bytes with two FP4 values.
+    """[M, K] @ [N, K]ᵀ + bias, in BF16 by default. A factor is FP8, or bytes with two FP4 values.
 
     Scales are E8M0 bytes, [rows, ceil(K / 64), 2] or [rows, ceil(K / 32)]. A transposed factor is
     [K, rows], and its scales have their first two axes swapped. FP4 pairs along the last axis.

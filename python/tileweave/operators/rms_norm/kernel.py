@@ -1,7 +1,7 @@
 import tileweave.lang as tl
 
 
-@tl.kernel("m n, n -> m n, m: f32", cpu={"bm": 4, "bn": 16384})
+@tl.kernel("m n, n -> m n, m: f32", cpu={"bm": 8, "bn": 16384})
 def rms_norm(
     x: tl.Tensor,
     gamma: tl.Tensor,

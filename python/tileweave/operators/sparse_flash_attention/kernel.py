@@ -16,7 +16,7 @@ def scan(indices: tl.Tensor, visible: int) -> tuple[int, int]:
 @tl.kernel(
     "t n d, t n r?, rows d, rows r?, t top, n: f32?, a?, b?, c?, e?, f width? -> t n d, t n: "
     "f32, t n: f32",
-    cpu={"bq": 128, "bk": 128},
+    cpu={"bq": 128, "bk": 512},
 )
 def sparse_flash_attention(
     q: tl.Tensor,

@@ -2,7 +2,7 @@ import tileweave.lang as tl
 
 
 def inside(first: int, count: int, step: int, extent: int) -> tuple[int, int, slice]:
-    """Of `count` positions from `first` on, the run that lies within an axis, and its slice there."""
+    """Of `count` positions from `first` on, the run within an axis, and its slice there."""
     low = min(tl.cdiv(max(-first, 0), step), count)
     high = max(min(tl.cdiv(max(extent - first, 0), step), count), low)
     start = max(first + low * step, 0)
@@ -10,7 +10,7 @@ def inside(first: int, count: int, step: int, extent: int) -> tuple[int, int, sl
 
 
 @tl.kernel(
-    "n ci h w, co depth -> n co pixels!, cores bk bn!", cpu={"bm": 512, "bn": 448, "bk": 512}
+    "n ci h w, co depth -> n co pixels!, cores bk bn!", cpu={"bm": 512, "bn": 448, "bk": 1536}
 )
 def voxel_conv(
     x: tl.Tensor,
@@ -32,7 +32,7 @@ def voxel_conv(
     bn: int = 128,
     bk: int = 32,
 ) -> None:
-    """Each block copies the patches of a tile of pixels to a workspace of its own, and multiplies."""
+    """Each block copies the patches of a tile of pixels to its own workspace, and multiplies."""
     (_, ci, h, w), (co, depth) = x.shape, weight.shape
     own, outputs, ho = patches[tl.block_index()], co // groups, y.shape[2] // wo
     # A tile is whole rows, or a part of one, so its pixels follow each other.
@@ -50,10 +50,11 @@ def voxel_conv(
         total = tl.zeros((filters.shape[0], own[:, : rows * cols].shape[1]))
         for k in range(0, depth, bk):
             matrix = own[: depth - k, : rows * cols]
-            matrix[...] = 0
             for tap in range(k, k + matrix.shape[0]):
                 r0, r1, down = inside(r * sh + tap // kw % kh * dh - top, rows, sh, h)
                 c0, c1, along = inside(c * sw + tap % kw * dw - left, cols, sw, w)
+                if (r1 - r0) * (c1 - c0) < rows * cols:
+                    matrix[tap - k] = 0
                 plane = x[n, g * (ci // groups) + tap // (kh * kw)]
                 matrix[tap - k].reshape(rows, cols)[r0:r1, c0:c1] = plane[down, along]
             total += filters[:, k : k + bk] @ matrix

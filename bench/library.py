@@ -1,0 +1,91 @@
+"""Measures each operator of the library, and rewrites the table in docs/library.md."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import json
+import re
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import tileweave
+from tileweave._files import write_atomically
+
+LIBRARY = Path(tileweave.__file__).with_name("operators")
+PAGE = Path(__file__).resolve().parents[1] / "docs/library.md"
+TABLE = re.compile(r"(?<=<!-- bench/library.py -->\n).*?(?=<!-- end -->)", re.S)
+
+
+def run(verb: str, name: str) -> dict[str, Any]:
+    command = [f"{sys.prefix}/bin/tileweave", "op", verb, str(LIBRARY / name), "--json"]
+    answer: dict[str, Any] = json.loads(
+        subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+    )
+    return answer
+
+
+def lines_of(path: Path) -> int:
+    """As formatted, without imports, comments, docstrings and empty lines."""
+    text = path.read_text()
+    left_out = {
+        line
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
+        for line in range(node.lineno, (node.end_lineno or 0) + 1)
+    }
+    return sum(
+        bool(re.match(r"\s*[^#\s]", line))
+        for number, line in enumerate(text.splitlines(), 1)
+        if number not in left_out
+    )
+
+
+def row(name: str, speed: dict[str, Any]) -> str:
+    files = [
+        path for path in (LIBRARY / name).glob("*.py") if path.stem not in ("reference", "baseline")
+    ]
+    host = sum(lines_of(path) for path in files if path.stem in ("__init__", "launch"))
+    notes = " ".join(
+        each["message"] for each in run("review", name)["remarks"] if each["level"] == "note"
+    )
+    targets = [
+        label
+        for arch, label in (("a3", "A2/A3"), ("a5", "A5"))
+        if f"{arch} is not declared, and cannot" not in notes
+    ]
+    cells = [
+        f"`{name}`",
+        f"{sum(map(lines_of, files)) - host} + {host}",
+        " ".join(re.findall(r"\w+=\d+(?= |$)", speed["case"].split(" T=")[0])),
+        f"{1e3 * statistics.median(speed['samples'][name]):.3g}",
+        speed["baseline"],
+        f"{speed['ratio']:.2f}",
+        ", ".join(targets) or "No",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    rows = [
+        "| Operator | Lines | Size | ms | Best PyTorch | Times its speed | Emits for |",
+        "|---|---:|---|---:|---|---:|---|",
+    ]
+    ratios = []
+    for name in sorted(path.parent.name for path in LIBRARY.glob("*/design.toml")):
+        speed = run("bench", name)
+        ratios.append(speed["ratio"])
+        rows.append(row(name, speed))
+        print(rows[-1], flush=True)
+    rows.append(f"| Geometric mean | | | | | {statistics.geometric_mean(ratios):.2f} | |")
+    print(rows[-1])
+    write_atomically(PAGE, TABLE.sub(lambda _: "\n" + "\n".join(rows) + "\n\n", PAGE.read_text()))
+
+
+if __name__ == "__main__":
+    main()

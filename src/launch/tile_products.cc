@@ -1,0 +1,123 @@
+#include "launch/tile_services.h"
+
+#include <algorithm>
+
+#include "compute/matmul.h"
+#include "compute/tile.h"
+#include "launch/tile_ref.h"
+
+namespace tileweave::internal {
+namespace {
+
+// FP32 holds a sum of this many products of bytes exactly.
+constexpr int64_t kExactDepth = 1024;
+
+// The tile itself if its rows have no gaps, or else a copy.
+TileRef DenseRows(const TileRef& tile, Buffer& storage) {
+  if (tile.col_stride == 1) return tile;
+  const TileRef copy = {storage.Reserve<std::byte>(tile.rows * tile.cols),
+                        tile.element,
+                        tile.rows,
+                        tile.cols,
+                        tile.cols,
+                        1};
+  CopyTile(tile, copy);
+  return copy;
+}
+
+// For a factor of bytes.
+struct FactorStorage {
+  Buffer codes, scales, values;
+};
+
+// A factor with K along its rows. Floats of a byte that have no scales are decoded into `storage`.
+Activations Factor(const TileRef& given, const TileRef& scales, FactorStorage& storage) {
+  if (const auto matrix = AsMatrix(given)) return *matrix;
+  const Element element = ElementOf(given);
+  const TileRef codes = DenseRows(given, storage.codes);
+  const int64_t depth = codes.cols * (IsPair(element) ? 2 : 1);
+  if (element == Element::kI8) {
+    static constexpr float kScale = 1;
+    return ConstQuantizedView{Format::kInt8,    codes.rows, depth, codes.data,
+                              codes.row_stride, &kScale,    0};
+  }
+  if (scales.data != nullptr) {
+    const TileRef powers = DenseRows(scales, storage.scales);
+    const Format format = IsPair(element)             ? Format::kMxFp4
+                          : element == Element::kE4M3 ? Format::kMxFp8
+                                                      : Format::kMxFp8E5M2;
+    return ConstQuantizedView{format,      codes.rows,       depth, codes.data, codes.row_stride,
+                              powers.data, powers.row_stride};
+  }
+  auto* values = storage.values.Reserve<float>(codes.rows * depth);
+  const Code code = element == Element::kE4M3   ? Code::kE4M3
+                    : element == Element::kE5M2 ? Code::kE5M2
+                                                : Code::kHiFloat8;
+  for (int64_t i = 0; i < codes.rows; ++i) {
+    Decode(std::span(reinterpret_cast<const uint8_t*>(ElementAt(codes, i, 0)), depth), code,
+           std::span(values + i * depth, depth));
+  }
+  return ConstMatrixView::RowMajor(values, DType::kFp32, codes.rows, depth);
+}
+
+template <typename Sum>
+class TileSink final : public Sink {
+ public:
+  TileSink(const TileRef& tile, bool accumulate) : tile_(tile), accumulate_(accumulate) {}
+
+  void Store(int64_t row, int64_t col, const ConstMatrixView& sums) override {
+    for (int64_t i = 0; i < sums.rows; ++i) {
+      const float* from = static_cast<const float*>(sums.data) + i * sums.row_stride;
+      Sum* to = reinterpret_cast<Sum*>(tile_.data) + (row + i) * tile_.row_stride + col;
+      // A run of known length needs no loop.
+      int64_t j = 0;
+      for (; j + kRun <= sums.cols; j += kRun) StoreRun(from + j, to + j, kRun);
+      StoreRun(from + j, to + j, sums.cols - j);
+    }
+  }
+
+ private:
+  static constexpr int64_t kRun = 16;
+
+  void StoreRun(const float* __restrict from, Sum* __restrict to, int64_t count) const {
+    for (int64_t j = 0; j < count && accumulate_; ++j) to[j] += static_cast<Sum>(from[j]);
+    for (int64_t j = 0; j < count && !accumulate_; ++j) to[j] = static_cast<Sum>(from[j]);
+  }
+
+  TileRef tile_;
+  bool accumulate_;
+};
+
+// Both factors have K along their rows.
+void Multiply(const Activations& a, const Activations& b, Sink&& sink) {
+  const auto packed = [&] {
+    thread_local Buffer panels;
+    auto* memory = panels.Reserve<std::byte>(Weight::PackedBytes(b.cols(), b.rows(), b.format()));
+    Weight::PackInto(b, b.format(), memory);
+    return Weight::InMemory(memory, b.cols(), b.rows(), b.format());
+  };
+  // The driver would pack a tall product's weight anew for each band of rows.
+  const Weight weight = b.quantized() || (a.rows() > MaxTileRows() && b.cols() > 0)
+                            ? packed()
+                            : Weight(WeightRef(b.floats().Transposed()));
+  GridSchedule schedule(a.rows(), weight, {a.rows(), b.rows()});
+  MatrixSource source(a);
+  RunGemm(schedule, source, sink, nullptr);
+}
+
+}  // namespace
+
+void MultiplyTiles(const TileRef* operands, bool accumulate) {
+  const TileRef& sums = operands[0];
+  if (sums.rows == 0 || sums.cols == 0) return;
+  thread_local std::array<FactorStorage, 2> storage;
+  const Activations a = Factor(operands[1], operands[3], storage[0]),
+                    b = Factor(Flipped(operands[2]), Flipped(operands[4]), storage[1]);
+  if (ElementOf(sums) == Element::kF32) return Multiply(a, b, TileSink<float>(sums, accumulate));
+  for (int64_t k = 0; k == 0 || k < a.cols(); k += kExactDepth) {
+    const int64_t depth = std::min(kExactDepth, a.cols() - k);
+    Multiply(a.Cols(k, depth), b.Cols(k, depth), TileSink<int32_t>(sums, accumulate || k > 0));
+  }
+}
+
+}  // namespace tileweave::internal
