@@ -16,6 +16,8 @@ SIZES = {"tiny": 24 << 10, "small": 256 << 10, "medium": 3 << 20, "large": 72 <<
 SIMULATED_BYTES = 1 << 20
 _DEFAULT_CASES, _FURTHER_CASES = 24, 24
 _ALIGNMENT = 32
+# How much longer than the others an extent is made, so that it spans several of a CPU's tiles.
+_LONG = 300
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,7 @@ class _Maker:
         types: dict[str, str],
         ranks: int,
         empty: str = "",
+        long: str = "",
         **fields: Any,
     ) -> None:
         design, ragged = self.design, kind not in SIZES
@@ -118,7 +121,10 @@ class _Maker:
             for name, limits in design.extents.items()
             if limits.choices
         }
-        weights = {name: self.rng.uniform(0.5, 2) for name in design.extents}
+        weights = {
+            name: self.rng.uniform(0.5, 2) * (_LONG if name == long else 1)
+            for name in design.extents
+        }
 
         def at(scale: float, rank: int = 0) -> dict[str, int]:
             return {
@@ -135,7 +141,7 @@ class _Maker:
         def total(extents: dict[str, int]) -> int:
             return _total(design, {**choices, **extents, "rank": 0, "ranks": ranks})
 
-        scale = 0.5
+        scale = 0.5 / _LONG
         while total(at(scale)) < size and scale < size:
             scale *= 1.05
         extents = [at(scale, rank) for rank in range(ranks)]
@@ -176,6 +182,8 @@ def derive(design: Design) -> list[Case]:
     for name, limits in design.extents.items():
         if limits.least == 0 and not limits.choices:
             add(f"empty-{name}", tiny, empty=name)
+        if limits.most > _LONG and not limits.choices and len(design.extents) > 1:
+            add(f"long-{name}", medium, long=name)
     fill = max(_DEFAULT_CASES - len(maker.cases), len(counts))
     for index in range(fill + _FURTHER_CASES):
         add(f"ragged-{index + 1}", (tiny, small, medium)[index % 3], is_default=index < fill)
