@@ -45,7 +45,9 @@ def check_operators():
         counts = list(rng.integers(0, m + 1, (RANKS, RANKS), np.int32))
         x = [random((each.sum(), 13)) for each in counts]
         out, received = exchange_kernel(x[RANK], counts[RANK], capacity=m, blocks=blocks)
-        assert_array_equal(out[: received.sum()], alltoallv(x, counts)[0][RANK])
+        assert_array_equal(
+            out[: received.sum()], alltoallv(x, counts, m)[0][RANK][: received.sum()]
+        )
 
 
 @tl.kernel("n -> n", collective=True)

@@ -1,4 +1,4 @@
-"""Each operator against its reference, natively and in the simulator, and as C++ for an NPU."""
+"""What `tileweave op check` cannot show about the library's operators."""
 
 from importlib import import_module
 
@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 import tileweave.lang as tl
 from lang_checks import TARGETS, assert_close, random, run
 from tileweave import operators
+from tileweave.operators._references import from_hifloat8, to_hifloat8
 
 BF16 = ml_dtypes.bfloat16
 SMALL = {"bm": 16, "bn": 32, "bk": 24}
@@ -68,34 +69,6 @@ def test_rms_norm_spans_the_axes_of_gamma():
         operators.rms_norm(x, gamma.T)
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(
-    ("causal", "dtype"), [(False, np.float32), (True, np.float32), (True, BF16)]
-)
-def test_flash_attn(target, causal, dtype):
-    kernel, reference = parts("flash_attn")
-    q, k, v = (
-        random((4, 4, 37, 40), dtype),
-        random((4, 2, 150, 40), dtype),
-        random((4, 2, 150, 24), dtype),
-    )
-    lengths = np.array([[37, 30, 20, 0], [150, 11, 0, 70]], np.int32)
-    for b, length in enumerate(lengths[1]):
-        k[b, :, length:] = v[b, :, length:] = np.nan
-    tiles = {"bq": 16, "bk": 64}
-    results = run(kernel, target, q, k, v, *lengths, scale=0.2, causal=causal, **tiles)
-    for result, wanted in zip(results, reference(q, k, v, *lengths, 0.2, causal), strict=True):
-        assert_close(result, wanted)
-
-
-def test_flash_attn_with_its_own_tiles():
-    q, k, v = (random((1, 2, 700, 128)) for _ in range(3))
-    wanted, _ = parts("flash_attn")[1](q, k, v, [700], [700], 0.1, True)
-    assert_close(operators.flash_attn(q, k, v, scale=0.1, causal=True), wanted)
-    with pytest.raises(tl.KernelError, match=r"kernel\.py:\d+:\d+: error: a length is negative"):
-        operators.flash_attn(q, k, v, kv_lengths=[701])
-
-
 @pytest.mark.parametrize("arch", ["a3", "a5"])
 @pytest.mark.parametrize("ranks", [1, 3, 4])
 def test_fused_operators_in_the_simulator(arch, ranks):
@@ -113,23 +86,113 @@ def test_fused_operators_in_the_simulator(arch, ranks):
             assert_close(result, wanted)
 
 
-def test_alltoallv_in_the_simulator():
-    kernel, reference = parts("alltoallv")
-    counts = list(np.array([[2, 0, 7], [0, 0, 0], [5, 1, 3]], np.int32))
-    x = [random((each.sum() + 1, 13)) for each in counts]
-    outs, received = run(kernel, "a3", x, counts, capacity=7, ranks=3)
-    wanted, wanted_counts = reference(x, counts)
-    assert_array_equal(received, wanted_counts)
-    for out, rows in zip(outs, wanted, strict=True):
-        assert_array_equal(out[: len(rows)], rows)
+def test_a_plan_has_each_key_of_each_row_once():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        batch, groups, share, cores = rng.integers(1, [5, 3, 6, 40])
+        lq, lk = rng.integers(0, rng.choice([3, 300]), batch), rng.integers(0, 2000, batch)
+        left, right = map(int, rng.choice([-1, 0, 100], 2))
+        q, k = np.empty((batch, groups * share, lq.max(), 0)), np.empty((batch, groups, 2000, 0))
+        plan = operators.flash_attn_metadata(
+            q, k, window=(left, right), q_lengths=lq, kv_lengths=lk, cores=int(cores)
+        )
+        shares = plan[1 : 1 + cores]
+        work = [row for first, end in shares[:, :2] for row in range(first, end)]
+        assert work == list(range(1 + cores, 1 + cores + len(work)))
+        across = q.shape[2] < share
+        visits, writes = np.zeros((*q.shape[:3], 2000), np.int8), np.zeros(q.shape[:3], int)
+        merged = [row for first, count in shares[:, 2:4] for row in range(first, first + count)]
+        for row in work:
+            b, h, i, rows, slot = plan[row, :5]
+            tile = np.s_[b, h : h + rows, i] if across else np.s_[b, h, i : i + rows]
+            visits[tile][:, slice(*plan[row, 10:])] += 1
+            writes[tile] += slot < 0 or row in shares[:, 2]
+        assert (writes == 1).all()
+        assert merged == [row for row in work if plan[row, 4] >= 0]
+        assert_array_equal(plan[merged, 4], range(len(merged)))
+        assert len(merged) <= 2 * cores
+        assert visits.max(initial=0) <= 1
+        for b in range(batch):
+            ahead = np.arange(lk[b]) - np.arange(lk[b] - lq[b], lk[b])[:, None]
+            seen = ((left < 0) | (ahead >= -left)) & ((right < 0) | (ahead <= right))
+            assert visits[b, :, : lq[b], : lk[b]][:, seen].all()
+            assert not visits[b, :, :, lk[b] :].any()
 
 
-@pytest.mark.parametrize("arch", ["a3", "a5"])
-@pytest.mark.parametrize("dtype", [tl.f32, tl.bf16])
-def test_all_fit_an_npu(arch, dtype):
-    for name in operators.__all__:
-        types = {"flash_attn": [dtype] * 3, "alltoallv": [dtype]}.get(name, [dtype] * 2)
-        constants = {"d": 128, "dv": 128, "causal": True} if name == "flash_attn" else {}
-        cpp = parts(name)[0].to_ascend(*types, arch=arch, **constants)
-        assert f'extern "C" __global__ AICORE void {name}(' in cpp
-        assert ("TPUSH" in cpp) == (name == "flash_attn")
+def test_a_plan_shares_out_one_long_row_and_serves_only_its_arguments():
+    q, k = random((1, 1, 1, 16)), random((1, 1, 5000, 16))
+    plan = operators.flash_attn_metadata(q, k, cores=8)
+    keys = [np.diff(plan[first:end, 10:]).sum() for first, end in plan[1:9, :2]]
+    assert sum(keys) == 5000
+    assert max(keys) <= 5000 / 8 + 64
+    assert_close(
+        operators.flash_attn(q, k, k, cores=8, plan=plan), parts("flash_attn")[1](q, k, k)[0]
+    )
+    with pytest.raises(tl.KernelError, match="the plan is for other lengths"):
+        operators.flash_attn(q, k, k, cores=8, plan=plan, kv_lengths=[4999])
+
+
+def test_convolution_by_three_rows():
+    reference = parts("voxel_conv")[1]
+    for h, w, kw, padding, groups in [
+        (1, 1, 1, (1, 1, 0, 0), 1),
+        (9, 37, 3, (1, 1, 1, 1), 2),
+        (12, 250, 4, (0, 3, 5, 1), 1),
+        (40, 7, 3, (4, 0, 0, 0), 1),
+    ]:
+        x, weight = random((2, 33 * groups, h, w)), random((260, 33, 3, kw))
+        options = {"padding": padding, "groups": groups}
+        assert_close(operators.voxel_conv(x, weight, **options), reference(x, weight, **options))
+
+
+def test_the_references_against_published_vectors():
+    philox = import_module("tileweave.operators.dynamic_mx_quant_sr.reference").philox
+    assert philox([0] * 4, 0) == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
+    pi = [0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344]
+    assert philox(pi, 0x299F31D0A4093822) == [0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1]
+    codes = np.frombuffer(bytes.fromhex("01077e180809102040606e"), np.int8)
+    values = np.array([2**-22, 2**-16, 2**-15, 0.5, 1, 1.125, 2, 4, 16, 256, 32768])
+    assert_array_equal(from_hifloat8(codes), values)
+    assert_array_equal(to_hifloat8(values), codes)
+    assert_array_equal(
+        from_hifloat8(to_hifloat8(np.array([1.0625, 40959, -40960]))), [1.125, 32768, -np.inf]
+    )
+
+
+def test_stochastic_rounding_keeps_the_mean():
+    x = np.full((2048, 32), 1.03125, np.float32)
+    x[:, 0] = 448
+    y, scales = operators.dynamic_mx_quant_sr(x, seed=7)
+    assert (scales[..., 0] == 127).all()
+    assert set(y[:, 1:].astype(float).flat) == {1, 1.125}
+    assert abs(y[:, 1:].astype(float).mean() - 1.03125) < 1e-3
+
+
+X, Q = random((4, 128)), random((2, 4, 8, 16))
+BYTES, CACHE = np.zeros((4, 64), np.uint8), np.zeros((2, 4, 1, 256), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "options", "text"),
+    [
+        ("batch_matmul", (Q, Q[:, :3]), {}, r"b has the shape \[2, 3, 8, 16\], but must broadcast"),
+        ("fused_matmul", (X, X), {"activation": "tanh"}, "activation is 'tanh'"),
+        ("group_matmul", (X, X.T[None], [5]), {}, "ends before it starts, or beyond"),
+        ("quant_matmul", (X, X.T, 1, 1), {}, "the type of a is f32"),
+        (
+            "quant_matmul_mx",
+            (BYTES, BYTES[:, :3], BYTES, BYTES[:, :4]),
+            {},
+            r"must be \[4, 2, 2\] or \[4, 4\]",
+        ),
+        ("flash_attn", (Q, Q[:, :3], Q[:, :3]), {}, "a multiple of that of k, 3"),
+        ("flash_attn", (Q, Q, Q), {"kv_lengths": [9, 0]}, "exceeds the room"),
+        ("flash_attn", (Q, Q, Q), {"block_table": [[0], [2]]}, "out-of-bounds"),
+        ("flash_attn", (Q[0], Q[0], Q[0]), {}, "cu_seqlens_q is for 3 axes"),
+        ("kv_compress_epilog", (CACHE, X.astype(BF16), [0, 1, 2, 8]), {}, "outside the cache"),
+        ("voxel_conv", (Q, Q), {"groups": 2}, "weight has the shape"),
+    ],
+)
+def test_bad_arguments(name, arguments, options, text):
+    with pytest.raises((ValueError, TypeError, tl.KernelError), match=text):
+        getattr(operators, name)(*arguments, **options)

@@ -192,12 +192,20 @@ class Signature:
         return tuple(found)
 
     def solve(
-        self, shapes: Sequence[Sequence[int] | None], bound: Mapping[str, Any]
+        self,
+        shapes: Sequence[Sequence[int] | None],
+        bound: Mapping[str, Any],
+        symbolic: tuple[type, ...] = (),
     ) -> dict[str, Any]:
-        """Checks the tensors' shapes, and gives the values of all names."""
+        """Checks the tensors' shapes, and gives the values of all names.
+
+        `symbolic` has further types that may stand for numbers.
+        """
         sizes = dict(bound)
         for name, kind in self.scalars.items():
-            if not isinstance(sizes.get(name), numbers.Integral if kind is int else numbers.Real):
+            if not isinstance(
+                sizes.get(name), (numbers.Integral if kind is int else numbers.Real, *symbolic)
+            ):
                 raise TypeError(
                     f"{self.name}: {name} is {sizes.get(name)!r}, but must be "
                     f"{'an int' if kind is int else 'a float'}"

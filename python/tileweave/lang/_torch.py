@@ -44,7 +44,9 @@ class _Shapes(Handler):
             bound |= (
                 {"rank": group.rank(), "ranks": group.size()} if group else {"rank": 0, "ranks": 1}
             )
-        sizes = signature.solve([None if x is None else x.shape for x in given], bound)
+        sizes = signature.solve(
+            [None if x is None else x.shape for x in given], bound, (torch.SymInt, torch.SymFloat)
+        )
         dtypes = signature.dtypes([None if x is None else as_dtype(x.dtype) for x in given])
         like = next(x for x in given if x is not None)
         return [

@@ -29,6 +29,13 @@ _START = (
 )
 # For the other ranks to say how they have failed, and for processes to end.
 _GRACE = 2.0
+# Many ranks on few cores may each import PyTorch.
+_LOADING = 180.0
+
+
+def _load(folder: Folder, _rank: int, _directory: Path) -> None:
+    folder.operator()
+    folder.module("reference")
 
 
 def serve() -> None:
@@ -136,13 +143,18 @@ def run(
     while jobs:
         with tempfile.TemporaryDirectory(prefix="tileweave-op-") as name:
             directory = Path(name)
-            (directory / "jobs").write_bytes(pickle.dumps((folder.path, jobs)))
+            (directory / "jobs").write_bytes(pickle.dumps((folder.path, [_load, *jobs])))
             with _started(directory, ranks, timeout, heap) as process:
-                for index in range(len(jobs)):
-                    results = _collect(
-                        process,
-                        [directory / f"{index}-{rank}" for rank in range(ranks)],
-                        2 * timeout,
+                paths = [
+                    [directory / f"{index}-{rank}" for rank in range(ranks)]
+                    for index in range(1 + len(jobs))
+                ]
+                loaded = _collect(process, paths[0], _LOADING)
+                for each in paths[1:]:
+                    results = (
+                        loaded
+                        if isinstance(loaded, Failure)
+                        else _collect(process, each, 2 * timeout)
                     )
                     jobs.pop(0)
                     yield results

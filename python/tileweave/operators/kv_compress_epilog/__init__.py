@@ -9,7 +9,7 @@ from tileweave.operators.kv_compress_epilog import kernel
 
 @public
 def kv_compress_epilog(
-    cache: Updated, x: Array, slot_mapping: Array, *, mode: int = 0, round_scale: bool = True
+    cache: Updated, x: Array, slot_mapping: Array, *, quant_mode: int = 0, round_scale: bool = True
 ) -> None:
     """Writes BF16 x [T, d] to the uint8 cache [pages, size, 1, width]. Slot -1 skips its token.
 
@@ -20,14 +20,14 @@ def kv_compress_epilog(
     check_axes(2, x=x)
     check_axes(4, cache=cache)
     d = x.shape[1]
-    expect(mode in (0, 1), "mode", mode, "be 0 or 1")
+    expect(quant_mode in (0, 1), "quant_mode", quant_mode, "be 0 or 1")
     expect(
         d > kernel.TAIL and d % kernel.GROUP == 0,
         "x",
         x,
         "have a multiple of 64 channels, and at least 128",
     )
-    needed = d + kernel.TAIL + (d // kernel.GROUP - 1) * (2 - mode)
+    needed = d + kernel.TAIL + (d // kernel.GROUP - 1) * (2 - quant_mode)
     expect(
         cache.shape[2] == 1 and cache.shape[3] >= needed and cache.shape[3] % 2 == 0,
         "cache",
@@ -38,7 +38,7 @@ def kv_compress_epilog(
         x,
         integers(slot_mapping, "slot_mapping"),
         cache[:, :, 0],
-        mode=int(mode),
+        mode=int(quant_mode),
         round_scale=bool(round_scale),
         blocks=2 * count_cores(),
     )

@@ -16,14 +16,14 @@ def prepare(arguments: dict[str, Any], case: Any) -> None:
 
 
 def kv_compress_epilog(
-    cache: Any, x: Any, slot_mapping: Any, mode: int = 0, round_scale: bool = True
+    cache: Any, x: Any, slot_mapping: Any, quant_mode: int = 0, round_scale: bool = True
 ) -> Any:
     """The divisions are in FP32, since the result is compared byte for byte."""
     groups = x[:, :-64].astype(np.float32).reshape(len(x), x.shape[1] // 64 - 1, 64)
     scales = np.maximum(np.abs(groups).max(-1), np.float32(1e-4)) / np.float32(448)
     scales = up2(scales).astype(np.float32) if round_scale else scales
     payload = np.clip(groups / scales[..., None], -448, 448).astype(E4M3).reshape(x[:, 64:].shape)
-    stored = (np.log2(up2(scales)) + 127).astype(np.uint8) if mode else scales.astype(x.dtype)
+    stored = (np.log2(up2(scales)) + 127).astype(np.uint8) if quant_mode else scales.astype(x.dtype)
     rows = np.hstack(
         [np.ascontiguousarray(part).view(np.uint8) for part in (x[:, -64:], payload, stored)]
     )

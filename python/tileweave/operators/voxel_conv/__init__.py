@@ -12,10 +12,14 @@ from tileweave.operators._arrays import (
     count_cores,
     empty,
     expect,
+    moved,
     type_among,
 )
 from tileweave.operators._public import public
-from tileweave.operators.voxel_conv import kernel
+from tileweave.operators.voxel_conv import kernel, winograd
+
+# With fewer, the products are too short to pay for transforming their factors.
+_LEAST_CHANNELS = 32
 
 
 def _spread(given: Any, name: str, count: int, least: int) -> list[int]:
@@ -57,7 +61,17 @@ def voxel_conv(
         (w + left + right - dw * (kw - 1) - 1) // sw + 1,
     )
     expect(min(ho, wo) >= 1, "x", x, "be at least as large as the dilated kernel, once padded")
-    tiles, cores = kernel.voxel_conv.defaults, count_cores()
+    tiles, cores, pitch = winograd.three_rows.defaults, count_cores(), w + left + right
+    if (kh, sh, sw, dh, dw) == (3, 1, 1, 1, 1) and part >= _LEAST_CHANNELS and pitch <= tiles["bn"]:
+        taps = moved(weight.reshape(co * part, kh * kw), 1, 0).reshape(kh, kw, co, part)
+        spaces = (
+            empty(x, (cores, 2, part, 2 * tiles["bn"] + 16)),
+            empty(x, (cores, tiles["bm"], tiles["bn"])),
+        )
+        return winograd.three_rows(
+            x, taps, empty(x, (n, co, ho, wo)), *spaces, groups, pitch, top, left, blocks=cores
+        )[0]
+    tiles = kernel.voxel_conv.defaults
     y, patches = empty(x, (n, co, ho * wo)), empty(x, (cores, tiles["bk"], tiles["bn"]))
     y, _ = kernel.voxel_conv(
         x,

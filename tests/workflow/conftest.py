@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("op_commands")
+
+from op_commands import BIN, op  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TILEWEAVE_CACHE", str(tmp_path_factory.getbasetemp() / "op-cache"))
+    monkeypatch.setenv("PATH", f"{BIN}:{os.environ['PATH']}")
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+
+
+@pytest.fixture
+def local():
+    op("new", "my_op")
+    return Path("my_op")
+
+
+@pytest.fixture
+def collective():
+    op("new", "my_op", "--collective")
+    return Path("my_op")

@@ -1,0 +1,30 @@
+"""The library and the example, through the command."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from op_commands import ROOT, answer, op
+from tileweave import operators
+from tileweave.workflow._folder import library_names
+
+EXAMPLE = ROOT / "examples/moe_dispatch"
+
+
+@pytest.mark.parametrize("name", [*library_names(), pytest.param(EXAMPLE, id=EXAMPLE.name)])
+def test_it_passes_check_and_review(name):
+    passed, total = re.search(r"(\d+) of (\d+) cases pass", op("check", name)).groups()
+    assert int(passed) == int(total) >= 20
+    assert {remark["level"] for remark in answer("review", name)["remarks"]} <= {"ok", "note"}
+
+
+def test_the_manual_has_them_all():
+    page = (ROOT / "docs/library.md").read_text()
+    assert set(operators.__all__) == {*library_names(), "flash_attn_metadata"}
+    assert all(f"`{name}(" in page for name in operators.__all__)
+    assert re.findall(r"^\| `(\w+)` \|", page, re.M) == library_names()
+    subprocess.run(
+        [sys.executable, "-c", re.search(r"```python\n(.*?)```", page, re.S)[1]], check=True
+    )
