@@ -1,0 +1,3 @@
+from .kernel import moe_dispatch
+
+__all__ = ["moe_dispatch"]
