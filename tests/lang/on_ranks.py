@@ -79,6 +79,7 @@ def fails_with(text, kernel, *arguments, **keywords):
 def check_failures():
     a, b = random((4, 4)), random((4, 4))
     fails_with("symmetric bytes", gather_kernel, random((4 + 99 * RANK, 4)), b)
+    fails_with("symmetric shapes", scatter_kernel, a, b[:, : 4 - (RANK == 1)])
     fails_with("b has the shape [3, 4]", gather_kernel, a, b[: 4 - (RANK == 1)])
     fails_with(
         "matmul_reduce_scatter",

@@ -1,10 +1,12 @@
 """The operators of the kernel language as PyTorch's, and against their own baselines."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from ranks import on_ranks
 from tileweave import operators
@@ -54,7 +56,7 @@ def check(name, rank, size):
         )
     )
     torch._dynamo.reset()
-    assert f"tileweave.{'lang_' * ('lang_' in graphs[0].code)}{name}" in graphs[0].code
+    assert re.search(f"tileweave.(lang_)?{name}", graphs[-1].code)
     for key, value in compiled.items():
         defined = tuple(map(slice, theirs[key].shape))
         assert value.stride() == eager[key].stride()
@@ -74,3 +76,26 @@ def test_each_compiles_whole_and_agrees_with_its_baselines(size, tmp_path):
             torch.ops.tileweave.kv_compress_epilog, (cache, x, torch.tensor([3, -1, 0]))
         )
         torch.library.opcheck(torch.ops.tileweave.flash_attn, [x[None, None]] * 3, {"causal": True})
+
+
+def test_tracing_and_gradients(tmp_path):
+    @on_ranks(1, backend=None)
+    def _(rank, size):
+        os.environ |= {"PATH": f"{COMMANDS}:{os.environ['PATH']}", "TILEWEAVE_CACHE": str(tmp_path)}
+        x, gamma = torch.randn(9, 1, 16), torch.nn.Parameter(torch.ones(16))
+        for function in (
+            operators.rms_norm,
+            torch.compile(operators.rms_norm, backend="aot_eager", fullgraph=True),
+        ):
+            y, _ = function(x, gamma)
+            with pytest.raises(RuntimeError, match="has no gradient"):
+                y.sum().backward()
+        assert "tileweave.matmul" in make_fx(operators.matmul)(x[:, 0], x[:, 0].T).code
+        assert operators.rms_norm(x.to("meta"), gamma.to("meta"))[1].shape == (9, 1, 1)
+
+        def attend(q, starts):
+            return operators.flash_attn(q, q, q, cu_seqlens_q=starts, cu_seqlens_kv=starts) + 1
+
+        compiled = torch.compile(attend, fullgraph=True)
+        for starts in (torch.tensor([0, 2, 9]), torch.tensor([0, 1, 1, 7])):
+            assert torch.equal(compiled(x[: starts[-1]], starts), attend(x[: starts[-1]], starts))

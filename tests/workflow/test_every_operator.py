@@ -20,6 +20,21 @@ def test_it_passes_check_and_review(name):
     assert {remark["level"] for remark in answer("review", name)["remarks"]} <= {"ok", "note"}
 
 
+def test_the_example_under_torchrun(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    output = subprocess.check_output(
+        [sys.executable, *torchrun, "-m", "moe_dispatch.demo"], cwd=EXAMPLE.parent, text=True
+    )
+    assert "rank 1: its experts received [2, 1] rows" in output
+
+
 def test_the_manual_has_them_all():
     page = (ROOT / "docs/library.md").read_text()
     assert set(operators.__all__) == {*library_names(), "flash_attn_metadata"}

@@ -90,7 +90,7 @@ def test_a_function_around_it(local, line, kind, text):
             "= total + (rank == 1)",
             "f32-medium-3ranks",
             "precision",
-            "on the ranks 1 of 3",
+            "ranks that are wrong: 1\n",
         ),
     ],
 )

@@ -40,7 +40,7 @@ def test_tune_keeps_the_first_winner_that_passes(local, monkeypatch):
         {"constants": {"bm": bm}, "gain": bm, "problem": None, "is_finalist": True}
         for bm in (32, 4, 2)
     ]
-    monkeypatch.setattr(_tune._bench, "run_timed", lambda *_: trials)
+    monkeypatch.setattr(_tune._bench, "run_timed", lambda *_: (trials, []))
     folder = Folder.find(str(local))
     wrong, kept, slower = _tune.tune(folder, _cases.for_speed(folder.design, {}, None), 1)
     assert "precision" in wrong["problem"]

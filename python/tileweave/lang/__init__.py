@@ -3,6 +3,7 @@
 from tileweave.lang._arithmetic import where
 from tileweave.lang._communication import (
     Signals,
+    agree,
     notify,
     put,
     rank,
@@ -61,6 +62,7 @@ __all__ = [
     "Simulation",
     "Tensor",
     "Tile",
+    "agree",
     "arange",
     "bf16",
     "block_count",

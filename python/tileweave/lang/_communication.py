@@ -50,6 +50,11 @@ def symmetric(shape: Sequence[Any], dtype: Any) -> Tensor:
     return _allocate(shape, as_dtype(dtype), current().tensors)
 
 
+def agree(*extents: Any) -> None:
+    """Fails the launch on all ranks unless they have the same, as for a symmetric shape."""
+    _allocate(extents, i32, current().agreed)
+
+
 @dataclass(frozen=True, eq=False)
 class Signals(Symbolic):
     """Counters on every rank, which are 0 when a launch begins."""

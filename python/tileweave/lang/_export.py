@@ -113,7 +113,7 @@ def _body(source: Source, program: Program, parameters: str, known: int) -> str:
         )
         arguments.append(f"offset{i}")
     arguments += ["0"] * source.collective
-    shared_extents = [extent for each in shared for extent in each.extents]
+    shared_extents = [extent for each in shared + program.agreed for extent in each.extents]
     extents = shared_extents + [extent for shape in program.shapes for extent in shape]
     return _BODY.substitute(
         name=signature.name,

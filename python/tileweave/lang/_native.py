@@ -21,7 +21,7 @@ _ALIGNMENT = 64
 _FEW_ELEMENTS = 1 << 14
 _FUNCTIONS = {"floordiv": int.__floordiv__, "mod": int.__mod__, "min": min, "max": max}
 # Of the words of a KernelCall.
-_JOB, _PARALLEL, _THREADS, _BLOCKS, _HEADER = 2, 3, 4, 5, 12
+_JOB, _PARALLEL, _THREADS, _BLOCKS, _SYMMETRIC_BYTES, _HEADER = 2, 3, 4, 5, 7, 12
 
 
 def shape_of(shared: Shared, sizes: Mapping[str, Any]) -> list[int]:
@@ -131,7 +131,7 @@ class Launcher:
         )
         shapes = [
             (each.element_bytes, shape_of(each, sizes))
-            for each in program.tensors + program.signals
+            for each in program.tensors + program.signals + program.agreed
         ]
         header = [
             image,
@@ -167,6 +167,10 @@ class Launcher:
             if each and len(fresh) < len(signature.outputs)
         }
         return _Plan(header + arguments, packer, fresh, floats, spans, uses_torch)
+
+    def most_symmetric_bytes(self) -> int:
+        """Of the launches so far."""
+        return max((plan.words[_SYMMETRIC_BYTES] for plan in self._plans.values()), default=0)
 
     def _check_outputs(self, plan: _Plan, arrays: list[Any], addresses: list[int]) -> None:
         for i, (low, high) in plan.spans.items():

@@ -47,6 +47,7 @@ class Program:
     words: list[str]
     tensors: list[Shared]
     signals: list[Shared]
+    agreed: list[Shared]
     #: For each tensor, the formulas of its extents.
     shapes: list[list[str]]
 
@@ -130,4 +131,4 @@ def trace(
         *(each.pointer for each in state.tensors + state.signals),
         *[context] * source.collective,
     ]
-    return Program(builder, body, words, state.tensors, state.signals, shapes)
+    return Program(builder, body, words, state.tensors, state.signals, state.agreed, shapes)

@@ -103,7 +103,7 @@ class Job:
             library().tileweave_refuse(
                 ctypes.c_void_p(self.address),
                 name.encode(),
-                str(error).encode(errors="replace") or b"failed",
+                str(error).removeprefix(f"{name}: ").encode(errors="replace") or b"failed",
             )
 
 

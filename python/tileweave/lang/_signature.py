@@ -247,6 +247,7 @@ class Signature:
                 found = "" if shape is None else f" has the shape {list(shape)}, but"
                 raise ValueError(
                     f"{self.name}: {spec.name}{found} must be {spec}, which is {list(wanted)} here"
+                    + ", and cannot be negative" * any(extent < 0 for extent in wanted)
                 )
         return sizes
 

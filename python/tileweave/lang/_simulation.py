@@ -78,11 +78,12 @@ def simulate(
     except _split.CannotSplitError:
         # One core then does all, which only A5 has the paths for.
         program, detours = _program.trace(source, "a5", dtypes, constants), []
-    for shared in program.tensors + program.signals:
+    for shared in program.tensors + program.signals + program.agreed:
         shapes = [shape_of(shared, sizes) for sizes in each_rank]
         if any(shape != shapes[0] for shape in shapes):
             raise ValueError(
-                f"{shared.pointer.name} must have one shape on all ranks, but has {shapes}"
+                f"{shared.pointer.name or 'what agree() is given'} must have one shape on all "
+                f"ranks, but has {shapes}"
             )
     arguments: list[Any] = [
         None if each_rank[0].get(name) is None else [sizes[name] for sizes in each_rank]

@@ -42,6 +42,8 @@ class Trace:
     place: tuple[Any, Any, ir.Value] | None = None
     tensors: list[Shared] = field(default_factory=list)
     signals: list[Shared] = field(default_factory=list)
+    # Numbers that must be equal on all ranks, as the extents of nothing.
+    agreed: list[Shared] = field(default_factory=list)
     loops: list[Loop] = field(default_factory=list)
     # How deep helpers nest here, and how many statements have run.
     depth: int = 0

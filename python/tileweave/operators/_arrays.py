@@ -30,17 +30,21 @@ def count_cores() -> int:
 
 def expect(holds: bool, name: str, value: Any, rule: str) -> None:
     if not holds:
-        found = f"has the shape {list(value.shape)}" if hasattr(value, "shape") else f"is {value!r}"
+        found = (
+            f"has the shape {list(value.shape)}" if getattr(value, "shape", ()) else f"is {value!r}"
+        )
         raise ValueError(f"{name} {found}, but must {rule}")
 
 
-def check_axes(counts: int | Sequence[int], **arrays: Array) -> None:
+def check_axes(counts: int | Sequence[int] = range(65), /, **arrays: Array) -> None:
     allowed = [counts] if isinstance(counts, int) else counts
     for name, array in arrays.items():
         if not isinstance(array, np.ndarray) and not is_torch(array):
             raise TypeError(
                 f"{name} is a {type(array).__name__}, but must be a NumPy array or a PyTorch tensor"
             )
+        if getattr(array, "is_cuda", False):
+            raise ValueError(f"{name} is on {array.device}, but must be in the CPU's memory")
         if array.ndim not in allowed:
             expect(False, name, array, f"have {' or '.join(map(str, allowed))} axes")
 
@@ -84,12 +88,36 @@ def integers(given: Any, name: str) -> Array:
         given = np.asarray(given)
         if given.dtype.kind in "iu" or not given.size:
             return given if given.dtype == np.int32 else given.astype(np.int64, copy=False)
-    type_among(given.dtype, f"the type of {name}", (tl.i32, tl.i64))
+    if not str(given.dtype).endswith((".int32", ".int64")):
+        raise TypeError(f"{name} holds {given.dtype}, but must hold integers of 32 or 64 bits")
     return given
 
 
 def flags(given: Array, name: str) -> Array:
     """Booleans as bytes."""
+    given = given if is_torch(given) else np.asarray(given)
     if not str(given.dtype).endswith(("bool", "uint8")):
         raise TypeError(f"{name} holds {given.dtype}, but must hold booleans")
     return given.view(native_dtype(tl.u8, is_torch(given)))
+
+
+def check_floats(**arrays: Array) -> None:
+    """All must have one type. Those that are None are left out."""
+    allowed: Sequence[tl.DType] = FLOATS
+    for name, array in arrays.items():
+        if array is not None:
+            check_axes(**{name: array})
+            allowed = [type_among(array.dtype, f"the type of {name}", allowed)]
+
+
+def narrowed(given: Array) -> Array:
+    """To 32 bits. What does not fit saturates, so it stays out of range."""
+    clipped = given.clip(-(1 << 31), (1 << 31) - 1)
+    return clipped.int() if is_torch(given) else clipped.astype(np.int32)
+
+
+def factor(given: Any, name: str) -> Array:
+    """One FP32 element, from a number or from a tensor that has one."""
+    array: Array = given if is_torch(given) else np.asarray(given, np.float32)
+    expect(all(extent == 1 for extent in array.shape), name, array, "be one number")
+    return (array.float() if is_torch(array) else array).reshape(1)

@@ -13,6 +13,15 @@ _R = TypeVar("_R")
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
+def _is_traced(torch: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+    if torch.compiler.is_compiling():
+        return True
+    first = next(iter(arguments or keywords.values()), None)
+    return isinstance(first, torch.Tensor) and (
+        first.is_meta or torch._C._len_torch_dispatch_stack() > 0
+    )
+
+
 def public(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """The function may look at its tensors' shapes and types, but not at their values."""
     name = function.__name__
@@ -20,11 +29,14 @@ def public(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(function)
     def call(*arguments: _P.args, **keywords: _P.kwargs) -> _R:
-        if "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling():
+        if "torch" in sys.modules and _is_traced(sys.modules["torch"], arguments, keywords):
             from tileweave.operators.pytorch import _call
 
             result: _R = _call(name, arguments, keywords)
             return result
         return function(*arguments, **keywords)
 
+    # torch.compile counts its graphs for each code object.
+    inner: Any = call
+    inner.__code__ = inner.__code__.replace(co_name=name)
     return call

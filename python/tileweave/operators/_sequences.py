@@ -29,7 +29,7 @@ def count(starts: Array, name: str, x: Array, x_name: str) -> Any:
     if starts is None:
         return x.shape[0]
     expect(
-        starts.ndim == 1 and starts.shape[0] > (x.shape[0] > 0),
+        starts.ndim == 1 and starts.shape[0] > (1 if x.shape[0] > 0 else 0),
         name,
         starts,
         "have an entry for each sequence, and one more",
@@ -52,6 +52,7 @@ def checked(q: Array, k: Array, positions: int, given: Sequence[Any]) -> Sequenc
         )
     else:
         check_axes(4, k=k)
+        expect(k_lengths is not None, "kv_lengths", k_lengths, "be given with a block_table")
         expect(
             k_starts is None,
             "cu_seqlens_kv",
@@ -76,5 +77,5 @@ def checked(q: Array, k: Array, positions: int, given: Sequence[Any]) -> Sequenc
 
 def by_heads(x: Array, layout: str) -> Array:
     """A view as [sequences or pages, heads, positions, ...]."""
-    expect(layout in ("BNSD", "BSND"), "layout", layout, "be 'BNSD' or 'BSND'")
-    return x[None].swapaxes(1, 2) if x.ndim == 3 else x.swapaxes(1, 2) if layout == "BSND" else x
+    expect(layout in ("BNSD", "BSND", "TND"), "a layout", layout, "be 'BNSD', 'BSND' or 'TND'")
+    return x[None].swapaxes(1, 2) if x.ndim == 3 else x if layout == "BNSD" else x.swapaxes(1, 2)

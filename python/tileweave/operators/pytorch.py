@@ -16,7 +16,7 @@ __all__: list[str] = []
 _TYPES = {
     "Array": "Tensor",
     "Updated": "Tensor(a!)",
-    "Sequence[int]": "int[]",
+    "Sequence[int]": "int[1]",
     "ElementType": "ScalarType",
     "Group": "str",
     "tuple[Array, Array]": "(Tensor, Tensor)",
@@ -32,6 +32,31 @@ _OPTIONAL_RESULT = "return_lse"
 def _type(annotation: str) -> str:
     plain = annotation.removesuffix(" | None")
     return _TYPES.get(plain, plain) + "?" * (plain != annotation)
+
+
+@torch.library.custom_op("tileweave::_lang_no_gradient", mutates_args=())
+def _no_gradient(gradient: torch.Tensor, like: torch.Tensor, name: str) -> torch.Tensor:
+    raise RuntimeError(f"tileweave.operators.{name} has no gradient")
+
+
+_no_gradient.register_fake(lambda _gradient, like, _name: torch.empty_like(like))
+
+
+def _refuse_gradients(operator: Any, name: str) -> None:
+    """Only when one is computed: torch.compile traces the backward pass whether it runs or not."""
+
+    def remember(ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
+        ctx.save_for_backward(
+            *(each if getattr(each, "requires_grad", False) else None for each in inputs)
+        )
+
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        return tuple(
+            None if each is None else _no_gradient(gradients[0], each, name)
+            for each in ctx.saved_tensors
+        )
+
+    torch.library.register_autograd(operator.default, backward, setup_context=remember)
 
 
 def _define(function: Callable[..., Any]) -> Any:
@@ -54,12 +79,15 @@ def _define(function: Callable[..., Any]) -> Any:
         )
 
     results = _type("tuple[Array, Array]" if forced else signature.return_annotation)
-    return _torch.define(
+    operator = _torch.define(
         f"tileweave::{'lang_' * (name in _TAKEN)}{name}",
         f"({', '.join(parts)}) -> {results}",
         launch,
         "group" in signature.parameters,
     )
+    if results != "()":
+        _refuse_gradients(operator, name)
+    return operator
 
 
 _OPERATORS = {name: _define(function) for name, function in FUNCTIONS.items()}
@@ -73,9 +101,13 @@ def _call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> An
     for key, value in given.items():
         if key == "group" and value is not None:
             given[key] = value.group_name
-        elif annotations[key].startswith("Array") and isinstance(value, list | tuple):
+        elif annotations.get(key, "").startswith("Array") and isinstance(
+            value, list | tuple | float | int
+        ):
             given[key] = torch.tensor(value)
-        elif annotations[key] == "Sequence[int]" and isinstance(value, int):
+        elif key == "seed":
+            given[key] = (value + (1 << 63)) % (1 << 64) - (1 << 63)
+        elif annotations.get(key) == "Sequence[int]" and isinstance(value, int):
             given[key] = [value]
     wants_all = given.pop(_OPTIONAL_RESULT, _OPTIONAL_RESULT not in annotations)
     results = _OPERATORS[name](**given)

@@ -49,17 +49,17 @@ def ratios(slower: list[float], faster: list[float]) -> list[float]:
     return sorted(a / b for a, b in zip(slower, faster, strict=True))
 
 
-def run_timed(folder: Folder, case: Case, job: _processes.Job) -> Any:
-    """Gives rank 0's result. A wrong operator is not worth timing."""
+def run_timed(folder: Folder, case: Case, job: _processes.Job) -> tuple[Any, list[str]]:
+    """Gives rank 0's result, and notes. A wrong operator is not worth timing."""
     if importlib.util.find_spec("torch") is None:
         raise InputError("measuring needs PyTorch, which is not installed")
-    for outcome in _check.check(folder, [case], 6 * _check.TIMEOUT, {}):
-        if outcome.failure:
-            raise outcome.failure
+    (outcome,) = _check.check(folder, [case], 6 * _check.TIMEOUT, {})
+    if outcome.failure:
+        raise outcome.failure
     (results,) = _processes.run(folder, [job], case.ranks, _TIMEOUT, case.bytes)
     if isinstance(results, Failure):
         raise results
-    return results[0]
+    return results[0], _check.heap_notes([outcome])
 
 
 def _on_rank(case: Case, rounds: int, folder: Folder, rank: int, directory: Path) -> dict[str, Any]:
@@ -69,10 +69,8 @@ def _on_rank(case: Case, rounds: int, folder: Folder, rank: int, directory: Path
 
 
 def bench(folder: Folder, case: Case, rounds: int) -> Measurement:
-    design, found = (
-        folder.design,
-        run_timed(folder, case, functools.partial(_on_rank, case, rounds)),
-    )
+    design = folder.design
+    found, notes = run_timed(folder, case, functools.partial(_on_rank, case, rounds))
     samples = found["samples"]
     ours, *others = samples
     best = min(
@@ -97,5 +95,5 @@ def bench(folder: Folder, case: Case, rounds: int) -> Measurement:
         (each[rounds // 4], each[-1 - rounds // 4]),
         design.speed.target,
         bandwidth,
-        found["notes"],
+        found["notes"] + notes,
     )

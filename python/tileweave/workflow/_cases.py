@@ -15,7 +15,7 @@ from tileweave.workflow._tables import InputError
 SIZES = {"tiny": 24 << 10, "small": 256 << 10, "medium": 3 << 20, "large": 72 << 20}
 SIMULATED_BYTES = 1 << 20
 _DEFAULT_CASES, _FURTHER_CASES = 24, 24
-_ALIGNMENT = 32
+_ALIGNMENT, _FEW = 32, 16
 # How much longer than the others an extent is made, so that it spans several of a CPU's tiles.
 _LONG = 300
 
@@ -115,12 +115,27 @@ class _Maker:
         **fields: Any,
     ) -> None:
         design, ragged = self.design, kind not in SIZES
-        choices = types | {name: self.deal(name, values) for name, values in _lists(design).items()}
+        # These are one of a kind, so a variant that does little must not spoil them.
+        is_plain = bool(empty) or kind in ("ones", "large")
+        choices = types | {
+            name: values[0] if is_plain and name in design.variants else self.deal(name, values)
+            for name, values in _lists(design).items()
+        }
         fixed = {
             name: self.deal(name, limits.choices)
             for name, limits in design.extents.items()
             if limits.choices
         }
+        # An extent with a low limit would otherwise always be at it.
+        for name, limits in design.extents.items():
+            if ragged and size and not limits.choices and limits.most <= _FEW:
+                fixed[name] = self.deal(
+                    name,
+                    sorted(
+                        {_fit(limits, limits.most * part, False) for part in (0, 0.5, 1)},
+                        reverse=True,
+                    ),
+                )
         weights = {
             name: self.rng.uniform(0.5, 2) * (_LONG if name == long else 1)
             for name in design.extents
@@ -129,7 +144,7 @@ class _Maker:
         def at(scale: float, rank: int = 0) -> dict[str, int]:
             return {
                 name: fixed[name]
-                if limits.choices
+                if name in fixed
                 else _fit(
                     limits,
                     scale * weights[name] * (1 + (ragged and limits.varies) * (rank % 3) / 4),
@@ -146,7 +161,7 @@ class _Maker:
             scale *= 1.05
         extents = [at(scale, rank) for rank in range(ranks)]
         if empty:
-            for each in extents[: 1 if design.extents[empty].varies else ranks]:
+            for each in extents[: 1 if kind.endswith("-on-one") else ranks]:
                 each[empty] = 0
         name = "-".join([*types.values(), kind, *[f"{ranks}ranks"] * bool(design.ranks)])
         self.cases.setdefault(
@@ -181,7 +196,8 @@ def derive(design: Design) -> list[Case]:
     add("repeated", small, seeds=(0, 1, 0))
     for name, limits in design.extents.items():
         if limits.least == 0 and not limits.choices:
-            add(f"empty-{name}", tiny, empty=name)
+            for where in ("", "-on-one")[: 1 + (limits.varies and bool(design.ranks))]:
+                add(f"empty-{name}{where}", tiny, empty=name)
         if limits.most > _LONG and not limits.choices and len(design.extents) > 1:
             add(f"long-{name}", medium, long=name)
     fill = max(_DEFAULT_CASES - len(maker.cases), len(counts))

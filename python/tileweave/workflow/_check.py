@@ -21,6 +21,8 @@ from tileweave.workflow._tables import InputError
 TIMEOUT = 10.0
 # Beyond this many bytes on all ranks, a case is given more time in proportion.
 _QUICK_BYTES = 16 << 20
+# The runtime keeps the other half for itself.
+_USUAL_HEAP_MIB = 31
 
 
 @dataclass
@@ -31,10 +33,30 @@ class Outcome:
     #: The greatest error, as a share of its tolerance.
     error: float = 0.0
     failure: Failure | None = None
+    symmetric_bytes: int = 0
 
     @property
     def status(self) -> str:
         return self.failure.kind if self.failure else "ok" if "native" in self.places else "not run"
+
+
+@dataclass
+class _Run:
+    """On one rank."""
+
+    calls: list[_data.Outputs]
+    tiles: dict[str, int]
+    symmetric_bytes: int
+
+
+def heap_notes(outcomes: Sequence[Outcome]) -> list[str]:
+    """The cases are given as large a heap as they need, but a user's program is not."""
+    most = max(each.symmetric_bytes for each in outcomes) >> 20
+    text = (
+        f"its symmetric tensors take up to {most} MiB here, for which a program must set "
+        f"TILEWEAVE_HEAP={2 * most + 4}M"
+    )
+    return [text] * (most >= _USUAL_HEAP_MIB)
 
 
 def select(folder: Folder, full: bool, names: Sequence[str] = ()) -> list[Case]:
@@ -66,27 +88,26 @@ def _simulate(folder: Folder, outcome: Outcome) -> None:
     )
 
 
-def _on_rank(
-    case: Case, constants: Mapping[str, Any], folder: Folder, rank: int, _: Path
-) -> tuple[list[_data.Outputs], dict[str, int]]:
+def _on_rank(case: Case, constants: Mapping[str, Any], folder: Folder, rank: int, _: Path) -> _Run:
     calls = [_data.arguments_of(folder, case, rank, seed) for seed in case.seeds]
     handler = Poisoning(folder, constants, rank, case.ranks)
     with handler.installed():
-        return [_data.call(folder.design, folder.operator(), each) for each in calls], handler.tiles
+        outputs = [_data.call(folder.design, folder.operator(), each) for each in calls]
+    return _Run(outputs, handler.tiles, handler.symmetric_bytes)
 
 
 def _judge(folder: Folder, outcome: Outcome, by_rank: list[Any] | Failure) -> None:
     outcome.places.append("native")
     if isinstance(by_rank, Failure):
         raise by_rank
-    case = outcome.case
+    case, outcome.symmetric_bytes = outcome.case, by_rank[0].symmetric_bytes
     for index, seed in enumerate(case.seeds):
-        results, first = [calls[index] for calls, _ in by_rank], case.seeds.index(seed)
+        results, first = [run.calls[index] for run in by_rank], case.seeds.index(seed)
         wanted = _data.expected(folder, case, seed)
         outcome.error = max(
-            outcome.error, _compare.compare(folder.design, case, results, wanted, by_rank[0][1])
+            outcome.error, _compare.compare(folder.design, case, results, wanted, by_rank[0].tiles)
         )
-        for rank, (calls, _) in enumerate(by_rank):
+        for rank, calls in enumerate(run.calls for run in by_rank):
             for name, result in calls[index].items():
                 if not _compare.are_identical(result, calls[first][name], wanted[rank][name]):
                     raise Failure(

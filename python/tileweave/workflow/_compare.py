@@ -127,9 +127,7 @@ def compare(
                 share = max(share, errors.max(initial=0) / tolerance)
     if not reports:
         return share
-    lines = [f"wrong on the ranks {_runs(np.array(list(reports)))} of {case.ranks}"] * bool(
-        design.ranks
-    )
+    lines = [f"ranks that are wrong: {_runs(np.array(list(reports)))}"] * bool(design.ranks)
     for rank in list(reports)[:_MOST_RANKS]:
         lines += [f"rank {rank}, " * bool(design.ranks) + report for report in reports[rank]]
     raise Failure("precision", "\n".join(lines), picture)

@@ -57,7 +57,10 @@ def arguments_of(folder: Folder, case: Case, rank: int, seed: int = 0) -> Argume
     if prepare := getattr(folder.module("reference"), "prepare", None):
         prepare(
             arguments,
-            SimpleNamespace(**values | {"rng": rng, "shared_rng": np.random.default_rng(stream)}),
+            SimpleNamespace(
+                **values
+                | {"rng": rng, "shared_rng": np.random.default_rng(stream), "by_rank": case.extents}
+            ),
         )
     return {
         name: _with_gaps(value) if case.is_strided and isinstance(value, np.ndarray) else value

@@ -13,7 +13,7 @@ from tileweave.workflow._tables import InputError
 
 #: From the first cause to the last symptom.
 KINDS = ("build", "race", "hang", "crash", "precision")
-_FINDINGS = {"race": "race", "unbalanced": "race", "deadlock": "hang", "uninitialized": "precision"}
+_FINDINGS = {"race": "race", "unbalanced": "race", "deadlock": "hang"}
 _OWN_CODE = [str(Path(__file__).parent.with_name(name)) for name in ("lang", "workflow")]
 
 
@@ -31,8 +31,10 @@ class Failure(Exception):  # noqa: N818
         return Failure, (self.kind, self.message, self.picture)
 
     @classmethod
-    def of_findings(cls, findings: list[sim.Finding]) -> Failure:
-        kind = min((_FINDINGS.get(each.kind, "crash") for each in findings), key=KINDS.index)
+    def of_findings(cls, findings: list[sim.Finding], communicates: bool) -> Failure:
+        # A read that misses its wait can halt the run before the write that it races with.
+        kinds = _FINDINGS | {"uninitialized": "race" if communicates else "precision"}
+        kind = min((kinds.get(each.kind, "crash") for each in findings), key=KINDS.index)
         return cls(kind, "the simulator finds:\n" + "\n".join(map(str, findings[:3])))
 
     @classmethod

@@ -73,6 +73,7 @@ class Poisoning(Overriding):
         super().__init__(folder, constants)
         self._place = rank, ranks
         self.tiles: dict[str, int] = {}
+        self.symmetric_bytes = 0
 
     def launch(
         self, kernel: Kernel, bound: dict[str, Any], blocks: int | None, group: Any
@@ -82,4 +83,6 @@ class Poisoning(Overriding):
         for spec, dtype in zip(kernel._signature.tensors, launch.dtypes, strict=True):
             if dtype and bound.get(spec.name) is None:
                 bound[spec.name] = _simulation.unwritten(spec.shape(launch.sizes), dtype)
-        return super().launch(kernel, bound, blocks, group)
+        outputs = super().launch(kernel, bound, blocks, group)
+        self.symmetric_bytes = max(self.symmetric_bytes, kernel._launcher.most_symmetric_bytes())
+        return outputs

@@ -86,7 +86,7 @@ class Simulator:
             if trace.exists():
                 self.timelines.append(json.loads(trace.read_text()))
         if run.findings:
-            raise Failure.of_findings(run.findings)
+            raise Failure.of_findings(run.findings, kernel._source.collective)
         self.remarks += [f"{signature.name}, {remark}" for remark in run.remarks]
         for rank, request in enumerate(requests):
             outputs = []

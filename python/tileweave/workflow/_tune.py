@@ -130,7 +130,7 @@ def tune(folder: Folder, case: Case, rounds: int) -> Iterator[dict[str, Any]]:
             f"the design of {folder.design.name} has no [tune] table, with values for each constant"
         )
     is_settled = False
-    for trial in _bench.run_timed(folder, case, functools.partial(_search, case, rounds)):
+    for trial in _bench.run_timed(folder, case, functools.partial(_search, case, rounds))[0]:
         if trial.pop("is_finalist") and not is_settled:
             outcomes = _check.check(
                 folder, [*_check.select(folder, full=False), case], constants=trial["constants"]

@@ -58,7 +58,7 @@ def _run_cases(folder: Folder, cases: list[Case], timeout: float, say: Say) -> l
             )
         )
         outcomes.append(outcome)
-    say(_text.summary(outcomes))
+    say("\n".join([*_check.heap_notes(outcomes), _text.summary(outcomes)]))
     return outcomes
 
 

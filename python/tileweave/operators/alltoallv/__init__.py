@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tileweave.operators._arrays import Array, Group
 from tileweave.operators._public import public
 from tileweave.operators.alltoallv import kernel
@@ -14,7 +16,13 @@ def alltoallv(
     """Sends the first counts[0] rows to rank 0, the next counts[1] to rank 1, and so on.
 
     It gives `out` and `received`. `out` starts with the received[0] rows from rank 0, then those
-    from rank 1, and ends with undefined ones. No count may exceed `capacity`, the same on all.
+    from rank 1, and ends with undefined ones. `capacity` is the same on all ranks, and a count
+    beyond it ends the job.
     """
-    out, received = kernel.alltoallv(x, counts, capacity=capacity, group=group)
+    out, received = kernel.alltoallv(
+        x,
+        np.asarray(counts) if isinstance(counts, list) else counts,
+        capacity=capacity,
+        group=group,
+    )
     return out, received

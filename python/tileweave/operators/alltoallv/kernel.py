@@ -1,7 +1,7 @@
 import tileweave.lang as tl
 
 
-@tl.kernel("t h, ranks: i32 -> ranks*capacity h, ranks: i32", collective=True)
+@tl.kernel("t h, ranks -> ranks*capacity h, ranks: i32", collective=True)
 def alltoallv(
     x: tl.Tensor, counts: tl.Tensor, out: tl.Tensor, received: tl.Tensor, capacity: int
 ) -> None:

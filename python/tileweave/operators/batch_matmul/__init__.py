@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tileweave.operators._arrays import Array, broadcast, check_axes, expect
+from tileweave.operators._arrays import Array, broadcast, check_axes, check_floats, expect
 from tileweave.operators._public import public
 from tileweave.operators.batch_matmul import kernel
 
@@ -15,6 +15,7 @@ _AXES = 6
 def batch_matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
     """[..., M, K] @ [..., N, K]ᵀ + bias, with up to 4 batch axes. bias is [N] or [..., N]."""
     check_axes(range(2, _AXES + 1), a=a, b=b)
+    check_floats(a=a, b=b)
     (m, k), n = a.shape[-2:], b.shape[-2]
     left, right = ((1,) * (_AXES - x.ndim) + tuple(x.shape[:-2]) for x in (a, b))
     fits = all(x == y or 1 in (x, y) for x, y in zip(left, right, strict=True)) and b.shape[-1] == k
@@ -22,6 +23,7 @@ def batch_matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
     batch = tuple(y if x == 1 else x for x, y in zip(left, right, strict=True))
     shape = (*batch[_AXES - max(a.ndim, b.ndim) :], m, n)
     if bias is not None:
+        check_axes(bias=bias)
         expect(
             tuple(bias.shape) in ((n,), (*shape[:-2], n)),
             "bias",

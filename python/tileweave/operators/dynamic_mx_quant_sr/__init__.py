@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 
 import tileweave.lang as tl
 from tileweave.operators._arrays import (
@@ -34,7 +35,8 @@ def dynamic_mx_quant_sr(
 
     In the scales that axis becomes ceil(K / 64), and a last one of 2 is added. Algorithm 0 is the
     FLOOR rule, and 1 is RCEIL of max(amax, max_low_bound). The random bits are those of Philox with
-    the key `seed`, from the counter offset / 4 on, so a call with the same ones repeats itself.
+    the key `seed`, from the counter offset / 4 on, so a call with the same ones repeats itself:
+    raise the offset by 4 for each 2^18 elements.
     """
     check_axes(range(1, 9), x=x)
     type_among(x.dtype, "the type of x", FLOATS)
@@ -47,6 +49,7 @@ def dynamic_mx_quant_sr(
         max_low_bound,
         "be finite in FP32, and not negative",
     )
+    seed, offset = operator.index(seed), operator.index(offset)
     expect(-(1 << 63) <= seed < 1 << 64, "seed", seed, "fit 64 bits")
     expect(
         0 <= offset < 1 << 63 and offset % 4 == 0,

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 import math
 
-from tileweave.operators._arrays import FLOATS, Array, check_axes, expect, flags, type_among
+from tileweave.operators._arrays import (
+    Array,
+    check_axes,
+    check_floats,
+    expect,
+    flags,
+)
 from tileweave.operators._public import public
 from tileweave.operators.engram_gate import kernel
 
@@ -26,16 +32,18 @@ def engram_gate(
     over D, divided by sqrt(D) and by the roots of the mean squares of x and of key.
     """
     check_axes(range(2, 9), x=x, key=key)
-    type_among(x.dtype, "the type of x", FLOATS)
+    check_floats(x=x, key=key, value=value)
+    check_axes(x.ndim - 1, value=value)
+    mask = None if image_mask is None else flags(image_mask, "image_mask")
     leading, (c, d) = tuple(x.shape[:-2]), x.shape[-2:]
     for name, array, shape in (
         ("key", key, tuple(x.shape)),
         ("value", value, (*leading, d)),
-        ("image_mask", image_mask, leading),
+        ("image_mask", mask, leading),
     ):
         expect(array is None or tuple(array.shape) == shape, name, array, f"be {list(shape)}")
     t = math.prod(leading)
-    mask = None if image_mask is None else flags(image_mask, "image_mask").reshape(t)
+    mask = None if mask is None else mask.reshape(t)
     return kernel.engram_gate(
         x.reshape(t, c, d),
         key.reshape(t, c, d),

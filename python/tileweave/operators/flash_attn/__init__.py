@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import tileweave.lang as tl
-from tileweave.operators._arrays import Array, check_axes, empty
+from tileweave.operators._arrays import Array, check_axes, check_floats, empty
 from tileweave.operators._public import public
 from tileweave.operators._sequences import by_heads, checked
 from tileweave.operators.flash_attn import kernel
@@ -16,14 +16,14 @@ from tileweave.operators.flash_attn.launch import Attention
 def _attention(
     q: Array,
     k: Array,
-    layout: str,
+    layouts: tuple[str, str | None],
     causal: bool,
     window: Sequence[int],
     cores: int | None,
     *bounds: Any,
 ) -> Attention:
     check_axes((3, 4), q=q, k=k)
-    queries, keys = by_heads(q, layout), by_heads(k, layout)
+    queries, keys = by_heads(q, layouts[0]), by_heads(k, layouts[1] or layouts[0])
     return Attention(
         kernel.flash_attn,
         queries,
@@ -43,6 +43,7 @@ def flash_attn_metadata(
     causal: bool = False,
     window: Sequence[int] = (-1, -1),
     layout: str = "BNSD",
+    kv_layout: str | None = None,
     cu_seqlens_q: Array | None = None,
     q_lengths: Array | None = None,
     cu_seqlens_kv: Array | None = None,
@@ -54,7 +55,7 @@ def flash_attn_metadata(
     return _attention(
         q,
         k,
-        layout,
+        (layout, kv_layout),
         causal,
         window,
         cores,
@@ -76,6 +77,7 @@ def flash_attn(
     causal: bool = False,
     window: Sequence[int] = (-1, -1),
     layout: str = "BNSD",
+    kv_layout: str | None = None,
     cu_seqlens_q: Array | None = None,
     q_lengths: Array | None = None,
     cu_seqlens_kv: Array | None = None,
@@ -88,15 +90,17 @@ def flash_attn(
     """softmax(scale · q @ kᵀ) @ v, and with `return_lse` the logarithm of each row's sum.
 
     Tensors are [B, N, S, D] or [B, S, N, D] by `layout`, or packed [T, N, D] with their cu_seqlens.
-    With a block_table, k and v have pages in the place of B. They may have fewer heads, each
-    serving a run of those of q. Masks align the last live query with the last live key, and
+    k and v may have a `kv_layout` of their own, and with a block_table have pages in the place of
+    B. They may have fewer heads, each serving a run of those of q.
+
+    The scale is 1 unless given. Masks align the last live query with the last live key, and
     `window` is how many keys before and after its own a query sees. A row that is not live, or sees
     no key, gives zeros, and +inf in lse, which is [B, N, S] or [N, T].
     """
     attention = _attention(
         q,
         k,
-        layout,
+        (layout, kv_layout),
         causal,
         window,
         cores,
@@ -107,11 +111,12 @@ def flash_attn(
         block_table,
     )
     check_axes(k.ndim, v=v)
+    check_floats(q=q, k=k, v=v)
     shape = by_heads(q, layout).shape
     out, lse = empty(q, (*q.shape[:-1], v.shape[-1])), empty(q, shape[:3], tl.f32)
     out, lse = attention.run(
-        by_heads(k, layout),
-        by_heads(v, layout),
+        by_heads(k, kv_layout or layout),
+        by_heads(v, kv_layout or layout),
         attention.plan(plan),
         by_heads(out, layout),
         lse,

@@ -57,6 +57,7 @@ def attend(
             )
             for chunk in range(begin // ps, tl.cdiv(end, ps) if end > begin else 0):
                 page = table[b, chunk] if table is not None else min(b, k.shape[0] - 1)
+                assert 0 <= page < k.shape[0], "block_table names a page that the cache lacks"
                 keys, values = (
                     k[page, group, : end - chunk * ps],
                     v[page, group, : end - chunk * ps],

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import tileweave.lang as tl
-from tileweave.operators._arrays import FLOATS, Array, count_cores, empty, expect, type_among
+from tileweave.operators._arrays import Array, count_cores, empty, expect
 from tileweave.operators._attention import LONGEST
 from tileweave.operators._sequences import Sequences
 from tileweave.operators.flash_attn import kernel, planner
@@ -35,13 +35,13 @@ class Attention:
             f"be a multiple of that of k, {groups}",
         )
         expect(
-            len(window) == 2 and min(window) >= -1,
+            isinstance(window, Sequence) and len(window) == 2 and min(window) >= -1,
             "window",
             window,
             "be (left, right), with -1 for no bound",
         )
         expect(
-            cores is None or 1 <= cores <= _MOST_SHARES,
+            cores is None or cores in range(1, _MOST_SHARES + 1),
             "cores",
             cores,
             f"be from 1 to {_MOST_SHARES}",
@@ -95,7 +95,7 @@ class Attention:
     def run(
         self, k: Array, v: Array, plan: Array, out: Array, lse: Array, scale: float
     ) -> tuple[Any, Any]:
-        type_among(self._q.dtype, "the type of q", FLOATS)
+        expect(min(k.shape[3], v.shape[3]) > 0, "the number of channels", 0, "be positive")
         parts = empty(out, (2 * self._cores, self._bq, v.shape[3] + 1), tl.f32)
         options: dict[str, Any] = {"across_heads": self._across_heads, "blocks": self._cores}
         out, lse, parts = self._kernel(

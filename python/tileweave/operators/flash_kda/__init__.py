@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import tileweave.lang as tl
 from tileweave.operators._arrays import (
-    FLOATS,
     Array,
     check_axes,
+    check_floats,
     empty,
     expect,
     integers,
-    type_among,
 )
 from tileweave.operators._public import public
 from tileweave.operators._sequences import by_heads, count
@@ -45,7 +44,7 @@ def flash_kda(
     check_axes((3, 4), q=q)
     check_axes(q.ndim, k=k, v=v, g=g)
     check_axes(q.ndim - 1, beta=beta)
-    type_among(v.dtype, "the type of v", FLOATS)
+    check_floats(q=q, k=k, v=v)
     expect(-5 <= lower_bound <= 0, "lower_bound", lower_bound, "be from -5 to 0")
     starts, packs = integers(cu_seqlens, "cu_seqlens"), q.ndim == 3
     batch = count(starts, "cu_seqlens", q, "q")

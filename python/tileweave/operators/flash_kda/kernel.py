@@ -34,7 +34,7 @@ def flash_kda(
     beta: tl.Tensor,
     a_log: tl.Tensor,
     dt_bias: tl.Tensor,
-    initial: tl.Tensor | None,
+    initial_state: tl.Tensor | None,
     starts: tl.Tensor | None,
     out: tl.Tensor,
     final: tl.Tensor,
@@ -52,7 +52,9 @@ def flash_kda(
         b, pair, end = sequence if starts is None else 0, h * q.shape[1] // heads, first + live
         kept = final[sequence, h, j : j + bv]
         state = (
-            tl.zeros(kept.shape) if initial is None else tl.load(initial[sequence, h, j : j + bv])
+            tl.zeros(kept.shape)
+            if initial_state is None
+            else tl.load(initial_state[sequence, h, j : j + bv])
         )
         rate = tl.exp(a_log[h])
         for i in range(first, end, chunk):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tileweave.lang as tl
-from tileweave.operators._arrays import Array, check_axes, empty, expect
+from tileweave.operators._arrays import Array, check_axes, check_floats, empty, expect
 from tileweave.operators._public import public
 from tileweave.operators._sequences import by_heads, checked
 from tileweave.operators.flash_attn.launch import Attention
@@ -30,6 +30,7 @@ def flash_mla_with_kvcache(
     """
     check_axes(3, q=q)
     check_axes(4, cache=cache)
+    check_floats(q=q, cache=cache)
     expect(
         cache.shape[2] == 1 and 1 <= value_width <= cache.shape[3],
         "cache",

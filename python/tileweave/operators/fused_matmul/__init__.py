@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tileweave.operators._arrays import Array, ElementType, check_axes, expect, result
+from tileweave.operators._arrays import Array, ElementType, check_axes, check_floats, expect, result
 from tileweave.operators._public import public
 from tileweave.operators.fused_matmul import kernel
 
@@ -25,5 +25,6 @@ def fused_matmul(
         f"be among {list(kernel.ACTIVATIONS)}",
     )
     check_axes(2, a=a, b=b)
+    check_floats(a=a, b=b)
     c = result(a, (a.shape[0], b.shape[0]), out_dtype, a.dtype)
     return kernel.fused_matmul(a, b, add, mul, c, activation=activation)

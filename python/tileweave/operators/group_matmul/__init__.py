@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tileweave.operators._arrays import Array, expect, integers
+from tileweave.operators._arrays import Array, check_floats, expect, integers
 from tileweave.operators._public import public
 from tileweave.operators.group_matmul import kernel
 
@@ -17,7 +17,9 @@ def group_matmul(
     x [M, K] and w [K, N] give [G, M, N].
     """
     expect(axis in ("m", "k"), "axis", axis, "be 'm' or 'k'")
-    groups, counts = integers(group_list, "group_list"), bool(counts)
+    check_floats(x=x, w=w)
+    expect(isinstance(counts, bool), "counts", counts, "be True or False")
+    groups = integers(group_list, "group_list")
     if axis == "k":
         return kernel.along_depth(x, w, groups, counts=counts)
     return kernel.clear_rest(groups, kernel.along_rows(x, w, groups, counts=counts), counts=counts)

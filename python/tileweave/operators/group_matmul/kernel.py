@@ -4,8 +4,8 @@ import tileweave.lang as tl
 from tileweave.operators._tiles import CPU_TILES, product
 
 
-def end_of(groups: tl.Tensor, g: int, start: int, extent: int, counts: bool) -> Any:
-    end = groups[g] + (start if counts else 0)
+def end_of(group_list: tl.Tensor, g: int, start: int, extent: int, counts: bool) -> Any:
+    end = group_list[g] + (start if counts else 0)
     assert start <= end <= extent, "a group ends before it starts, or beyond the axis"
     return end
 
@@ -19,7 +19,7 @@ def own_tiles(before: int, count: int) -> range:
 def along_rows(
     x: tl.Tensor,
     w: tl.Tensor,
-    groups: tl.Tensor,
+    group_list: tl.Tensor,
     y: tl.Tensor,
     *,
     counts: bool = False,
@@ -30,7 +30,7 @@ def along_rows(
     (m, n), start, dealt = y.shape, 0, 0
     across = tl.cdiv(n, bn)
     for g in range(w.shape[0]):
-        end = end_of(groups, g, start, m, counts)
+        end = end_of(group_list, g, start, m, counts)
         tiles = tl.cdiv(end - start, bm) * across
         for tile in own_tiles(dealt, tiles):
             i, j = tile // across * bm, tile % across * bn
@@ -41,10 +41,12 @@ def along_rows(
 
 
 @tl.kernel("g -> m n!")
-def clear_rest(groups: tl.Tensor, y: tl.Tensor, *, counts: bool = False, size: int = 64) -> None:
+def clear_rest(
+    group_list: tl.Tensor, y: tl.Tensor, *, counts: bool = False, size: int = 64
+) -> None:
     start = 0
-    for g in range(groups.shape[0]):
-        start = end_of(groups, g, start, y.shape[0], counts)
+    for g in range(group_list.shape[0]):
+        start = end_of(group_list, g, start, y.shape[0], counts)
     for i, j in tl.blocks(range(start, y.shape[0], size), range(0, y.shape[1], size)):
         y[i : i + size, j : j + size] = 0
 
@@ -53,7 +55,7 @@ def clear_rest(groups: tl.Tensor, y: tl.Tensor, *, counts: bool = False, size: i
 def along_depth(
     x: tl.Tensor,
     w: tl.Tensor,
-    groups: tl.Tensor,
+    group_list: tl.Tensor,
     y: tl.Tensor,
     *,
     counts: bool = False,
@@ -64,7 +66,7 @@ def along_depth(
     start, across = 0, tl.cdiv(y.shape[2], bn)
     tiles = tl.cdiv(y.shape[1], bm) * across
     for g in range(y.shape[0]):
-        end = end_of(groups, g, start, x.shape[1], counts)
+        end = end_of(group_list, g, start, x.shape[1], counts)
         for tile in own_tiles(g * tiles, tiles):
             i, j = tile // across * bm, tile % across * bn
             y[g, i : i + bm, j : j + bn] = product(

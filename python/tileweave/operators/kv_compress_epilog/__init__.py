@@ -15,7 +15,8 @@ def kv_compress_epilog(
 
     A slot gets the last 64 channels as they are, the others as E4M3, a scale for each 64 of those,
     and zeros. Scales are BF16 in mode 0 and E8M0 in mode 1. `round_scale` divides by the power of
-    two above max(amax, 1e-4) / 448, without which mode 1 does not decode back to x.
+    two above max(amax, 1e-4) / 448, without which mode 1 does not decode back to x. A group with an
+    infinity or a NaN gets a scale that is not finite.
     """
     check_axes(2, x=x)
     check_axes(4, cache=cache)
@@ -32,7 +33,7 @@ def kv_compress_epilog(
         cache.shape[2] == 1 and cache.shape[3] >= needed and cache.shape[3] % 2 == 0,
         "cache",
         cache,
-        f"be [pages, size, 1, an even width of at least {needed}]",
+        f"be [pages, size, 1, an even width of at least {needed + needed % 2}]",
     )
     kernel.kv_compress_epilog(
         x,

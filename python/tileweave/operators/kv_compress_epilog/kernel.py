@@ -8,7 +8,7 @@ TAIL = GROUP = 64
 @tl.kernel("t d: bf16, t -> pages ps width: u8!")
 def kv_compress_epilog(
     x: tl.Tensor,
-    slots: tl.Tensor,
+    slot_mapping: tl.Tensor,
     cache: tl.Tensor,
     *,
     d: int,
@@ -19,7 +19,7 @@ def kv_compress_epilog(
     (pages, ps, _), groups = cache.shape, (d - TAIL) // GROUP
     payload = 2 * TAIL + groups * GROUP
     for t in range(x.shape[0]):
-        slot = slots[t]
+        slot = slot_mapping[t]
         assert -1 <= slot < pages * ps, "a slot lies outside the cache"
         # One block has all tokens of a slot, so that the last of them wins.
         if slot >= 0 and (slot ^ slot // 64) % tl.block_count() == tl.block_index():

@@ -15,6 +15,7 @@ def matmul_reduce_scatter(
 ) -> None:
     m, n = a.shape[0], b.shape[1]
     rank, ranks = tl.rank(), tl.ranks()
+    tl.agree(m, n)
     most = tl.cdiv(m, ranks)
     # A tile has a slot of its own, so that it travels as one message.
     inbox = tl.symmetric((ranks, tl.cdiv(n, bn), most, bn), tl.f32)

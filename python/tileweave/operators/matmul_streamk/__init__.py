@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tileweave.lang as tl
-from tileweave.operators._arrays import Array, check_axes, count_cores, empty, expect
+from tileweave.operators._arrays import Array, check_axes, check_floats, count_cores, empty, expect
 from tileweave.operators._public import public
 from tileweave.operators.matmul_streamk import kernel
 
@@ -12,8 +12,9 @@ from tileweave.operators.matmul_streamk import kernel
 def matmul_streamk(a: Array, b: Array, *, cores: int | None = None) -> Array:
     """[M, K] @ [K, N]. The order of summation depends on `cores`, by default this process's."""
     cores = count_cores() if cores is None else cores
-    expect(1 <= cores <= 1024, "cores", cores, "be from 1 to 1024")
+    expect(cores in range(1, 1025), "cores", cores, "be from 1 to 1024")
     check_axes(2, a=a, b=b)
+    check_floats(a=a, b=b)
     tiles = kernel.multiply.defaults
     partial = empty(a, (cores, 2, tiles["bm"], tiles["bn"]), tl.f32)
     c, partial = kernel.multiply(a, b, partial=partial, blocks=cores)

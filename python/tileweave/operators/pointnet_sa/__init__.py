@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tileweave.operators._arrays import FLOATS, Array, check_axes, expect, type_among
+from tileweave.operators._arrays import Array, check_axes, check_floats, expect
 from tileweave.operators._public import public
 from tileweave.operators.pointnet_sa import kernel
 
@@ -11,6 +11,7 @@ from tileweave.operators.pointnet_sa import kernel
 def pointnet_sa(points: Array, weight: Array) -> Array:
     """[groups, points, in] and [out, in] give [groups, out]."""
     check_axes(3, points=points)
-    type_among(points.dtype, "the type of points", FLOATS)
+    check_floats(points=points, weight=weight)
     expect(points.shape[1] > 0, "points", points, "have a point in each group")
-    return kernel.pointnet_sa(points, weight)
+    is_shallow = bool(0 < points.shape[2] <= kernel.pointnet_sa.defaults["bk"])
+    return kernel.pointnet_sa(points, weight, is_shallow=is_shallow)

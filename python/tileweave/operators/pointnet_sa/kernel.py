@@ -7,10 +7,10 @@ from tileweave.operators._tiles import product
 @tl.kernel("c j i, o i -> c o", cpu={"bm": 96, "bn": 256, "bk": 1024})
 def pointnet_sa(
     points: tl.Tensor,
-    w: tl.Tensor,
+    weight: tl.Tensor,
     out: tl.Tensor,
     *,
-    i: int,
+    is_shallow: bool,
     bm: int = 64,
     bn: int = 64,
     bk: int = 64,
@@ -19,6 +19,6 @@ def pointnet_sa(
     for c, o in tl.blocks(range(0, out.shape[0], bm), range(0, out.shape[1], bn)):
         top = tl.full(out[c : c + bm, o : o + bn].shape, -math.inf)
         for j in range(points.shape[1]):
-            a, b = points[c : c + bm, j], w[o : o + bn].T
-            top = tl.maximum(top, a @ b if 0 < i <= bk else product(a, b, bk))
+            a, b = points[c : c + bm, j], weight[o : o + bn].T
+            top = tl.maximum(top, a[:, :bk] @ b[:bk] if is_shallow else product(a, b, bk))
         out[c : c + bm, o : o + bn] = top

@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 import tileweave.lang as tl
-from tileweave.operators._arrays import Array, ElementType, check_axes, expect, result, type_among
+from tileweave.operators._arrays import (
+    Array,
+    ElementType,
+    check_axes,
+    expect,
+    factor,
+    result,
+    type_among,
+)
 from tileweave.operators._public import public
 from tileweave.operators.quant_matmul import kernel
 
@@ -12,13 +20,13 @@ from tileweave.operators.quant_matmul import kernel
 def quant_matmul(
     a: Array,
     b: Array,
-    a_scale: float,
-    b_scale: float,
+    a_scale: Array,
+    b_scale: Array,
     *,
     hifloat8: bool = False,
     out_dtype: ElementType | None = None,
 ) -> Array:
-    """a_scale · b_scale · [M, K] @ [K, N], in BF16 by default.
+    """a_scale · b_scale · [M, K] @ [K, N], in BF16 by default. A scale may be a number.
 
     Both are int8, which is summed exactly, or FP8 of either kind. With `hifloat8`, int8 holds that.
     """
@@ -34,4 +42,6 @@ def quant_matmul(
         "have a K below 2^17, or int32 could overflow",
     )
     c = result(a, (a.shape[0], b.shape[1]), out_dtype, tl.bf16)
-    return kernel.quant_matmul(a, b, c, float(a_scale) * float(b_scale), hifloat8=bool(hifloat8))
+    return kernel.quant_matmul(
+        a, b, factor(a_scale, "a_scale"), factor(b_scale, "b_scale"), c, hifloat8=bool(hifloat8)
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tileweave.operators._arrays import Array
+from tileweave.operators._arrays import Array, check_axes
 from tileweave.operators._public import public
 from tileweave.operators.rms_norm import kernel
 
@@ -12,6 +12,7 @@ from tileweave.operators.rms_norm import kernel
 @public
 def rms_norm(x: Array, gamma: Array, eps: float = 1e-6) -> tuple[Array, Array]:
     """y = x · rstd · gamma, over the axes that gamma spans. rstd is FP32, and keeps them as 1."""
+    check_axes(x=x, gamma=gamma)
     if x.ndim == 2 and gamma.ndim == 1:
         y, rstd = kernel.rms_norm(x, gamma, eps=eps)
         return y, rstd.reshape(-1, 1)

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 import math
 
-from tileweave.operators._arrays import FLOATS, Array, check_axes, expect, integers, type_among
+from tileweave.operators._arrays import (
+    Array,
+    check_axes,
+    check_floats,
+    expect,
+    integers,
+    narrowed,
+)
 from tileweave.operators._public import public
 from tileweave.operators._sequences import checked
 from tileweave.operators.sparse_flash_attention import kernel
@@ -38,7 +45,7 @@ def sparse_flash_attention(
     Both include the FP32 `sinks` [N]. Sequences lie as for flash_attn with layout="BSND".
     """
     check_axes((3, 4), q=q, kv=kv)
-    type_among(q.dtype, "the type of q", FLOATS)
+    check_floats(q=q, kv=kv, q_rope=q_rope, k_rope=k_rope)
     indices, leading = integers(sparse_indices, "sparse_indices"), tuple(q.shape[:-2])
     expect(
         kv.shape[-2] == 1 and math.prod(kv.shape[:-1]) < 1 << 31,
@@ -47,7 +54,7 @@ def sparse_flash_attention(
         "have one head, and under 2^31 rows",
     )
     expect(
-        tuple(indices.shape[:-1]) == (*leading, 1),
+        indices is not None and tuple(indices.shape[:-1]) == (*leading, 1),
         "sparse_indices",
         indices,
         f"start with {[*leading, 1]}",
@@ -73,7 +80,7 @@ def sparse_flash_attention(
         _flat(indices, 1),
         sinks,
         *sequences.bounds,
-        sequences.table,
+        None if block_table is None else narrowed(sequences.table),
         scale=scale,
         s=q.shape[-3],
         ps=kv.shape[-3],

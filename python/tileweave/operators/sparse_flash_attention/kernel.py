@@ -67,7 +67,9 @@ def sparse_flash_attention(
             # What is not seen must still be a row that holds numbers.
             at = tl.where(seen, chosen, example)
             if table is not None:
-                at = table[b][at // ps].astype(tl.i32) * ps + at % ps
+                # A page that is out of range must stay so.
+                page = tl.minimum(tl.maximum(table[b][at // ps], -1), kv.shape[0] // max(ps, 1))
+                at = page * ps + at % ps
             else:
                 at = at + (k_first if k_starts is not None else b * ps)
             keys = kv[at]

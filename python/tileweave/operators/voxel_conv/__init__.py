@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 from tileweave.operators._arrays import (
-    FLOATS,
     Array,
     check_axes,
+    check_floats,
     count_cores,
     empty,
     expect,
     moved,
-    type_among,
 )
 from tileweave.operators._public import public
 from tileweave.operators.voxel_conv import kernel, winograd
@@ -25,10 +25,10 @@ _LEAST_CHANNELS = 32
 def _spread(given: Any, name: str, count: int, least: int) -> list[int]:
     values = list(given) if isinstance(given, Sequence) else [given]
     fits = len(values) in (1, 2, count) and all(
-        isinstance(each, int) and least <= each < 1 << 20 for each in values
+        isinstance(each, Integral) and least <= int(each) < 1 << 20 for each in values
     )
     expect(fits, name, given, f"be one integer, or up to {count}, from {least} to below 2^20")
-    return [each for each in values for _ in range(count // len(values))]
+    return [int(each) for each in values for _ in range(count // len(values))]
 
 
 @public
@@ -40,13 +40,16 @@ def voxel_conv(
     padding: Sequence[int] = (0, 0, 0, 0),
     dilation: Sequence[int] = (1, 1),
     groups: int = 1,
+    direct: bool = False,
 ) -> Array:
     """[N, Ci, H, W] and [Co, Ci / groups, Kh, Kw] give [N, Co, Ho, Wo].
 
     The padding is zeros: (top, bottom, left, right), or one number for each axis, or one for all.
+    Unless `direct`, a filter of three rows may go by Winograd's method, in FP32. Its rounding
+    errors follow the largest input under the filter, and an infinity may become NaN.
     """
     check_axes(4, x=x, weight=weight)
-    type_among(x.dtype, "the type of x", FLOATS)
+    check_floats(x=x, weight=weight)
     (n, ci, h, w), (co, part, kh, kw) = x.shape, weight.shape
     expect(
         groups >= 1 and part * groups == ci and co % groups == 0 and min(kh, kw) >= 1,
@@ -62,7 +65,8 @@ def voxel_conv(
     )
     expect(min(ho, wo) >= 1, "x", x, "be at least as large as the dilated kernel, once padded")
     tiles, cores, pitch = winograd.three_rows.defaults, count_cores(), w + left + right
-    if (kh, sh, sw, dh, dw) == (3, 1, 1, 1, 1) and part >= _LEAST_CHANNELS and pitch <= tiles["bn"]:
+    suits = (kh, sh, sw, dh, dw) == (3, 1, 1, 1, 1) and part >= _LEAST_CHANNELS
+    if suits and not direct and pitch <= tiles["bn"]:
         taps = moved(weight.reshape(co * part, kh * kw), 1, 0).reshape(kh, kw, co, part)
         spaces = (
             empty(x, (cores, 2, part, 2 * tiles["bn"] + 16)),
