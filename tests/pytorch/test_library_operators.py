@@ -43,7 +43,7 @@ def check(name, rank, size):
     eager = outputs(function)
     for way in folder.design.speed.baselines:
         theirs = outputs(folder.function("baseline", way))
-        assert _timing.differs(eager, theirs) is None, way
+        assert _timing.differs(eager, theirs, name == "alltoallv") is None, way
     graphs = []
     compiled = outputs(
         torch.compile(

@@ -51,7 +51,7 @@ def failure(folder, case, *flags):
             "precision",
             "only the tail after whole tiles of bm=8",
         ),
-        ("* scale", "* (scale + (i == 16))", "f32-medium", "precision", "the tiles 2 of bm=8"),
+        ("* scale", "* (scale + (i == 16))", "f32-medium", "precision", "in tiles of bm=8: 2"),
     ],
 )
 def test_a_local_kernel(local, old, new, case, kind, text):
@@ -67,16 +67,30 @@ def test_a_local_kernel(local, old, new, case, kind, text):
     [
         ("ctypes.string_at(0)", "crash", "SIGSEGV"),
         ("os._exit(0)", "crash", "ended with status 0"),
-        ("time.sleep(99)", "hang", "not finished after 4 s"),
+        ("time.sleep(99)", "hang", "line 7 in my_op"),
+        ("assert False", "crash", "__init__.py:7: AssertionError"),
         ("x[0] = 0", "precision", "changed its input x"),
         ("y = y.astype('f8')", "build", "y is float64"),
     ],
 )
 def test_a_function_around_it(local, line, kind, text):
     (local / "__init__.py").write_text(WRAPPER.format(line))
-    outcome = failure(local, "f32-medium", "--timeout", "2" if kind == "hang" else "10")
-    assert outcome["status"] == kind
-    assert text in outcome["message"]
+    for case in ("f32-tiny", "f32-medium"):
+        outcome = failure(local, case, "--timeout", "2" if kind == "hang" else "10")
+        assert outcome["status"] == kind
+        assert text in outcome["message"]
+
+
+def test_small_results_are_not_lost_in_the_tolerance(local):
+    edit(local / "design.toml", "[1.0, 0.5]", "1e-4")
+    edit(local / "kernel.py", "* scale", "* 0")
+    assert failure(local, "bf16-tiny")["status"] == "precision"
+
+
+def test_a_failure_that_needs_earlier_cases_is_repeated_with_them(local):
+    (local / "__init__.py").write_text(WRAPPER.format("y += len(my_op.__dict__); my_op.called = 1"))
+    _, second = answer("check", local, "--case=f32-medium", "--case=f16-medium", status=1)["cases"]
+    assert "1 of 2 cases pass" in op(*shlex.split(second["repeat"])[2:], status=1)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +98,13 @@ def test_a_function_around_it(local, line, kind, text):
     [
         (WAIT, WAIT.replace("ranks", "ranks + 1"), "f32-tiny-3ranks", "hang", "deadlock"),
         (WAIT, WAIT.replace("ranks", "ranks + 1"), "f32-medium-3ranks", "hang", "on rank"),
+        (
+            WAIT,
+            WAIT.replace("ranks", "ranks + (rank == 1)"),
+            "f32-medium-3ranks",
+            "hang",
+            "on rank 1",
+        ),
         (WAIT, WAIT.replace("ranks", "ranks - 1"), "f32-tiny-3ranks", "race", "kernel.py:"),
         (
             "= total",

@@ -28,9 +28,9 @@ class Simulation:
     remarks: list[str]
 
 
-def unwritten(shape: Sequence[int], dtype: DType) -> Any:
-    """All bits are set, which in a float is a NaN."""
-    bits = np.full([*shape, dtype.bytes], 0xFF, np.uint8)
+def unwritten(shape: Sequence[int], dtype: DType, byte: int = 0xFF) -> Any:
+    """By default all bits are set, which in a float is a NaN."""
+    bits = np.full([*shape, dtype.bytes], byte, np.uint8)
     return bits.view(_arrays.native_dtype(dtype, for_torch=False)).reshape(shape)
 
 

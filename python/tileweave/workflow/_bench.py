@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,6 @@ from typing import Any
 from tileweave.workflow import _cases, _check, _processes
 from tileweave.workflow._cases import Case
 from tileweave.workflow._design import BUS_FACTORS
-from tileweave.workflow._failures import Failure
 from tileweave.workflow._folder import Folder
 from tileweave.workflow._tables import InputError
 
@@ -49,23 +49,25 @@ def ratios(slower: list[float], faster: list[float]) -> list[float]:
     return sorted(a / b for a, b in zip(slower, faster, strict=True))
 
 
-def run_timed(folder: Folder, case: Case, job: _processes.Job) -> tuple[Any, list[str]]:
+def run_timed(folder: Folder, case: Case, job: Callable[..., Any]) -> tuple[Any, list[str]]:
     """Gives rank 0's result, and notes. A wrong operator is not worth timing."""
     if importlib.util.find_spec("torch") is None:
         raise InputError("measuring needs PyTorch, which is not installed")
     (outcome,) = _check.check(folder, [case], 6 * _check.TIMEOUT, {})
     if outcome.failure:
         raise outcome.failure
-    (results,) = _processes.run(folder, [job], case.ranks, _TIMEOUT, case.bytes)
-    if isinstance(results, Failure):
-        raise results
-    return results[0], _check.heap_notes([outcome])
+    timed = functools.partial(job, may_be_short=outcome.has_undefined_parts)
+    return _processes.run_one(folder, timed, case.ranks, _TIMEOUT, case.bytes), _check.heap_notes(
+        [outcome]
+    )
 
 
-def _on_rank(case: Case, rounds: int, folder: Folder, rank: int, directory: Path) -> dict[str, Any]:
+def _on_rank(
+    case: Case, rounds: int, folder: Folder, rank: int, directory: Path, may_be_short: bool
+) -> dict[str, Any]:
     from tileweave.workflow import _timing
 
-    return _timing.measure(folder, case, rank, directory, rounds)
+    return _timing.measure(folder, case, rank, directory, rounds, may_be_short)
 
 
 def bench(folder: Folder, case: Case, rounds: int) -> Measurement:

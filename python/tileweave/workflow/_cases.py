@@ -199,8 +199,10 @@ def derive(design: Design) -> list[Case]:
             for where in ("", "-on-one")[: 1 + (limits.varies and bool(design.ranks))]:
                 add(f"empty-{name}{where}", tiny, empty=name)
         if limits.most > _LONG and not limits.choices and len(design.extents) > 1:
-            add(f"long-{name}", medium, long=name)
-    fill = max(_DEFAULT_CASES - len(maker.cases), len(counts))
+            for types in design.types:
+                add(f"long-{name}", medium, types, long=name)
+    longest = max(map(len, _lists(design).values()), default=0)
+    fill = max(_DEFAULT_CASES - len(maker.cases), len(counts), longest)
     for index in range(fill + _FURTHER_CASES):
         add(f"ragged-{index + 1}", (tiny, small, medium)[index % 3], is_default=index < fill)
     for kind, size in SIZES.items():

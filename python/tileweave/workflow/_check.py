@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tileweave.workflow import _cases, _compare, _data, _processes
 from tileweave.workflow._cases import Case
@@ -21,6 +23,8 @@ from tileweave.workflow._tables import InputError
 TIMEOUT = 10.0
 # Beyond this many bytes on all ranks, a case is given more time in proportion.
 _QUICK_BYTES = 16 << 20
+_SIMULATOR_SLOWNESS = 2
+_MOST_BYTES = 4 << 30
 # The runtime keeps the other half for itself.
 _USUAL_HEAP_MIB = 31
 
@@ -34,6 +38,9 @@ class Outcome:
     error: float = 0.0
     failure: Failure | None = None
     symmetric_bytes: int = 0
+    has_undefined_parts: bool = False
+    #: The flags of `check` that repeat its failure.
+    flags: list[str] = field(default_factory=list)
 
     @property
     def status(self) -> str:
@@ -74,18 +81,62 @@ def select(folder: Folder, full: bool, names: Sequence[str] = ()) -> list[Case]:
     ]
 
 
-def simulator_for(folder: Folder, case: Case, traces: bool = False) -> Simulator:
-    return Simulator(folder, arch_for(folder, zlib.crc32(case.name.encode())), traces)
+def _arch(folder: Folder, case: Case) -> str:
+    return arch_for(folder, zlib.crc32(case.name.encode()))
 
 
-def _simulate(folder: Folder, outcome: Outcome) -> None:
-    case, simulator = outcome.case, simulator_for(folder, outcome.case)
-    outcome.places.append(simulator.arch)
-    results = simulator.run(case)
-    tiles = {name: size for launch in simulator.launches for name, size in launch.tiles().items()}
-    outcome.error = _compare.compare(
-        folder.design, case, results, _data.expected(folder, case, 0), tiles
+def _in_simulator(case: Case, folder: Folder, _rank: int, _: Path) -> Outcome:
+    outcome, simulator = Outcome(case), Simulator(folder, _arch(folder, case))
+    with _caught(outcome):
+        results = simulator.run(case)
+        tiles = {
+            name: size for launch in simulator.launches for name, size in launch.tiles().items()
+        }
+        outcome.error = _compare.compare(
+            folder.design, case, results, _data.expected(folder, case, 0), tiles
+        )
+    return outcome
+
+
+def _simulate(folder: Folder, outcomes: list[Outcome], timeout: float) -> None:
+    small = [each for each in outcomes if each.case.bytes <= _cases.SIMULATED_BYTES]
+    jobs = [functools.partial(_in_simulator, each.case) for each in small]
+    with contextlib.closing(
+        _processes.run(folder, jobs, 1, timeout * _SIMULATOR_SLOWNESS, 0)
+    ) as answers:
+        for outcome, answer in zip(small, answers, strict=True):
+            outcome.places.append(_arch(folder, outcome.case))
+            found = (
+                Outcome(outcome.case, failure=answer) if isinstance(answer, Failure) else answer[0]
+            )
+            outcome.error, outcome.failure = found.error, found.failure
+            if isinstance(answer, Failure) and answer.kind == "hang":
+                return
+
+
+def _trace(case: Case, folder: Folder, _rank: int, _: Path) -> dict[str, Any] | None:
+    simulator = Simulator(folder, _arch(folder, case), traces=True)
+    # The check reports that, and a run that halts still has a timeline.
+    with contextlib.suppress(Exception):
+        simulator.run(case)
+    return max(
+        simulator.timelines,
+        key=lambda trace: sum(each.get("dur", 0) for each in trace["traceEvents"]),
+        default=None,
     )
+
+
+def timeline(folder: Folder, cases: Sequence[Case], timeout: float) -> dict[str, Any] | None:
+    """Of the longest launch in the first case that is small enough."""
+    for case in [each for each in cases if each.bytes <= _cases.SIMULATED_BYTES][:1]:
+        with contextlib.suppress(Failure):
+            trace: dict[str, Any] | None = _processes.run_one(
+                folder, functools.partial(_trace, case), 1, timeout * _SIMULATOR_SLOWNESS
+            )
+            if trace:
+                trace["otherData"]["case"] = case.name
+            return trace
+    return None
 
 
 def _on_rank(case: Case, constants: Mapping[str, Any], folder: Folder, rank: int, _: Path) -> _Run:
@@ -104,6 +155,9 @@ def _judge(folder: Folder, outcome: Outcome, by_rank: list[Any] | Failure) -> No
     for index, seed in enumerate(case.seeds):
         results, first = [run.calls[index] for run in by_rank], case.seeds.index(seed)
         wanted = _data.expected(folder, case, seed)
+        outcome.has_undefined_parts = any(
+            np.ma.is_masked(each) for own in wanted for each in own.values()
+        )
         outcome.error = max(
             outcome.error, _compare.compare(folder.design, case, results, wanted, by_rank[0].tiles)
         )
@@ -119,8 +173,22 @@ def _judge(folder: Folder, outcome: Outcome, by_rank: list[Any] | Failure) -> No
 def _caught(outcome: Outcome) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         outcome.failure = Failure.of(error)
+
+
+def _natively(
+    folder: Folder, outcomes: list[Outcome], timeout: float, constants: Mapping[str, Any]
+) -> Generator[Outcome, None, None]:
+    """They have one number of ranks, and share their processes."""
+    ranks, most = outcomes[0].case.ranks, max(each.case.bytes for each in outcomes)
+    jobs = [functools.partial(_on_rank, each.case, constants) for each in outcomes]
+    seconds = timeout * max(1, most * ranks // _QUICK_BYTES)
+    with contextlib.closing(_processes.run(folder, jobs, ranks, seconds, most)) as answers:
+        for outcome, answer in zip(outcomes, answers, strict=True):
+            with _caught(outcome):
+                _judge(folder, outcome, answer)
+            yield outcome
 
 
 def check(
@@ -130,33 +198,36 @@ def check(
     constants: Mapping[str, Any] | None = None,
 ) -> Iterator[Outcome]:
     """With `constants`, which are for a CPU, nothing is simulated. A hang ends the native runs."""
-    first, is_over = Outcome(cases[0]), False
-    with _caught(first):
-        folder.operator()
-        folder.function("reference", folder.design.name)
-    if first.failure:
-        yield from (first, *map(Outcome, cases[1:]))
-        return
+    if (largest := max(cases, key=lambda case: case.bytes)).bytes > _MOST_BYTES:
+        raise InputError(
+            f"the case {largest.name} has {largest.bytes} bytes on a rank, but at most "
+            f"{_MOST_BYTES} are tried: {largest}"
+        )
+    is_over, needs_others = False, None
     for ranks in sorted({case.ranks for case in cases}):
-        outcomes = [Outcome(case) for case in cases if case.ranks == ranks]
-        for outcome in outcomes:
-            if constants is None and outcome.case.bytes <= _cases.SIMULATED_BYTES:
-                with _caught(outcome):
-                    _simulate(folder, outcome)
+        flags = ["--timeout", f"{timeout:g}"] * (timeout != TIMEOUT)
+        outcomes = [
+            Outcome(case, flags=["--case", case.name, *flags])
+            for case in cases
+            if case.ranks == ranks
+        ]
+        if constants is None and not is_over:
+            _simulate(folder, outcomes, timeout)
         # What the simulator has found, a native run could only hide, or take long to show.
         simulated = [each.status for each in outcomes if each.places]
         is_over |= "hang" in simulated or (len(simulated) > 1 and set(simulated) == {"build"})
-        left = [each.case for each in outcomes if not each.failure]
-        most = max((case.bytes for case in left), default=0)
-        jobs = [functools.partial(_on_rank, case, constants or {}) for case in left]
-        with contextlib.closing(
-            _processes.run(
-                folder, jobs, ranks, timeout * max(1, most * ranks // _QUICK_BYTES), most
-            )
-        ) as results:
-            for outcome in outcomes:
+        left = [each for each in outcomes if not each.failure]
+        with contextlib.closing(_natively(folder, left, timeout, constants or {})) as judged:
+            for index, outcome in enumerate(outcomes):
                 if not outcome.failure and not is_over:
-                    with _caught(outcome):
-                        _judge(folder, outcome, next(results))
-                    is_over = outcome.status == "hang"
+                    is_over = next(judged).status == "hang"
+                if outcome.status == "precision" and index and constants is None:
+                    # State that the operator keeps between calls would not show in one case.
+                    if needs_others is None:
+                        (alone,) = check(folder, [outcome.case], timeout)
+                        needs_others = not alone.failure
+                    if needs_others:
+                        outcome.flags[:0] = [
+                            f"--case={each.case.name}" for each in outcomes[:index]
+                        ]
                 yield outcome

@@ -113,7 +113,8 @@ def main(words: Sequence[str] | None = None) -> int:
             print(text, file=stdout, flush=True)
 
     # The ranks are then ended, and their files removed, as after Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
     try:
         # What the operator's own code prints must not spoil the JSON.
         with contextlib.redirect_stdout(sys.stderr):

@@ -8,12 +8,17 @@ from typing import Any
 import numpy as np
 
 from tileweave.workflow._cases import Case
-from tileweave.workflow._data import Outputs, numpy_type
+from tileweave.workflow._data import Outputs, check_interface
 from tileweave.workflow._design import Design
 from tileweave.workflow._failures import Failure
+from tileweave.workflow._launches import POISONS
 
 _PICTURE = (24, 48)
 _MOST_RUNS, _MOST_RANKS = 6, 2
+# Fewer elements may all be small by chance.
+_MANY = 64
+# Below it, FP16 has no relative precision.
+_LEAST_FLOOR = 2**-14
 
 
 def _runs(indices: Any) -> str:
@@ -32,7 +37,7 @@ def _along(indices: Any, extent: int, tiles: Mapping[str, int]) -> str:
     for name, size in sorted(tiles.items(), key=lambda item: -item[1]):
         hit: Any = np.unique(indices // size) if 1 < size < extent else []
         if len(hit) and np.isin(np.arange(extent) // size, hit).sum() == len(indices):
-            return f"{text}, the tiles {_runs(hit)} of {name}={size}"
+            return f"{text}, in tiles of {name}={size}: {_runs(hit)}"
     return text
 
 
@@ -51,31 +56,27 @@ def _describe(
     worst = np.unravel_index(np.argmax(np.where(wrong, errors, -1)), wrong.shape)
     lines = [
         f"{name}: {wrong.sum()} of {wrong.size} elements are wrong; at {list(map(int, worst))} it "
-        f"is {result[worst]}, and should be {wanted[worst]:.7g}"
+        f"is {float(result[worst]):.7g}, and should be {wanted[worst]:.7g}"
     ]
     for axis, extent in enumerate(wrong.shape):
         indices = np.flatnonzero(
             wrong.any(tuple(other for other in range(wrong.ndim) if other != axis))
         )
         lines.append(f"  axis {axis}: {_along(indices, extent, tiles)}")
-    if (
-        unwritten := (
-            np.ascontiguousarray(result[wrong]).view(np.uint8).reshape(-1, result.itemsize) == 0xFF
-        )
-        .all(1)
-        .sum()
-    ):
-        lines.append(
-            f"  {unwritten} of them have all bits set, as they have if nothing writes them"
-        )
+    raw = np.ascontiguousarray(result[wrong]).view(np.uint8).reshape(-1, result.itemsize)
+    if unwritten := max((raw == byte).all(1).sum() for byte in POISONS):
+        lines.append(f"  {unwritten} of them look as if nothing has written them")
     return "\n".join(lines)
 
 
 def _errors(result: Any, wanted: Any) -> Any:
-    """As a share of the reference, or of 1. What the reference masks has none."""
+    """As a share of the reference, or of a floor. What the reference masks has none."""
     values, exact = result.astype(np.float64), np.ma.getdata(wanted).astype(np.float64)
+    # With a floor of 1, zeros would pass for an output that is small throughout.
+    sizes = np.abs(exact[np.isfinite(exact) & ~np.ma.getmaskarray(wanted)])
+    floor = np.clip(sizes.max(), _LEAST_FLOOR, 1) if sizes.size >= _MANY else 1
     with np.errstate(all="ignore"):
-        errors = np.abs(values - exact) / np.maximum(np.abs(exact), 1)
+        errors = np.abs(values - exact) / np.maximum(np.abs(exact), floor)
         if result.dtype.kind in "iu":
             return np.where(np.ma.filled(result == wanted, True), 0, np.maximum(errors, 1e-30))
         rounded = exact.astype(result.dtype).astype(np.float64)
@@ -105,18 +106,21 @@ def compare(
     reports: dict[int, list[str]] = {}
     picture: list[list[float]] = []
     for rank, (own, reference) in enumerate(zip(results, wanted, strict=True)):
+        check_interface(design, case, rank, own)
         for name, tensor in design.outputs.items():
             dtype, result, exact = (
                 design.dtype(tensor, case.choices),
                 np.asarray(own[name]),
                 np.ma.asarray(reference[name]),
             )
-            if result.shape != exact.shape or result.dtype != numpy_type(dtype):
+            if result.shape != exact.shape:
                 raise Failure(
                     "build",
-                    f"{name} is {result.dtype} {list(result.shape)}, but the design's type is "
-                    f"{dtype}, and the reference's shape {list(exact.shape)}",
+                    f"{name} has the shape {list(result.shape)}, but the reference's is "
+                    f"{list(exact.shape)}",
                 )
+            if exact.count() >= _MANY and np.isnan(exact.compressed().astype(np.float32)).all():
+                raise Failure("build", f"the reference's {name} is all NaN, which checks nothing")
             errors, tolerance = _errors(result, exact), design.tolerances.get(dtype.name, 0)
             if (wrong := errors > tolerance).any():
                 reports.setdefault(rank, []).append(

@@ -88,6 +88,23 @@ def outputs_of(
     return {name: found[name] for name in design.outputs}
 
 
+def check_interface(design: Design, case: Case, rank: int, outputs: Outputs) -> None:
+    """The design has the shapes only for the first of each variant."""
+    is_plain = all(case.choices[name] == values[0] for name, values in design.variants.items())
+    for name, tensor in design.outputs.items():
+        result, dtype = np.asarray(outputs[name]), design.dtype(tensor, case.choices)
+        shape = shape_of(tensor, case.values(rank))
+        fits = len(shape) == result.ndim and all(
+            a in (-1, b) for a, b in zip(shape, result.shape, strict=True)
+        )
+        if result.dtype != numpy_type(dtype) or (is_plain and not fits):
+            raise Failure(
+                "build",
+                f"{name} is {result.dtype} {list(result.shape)}, but the design says {dtype} "
+                f"{list(shape)}",
+            )
+
+
 def call(design: Design, operator: Callable[..., Any], arguments: Arguments) -> Outputs:
     """Also checks that it leaves its inputs alone."""
     kept = {
@@ -108,12 +125,17 @@ def expected(folder: Folder, case: Case, seed: int) -> list[Outputs]:
     each = [arguments_of(folder, case, rank, seed) for rank in range(case.ranks)]
     joined = {
         name: [own[name] for own in each]
-        if design.ranks and isinstance(value, np.ndarray)
+        if design.ranks
+        and (isinstance(value, np.ndarray) or any(own[name] != value for own in each))
         else value
         for name, value in each[0].items()
     }
-    with np.errstate(all="ignore"):
-        wanted = by_name(design, reference(**joined), list(design.outputs), "the reference")
+    try:
+        with np.errstate(all="ignore"):
+            results = reference(**joined)
+    except Exception as error:
+        raise Failure("build", f"the reference fails: {Failure.of(error).message}") from None
+    wanted = by_name(design, results, list(design.outputs), "the reference")
     if not design.ranks:
         return [wanted]
     if any(len(parts) != case.ranks for parts in wanted.values()):

@@ -9,7 +9,7 @@ from typing import Any
 
 from tileweave.lang._dtypes import BY_NAME, DType
 from tileweave.lang._signature import Extent
-from tileweave.workflow._tables import Table
+from tileweave.workflow._tables import InputError, Table
 
 VERSION = 1
 TARGETS = ("a3", "a5")
@@ -205,6 +205,11 @@ def read(path: Path) -> Design:
     if not inputs or not outputs:
         raise top.error("outputs" if inputs else "inputs", "must have a tensor")
     limits = top.table("extents", {})
+    taken = {"rank", "ranks", "rng", "shared_rng", "by_rank"}
+    for key in (*types[0], *options, *variants, *inputs):
+        if key in taken:
+            raise InputError(f"{path}: the name {key} is reserved, or stands for two things")
+        taken.add(key)
     known = {*options, *variants, *["rank", "ranks"] * bool(ranks)}
     named = [
         word
@@ -231,6 +236,8 @@ def read(path: Path) -> Design:
             raise sides[1].error(
                 key, f"{word} is no extent of an input, nor in [extents] or [options]"
             )
+    for key in extents.keys() & taken:
+        raise InputError(f"{path}: the name {key} is reserved, or stands for two things")
     holds, tolerance = top.table("holds", ... if ranks else {}), top.table("tolerance", {})
     tolerances = TOLERANCES | {key: tolerance.get(key, float) for key in tolerance.names()}
     for key in tolerance.names():

@@ -38,7 +38,7 @@ class Failure(Exception):  # noqa: N818
         return cls(kind, "the simulator finds:\n" + "\n".join(map(str, findings[:3])))
 
     @classmethod
-    def of(cls, error: Exception) -> Failure:
+    def of(cls, error: BaseException) -> Failure:
         if isinstance(error, Failure):
             return error
         if isinstance(error, LaunchError):
@@ -52,4 +52,13 @@ class Failure(Exception):  # noqa: N818
                 ("<", *_OWN_CODE, traceback.__file__.rpartition("/")[0])
             )
         ]
-        return cls("build", f"{''.join(frames[-1:])}{type(error).__name__}: {error}")
+        if isinstance(error, SyntaxError):
+            return cls("build", f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}")
+        kind = (
+            "crash"
+            if isinstance(
+                error, AssertionError | IndexError | ArithmeticError | MemoryError | SystemExit
+            )
+            else "build"
+        )
+        return cls(kind, f"{''.join(frames[-1:])}{type(error).__name__}: {error}")

@@ -12,6 +12,9 @@ from tileweave.lang._handlers import Handler
 from tileweave.lang._signature import Types
 from tileweave.workflow._folder import Folder
 
+#: The first is NaN in a float, and all that the simulator uses. But -1 is a likely integer.
+POISONS = (0xFF, 0xA5)
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -67,7 +70,7 @@ class Overriding(Handler):
 
 
 class Poisoning(Overriding):
-    """Sets all bits of the outputs first, so that what is left out cannot be right by luck."""
+    """Fills the outputs first, so that what is left out cannot be right by luck."""
 
     def __init__(self, folder: Folder, constants: Mapping[str, Any], rank: int, ranks: int) -> None:
         super().__init__(folder, constants)
@@ -82,7 +85,9 @@ class Poisoning(Overriding):
         self.tiles |= launch.tiles()
         for spec, dtype in zip(kernel._signature.tensors, launch.dtypes, strict=True):
             if dtype and bound.get(spec.name) is None:
-                bound[spec.name] = _simulation.unwritten(spec.shape(launch.sizes), dtype)
+                bound[spec.name] = _simulation.unwritten(
+                    spec.shape(launch.sizes), dtype, POISONS[dtype.is_integer]
+                )
         outputs = super().launch(kernel, bound, blocks, group)
         self.symmetric_bytes = max(self.symmetric_bytes, kernel._launcher.most_symmetric_bytes())
         return outputs

@@ -68,16 +68,20 @@ class _Flow:
             peers = [op for op in self.peers if op in within and op.operands[1] in moving]
             data = [op for op in within if self.sends(op) and op.name != _NOTIFY]
             waits = [op for op in within if op.name == _WAIT]
-            if not peers or not data:
+            reads = [
+                op for op in within if op.name == "pto.tload" and op.operands[0] in self.remote
+            ]
+            if not peers or not data + reads:
                 continue
-            if waits and within.index(waits[-1]) > within.index(data[0]):
+            if data and waits and within.index(waits[-1]) > within.index(data[0]):
                 yield (
                     f"{_at(waits[-1])}: the loop that sends to each peer also waits, so one slow "
                     "peer holds up the rest. Send to all, and wait in a second loop"
                 )
             elif all(op.operands[1] not in self.by_rank for op in peers):
                 yield (
-                    f"{_at(data[0])}: all ranks take their peers in the same order, so they queue "
+                    f"{_at((data + reads)[0])}: all ranks take their peers in the same order, so "
+                    "they queue "
                     "at each. Start at (rank + 1) % ranks"
                 )
 

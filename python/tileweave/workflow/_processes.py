@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import faulthandler
 import os
 import pickle
 import re
@@ -31,14 +33,18 @@ _START = (
 _GRACE = 2.0
 # Many ranks on few cores may each import PyTorch.
 _LOADING = 180.0
+_PR_SET_PDEATHSIG = 1
 
 
 def _load(folder: Folder, _rank: int, _directory: Path) -> None:
     folder.operator()
-    folder.module("reference")
+    folder.function("reference", folder.design.name)
 
 
 def serve() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    # That shows where a job hangs.
+    faulthandler.register(signal.SIGTERM, chain=True)
     directory = Path(sys.argv[1])
     rank = int(os.environ["TILEWEAVE_RANK"])
     path, jobs = pickle.loads((directory / "jobs").read_bytes())
@@ -46,7 +52,7 @@ def serve() -> None:
     for index, job in enumerate(jobs):
         try:
             result = job(folder, rank, directory)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             result = Failure.of(error)
         write_atomically(directory / f"{index}-{rank}", pickle.dumps(result))
         if isinstance(result, Failure) and folder.design.ranks:
@@ -61,6 +67,7 @@ def _started(
     variables = {
         "TILEWEAVE_HEAP": str(heap),
         "PYTHONFAULTHANDLER": "1",
+        "PYTHONUNBUFFERED": "1",
         **os.environ,
         "TILEWEAVE_TIMEOUT": str(timeout),
         "TILEWEAVE_RANK": "0",
@@ -70,17 +77,36 @@ def _started(
         command = [str(_installed.command()), "launch", f"--ranks={ranks}", "--", *command]
     with (directory / "log").open("wb") as log:
         process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=variables
+            command, stdin=subprocess.DEVNULL, stdout=sys.__stderr__, stderr=log, env=variables
         )
     try:
         yield process
     finally:
-        process.terminate()
-        try:
-            process.wait(_GRACE)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
+        _stop(process)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    try:
+        process.wait(_GRACE)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+
+
+def _with_log(headline: str, directory: Path) -> str:
+    """Of the stacks, only the operator's own lines say anything."""
+    own = re.compile(
+        r"^Extension modules|^(Current t|T)hread 0x|/tileweave/(workflow|lang)/|"
+        r"/lib/python[\d.]+/(?!site-)|<string>"
+    )
+    lines = (directory / "log").read_text(errors="replace").splitlines()
+    return "\n".join(
+        [
+            headline,
+            *[line for line in dict.fromkeys(lines) if line.strip() and not own.search(line)][-12:],
+        ]
+    )
 
 
 def _ending(process: subprocess.Popen[bytes], directory: Path) -> Failure:
@@ -90,11 +116,7 @@ def _ending(process: subprocess.Popen[bytes], directory: Path) -> Failure:
         if status < 0
         else f"ended with status {status}"
     )
-    log = re.sub("Extension modules:.*", "", (directory / "log").read_text(errors="replace"))
-    lines = [
-        line for line in log.splitlines() if line.strip() and "/tileweave/workflow/" not in line
-    ]
-    return Failure("crash", "\n".join([f"the process {how}", *lines[-12:]]))
+    return Failure("crash", _with_log(f"the process {how}", directory))
 
 
 def _collect(
@@ -120,15 +142,20 @@ def _collect(
         rank: each for rank, each in sorted(results.items()) if isinstance(each, Failure)
     }:
         rank = min(failures, key=lambda rank: KINDS.index(failures[rank].kind))
+        first = failures[rank]
+        # The others have finished, so what it waits for was never sent.
+        is_stranded = len(failures) < len(results) and "left the job" in first.message
         return Failure(
-            failures[rank].kind, f"on rank {rank}: " * (len(paths) > 1) + failures[rank].message
+            "hang" if is_stranded else first.kind,
+            f"on rank {rank}: " * (len(paths) > 1) + first.message,
         )
+    if missing and has_ended:
+        return _ending(process, paths[0].parent)
     if missing:
+        _stop(process)
         who = f"the ranks {missing} have" if len(paths) > 1 else "it has"
-        return (
-            _ending(process, paths[0].parent)
-            if has_ended
-            else Failure("hang", f"{who} not finished after {seconds:g} s")
+        return Failure(
+            "hang", _with_log(f"{who} not finished after {seconds:g} s", paths[0].parent)
         )
     return [results[rank] for rank in range(len(paths))]
 
@@ -149,14 +176,20 @@ def run(
                     [directory / f"{index}-{rank}" for rank in range(ranks)]
                     for index in range(1 + len(jobs))
                 ]
-                loaded = _collect(process, paths[0], _LOADING)
+                if isinstance(loaded := _collect(process, paths[0], _LOADING), Failure):
+                    yield from [loaded] * len(jobs)
+                    return
                 for each in paths[1:]:
-                    results = (
-                        loaded
-                        if isinstance(loaded, Failure)
-                        else _collect(process, each, 2 * timeout)
-                    )
+                    results = _collect(process, each, 2 * timeout)
                     jobs.pop(0)
                     yield results
                     if isinstance(results, Failure):
                         break
+
+
+def run_one(folder: Folder, job: Job, ranks: int, timeout: float, most_bytes: int = 0) -> Any:
+    """Gives rank 0's result, or raises the Failure."""
+    (results,) = run(folder, [job], ranks, timeout, most_bytes)
+    if isinstance(results, Failure):
+        raise results
+    return results[0]

@@ -29,6 +29,7 @@ svg text { fill: currentColor; font-size: 13px; } circle { fill: currentColor; o
 .compute { fill: #3b82f6; } .transfer { fill: #f59e0b; } .other { fill: #9ca3af; }
 .wrong { fill: var(--bad); }
 """
+_OPEN_FAILURES = 3
 _COLOURS = {"ok": "good", "note": "", "warning": "mind", "not run": "mind"}
 
 
@@ -63,16 +64,22 @@ def _interface(folder: Folder) -> str:
 
 
 def _failures(folder: Folder, outcomes: Sequence[Outcome]) -> Iterable[str]:
-    for outcome in outcomes:
+    failed = sorted((each for each in outcomes if each.failure), key=lambda each: each.case.bytes)
+    for index, outcome in enumerate(failed):
         if failure := outcome.failure:
-            yield f"<h3>{escape(outcome.case.name)}: {_status(failure.kind)}</h3>"
-            command = folder.command("check", "--case", outcome.case.name)
+            is_open = " open" * (index < _OPEN_FAILURES)
+            yield (
+                f"<details{is_open}><summary>{escape(outcome.case.name)}: "
+                f"{_status(failure.kind)}</summary>"
+            )
+            command = folder.command("check", *outcome.flags)
             yield f"<pre>{escape(failure.message)}\n\n{escape(command)}</pre>"
             if failure.picture:
                 yield (
                     "<p>Red is wrong. The last axis runs to the right.</p>"
                     + _charts.wrong_elements(failure.picture)
                 )
+            yield "</details>"
 
 
 def _speed(speed: Measurement | str) -> str:
@@ -88,11 +95,14 @@ def _speed(speed: Measurement | str) -> str:
         f"Bars are medians, dots are rounds, and shorter is faster.{bus}"
     )
     return (
-        ""
-        ""
         f"<p><b>{escape(speed.verdict())}.</b></p><p>{escape(' '.join([method, *speed.notes]))}</p>"
         + _charts.speed(speed.samples)
     )
+
+
+def _timeline(trace: Mapping[str, Any]) -> str:
+    caption = "The kernel {kernel}, in the case {case}:".format(**trace["otherData"])
+    return f"<p>{escape(caption)}</p>{_charts.timeline(trace)}"
 
 
 def page(
@@ -103,6 +113,8 @@ def page(
     timeline: Mapping[str, Any] | None,
 ) -> str:
     name, failures = escape(folder.design.name), list(_failures(folder, outcomes))
+    errors = sum(each.level == "error" for each in remarks)
+    headline = summary(outcomes) + f"; errors in the review: {errors}" * bool(errors)
     cases = [
         (
             _status(each.status),
@@ -119,7 +131,7 @@ def page(
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{name}</title><style>{_STYLE}</style><h1>{name}</h1>",
         f"<p>{escape(folder.design.summary)}</p>",
-        f'<p class="{"bad" if failures else "good"}"><b>{escape(summary(outcomes))}.</b></p>',
+        f'<p class="{"bad" if failures or errors else "good"}"><b>{escape(headline)}.</b></p>',
         _interface(folder),
         *(["<h2>Failures</h2>", *failures] if failures else []),
         f"<h2>Speed</h2>{_speed(speed)}",
@@ -130,7 +142,7 @@ def page(
         "<h2>Timeline</h2>",
         "<p>An estimate for an NPU from the simulator's cost model, not a measurement. Blue "
         "computes, and orange moves data. "
-        f"Point at a bar for its line.</p>{_charts.timeline(timeline)}"
+        f"Point at a bar for its line.</p>{_timeline(timeline)}"
         if timeline
         else "<p>No case could be simulated.</p>",
         f"<p><small>Tileweave {tileweave.__version__}</small></p></html>",

@@ -7,12 +7,13 @@ import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tileweave.lang import KernelError, _program, _toolchain
-from tileweave.workflow import _cases, _data
+from tileweave.workflow import _cases, _data, _processes
 from tileweave.workflow._cases import Case
 from tileweave.workflow._design import TARGETS, TOLERANCES
 from tileweave.workflow._failures import Failure
@@ -32,7 +33,7 @@ TOPICS = {
     "stalls": "no wait holds up local work",
 }
 _BETWEEN_RANKS = ("signals", "peers", "stalls")
-_TOPIC_OF_FAILURE = {"build": "types", "hang": "signals"}
+_TIMEOUT = 60.0
 
 
 @dataclass(frozen=True)
@@ -44,23 +45,8 @@ class Remark:
 
 
 def _against_design(folder: Folder, case: Case, outputs: list[_data.Outputs]) -> Iterator[Remark]:
-    design = folder.design
-    plain = all(case.choices[name] == values[0] for name, values in design.variants.items())
     for rank, own in enumerate(outputs):
-        for name, tensor in design.outputs.items():
-            result, dtype = np.asarray(own[name]), design.dtype(tensor, case.choices)
-            shape = _cases.shape_of(tensor, case.values(rank))
-            fits = len(shape) == result.ndim and all(
-                a in (-1, b) for a, b in zip(shape, result.shape, strict=True)
-            )
-            if result.dtype != _data.numpy_type(dtype) or (plain and not fits):
-                yield Remark(
-                    "error",
-                    "design",
-                    f"in the case {case.name}, {name} is {result.dtype} {list(result.shape)}, but "
-                    f"the design says {dtype} {list(shape)}",
-                )
-                return
+        _data.check_interface(folder.design, case, rank, own)
         for (name, first), (other, second) in itertools.combinations(own.items(), 2):
             if np.shares_memory(first, second):
                 yield Remark("error", "buffers", f"the outputs {name} and {other} overlap")
@@ -138,6 +124,18 @@ def _programs(launches: list[Launch]) -> Iterator[Remark]:
             )
 
 
+def _topic(error: Exception, failure: Failure) -> str:
+    if failure.kind == "build":
+        return (
+            "targets"
+            if " overflows" in failure.message
+            else "types"
+            if isinstance(error, KernelError)
+            else "design"
+        )
+    return "signals" if failure.kind == "hang" else "buffers"
+
+
 def _remarks(folder: Folder) -> Iterator[Remark]:
     launches: dict[Any, Launch] = {}
     cases = [
@@ -153,11 +151,7 @@ def _remarks(folder: Folder) -> Iterator[Remark]:
             yield from _against_design(folder, case, simulator.run(case))
         except Exception as error:
             failure = Failure.of(error)
-            topic = (
-                _TOPIC_OF_FAILURE.get(failure.kind, "buffers")
-                if isinstance(error, KernelError) or failure.kind != "build"
-                else "design"
-            )
+            topic = _topic(error, failure)
             yield Remark("error", topic, f"in the case {case.name}: {failure.message}")
         yield from (
             Remark("warning", "signals", remark)
@@ -175,19 +169,32 @@ def _remarks(folder: Folder) -> Iterator[Remark]:
         yield Remark("error", "design", "the operator has launched no kernel")
 
 
-def review(folder: Folder) -> list[Remark]:
+def _review(folder: Folder, _rank: int, _: Path) -> list[Remark]:
     found: dict[object, Remark] = {}
     for remark in _remarks(folder):
         # One for each place, whatever the case and the numbers.
         found.setdefault(
-            (remark.topic, re.sub(r"in the case [\w-]+|(?<!:)(?<!line )\b\d+", "", remark.message)),
+            (
+                remark.topic,
+                re.sub(
+                    r"in the case [\w-]+|\b[a-z]*f\d+\b|(?<![:\d])(?<!line )\d+", "", remark.message
+                ),
+            ),
             remark,
         )
     remarks = list(found.values())
     # A failure ends a simulation, so it may hide others.
-    is_sound = not any(each.level == "error" and each.topic != "targets" for each in remarks)
+    is_sound = not any(each.level == "error" for each in remarks)
     for topic, meaning in TOPICS.items():
         is_clear = all(each.level == "note" for each in remarks if each.topic == topic)
         if is_sound and is_clear and (folder.design.ranks or topic not in _BETWEEN_RANKS):
             remarks.append(Remark("ok", topic, meaning))
     return sorted(remarks, key=lambda each: list(TOPICS).index(each.topic))
+
+
+def review(folder: Folder) -> list[Remark]:
+    try:
+        remarks: list[Remark] = _processes.run_one(folder, _review, 1, _TIMEOUT)
+    except Failure as failure:
+        return [Remark("error", "design", str(failure))]
+    return remarks

@@ -44,9 +44,7 @@ class _Rank(Handler):
             with self.installed():
                 self.messages.put(_data.call(folder.design, folder.operator(), arguments))
         except (Exception, SystemExit) as error:
-            self.messages.put(
-                error if isinstance(error, Exception) else RuntimeError("the operator exits")
-            )
+            self.messages.put(error if isinstance(error, Exception) else Failure.of(error))
 
     def constants(self, kernel: Kernel) -> Mapping[str, Any]:
         return kernel._signature.defaults
@@ -85,6 +83,7 @@ class Simulator:
             )
             if trace.exists():
                 self.timelines.append(json.loads(trace.read_text()))
+                self.timelines[-1]["otherData"]["kernel"] = signature.name
         if run.findings:
             raise Failure.of_findings(run.findings, kernel._source.collective)
         self.remarks += [f"{signature.name}, {remark}" for remark in run.remarks]

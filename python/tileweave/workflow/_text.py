@@ -35,7 +35,7 @@ def of_outcome(folder: Folder, outcome: Outcome, in_full: bool) -> str:
     if not failure:
         return line + f"{outcome.error:4.0%} of the tolerance" * (outcome.status == "ok")
     details = [str(case), failure.message] * in_full + [
-        f"repeat: {folder.command('check', '--case', case.name)}"
+        f"repeat: {folder.command('check', *outcome.flags)}"
     ]
     return "\n".join([line.rstrip(), textwrap.indent("\n".join(details), _INDENT)])
 
@@ -53,7 +53,7 @@ def outcome_values(folder: Folder, outcome: Outcome) -> dict[str, Any]:
     if outcome.failure:
         return values | {
             "message": outcome.failure.message,
-            "repeat": folder.command("check", "--case", case.name),
+            "repeat": folder.command("check", *outcome.flags),
         }
     return values | {"error": outcome.error}
 

@@ -52,21 +52,21 @@ def _sweep_bytes() -> int:
     return min(max(2 * largest, _LEAST_SWEEP), _MOST_SWEEP)
 
 
-def differs(ours: _data.Outputs, theirs: _data.Outputs) -> str | None:
-    """The first output that does. Theirs may leave out the end of an axis, if that is undefined."""
+def differs(ours: _data.Outputs, theirs: _data.Outputs, may_be_short: bool) -> str | None:
+    """The first output that does. Theirs may leave out the ends of axes that are undefined."""
     for name, other in theirs.items():
-        if other.ndim != ours[name].ndim or any(
-            a > b or a == 0 < b for a, b in zip(other.shape, ours[name].shape, strict=True)
-        ):
+        own = ours[name]
+        if may_be_short and other.ndim == own.ndim:
+            own = own[tuple(map(slice, other.shape))]
+        if own.shape != other.shape:
             return name
-        own = ours[name][tuple(map(slice, other.shape))]
-        a, b = (each.double().nan_to_num(0, 0, 0) for each in (own, other))
-        distance = (
-            (a - b).norm() / a.norm().clamp(min=1e-30)
-            if own.is_floating_point()
-            else (a != b).double().mean()
-        )
-        if distance > _MOST_DISTANCE:
+        a, b = own.double(), other.double()
+        finite = a.isfinite()
+        if own.is_floating_point():
+            distance = (a - b)[finite].norm() / a[finite].norm().clamp(min=1e-30)
+        else:
+            distance = (a != b).sum() / max(a.numel(), 1)
+        if not distance <= _MOST_DISTANCE or not torch.equal(finite, b.isfinite()):
             return name
     return None
 
@@ -125,7 +125,9 @@ _HOPELESS_EAGER, _HOPELESS = 20, 2.5
 _LONG = 3
 
 
-def measure(folder: Folder, case: Case, rank: int, directory: Path, rounds: int) -> dict[str, Any]:
+def measure(
+    folder: Folder, case: Case, rank: int, directory: Path, rounds: int, may_be_short: bool
+) -> dict[str, Any]:
     session, name = Session(folder, case, rank, directory), folder.design.name
     variants = {name: session.variant(folder.operator(), "the operator")}
     ours, notes = variants[name](), []
@@ -135,7 +137,7 @@ def measure(folder: Folder, case: Case, rank: int, directory: Path, rounds: int)
         variants[label] = session.variant(function, f"the baseline {label}")
         start, theirs = time.perf_counter(), variants[label]()
         (first,) = session.greatest([time.perf_counter() - start])
-        if output := differs(ours, theirs):
+        if output := differs(ours, theirs, may_be_short):
             raise Failure(
                 "precision",
                 f"the baseline {label} computes another {output}, so it cannot be compared",

@@ -44,7 +44,7 @@ def _own_kernels(folder: Folder, case: Case, rank: int) -> list[Kernel]:
 
 
 def _search(
-    case: Case, rounds: int, folder: Folder, rank: int, directory: Path
+    case: Case, rounds: int, folder: Folder, rank: int, directory: Path, may_be_short: bool
 ) -> list[dict[str, Any]]:
     from tileweave.workflow import _timing
 
@@ -71,13 +71,9 @@ def _search(
     def variant(constants: _Constants) -> _timing.Variant | None:
         made, problem = functools.partial(under, Overriding(folder, dict(constants))), None
         try:
-            # Parts of a collective's outputs may be undefined, so only its winners are compared.
-            outputs = made()
-            problem = (
-                None
-                if folder.design.ranks or not _timing.differs(wanted, outputs)
-                else "its result is wrong"
-            )
+            # All ranks must drop the same, and what is undefined cannot be compared.
+            is_wrong = _timing.differs(wanted, made(), False) is not None and not may_be_short
+            problem = "its result is wrong" if session.greatest([is_wrong])[0] else None
         except KernelError as error:
             if isinstance(error, LaunchError) and folder.design.ranks:
                 raise Failure(Failure.of(error).kind, f"with {dict(constants)}: {error}") from None
@@ -138,14 +134,12 @@ def tune(folder: Folder, case: Case, rounds: int) -> Iterator[dict[str, Any]]:
             if failed := [each for each in outcomes if each.failure]:
                 trial["problem"] = f"the case {failed[0].case.name} fails: {failed[0].status}"
             else:
-                (paths,) = _processes.run(
+                paths = _processes.run_one(
                     folder,
-                    [functools.partial(_store, case, trial["constants"])],
+                    functools.partial(_store, case, trial["constants"]),
                     case.ranks,
                     6 * _check.TIMEOUT,
                     case.bytes,
                 )
-                if isinstance(paths, Failure):
-                    raise InputError(paths.message)
-                trial["stored_in"], is_settled = paths[0][0], True
+                trial["stored_in"], is_settled = paths[0], True
         yield trial

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import json
 from argparse import Namespace
@@ -34,21 +33,6 @@ def new(flags: Namespace, say: Say) -> Answer:
     return {"ok": True, "folder": str(folder.path)}
 
 
-def _timeline(folder: Folder, cases: list[Case]) -> dict[str, Any] | None:
-    """Of the longest launch in the first case that is small enough."""
-    for case in [each for each in cases if each.bytes <= _cases.SIMULATED_BYTES][:1]:
-        simulator = _check.simulator_for(folder, case, traces=True)
-        # The check reports that, and a run that halts still has a timeline.
-        with contextlib.suppress(Exception):
-            simulator.run(case)
-        return max(
-            simulator.timelines,
-            key=lambda trace: sum(each.get("dur", 0) for each in trace["traceEvents"]),
-            default=None,
-        )
-    return None
-
-
 def _run_cases(folder: Folder, cases: list[Case], timeout: float, say: Say) -> list[_check.Outcome]:
     outcomes: list[_check.Outcome] = []
     for outcome in _check.check(folder, cases, timeout):
@@ -77,7 +61,7 @@ def check(flags: Namespace, say: Say) -> Answer:
         }
     outcomes = _run_cases(folder, cases, flags.timeout, say)
     if flags.trace:
-        if (timeline := _timeline(folder, cases)) is None:
+        if (timeline := _check.timeline(folder, cases, flags.timeout)) is None:
             raise InputError(
                 f"--trace needs a case of at most {_text.size_text(_cases.SIMULATED_BYTES)} that "
                 "the simulator can run"
@@ -138,6 +122,11 @@ def report(flags: Namespace, say: Say) -> Answer:
     for remark in (each for each in remarks if each.level in ("warning", "error")):
         say(_text.of_remark(remark))
     say(f"not measured: {speed}" if isinstance(speed, str) else speed.verdict())
-    write_atomically(path, _report.page(folder, outcomes, remarks, speed, _timeline(folder, cases)))
+    write_atomically(
+        path,
+        _report.page(
+            folder, outcomes, remarks, speed, _check.timeline(folder, cases, flags.timeout)
+        ),
+    )
     say(f"wrote {path}")
     return {"ok": is_sound, "file": str(path)}
