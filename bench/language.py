@@ -21,6 +21,7 @@ import torch.distributed as dist
 import tileweave.torch as tw
 from results import Case
 from tileweave import operators
+from tileweave.operators.matmul import kernel
 
 Variants = dict[str, Callable[[], Any]]
 
@@ -99,7 +100,7 @@ def time_launches() -> None:
         samples = []
         for _ in range(5000):
             start = time.perf_counter()
-            operators.matmul(x, x)
+            kernel.matmul(x, x)
             samples.append(time.perf_counter() - start)
         print(f"launch, {type(x).__name__}: {1e6 * statistics.median(samples):.1f} µs")
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import tileweave
 from tileweave._files import write_atomically
+from tileweave.workflow._folder import Folder
 
 LIBRARY = Path(tileweave.__file__).with_name("operators")
 PAGE = Path(__file__).resolve().parents[1] / "docs/library.md"
@@ -50,18 +51,14 @@ def row(name: str, speed: dict[str, Any]) -> str:
         path for path in (LIBRARY / name).glob("*.py") if path.stem not in ("reference", "baseline")
     ]
     host = sum(lines_of(path) for path in files if path.stem in ("__init__", "launch"))
-    notes = " ".join(
-        each["message"] for each in run("review", name)["remarks"] if each["level"] == "note"
-    )
-    targets = [
-        label
-        for arch, label in (("a3", "A2/A3"), ("a5", "A5"))
-        if f"{arch} is not declared, and cannot" not in notes
-    ]
+    design = Folder.find(str(LIBRARY / name)).design
+    # A review fails unless it emits for each target that it declares.
+    run("review", name)
+    targets = [{"a3": "A2/A3", "a5": "A5"}[arch] for arch in design.targets]
     cells = [
         f"`{name}`",
         f"{sum(map(lines_of, files)) - host} + {host}",
-        " ".join(re.findall(r"\w+=\d+(?= |$)", speed["case"].split(" T=")[0])),
+        " ".join(f"{key}={value}" for key, value in design.speed.extents.items()),
         f"{1e3 * statistics.median(speed['samples'][name]):.3g}",
         speed["baseline"],
         f"{speed['ratio']:.2f}",

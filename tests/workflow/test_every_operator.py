@@ -17,7 +17,9 @@ EXAMPLE = ROOT / "examples/moe_dispatch"
 def test_it_passes_check_and_review(name):
     passed, total = re.search(r"(\d+) of (\d+) cases pass", op("check", name)).groups()
     assert int(passed) == int(total) >= 20
-    assert {remark["level"] for remark in answer("review", name)["remarks"]} <= {"ok", "note"}
+    remarks = answer("review", name)["remarks"]
+    assert {remark["level"] for remark in remarks} <= {"ok", "note"}
+    assert not any("but could be" in remark["message"] for remark in remarks)
 
 
 def test_the_example_under_torchrun(monkeypatch):

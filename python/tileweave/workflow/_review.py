@@ -177,7 +177,7 @@ def _review(folder: Folder, _rank: int, _: Path) -> list[Remark]:
             (
                 remark.topic,
                 re.sub(
-                    r"in the case [\w-]+|\b[a-z]*f\d+\b|(?<![:\d])(?<!line )\d+", "", remark.message
+                    r"in the case [\w-]+|\b[a-z]*f\d+\b|(?<!:)(?<!line )\b\d+", "", remark.message
                 ),
             ),
             remark,

@@ -12,10 +12,10 @@ from tileweave.operators.rms_norm import kernel
 @public
 def rms_norm(x: Array, gamma: Array, eps: float = 1e-6) -> tuple[Array, Array]:
     """y = x · rstd · gamma, over the axes that gamma spans. rstd is FP32, and keeps them as 1."""
-    check_axes(x=x, gamma=gamma)
-    if x.ndim == 2 and gamma.ndim == 1:
+    if getattr(x, "ndim", 0) == 2 and getattr(gamma, "ndim", 0) == 1:
         y, rstd = kernel.rms_norm(x, gamma, eps=eps)
         return y, rstd.reshape(-1, 1)
+    check_axes(x=x, gamma=gamma)
     leading = tuple(x.shape[: x.ndim - gamma.ndim])
     if gamma.ndim == 0 or (*leading, *gamma.shape) != tuple(x.shape):
         raise ValueError(

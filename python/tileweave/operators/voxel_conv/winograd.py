@@ -6,7 +6,7 @@ from tileweave.operators.voxel_conv.kernel import inside
 
 @tl.kernel(
     "n ci h w, 3 kw co part -> n co ho wo!, cores 2 part room!, cores bm bn!",
-    cpu={"bm": 256, "bn": 256, "bk": 512},
+    cpu={"bm": 256, "bn": 544, "bk": 512},
 )
 def three_rows(
     x: tl.Tensor,
