@@ -9,7 +9,7 @@ import pytest
 
 import tileweave.lang as tl
 from lang_checks import random
-from tileweave.operators import matmul
+from tileweave.operators.matmul.kernel import matmul
 
 
 def kernel_of(folder, body, **options):
