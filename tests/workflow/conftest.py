@@ -13,6 +13,8 @@ def own_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TILEWEAVE_CACHE", str(tmp_path_factory.getbasetemp() / "op-cache"))
     monkeypatch.setenv("PATH", f"{BIN}:{os.environ['PATH']}")
+    # The references' threads would mostly spin.
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
 
 

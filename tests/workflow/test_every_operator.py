@@ -11,12 +11,19 @@ from tileweave import operators
 from tileweave.workflow._folder import library_names
 
 EXAMPLE = ROOT / "examples/moe_dispatch"
+ON_RANKS_ELSEWHERE = ("allgather_matmul", "alltoallv", "matmul_reduce_scatter")
 
 
 @pytest.mark.parametrize("name", [*library_names(), pytest.param(EXAMPLE, id=EXAMPLE.name)])
 def test_it_passes_check_and_review(name):
-    passed, total = re.search(r"(\d+) of (\d+) cases pass", op("check", name)).groups()
-    assert int(passed) == int(total) >= 20
+    cases = answer("check", name, "--list")["cases"]
+    assert len(cases) >= 20
+    # Starting many ranks is slow, and tests/lang does that for these.
+    chosen = [
+        case["name"] for case in cases if case["ranks"] == 3 or name not in ON_RANKS_ELSEWHERE
+    ]
+    report = op("check", name, *(f"--case={each}" for each in chosen))
+    assert f"{len(chosen)} of {len(chosen)} cases pass" in report
     remarks = answer("review", name)["remarks"]
     assert {remark["level"] for remark in remarks} <= {"ok", "note"}
     assert not any("but could be" in remark["message"] for remark in remarks)
