@@ -78,10 +78,10 @@ tileweave_add_layer(compiler/sim
   SOURCES
     access.cc arguments.cc clock.cc cross_core.cc execute.cc execute_move.cc execute_rearrange.cc
     execute_vector.cc fifo_ops.cc findings.cc handles.cc interpret.cc launch.cc memory.cc npy.cc
-    pipes.cc remote.cc shadow.cc signal_log.cc simulate.cc timeline.cc
+    pipes.cc remote.cc shadow.cc signal_log.cc simulate.cc tags.cc timeline.cc
   USES compiler_ir compute)
-# These two are where the time goes. The later flag wins.
-set_source_files_properties(sim/memory.cc sim/shadow.cc PROPERTIES COMPILE_OPTIONS -O3)
+# These are where the time goes. The later flag wins.
+set_source_files_properties(sim/memory.cc sim/shadow.cc sim/tags.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 tileweave_add_layer(compiler/driver
   SOURCES compile.cc diagnostics.cc limits.cc pipeline.cc sim.cc source.cc

@@ -94,14 +94,11 @@ MxGroups FindMxGroups(const Plane& input, Element target, bool round_down) {
           })};
 }
 
-void MultiplyAdd(std::span<const float> a, std::span<const float> b, std::span<float> sums,
+void MultiplyTransposed(std::span<const float> a, std::span<const float> b, std::span<float> product,
                  int64_t m, int64_t k, int64_t n) {
-  thread_local std::vector<float> product;
-  product.resize(m * n);
   Matmul(ConstMatrixView::RowMajor(a.data(), DType::kFp32, m, k),
-         ConstMatrixView::RowMajor(b.data(), DType::kFp32, k, n),
+         ConstMatrixView::RowMajor(b.data(), DType::kFp32, n, k).Transposed(),
          MatrixView::RowMajor(product.data(), DType::kFp32, m, n));
-  for (size_t i = 0; i < product.size(); ++i) sums[i] += product[i];
 }
 
 void MultiplyAdd(const Plane& a, const Plane& b, bool integer, Plane& sums) {

@@ -79,10 +79,10 @@ struct MxGroups {
 // The OCP rule rounds the exponent down, so that the largest values may saturate; otherwise up.
 MxGroups FindMxGroups(const Plane& input, Element target, bool round_down);
 
-// sums [M,N] += a [M,K] · b [K,N], all row-major, summed in FP32.
-void MultiplyAdd(std::span<const float> a, std::span<const float> b, std::span<float> sums,
+// product [M,N] = a [M,K] · the transpose of b [N,K], all row-major, summed in FP32.
+void MultiplyTransposed(std::span<const float> a, std::span<const float> b, std::span<float> product,
                  int64_t m, int64_t k, int64_t n);
-// The same on planes. Integer sums are exact.
+// sums [M,N] += a [M,K] · b [K,N]. Integer sums are exact.
 void MultiplyAdd(const Plane& a, const Plane& b, bool integer, Plane& sums);
 
 }  // namespace tileweave::internal

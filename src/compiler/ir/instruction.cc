@@ -21,6 +21,18 @@ bool IsIn(Value value, StringRef space) {
 
 }  // namespace
 
+mlir::OperandRange Instruction::Slot(size_t index) const {
+  // Most ops have only the operands that they must. That spares the generated code, which is built
+  // without optimisation.
+  size_t required = 0, before = 0;
+  for (size_t i = 0; i < spec_->slots.size(); ++i) {
+    if (i == index) before = required;
+    required += spec_->slots[i].arity == Arity::kOne ? 1 : 0;
+  }
+  if (op()->getNumOperands() != required) return InstructionOp(op_).getSlot(index);
+  return op()->getOperands().slice(before, spec_->slots[index].arity == Arity::kOne ? 1 : 0);
+}
+
 ValueRange Instruction::Operands(std::string_view slot) const {
   const auto slots = spec().slots;
   const auto found = std::ranges::find(slots, slot, &SlotSpec::name);

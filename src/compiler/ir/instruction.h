@@ -18,15 +18,15 @@ struct Route {
 class Instruction {
  public:
   // False if `op` is not an instruction.
-  explicit Instruction(Operation* op) : op_(dyn_cast_or_null<InstructionOp>(op)) {}
+  explicit Instruction(Operation* op) : op_(dyn_cast_or_null<InstructionOp>(op)), spec_(op_ ? &op_.getSpec() : nullptr) {}
   explicit operator bool() const { return op_ != nullptr; }
 
   Operation* op() const { return op_; }
-  const OpSpec& spec() const { return InstructionOp(op_).getSpec(); }
+  const OpSpec& spec() const { return *spec_; }
   Family family() const { return spec().family; }
   bool Is(Family wanted) const { return op_ && family() == wanted; }
 
-  mlir::OperandRange Slot(size_t index) const { return InstructionOp(op_).getSlot(index); }
+  mlir::OperandRange Slot(size_t index) const;
   // These are empty or null if the op has no such slot, or nothing in it.
   ValueRange Operands(std::string_view slot) const;
   Value operator[](std::string_view slot) const;
@@ -52,6 +52,7 @@ class Instruction {
 
  private:
   InstructionOp op_;
+  const OpSpec* spec_;
 };
 
 }  // namespace tileweave::pto

@@ -102,9 +102,11 @@ void SimCore::Mark(const Grid& grid, const Touch& untimed, const Clock& known) {
 
 uint8_t SimCore::FirstReadTag(const Grid& grid) {
   if (grid.IsDefined()) return kDefined;
-  for (const auto [begin, end] : grid.Runs()) {
-    if (std::memchr(&grid.memory->tags[begin], kNeverWritten, end - begin) != nullptr)
-      return machine_.findings.TagFor(op_, grid.handle);
+  const std::vector<ByteRun> runs = grid.Runs();
+  const uint8_t* tags = grid.memory->tags.Spread(runs);
+  for (const auto [begin, end] : runs) {
+    if (std::memchr(tags + begin, kNeverWritten, end - begin) != nullptr)
+return machine_.findings.TagFor(op_, grid.handle);
   }
   return kNeverWritten;
 }
@@ -146,8 +148,7 @@ void SimCore::Scribble(Value scratch) {
   Mark(grid, Touching::kWrite);
   if (!machine_.has_data) return;
   grid.memory->tainted = true;
-  for (const auto [begin, end] : grid.Runs())
-    std::memset(&grid.memory->tags[begin], kNeverWritten, end - begin);
+  for (const ByteRun run : grid.Runs()) grid.memory->tags.Fill(run, kNeverWritten);
 }
 
 }  // namespace tileweave::pto

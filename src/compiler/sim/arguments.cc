@@ -1,5 +1,5 @@
 // Between the user's numbers and arrays, and a kernel's arguments.
-#include <cstring>
+
 
 #include "base/check.h"
 #include "base/text.h"
@@ -43,9 +43,8 @@ void Load(Memory& memory, const Array& array, Type type) {
   if (is_float && array.element_bytes >= 4 && KindOf(element) == 'u' && !IsInteger(element) &&
       !IsPair(element)) {
     Memory source;
-    source.data.assign(array.data.begin(), array.data.end());
-    source.tags.resize(source.data.size());
-    const int64_t count = ElementCount(array.shape);
+    source.Give(llvm::arrayRefFromStringRef(array.data));
+const int64_t count = ElementCount(array.shape);
     memory.Grow(memory.limit = count * Bytes(element));
     Encode(Decode(Grid::Dense(&source, 0, array.element_bytes == 4 ? Element::kF32 : Element::kF64,
                               1, count),
@@ -56,20 +55,14 @@ void Load(Memory& memory, const Array& array, Type type) {
   Require(array.element_bytes == Bytes(element) && is_float == (KindOf(element) == 'f'),
           "{} points to {}, but its array has the NumPy type {}{}", memory.name,
           ToText(ElementType(type)), array.kind, array.element_bytes);
-  memory.limit = array.data.size();
-  const StringRef bytes = array.data;
-  memory.data.assign(bytes.bytes_begin(), bytes.bytes_end());
-  memory.given = true;
-  memory.tags.resize(memory.limit, kDefined);
+  memory.Give(llvm::arrayRefFromStringRef(array.data));
 }
 
 // The table by which a kernel finds its rank and its peers' windows.
 void LoadContext(Memory& memory, int rank, int ranks) {
   std::vector<int64_t> words = {0, 0, rank | int64_t{ranks} << 32, int64_t{1} << kRankShift};
   for (int peer = 0; peer < ranks; ++peer) words.push_back(GlobalAddress(peer, 0));
-  memory.data.resize(memory.limit = 8 * words.size());
-  memory.tags.resize(memory.limit, kDefined);
-  std::memcpy(memory.data.data(), words.data(), memory.limit);
+  memory.Give({reinterpret_cast<const uint8_t*>(words.data()), sizeof(int64_t) * words.size()});
 }
 
 // The least value of a scalar for which the loops that it bounds go round a few times; or 0.
@@ -224,10 +217,10 @@ Array OutputOf(Machine& machine, const Launch& launch, size_t position, int rank
   Array array = {KindOf(element), Bytes(element), {std::ssize(memory.data) / Bytes(element)}, {}};
   if (const Argument* given = Given(machine, position, rank); given != nullptr && given->array) {
     // It comes back as it came.
-    array = *given->array;
+    array = {given->array->kind, given->array->element_bytes, given->array->shape, {}};
     if (array.element_bytes != Bytes(element)) {
       Memory wide;
-      wide.Grow(array.data.size());
+      wide.Grow(std::ssize(given->array->data));
 
       const int64_t count = ElementCount(array.shape);
       Encode(Decode(Grid::Dense(&memory, 0, element, 1, count), kDefined),

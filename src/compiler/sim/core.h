@@ -112,7 +112,7 @@ class SimCore {
   void Scribble(Value scratch);
 
   // execute.cc
-  bool Execute(const Instruction& op);
+  bool Execute(const DecodedOp& decoded);
   void Compute(const Instruction& op);
   void CheckPlacement(const Instruction& op);
   void TouchOperands(const Instruction& op);

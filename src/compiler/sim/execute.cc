@@ -206,18 +206,19 @@ void SimCore::Print(const Instruction& op) {
   if (machine_.has_data) mlir::emitRemark(op_->getLoc()) << Name() << " prints " << text;
 }
 
-bool SimCore::Execute(const Instruction& op) {
+bool SimCore::Execute(const DecodedOp& decoded) {
+  const Instruction& op = decoded.instruction;
   const Family family = op.family();
   if (family >= Family::kFifoOpen && family <= Family::kFifoScale) return UseFifo(op);
   if (family == Family::kSyncAll) return SyncAll(op);
   if (family == Family::kAwait) return Await(op);
-  const Core needed = op.NeededCore();
+  const Core needed = decoded.needed_core;
   // Outside all sections, an op runs where its tiles are.
   if (id_.kind != Core::kAny && needed != Core::kAny && needed != id_.kind) {
     for (const Value result : op_->getResults()) values_[result] = {};
     return true;
   }
-  Begin(family == Family::kAsyncCopy ? Route{kDma, kDma} : op.RouteOn(machine_.arch));
+  Begin(decoded.route);
   switch (family) {
     case Family::kLoad:
     case Family::kStore:

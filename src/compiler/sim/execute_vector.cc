@@ -250,15 +250,17 @@ void SimCore::Multiply(const Instruction& op) {
   for (const Grid* input : {&lhs, &rhs, &addend}) Mark(*input, Touching::kRead);
   if (dst.element == Element::kF32 && !op["lhsScale"] && !op["bias"] && lhs.IsDefined() &&
       rhs.IsDefined() && addend.IsDefined()) {
-    auto& [left, right, sums] = machine_.floats;
+    auto& [left, right, product] = machine_.floats;
     DecodeFloats(lhs, left);
-    DecodeFloats(rhs, right);
-    addend.empty() ? sums.assign(m * n, 0) : DecodeFloats(addend, sums);
-    internal::MultiplyAdd(left, right, sums, m, k, n);
+    DecodeFloats(rhs.Transposed(), right);
+    product.resize(m * n);
+    internal::MultiplyTransposed(left, right, product, m, k, n);
     Mark(dst, Touching::kWrite);
-    return EncodeFloats(sums, dst);
+    if (addend.empty()) return EncodeFloats(product, dst);
+    if (addend.rows != dst.rows || addend.cols != dst.cols) CopyElements(addend, dst, kDefined);
+    return AddFloats(product, dst);
   }
-  // Both with K along their rows, which is also how FP4 values are paired.
+// Both with K along their rows, which is also how FP4 values are paired.
   std::array<Plane, 2> factors = {Read(lhs), Read(rhs.Transposed())};
   for (size_t side = 0; side < 2 && op["lhsScale"]; ++side) {
     Plane& factor = factors[side];

@@ -20,14 +20,20 @@ int64_t Advance(int64_t address, int64_t count, int64_t stride, int64_t width) {
 std::vector<int64_t> Offsets(const ViewHandle& view, ArrayRef<size_t> dimensions, int64_t count,
                              SmallVector<int64_t, 5>& reach) {
   std::vector<int64_t> offsets(count);
-  for (int64_t i = 0; i < count; ++i) {
-    int64_t rest = i;
-    for (const size_t d : llvm::reverse(dimensions)) {
-      const int64_t index = d == dimensions[0] ? rest : rest % view.shape[d];
-      if (d != dimensions[0]) rest /= view.shape[d];
-      reach[d] = std::max(reach[d], index + 1);
-      offsets[i] = Advance(offsets[i], index, view.strides[d], Bytes(view.element));
+  // The last dimension goes round within `inner` points, which need no division.
+  const size_t last = dimensions.empty() ? 0 : dimensions.back();
+  const int64_t inner = dimensions.empty() ? 1 : std::min(view.shape[last], count);
+  const int64_t width = Bytes(view.element), stride = view.strides[last];
+  if (!dimensions.empty()) reach[last] = inner;
+  for (int64_t first = 0; first < count; first += inner) {
+    int64_t start = 0, rest = first / inner;
+    for (const size_t d : llvm::reverse(dimensions.drop_back(dimensions.empty() ? 0 : 1))) {
+      reach[d] = std::max(reach[d], rest % view.shape[d] + 1);
+      start = Advance(start, rest % view.shape[d], view.strides[d], width);
+      rest /= view.shape[d];
     }
+    for (int64_t i = first; i < std::min(first + inner, count); ++i)
+      offsets[i] = Advance(start, i - first, stride, width);
   }
   return offsets;
 }
@@ -38,9 +44,9 @@ Grid TileHandle::Corner(int64_t rows, int64_t cols) const {
   Grid grid = {memory, ElementOf(type), std::vector<int64_t>(rows), std::vector<int64_t>(cols)};
   const auto fill = [](std::vector<int64_t>& offsets, int64_t start, int64_t box, int64_t box_step,
                        int64_t step) {
-    for (int64_t i = 0, within = 0; i < std::ssize(offsets); ++i) {
-      offsets[i] = start + within * step;
-      if (++within == box) std::tie(within, start) = std::pair(0, start + box_step);
+    for (int64_t first = 0; first < std::ssize(offsets); first += box, start += box_step) {
+      const int64_t count = std::min(box, std::ssize(offsets) - first);
+      for (int64_t i = 0; i < count; ++i) offsets[first + i] = start + i * step;
     }
   };
   fill(grid.rows, address, layout.box_rows, layout.box_row_step, layout.row_step);

@@ -20,6 +20,23 @@ double Rounded(double value, Element element) {
 
 }  // namespace
 
+DecodedOp::DecodedOp(Operation* op, Arch arch) : instruction(op) {
+  if (op->hasTrait<mlir::OpTrait::IsTerminator>()) {
+    kind = Kind::kTerminator;
+  } else if (op->getNumRegions() > 0 || isa<func::CallOp>(op)) {
+    kind = Kind::kBranch;
+  } else if (!isa<PtoDialect>(op->getDialect())) {
+    kind = Kind::kScalar;
+  } else if (instruction) {
+    kind = Kind::kInstruction;
+    route = instruction.Is(Family::kAsyncCopy) ? Route{kDma, kDma} : instruction.RouteOn(arch);
+    needed_core = instruction.NeededCore();
+  } else if (const std::optional<FlagUse> use = FlagUseOf(op)) {
+    kind = Kind::kFlag;
+    flag = *use;
+  }
+}
+
 SimCore::SimCore(Machine& machine, const Identity& identity, func::FuncOp function,
                  ArrayRef<Datum> arguments)
     : machine_(machine), id_(identity) {
@@ -249,18 +266,29 @@ bool SimCore::Step() {
     return true;
   }
   op_ = &*frame.next++;
-  if (op_->hasTrait<mlir::OpTrait::IsTerminator>()) {
-    Leave(op_);
-  } else if (op_->getNumRegions() > 0 || isa<func::CallOp>(op_)) {
-    Branch(op_);
-  } else if (!isa<PtoDialect>(op_->getDialect())) {
-    Calculate(op_);
-  } else if (const Instruction instruction(op_);
-             !(instruction ? Execute(instruction) : MakeHandle(op_) || Synchronize(op_))) {
-    --frame.next;
-    return false;
+  const DecodedOp& decoded = machine_.decoded.try_emplace(op_, op_, machine_.arch).first->second;
+  bool ran = true;
+  switch (decoded.kind) {
+    case DecodedOp::Kind::kTerminator:
+      Leave(op_);
+      break;
+    case DecodedOp::Kind::kBranch:
+      Branch(op_);
+      break;
+    case DecodedOp::Kind::kScalar:
+      Calculate(op_);
+      break;
+    case DecodedOp::Kind::kInstruction:
+      ran = Execute(decoded);
+      break;
+    case DecodedOp::Kind::kFlag:
+      UseFlag(decoded.flag);
+      break;
+    case DecodedOp::Kind::kOther:
+      ran = MakeHandle(op_) || Synchronize(op_);
   }
-  return true;
+  if (!ran) --frame.next;
+  return ran;
 }
 
 }  // namespace tileweave::pto

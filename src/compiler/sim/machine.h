@@ -38,6 +38,18 @@ struct FifoLane {
   int64_t claimed = 0, pushed = 0, popped = 0, freed = 0;
 };
 
+// What is looked up in an op once, however often it runs.
+struct DecodedOp {
+  DecodedOp(Operation* op, Arch arch);
+
+  enum class Kind : uint8_t { kTerminator, kBranch, kScalar, kInstruction, kFlag, kOther };
+  Kind kind = Kind::kOther;
+  Instruction instruction;
+  Route route = {};
+  Core needed_core = Core::kAny;
+  FlagUse flag = {};
+};
+
 struct Machine {
   Machine(ModuleOp top, const SimOptions& options_in)
       : options(options_in),
@@ -57,6 +69,7 @@ struct Machine {
 
   // For the operands of a product, so that they are not cleared each time.
   std::array<std::vector<float>, 3> floats;
+  DenseMap<Operation*, DecodedOp> decoded;
   Findings findings;
   Timeline timeline;
   std::deque<SimCore*> cores;

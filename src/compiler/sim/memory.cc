@@ -15,13 +15,13 @@ struct Stretch {
 std::vector<Stretch> Stretches(ArrayRef<int64_t> offsets, int64_t step,
                                ArrayRef<int64_t> twin = {}) {
   std::vector<Stretch> stretches;
-  for (size_t i = 0; i < offsets.size(); ++i) {
-    if (i > 0 && offsets[i] == offsets[i - 1] + step &&
-        (twin.empty() || twin[i] == twin[i - 1] + step)) {
-      ++stretches.back().count;
-    } else {
-      stretches.push_back({i, 1});
-    }
+  stretches.reserve(offsets.size());
+  if (twin.empty()) twin = offsets;
+  for (size_t first = 0, i = 1; i <= offsets.size(); ++i) {
+    if (i < offsets.size() && offsets[i] == offsets[i - 1] + step && twin[i] == twin[i - 1] + step)
+      continue;
+    stretches.push_back({first, i - first});
+    first = i;
   }
   return stretches;
 }
@@ -106,9 +106,20 @@ void CopyBytes(const Grid& from, const uint8_t* source, const Grid& to, uint8_t*
   }
 }
 
+// A quick test, which may miss: all from the first byte of a compact grid to its last is defined.
+bool SpanIsDefined(const Grid& grid) {
+  if (grid.empty() || (grid.memory->given && !grid.memory->tainted)) return true;
+  const auto [top, bottom] = std::ranges::minmax(grid.rows);
+  const auto [left, right] = std::ranges::minmax(grid.cols);
+  const int64_t width = Bytes(grid.element);
+  const ByteRun span = {top + left, bottom + right + width};
+  return span.end - span.begin <= 2 * grid.NumRows() * grid.NumCols() * width &&
+         grid.memory->tags.AllDefined(span);
+}
+
 void Define(const Grid& grid) {
-  for (const auto [begin, end] : grid.Runs())
-    std::memset(&grid.memory->tags[begin], kDefined, end - begin);
+  if (SpanIsDefined(grid)) return;
+  for (const ByteRun run : grid.Runs()) grid.memory->tags.Fill(run, kDefined);
 }
 
 }  // namespace
@@ -116,7 +127,14 @@ void Define(const Grid& grid) {
 void Memory::Grow(int64_t end) {
   if (end <= std::ssize(data)) return;
   data.resize(end);
-  tags.resize(end, kNeverWritten);
+  tags.Grow(end, kNeverWritten);
+}
+
+void Memory::Give(ArrayRef<uint8_t> bytes) {
+  data.assign(bytes.begin(), bytes.end());
+  limit = std::ssize(data);
+  tags.Grow(limit, kDefined);
+  given = true;
 }
 
 Grid Grid::Slice(int64_t row, int64_t num_rows, int64_t col, int64_t num_cols) const {
@@ -169,13 +187,8 @@ std::vector<ByteRun> Grid::Runs() const {
 }
 
 bool Grid::IsDefined() const {
-  if (empty() || (memory->given && !memory->tainted)) return true;
-  uint8_t any = 0;
-  for (const auto [begin, end] : Runs()) {
-    const uint8_t* tags = memory->tags.data();
-    for (int64_t at = begin; at < end; ++at) any |= tags[at];
-  }
-  return any == kDefined;
+  return SpanIsDefined(*this) ||
+         llvm::all_of(Runs(), [&](ByteRun run) { return memory->tags.AllDefined(run); });
 }
 
 void CopyElements(const Grid& from, const Grid& to, uint8_t first_read) {
@@ -192,21 +205,21 @@ void CopyElements(const Grid& from, const Grid& to, uint8_t first_read) {
   CopyBytes(from, from.memory->data.data(), to, to.memory->data.data());
   if (first_read == kDefined || from.IsDefined()) return Define(to);
   to.memory->tainted = true;
-  CopyBytes(from, from.memory->tags.data(), to, to.memory->tags.data());
-  for (const auto [begin, end] : to.Runs())
-    std::replace(to.memory->tags.data() + begin, to.memory->tags.data() + end, kNeverWritten,
-                 first_read);
+  const std::vector<ByteRun> runs = to.Runs();
+  uint8_t* tags = to.memory->tags.Spread(runs);
+  CopyBytes(from, from.memory->tags.Spread(from.Runs()), to, tags);
+  for (const auto [begin, end] : runs)
+    std::replace(tags + begin, tags + end, kNeverWritten, first_read);
 }
 
 Plane Decode(const Grid& grid, uint8_t first_read) {
   const int64_t width = Bytes(grid.element), halves = IsPair(grid.element) ? 2 : 1;
-  const bool defined = first_read == kDefined || grid.IsDefined();
+  const uint8_t* tags =
+      first_read == kDefined || grid.IsDefined() ? nullptr : grid.memory->tags.Spread(grid.Runs());
   return Plane::Of(grid.NumRows(), grid.NumCols() * halves, [&](int64_t i, int64_t j) {
     const int64_t at = grid.rows[i] + grid.cols[halves == 2 ? j / 2 : j];
-    const uint8_t tag =
-        defined ? kDefined
-                : *std::max_element(&grid.memory->tags[at], &grid.memory->tags[at] + width);
-    if (tag != kDefined) return internal::Undefined(tag == kNeverWritten ? first_read : tag);
+    const uint8_t tag = tags == nullptr ? kDefined : *std::max_element(tags + at, tags + at + width);
+if (tag != kDefined) return internal::Undefined(tag == kNeverWritten ? first_read : tag);
     uint64_t bits = 0;
     std::memcpy(&bits, &grid.memory->data[at], width);
     return DecodeElement(halves == 2 ? bits >> 4 * (j % 2) & 0xF : bits, grid.element);
@@ -224,7 +237,7 @@ void Encode(const Plane& plane, const Grid& grid, Narrowing narrowing) {
            ++half) {
         const double value = plane(i, halves * j + half);
         if (const uint8_t tag = internal::TagOf(value); tag != kDefined) {
-          std::memset(&grid.memory->tags[at], tag, width);
+          grid.memory->tags.Fill({at, at + width}, tag);
           grid.memory->tainted = true;
         }
         bits |= EncodeElement(value, grid.element, narrowing) << 4 * half;
@@ -259,6 +272,18 @@ void EncodeFloats(std::span<const float> values, const Grid& grid) {
   CopyBytes(Grid::Dense(nullptr, 0, Element::kF32, grid.NumRows(), grid.NumCols()),
             reinterpret_cast<const uint8_t*>(values.data()), grid, grid.memory->data.data());
   Define(grid);
+}
+
+void AddFloats(std::span<const float> values, const Grid& grid) {
+  using Unaligned = float __attribute__((aligned(1), may_alias));
+  const std::vector<Stretch> stretches = Stretches(grid.cols, sizeof(float));
+  for (size_t i = 0; i < grid.rows.size(); ++i) {
+    for (const auto [j, count] : stretches) {
+      const float* __restrict in = &values[i * grid.cols.size() + j];
+      auto* __restrict out = reinterpret_cast<Unaligned*>(&grid.memory->data[grid.rows[i] + grid.cols[j]]);
+      for (size_t k = 0; k < count; ++k) out[k] += in[k];
+    }
+  }
 }
 
 }  // namespace tileweave::pto

@@ -3,6 +3,7 @@
 
 #include "compiler/ir/dialect.h"
 #include "compiler/sim/shadow.h"
+#include "compiler/sim/tags.h"
 #include "compute/tile_math.h"
 #include "compute/tile_numbers.h"
 
@@ -11,20 +12,20 @@ namespace tileweave::pto {
 using internal::Narrowing;
 using internal::Plane;
 
-// A byte's tag is that of an undefined value (see tile_math.h), or one of these.
-constexpr uint8_t kDefined = 0, kNeverWritten = 1;
-
 // One space of one core, or one argument on one rank.
 struct Memory {
   // Makes room for the bytes below `end`.
   void Grow(int64_t end);
+  // It begins with these bytes, and has no others.
+  void Give(ArrayRef<uint8_t> bytes);
 
   // For messages: "vec", or "argument 1 (%out)".
   std::string name;
   // Accesses must stay below this.
   int64_t limit = 0;
   // Both stay empty while only sync is checked.
-  std::vector<uint8_t> data, tags;
+  std::vector<uint8_t> data;
+  Tags tags;
   // It began with every byte defined; an undefined value has been written to it since it began.
   bool given = false, tainted = false;
   Shadow shadow;
@@ -65,8 +66,9 @@ void CopyElements(const Grid& from, const Grid& to, uint8_t first_read);
 // Pairs give two columns each.
 Plane Decode(const Grid& grid, uint8_t first_read);
 void Encode(const Plane& plane, const Grid& grid, Narrowing narrowing = {});
-// For grids that are defined throughout.
+// For grids that are defined throughout. The values are row-major.
 void DecodeFloats(const Grid& grid, std::vector<float>& values);
 void EncodeFloats(std::span<const float> values, const Grid& grid);
+void AddFloats(std::span<const float> values, const Grid& grid);
 
 }  // namespace tileweave::pto

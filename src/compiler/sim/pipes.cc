@@ -94,9 +94,7 @@ void SimCore::CheckFlagsAtExit() {
 }
 
 bool SimCore::Synchronize(Operation* op) {
-  if (const std::optional<FlagUse> use = FlagUseOf(op)) {
-    UseFlag(*use);
-  } else if (const std::optional<Pipe> pipe = BarrierOf(op)) {
+  if (const std::optional<Pipe> pipe = BarrierOf(op)) {
     if (*pipe == Pipe::kAll) Stall(DrainedAll());
     if (*pipe != Pipe::kAll) Known(*pipe) = Drained(*pipe);
   } else if (isa<FenceOp>(op)) {

@@ -81,14 +81,15 @@ void CheckLeftovers(Machine& machine) {
   }
   // What is not asked for is a workspace. If nothing is, any argument may be an output.
   const std::vector<size_t>& outputs = machine.options.outputs;
-  for (const auto& [key, memory] : machine.global) {
+  for (auto& [key, memory] : machine.global) {
     if (!memory.tainted ||
         (!outputs.empty() && !llvm::is_contained(outputs, static_cast<size_t>(key.second))))
       continue;
-    for (size_t at = 0; at < memory.tags.size(); ++at) {
-      const uint8_t tag = memory.tags[at];
-      if (tag <= kNeverWritten || (at > 0 && memory.tags[at - 1] == tag)) continue;
-      if (Operation* writer = memory.shadow.WriterOf(at))
+    const uint8_t* tags = memory.tags.Spread(ByteRun{0, std::ssize(memory.data)});
+    for (int64_t at = 0; at < std::ssize(memory.data); ++at) {
+      const uint8_t tag = tags[at];
+      if (tag <= kNeverWritten || (at > 0 && tags[at - 1] == tag)) continue;
+if (Operation* writer = memory.shadow.WriterOf(at))
         machine.findings.ReportUndefined(tag, writer,
                                          fmt::format("byte {} of {}", at, memory.name));
     }
