@@ -74,7 +74,7 @@ void CopyTransposing(const Grid& from, const uint8_t* source, const Grid& to, ui
 
 void CopyBytes(const Grid& from, const uint8_t* source, const Grid& to, uint8_t* target) {
   // The columns of boxes lie a multiple of 4 KiB apart, so rows go together that share cache lines.
-  constexpr size_t kRowsAtOnce = 4;
+  constexpr size_t kRowsAtOnce = 8;
   const int64_t width = Bytes(from.element);
   const std::vector<Stretch> stretches = Stretches(from.cols, width, to.cols);
   const ArrayRef<int64_t> from_rows = from.rows, to_rows = to.rows;
