@@ -153,6 +153,8 @@ class SimCore {
   void TransferIndexed(const Instruction& op);
 
   // cross_core.cc
+  // The end of a wait for another core. On A5 only `pipe` has waited; on A2/A3 the scalar unit has.
+  void Receive(Pipe pipe, const Clock& clock);
   // These return false if the core must wait, having changed nothing.
   bool Wait(std::string what);
   SmallVector<SimCore*> Neighbours(bool whole_rank, Core kind) const;

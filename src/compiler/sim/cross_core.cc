@@ -28,6 +28,11 @@ SmallVector<SimCore*> SimCore::Neighbours(bool whole_rank, Core kind) const {
   return cores;
 }
 
+void SimCore::Receive(Pipe pipe, const Clock& clock) {
+  if (machine_.arch == Arch::kA3 || pipe == Pipe::kS) return Stall(clock);
+  Known(pipe).Join(clock);
+}
+
 bool SimCore::TakeTokens(int id, Clock& clock) {
   auto& senders = inbox_[id];
   if (senders.empty() || std::ssize(senders) < senders.begin()->second.front().needed) return false;
@@ -66,10 +71,8 @@ bool SimCore::UseCoreFlag(Operation* op) {
           "the cross-core flag {}, which {}", id,
           inbox_[own].empty() ? "no other core has set" : "not all of the other cores have set"));
     }
-    // On A2/A3 it is the scalar unit that waits.
-    if (addressed && pipe != Pipe::kS) Known(pipe).Join(clock);
-    if (!addressed || pipe == Pipe::kS) Stall(clock);
-    return true;
+    Receive(addressed ? pipe : Pipe::kS, clock);
+return true;
   }
   const Core other_kind = id_.kind == Core::kCube ? Core::kVector : Core::kCube;
   const SmallVector<SimCore*> receivers = Neighbours(mode == 0, mode == 2 ? other_kind : id_.kind);

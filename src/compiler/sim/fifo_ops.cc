@@ -14,6 +14,14 @@ Grid Half(const Grid& whole, int64_t split, int64_t subblock) {
                      split % 2 == 0 ? subblock * cols : 0, cols);
 }
 
+// The pipe on which the library waits for a free slot, fills it and announces it.
+Pipe FillingPipe(const FifoEnd& end) { return end.core == Core::kCube ? Pipe::kFix : Pipe::kMte3; }
+
+// The pipe on which it waits for a full slot, and gives it back.
+Pipe EmptyingPipe(const FifoEnd& end, bool through_global) {
+  return through_global ? Pipe::kMte2 : end.core == Core::kCube ? Pipe::kMte1 : Pipe::kV;
+}
+
 }  // namespace
 
 SmallVector<FifoLane*, 2> SimCore::LanesOf(const FifoEnd& end, Direction direction) {
@@ -38,7 +46,7 @@ bool SimCore::Claim(const FifoEnd& end, ArrayRef<FifoLane*> lanes) {
   }
   for (FifoLane* lane : lanes) {
     if (lane->claimed++ < end.slots || lane->frees.empty()) continue;
-    Stall(lane->frees.front());
+    Receive(FillingPipe(end), lane->frees.front());
     lane->frees.pop_front();
   }
   return true;
@@ -67,9 +75,8 @@ void SimCore::BindSlot(const Instruction& op, const FifoEnd& end, Direction dire
 void SimCore::Push(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*> lanes) {
   const Value entry = op["entry"];
   const bool is_view = IsView(entry.getType());
-  const Pipe pipe = is_view ? (id_.kind == Core::kCube ? Pipe::kFix : Pipe::kMte3)
-                            : op.RouteOn(machine_.arch).first;
-  Begin({pipe, pipe});
+  const Pipe pipe = is_view ? FillingPipe(end) : op.RouteOn(machine_.arch).first;
+Begin({pipe, pipe});
   const Grid whole = is_view ? Grid() : TileGrid(entry);
   Element element = whole.element;
   for (const Instruction& use : end.epilogue ? ArrayRef(end.peer->uses) : ArrayRef<Instruction>()) {
@@ -106,12 +113,12 @@ bool SimCore::Pop(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*>
   }
   const Value entry = EntryOf(op);
   const Direction direction = end.Incoming();
-  for (const FifoLane* lane : lanes) {
-    if (!given) Stall(lane->entries.front().complete);
-  }
   const bool through_global =
       machine_.arch == Arch::kA3 || (end.global && IsView(end.global.getType()));
-  Begin(through_global ? Route{Pipe::kMte2, Pipe::kMte2} : Route{Pipe::kS, Pipe::kS});
+  for (const FifoLane* lane : lanes) {
+    if (!given) Receive(EmptyingPipe(end, through_global), lane->entries.front().complete);
+  }
+Begin(through_global ? Route{Pipe::kMte2, Pipe::kMte2} : Route{Pipe::kS, Pipe::kS});
   if (IsView(entry.getType())) {
     BindSlot(op, end, direction, lanes[0]->popped);
   } else {
@@ -169,11 +176,8 @@ void SimCore::Free(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*
                                "a slot is freed, but none has been popped since the last free");
     return;
   }
-  // The library signals from the pipe that usually reads the slot.
-  Clock clock = Drained(is_view || (end.global && IsView(end.global.getType())) ? Pipe::kMte2
-                        : id_.kind == Core::kCube                               ? Pipe::kMte1
-                                                                                : Pipe::kV);
-  clock.Join(Drained(Pipe::kS));
+  Clock clock = Drained(EmptyingPipe(end, is_view || (end.global && IsView(end.global.getType()))));
+clock.Join(Drained(Pipe::kS));
   for (FifoLane* lane : lanes) {
     ++lane->freed;
     if ((machine_.arch == Arch::kA5 || is_view) && end.peer != nullptr)
