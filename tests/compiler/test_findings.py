@@ -233,6 +233,22 @@ def test_a_slot_that_is_freed_before_it_is_read(tmp_path):
     assert [kind for kind, _ in found] == ["race"]
 
 
+@pytest.mark.parametrize(
+    ("arch", "before", "kinds"),
+    [("a5", "V>MTE3", []), ("a5", "S>MTE3", ["race"]), ("a5", "", ["race"]), ("a3", "MTE2>MTE3", [])],
+)
+def test_on_a5_only_the_vector_pipe_waits_for_a_popped_tile(tmp_path, arch, before, kinds):
+    store = f"""{before}; %to = pto.get_subblock_idx; %k = arith.index_cast %to : i64 to index
+      %at = arith.muli %k, %c8 : index
+      %many = pto.make_tensor_view %slots, shape = [%c16, %c16], strides = [%c16, %c1] : !sv
+      %far = pto.partition_view %many, offsets = [%at, %c0], sizes = [%four, %c16] : !sv -> !hw
+      pto.tstore ins(%half : !h) outs(%far : !hw); pto.barrier <PIPE_ALL>; FREE"""
+    text = fifo_pair(arch, consume=f"%four = arith.constant 4 : index; {store}")
+    text = "!sv = !pto.tensor_view<16x16xf32>" + text
+    _, found = simulate(tmp_path, text, n=1, flags=[f"--pto-arch={arch}"])
+    assert [kind for kind, _ in found] == kinds
+
+
 @pytest.mark.parametrize("arch", ["a3", "a5"])
 @pytest.mark.parametrize(("pipe", "kinds"), [("FIX", []), ("M", ["race"])])
 def test_a_flag_between_cores_announces_only_its_pipe(tmp_path, arch, pipe, kinds):
@@ -385,10 +401,24 @@ def test_a_window_as_the_destination(tmp_path, offsets, n, kinds):
     assert [kind for kind, _ in findings(tmp_path, body, n=n)] == kinds
 
 
-def test_a_window_with_more_rows_than_are_valid(tmp_path):
-    body = "%d = pto.alloc_tile valid_row = %n valid_col = %c16 : !d"
+@pytest.mark.parametrize("arch", ["a3", "a5"])
+def test_a_window_with_more_rows_than_are_valid(tmp_path, arch):
+    body = """%d = pto.alloc_tile valid_row = %n valid_col = %c16 : !d
+      pto.tload ins(%in : !v) outs(%d : !d)"""
     with pytest.warns(UserWarning, match="has 8 rows and %d only 3 valid ones"):
-        assert findings(tmp_path, f"{body}; pto.tload ins(%in : !v) outs(%d : !d)", n=3) == []
+        assert findings(tmp_path, body, n=3, flags=[f"--pto-arch={arch}"]) == []
+
+
+@pytest.mark.parametrize(("start", "kinds"), [("%c0", []), ("%c8", ["out-of-bounds"])])
+def test_a_store_moves_all_valid_columns_even_if_its_window_has_fewer(tmp_path, start, kinds):
+    part = "!pto.partition_tensor_view<8x?xf32>"
+    body = f"""TILE; LOAD; MTE2>MTE3
+      %w = pto.partition_view %out, offsets = [%c0, {start}], sizes = [%c8, %n] : !v -> {part}
+      pto.tstore ins(%t : !t) outs(%w : {part})"""
+    result, found = simulate(tmp_path, HEAD + function(body), n=5)
+    assert [kind for kind, _ in found] == kinds
+    if not kinds:
+        assert_array_equal(result.outputs[1], X)
 
 
 def test_the_step_limit(tmp_path):

@@ -6,6 +6,7 @@ import re
 import pytest
 from numpy.testing import assert_array_equal
 
+from audit.removal import CAUGHT, audit_program
 from programs import Program
 from tile_kernels import SYNC, tileweave
 from tileweave import sim
@@ -48,3 +49,10 @@ def test_without_the_flags_that_follow_loads_every_program_races(tmp_path):
             {finding.kind for finding in sim.run(broken, program.kernel.arguments).findings}
         )
     assert caught == [{"race"}] * len(caught)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 60))
+def test_a_second_checker_agrees_on_each_pair_of_flags_that_is_removed(tmp_path, seed):
+    audit = audit_program(seed, tmp_path).run(tries=2)
+    assert not audit.disputes
+    assert audit.compared >= list(audit.verdicts.values()).count(CAUGHT) > 0

@@ -81,8 +81,9 @@ class SimCore {
   Grid TileGrid(Value value, int64_t rows = -1, int64_t cols = -1);
   // A tile's memory as one row of `element`.
   Grid StorageGrid(Value value, Element element);
-  // A view as a matrix whose columns are its last dimension; by default all of it.
-  Grid ViewGrid(Value value, int64_t rows = INT64_MAX, int64_t cols = INT64_MAX);
+  // A view as a matrix whose columns are its last dimension; all of it, or a corner.
+  Grid ViewGrid(Value value);
+  Grid ViewGrid(Value value, const ViewHandle& view, int64_t rows, int64_t cols);
   Grid GlobalGrid(int64_t address, Element element);
   // Reports it unless only sync is checked, where made-up values may be to blame.
   void OutOfRange(std::string_view kind, const std::string& message);
@@ -145,6 +146,7 @@ class SimCore {
 
   // execute_move.cc
   void ExpectAligned(Value value);
+  Grid MovedWindow(Value window, Value handle);
   void Transfer(const Instruction& op);
   void Move(const Instruction& op);
   void MoveConverting(const Grid& from, const Grid& to, Value scale, bool rectify, bool add);

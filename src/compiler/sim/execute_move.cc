@@ -53,6 +53,29 @@ void SimCore::ExpectAligned(Value value) {
                          Mention(value), tile.address, Alignment(Space::kVec)));
 }
 
+// For a tile without boxes, the library takes the length of a row from the tile, and the number of
+// rows from the window. In a column-major tile, columns stand for rows.
+Grid SimCore::MovedWindow(Value window, Value handle) {
+  const TileHandle& tile = TileOf(handle);
+  ViewHandle view = ViewOf(window);
+  const bool by_rows = tile.type->IsRowMajor();
+  const int64_t rows = ElementCount(ArrayRef(view.shape).drop_back()), cols = view.shape.back();
+  const bool plain = !tile.type->IsBoxed() && !view.layout.starts_with("mx_") &&
+                     rows * cols != tile.valid_rows * tile.valid_cols;
+  if (plain && by_rows) view.shape.back() = tile.valid_cols;
+  if (plain && !by_rows && view.shape.size() > 1 && view.shape.end()[-2] == rows)
+    view.shape.end()[-2] = tile.valid_rows;
+  const auto [has, valid] =
+      by_rows ? std::pair(rows, tile.valid_rows) : std::pair(cols, tile.valid_cols);
+  if (plain && has > valid && machine_.has_data && machine_.findings.IsNew("window", op_)) {
+    mlir::emitWarning(op_->getLoc(),
+                      fmt::format("{} has {} {} and {} only {} valid ones. Those are simulated, "
+                                  "but pto-isa moves as many as the window has",
+                                  Mention(window), has, by_rows ? "rows" : "columns", Mention(handle), valid));
+  }
+  return ViewGrid(window, view, tile.valid_rows, tile.valid_cols);
+}
+
 void SimCore::Transfer(const Instruction& op) {
   const bool loads = op.Is(Family::kLoad);
   const Value handle = op[loads ? "dst" : "src"], window = op[loads ? "src" : "dst"];
@@ -65,17 +88,8 @@ void SimCore::Transfer(const Instruction& op) {
   Grid local = TileGrid(handle);
   if (local.empty()) return;
   ExpectAligned(handle);
-  const int64_t window_rows = ElementCount(ArrayRef(view.shape).drop_back());
-  if (machine_.has_data && machine_.arch == Arch::kA3 && tile.type->IsRowMajor() &&
-      !tile.type->IsBoxed() && window_rows > tile.valid_rows &&
-      machine_.findings.IsNew("window", op_)) {
-    mlir::emitWarning(op_->getLoc(),
-                      fmt::format("{} has {} rows and {} only {} valid ones. Those are simulated, "
-                                  "but on A2/A3 pto-isa moves as many as the window has",
-                                  Mention(window), window_rows, Mention(handle), tile.valid_rows));
-  }
-  Grid global = ViewGrid(window, local.NumRows(), local.NumCols());
-  const int64_t count = local.NumRows() * local.NumCols();
+  Grid global = MovedWindow(window, handle);
+const int64_t count = local.NumRows() * local.NumCols();
   if (view.layout.starts_with("mx_") ||
       (tile.type->fractal == 32 && tile.type->space == Space::kVec) ||
       (!loads && tile.type->IsRowMajor() && tile.type->inner == Order::kRowMajor)) {

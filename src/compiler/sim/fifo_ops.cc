@@ -130,7 +130,9 @@ Begin(through_global ? Route{Pipe::kMte2, Pipe::kMte2} : Route{Pipe::kS, Pipe::k
         TileOf(entry), MemoryFor(type),
         Integer(end.buffers[direction]) + lanes[0]->popped % end.local_slots * end.slot_bytes);
     const Grid whole = TileGrid(entry, type->rows, type->cols);
-    if (given) Mark(whole, Touching::kWrite);
+    // After the detour, all that is valid here is loaded, whatever was pushed.
+    if (given || through_global) Mark(TileGrid(entry), Touching::kWrite);
+    if (machine_.has_data) whole.memory->Grow(whole.Runs().back().end);
     for (size_t half = 0; half < (given                      ? 0
                                   : op.Integer("split") == 0 ? 1
                                                              : lanes.size());
@@ -152,7 +154,6 @@ Begin(through_global ? Route{Pipe::kMte2, Pipe::kMte2} : Route{Pipe::kS, Pipe::k
                                       from.NumCols()));
       }
       // Without the detour, it was the producer that wrote here.
-      if (through_global) Mark(to, Touching::kWrite);
       if (!through_global) Mark(to, {pushed.op, pushed.epoch, Touching::kWrite}, pushed.started);
       if (machine_.has_data) CopyElements(from, to, kNeverWritten);
     }

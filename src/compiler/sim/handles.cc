@@ -195,8 +195,9 @@ Grid SimCore::GlobalGrid(int64_t address, Element element) {
   return Grid::Dense(&machine_.global[key], offset, element, 1, 1);
 }
 
-Grid SimCore::ViewGrid(Value value, int64_t rows, int64_t cols) {
-  const ViewHandle& view = ViewOf(value);
+Grid SimCore::ViewGrid(Value value) { return ViewGrid(value, ViewOf(value), INT64_MAX, INT64_MAX); }
+
+Grid SimCore::ViewGrid(Value value, const ViewHandle& view, int64_t rows, int64_t cols) {
   const size_t rank = view.shape.size();
   SmallVector<size_t, 5> down = llvm::to_vector<5>(llvm::seq(rank - 1)), across = {rank - 1};
   // Boxes of 16 rows, one column of them after another.

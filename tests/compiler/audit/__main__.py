@@ -24,7 +24,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m audit", description=__doc__)
     parser.add_argument("list", nargs="?", type=Path, help="lines of a .pto file and its flags")
     parser.add_argument("--programs", type=int, default=60, help="random ones, without a list")
-    parser.add_argument("--tries", type=int, default=24, help="other inputs, and forced paths")
+    parser.add_argument("--tries", type=int, default=32, help="other inputs, and forced paths")
     options = parser.parse_args()
     cases = list(range(options.programs))
     if options.list:

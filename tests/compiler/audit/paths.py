@@ -31,8 +31,15 @@ class Path:
         self.most_trips = MOST_TRIPS if scalars else rng.choice([3, 5, MOST_TRIPS])
         by_position = rng.choices(NUMBERS, k=64)
         in_memory = [3] if scalars else rng.choice([NUMBERS, [rng.choice(NUMBERS)]])
+        # The branches by which the vector cores part ways. If they did not, they would race.
+        self.parting, own = set(), set()
         for op, _ in module.walk():
             line = lines[op.line]
+            own -= set(op.results)
+            if op.name.startswith(("arith.", "scf.if")) and own & set(op.operands):
+                own |= set(op.results)
+                self.parting.add(op.line)
+            own.add("%subblock_idx")
             if op.name == "func.func" and "private" not in line:
                 self.edited[op.line] = [re.sub(r"%arg(\d+): (index|i\d+)", r"%unused\1: \2", line)]
                 for position, kind in re.findall(r"%arg(\d+): (index|i\d+)", line):
@@ -58,6 +65,8 @@ class Path:
         ]
 
     def decide(self, branch, holds):
+        if branch.line in self.parting:
+            return
         self.edited[branch.line] = [
             f"%holds_{branch.line} = arith.constant {str(holds).lower()}",
             re.sub(r"scf.if \S+", f"scf.if %holds_{branch.line}", self.lines[branch.line]),
@@ -66,11 +75,13 @@ class Path:
     def force(self, around):
         """Overrules some conditions, trip counts and valid extents, and enters `around`."""
         share, full = self.rng.choice([0, 0.1, 0.3, 1]), self.rng.random() < 0.5
+        bias = self.rng.choice([0.7, 1])
         for op, _ in self.module.walk():
             if op.name == "scf.if" and self.rng.random() < share:
-                self.decide(op, self.rng.random() < 0.7)
+                self.decide(op, self.rng.random() < bias)
             elif op.name == "scf.for" and self.rng.random() < share:
-                self.limit(op, self.rng.choice([0, 1, 3, self.most_trips]), exactly=True)
+                trips = self.rng.choice([0, 1, 3, 5]) if bias < 1 else self.most_trips
+                self.limit(op, trips, exactly=True)
             elif op.name == "pto.alloc_tile" and "valid_row" in op.rest and full:
                 extents = re.search(r"(\d+)x(\d+)x", op.rest).groups()
                 names = f"%rows_{op.line}", f"%cols_{op.line}"

@@ -123,6 +123,19 @@ class Window(NamedTuple):
     strides: tuple
     width: int
 
+    def extents(self):
+        return math.prod(self.shape[:-1]), self.shape[-1]
+
     def place(self, extents=None):
-        extents = extents or (math.prod(self.shape[:-1]), self.shape[-1])
-        return global_place(self.pointer, window_runs(*self[1:], *extents))
+        return global_place(self.pointer, window_runs(*self[1:], *(extents or self.extents())))
+
+    def paired_with(self, tile):
+        """What a transfer moves here, and the extents of what it moves in the tile."""
+        if math.prod(self.shape) == math.prod(tile.valid):
+            return self.place(), tile.valid
+        shape = list(self.shape)
+        if "slayout" not in tile.kind:
+            along = -2 if "col_major" in tile.kind and len(shape) > 1 else -1
+            shape[along] = tile.valid[along]
+        moved = self._replace(shape=(*shape,))
+        return moved.place(tile.valid), (*map(min, moved.extents(), tile.valid),)

@@ -211,13 +211,13 @@ class Core:
         return whole._replace(pointer=start, shape=(*sizes,))
 
     def do_tload(self, op, window, tile):
+        far, extents = window.paired_with(tile)
         padded = "pad=" in tile.kind and tile.place()
-        written = tile.place(tile.shape if padded else None)
-        self.access(op, "MTE2", [window.place(tile.valid)], [written])
+        self.access(op, "MTE2", [far], [tile.place(tile.shape if padded else extents)])
 
     def do_tstore(self, op, tile, window):
-        pipe = "FIX" if tile.space == "acc" else "MTE3"
-        self.access(op, pipe, [tile.place()], [window.place(tile.valid)])
+        far, extents = window.paired_with(tile)
+        self.access(op, "FIX" if tile.space == "acc" else "MTE3", [tile.place(extents)], [far])
 
     def do_tput(self, op, far, near, stage):
         def hand_over(*pipes):
@@ -314,7 +314,7 @@ class Core:
         tile = self.tile(op, self.slot("mat" if self.cube else "vec", self.pops), given)
         self.pops += 1
         if not self.a5:
-            self.access(op, pipe, [], [tile.place(tile.shape)])
+            self.access(op, pipe, [], [tile.place()])
             for other in self.partners(op):
                 self.send(self.channel("free", op, self.name, other), (pipe,))
         return tile
