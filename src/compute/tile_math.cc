@@ -94,8 +94,8 @@ MxGroups FindMxGroups(const Plane& input, Element target, bool round_down) {
           })};
 }
 
-void MultiplyTransposed(std::span<const float> a, std::span<const float> b, std::span<float> product,
-                 int64_t m, int64_t k, int64_t n) {
+void MultiplyTransposed(std::span<const float> a, std::span<const float> b,
+                        std::span<float> product, int64_t m, int64_t k, int64_t n) {
   Matmul(ConstMatrixView::RowMajor(a.data(), DType::kFp32, m, k),
          ConstMatrixView::RowMajor(b.data(), DType::kFp32, n, k).Transposed(),
          MatrixView::RowMajor(product.data(), DType::kFp32, m, n));

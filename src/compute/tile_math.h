@@ -80,8 +80,8 @@ struct MxGroups {
 MxGroups FindMxGroups(const Plane& input, Element target, bool round_down);
 
 // product [M,N] = a [M,K] · the transpose of b [N,K], all row-major, summed in FP32.
-void MultiplyTransposed(std::span<const float> a, std::span<const float> b, std::span<float> product,
-                 int64_t m, int64_t k, int64_t n);
+void MultiplyTransposed(std::span<const float> a, std::span<const float> b,
+                        std::span<float> product, int64_t m, int64_t k, int64_t n);
 // sums [M,N] += a [M,K] · b [K,N]. Integer sums are exact.
 void MultiplyAdd(const Plane& a, const Plane& b, bool integer, Plane& sums);
 

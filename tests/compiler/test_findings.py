@@ -235,7 +235,12 @@ def test_a_slot_that_is_freed_before_it_is_read(tmp_path):
 
 @pytest.mark.parametrize(
     ("arch", "before", "kinds"),
-    [("a5", "V>MTE3", []), ("a5", "S>MTE3", ["race"]), ("a5", "", ["race"]), ("a3", "MTE2>MTE3", [])],
+    [
+        ("a5", "V>MTE3", []),
+        ("a5", "S>MTE3", ["race"]),
+        ("a5", "", ["race"]),
+        ("a3", "MTE2>MTE3", []),
+    ],
 )
 def test_on_a5_only_the_vector_pipe_waits_for_a_popped_tile(tmp_path, arch, before, kinds):
     store = f"""{before}; %to = pto.get_subblock_idx; %k = arith.index_cast %to : i64 to index

@@ -18,7 +18,8 @@ struct Route {
 class Instruction {
  public:
   // False if `op` is not an instruction.
-  explicit Instruction(Operation* op) : op_(dyn_cast_or_null<InstructionOp>(op)), spec_(op_ ? &op_.getSpec() : nullptr) {}
+  explicit Instruction(Operation* op)
+      : op_(dyn_cast_or_null<InstructionOp>(op)), spec_(op_ ? &op_.getSpec() : nullptr) {}
   explicit operator bool() const { return op_ != nullptr; }
 
   Operation* op() const { return op_; }

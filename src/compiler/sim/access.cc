@@ -106,7 +106,7 @@ uint8_t SimCore::FirstReadTag(const Grid& grid) {
   const uint8_t* tags = grid.memory->tags.Spread(runs);
   for (const auto [begin, end] : runs) {
     if (std::memchr(tags + begin, kNeverWritten, end - begin) != nullptr)
-return machine_.findings.TagFor(op_, grid.handle);
+      return machine_.findings.TagFor(op_, grid.handle);
   }
   return kNeverWritten;
 }

@@ -1,6 +1,5 @@
 // Between the user's numbers and arrays, and a kernel's arguments.
 
-
 #include "base/check.h"
 #include "base/text.h"
 #include "compiler/ir/constants.h"
@@ -44,7 +43,7 @@ void Load(Memory& memory, const Array& array, Type type) {
       !IsPair(element)) {
     Memory source;
     source.Give(llvm::arrayRefFromStringRef(array.data));
-const int64_t count = ElementCount(array.shape);
+    const int64_t count = ElementCount(array.shape);
     memory.Grow(memory.limit = count * Bytes(element));
     Encode(Decode(Grid::Dense(&source, 0, array.element_bytes == 4 ? Element::kF32 : Element::kF64,
                               1, count),

@@ -72,7 +72,7 @@ bool SimCore::UseCoreFlag(Operation* op) {
           inbox_[own].empty() ? "no other core has set" : "not all of the other cores have set"));
     }
     Receive(addressed ? pipe : Pipe::kS, clock);
-return true;
+    return true;
   }
   const Core other_kind = id_.kind == Core::kCube ? Core::kVector : Core::kCube;
   const SmallVector<SimCore*> receivers = Neighbours(mode == 0, mode == 2 ? other_kind : id_.kind);

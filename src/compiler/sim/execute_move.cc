@@ -68,10 +68,11 @@ Grid SimCore::MovedWindow(Value window, Value handle) {
   const auto [has, valid] =
       by_rows ? std::pair(rows, tile.valid_rows) : std::pair(cols, tile.valid_cols);
   if (plain && has > valid && machine_.has_data && machine_.findings.IsNew("window", op_)) {
-    mlir::emitWarning(op_->getLoc(),
-                      fmt::format("{} has {} {} and {} only {} valid ones. Those are simulated, "
-                                  "but pto-isa moves as many as the window has",
-                                  Mention(window), has, by_rows ? "rows" : "columns", Mention(handle), valid));
+    mlir::emitWarning(
+        op_->getLoc(),
+        fmt::format("{} has {} {} and {} only {} valid ones. Those are simulated, "
+                    "but pto-isa moves as many as the window has",
+                    Mention(window), has, by_rows ? "rows" : "columns", Mention(handle), valid));
   }
   return ViewGrid(window, view, tile.valid_rows, tile.valid_cols);
 }
@@ -89,7 +90,7 @@ void SimCore::Transfer(const Instruction& op) {
   if (local.empty()) return;
   ExpectAligned(handle);
   Grid global = MovedWindow(window, handle);
-const int64_t count = local.NumRows() * local.NumCols();
+  const int64_t count = local.NumRows() * local.NumCols();
   if (view.layout.starts_with("mx_") ||
       (tile.type->fractal == 32 && tile.type->space == Space::kVec) ||
       (!loads && tile.type->IsRowMajor() && tile.type->inner == Order::kRowMajor)) {

@@ -260,7 +260,7 @@ void SimCore::Multiply(const Instruction& op) {
     if (addend.rows != dst.rows || addend.cols != dst.cols) CopyElements(addend, dst, kDefined);
     return AddFloats(product, dst);
   }
-// Both with K along their rows, which is also how FP4 values are paired.
+  // Both with K along their rows, which is also how FP4 values are paired.
   std::array<Plane, 2> factors = {Read(lhs), Read(rhs.Transposed())};
   for (size_t side = 0; side < 2 && op["lhsScale"]; ++side) {
     Plane& factor = factors[side];

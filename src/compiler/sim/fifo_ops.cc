@@ -76,7 +76,7 @@ void SimCore::Push(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*
   const Value entry = op["entry"];
   const bool is_view = IsView(entry.getType());
   const Pipe pipe = is_view ? FillingPipe(end) : op.RouteOn(machine_.arch).first;
-Begin({pipe, pipe});
+  Begin({pipe, pipe});
   const Grid whole = is_view ? Grid() : TileGrid(entry);
   Element element = whole.element;
   for (const Instruction& use : end.epilogue ? ArrayRef(end.peer->uses) : ArrayRef<Instruction>()) {
@@ -118,7 +118,7 @@ bool SimCore::Pop(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*>
   for (const FifoLane* lane : lanes) {
     if (!given) Receive(EmptyingPipe(end, through_global), lane->entries.front().complete);
   }
-Begin(through_global ? Route{Pipe::kMte2, Pipe::kMte2} : Route{Pipe::kS, Pipe::kS});
+  Begin(through_global ? Route{Pipe::kMte2, Pipe::kMte2} : Route{Pipe::kS, Pipe::kS});
   if (IsView(entry.getType())) {
     BindSlot(op, end, direction, lanes[0]->popped);
   } else {
@@ -178,7 +178,7 @@ void SimCore::Free(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*
     return;
   }
   Clock clock = Drained(EmptyingPipe(end, is_view || (end.global && IsView(end.global.getType()))));
-clock.Join(Drained(Pipe::kS));
+  clock.Join(Drained(Pipe::kS));
   for (FifoLane* lane : lanes) {
     ++lane->freed;
     if ((machine_.arch == Arch::kA5 || is_view) && end.peer != nullptr)

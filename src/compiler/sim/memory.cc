@@ -218,8 +218,9 @@ Plane Decode(const Grid& grid, uint8_t first_read) {
       first_read == kDefined || grid.IsDefined() ? nullptr : grid.memory->tags.Spread(grid.Runs());
   return Plane::Of(grid.NumRows(), grid.NumCols() * halves, [&](int64_t i, int64_t j) {
     const int64_t at = grid.rows[i] + grid.cols[halves == 2 ? j / 2 : j];
-    const uint8_t tag = tags == nullptr ? kDefined : *std::max_element(tags + at, tags + at + width);
-if (tag != kDefined) return internal::Undefined(tag == kNeverWritten ? first_read : tag);
+    const uint8_t tag =
+        tags == nullptr ? kDefined : *std::max_element(tags + at, tags + at + width);
+    if (tag != kDefined) return internal::Undefined(tag == kNeverWritten ? first_read : tag);
     uint64_t bits = 0;
     std::memcpy(&bits, &grid.memory->data[at], width);
     return DecodeElement(halves == 2 ? bits >> 4 * (j % 2) & 0xF : bits, grid.element);
@@ -280,7 +281,8 @@ void AddFloats(std::span<const float> values, const Grid& grid) {
   for (size_t i = 0; i < grid.rows.size(); ++i) {
     for (const auto [j, count] : stretches) {
       const float* __restrict in = &values[i * grid.cols.size() + j];
-      auto* __restrict out = reinterpret_cast<Unaligned*>(&grid.memory->data[grid.rows[i] + grid.cols[j]]);
+      auto* __restrict out =
+          reinterpret_cast<Unaligned*>(&grid.memory->data[grid.rows[i] + grid.cols[j]]);
       for (size_t k = 0; k < count; ++k) out[k] += in[k];
     }
   }

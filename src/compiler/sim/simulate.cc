@@ -89,7 +89,7 @@ void CheckLeftovers(Machine& machine) {
     for (int64_t at = 0; at < std::ssize(memory.data); ++at) {
       const uint8_t tag = tags[at];
       if (tag <= kNeverWritten || (at > 0 && tags[at - 1] == tag)) continue;
-if (Operation* writer = memory.shadow.WriterOf(at))
+      if (Operation* writer = memory.shadow.WriterOf(at))
         machine.findings.ReportUndefined(tag, writer,
                                          fmt::format("byte {} of {}", at, memory.name));
     }

@@ -221,7 +221,9 @@ class Core:
 
     def do_tput(self, op, far, near, stage):
         def hand_over(*pipes):
-            self.launch.events += [Flag(self.name, sets, *pipes, None, op) for sets in (True, False)]
+            self.launch.events += [
+                Flag(self.name, sets, *pipes, None, op) for sets in (True, False)
+            ]
 
         self.access(op, "MTE2", [near.place()], [stage.place(stage.shape)])
         hand_over("MTE2", "MTE3")
