@@ -1,5 +1,6 @@
 """Runs `.pto` kernels in the simulator, on NumPy arrays."""
 
+import itertools
 import json
 import subprocess
 import tempfile
@@ -19,6 +20,9 @@ __all__ = ["Finding", "Result", "run"]
 
 _KINDS = ("race", "deadlock", "out-of-bounds", "uninitialized", "misaligned", "unbalanced")
 
+# The call has parameters for these.
+_OWN_FLAGS = ("arg", "out", "ranks", "blocks", "json")
+
 _Value = NDArray[Any] | np.generic | float | str
 
 
@@ -29,6 +33,8 @@ class Finding:
     line: int
     column: int
     message: str
+    #: The other places that matter, each as `FILE:LINE:COL: note: ...`.
+    notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}: error: {self.kind}: {self.message}"
@@ -36,32 +42,77 @@ class Finding:
 
 @dataclass(frozen=True)
 class Result:
-    #: By position. With several ranks, each has a first axis for the rank, or is a list if the
-    #: ranks' shapes differ. Empty if the run halted.
+    #: By position. With several ranks, each is a list. Empty unless the run has finished.
     outputs: dict[int, Any]
     findings: list[Finding]
     #: What was run, and what is no fault in itself.
     remarks: list[str]
+    #: False if a finding, such as a deadlock, has kept a core from its end.
+    finished: bool
+
+
+def _is_foreign(dtype: np.dtype[Any]) -> bool:
+    """Whether it is one of those of ml_dtypes."""
+    return dtype.isbuiltin == 2
+
+
+def _save(path: str, array: NDArray[Any]) -> None:
+    if not _is_foreign(array.dtype):
+        np.save(path, array, allow_pickle=False)
+        return
+    # np.save would not say which type it is.
+    with Path(path).open("wb") as file:
+        header = {"descr": array.dtype.name, "fortran_order": False, "shape": array.shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.write(array.tobytes())
 
 
 def _write_argument(position: int, value: _Value | Sequence[_Value], ranks: int, stem: Path) -> str:
     if isinstance(value, str | int | float | np.generic):
         return str(value)
-    arrays = [value] if isinstance(value, np.ndarray) else list(value)
-    if isinstance(value, list | tuple) and all(np.isscalar(each) for each in arrays):
-        return ",".join(map(str, arrays))
-    if not isinstance(value, np.ndarray) and (
-        len(arrays) != ranks or not all(isinstance(array, np.ndarray) for array in arrays)
-    ):
-        raise TypeError(
-            f"argument {position} must be a number, an array, or a list of {ranks} of either, "
-            "one for each rank"
-        )
-    for rank, array in enumerate(map(np.asarray, arrays)):
-        # The types of ml_dtypes are passed as their bits.
-        plain = array if array.dtype.isbuiltin != 2 else array.view(f"u{array.itemsize}")
-        np.save(f"{stem}_{rank}.npy", plain, allow_pickle=False)
+    each_rank = isinstance(value, list | tuple) and len(value) == ranks
+    if each_rank and all(np.isscalar(each) for each in value):
+        return ",".join(map(str, value))
+    arrays = list(value) if each_rank else [value]
+    for rank, array in enumerate(arrays):
+        if not isinstance(array, np.ndarray):
+            what = f"a list of {len(array)}" if isinstance(array, list) else type(array).__name__
+            raise TypeError(
+                f"argument {position} must be a number, a NumPy array, or a list of {ranks} of "
+                f"either, one for each rank, but is {what}"
+            )
+        _save(f"{stem}_{rank}.npy", array)
     return f"{stem}_{'{rank}' if len(arrays) > 1 else 0}.npy"
+
+
+def _check_flags(flags: Sequence[str]) -> None:
+    if isinstance(flags, str):
+        raise TypeError(f"flags is the string {flags!r}, but must be a list of strings")
+    for flag in flags:
+        if flag.startswith("-") and flag.lstrip("-").partition("=")[0] in _OWN_FLAGS:
+            raise ValueError(f"flags has {flag!r}, but the call's own parameters set that")
+
+
+def _read_findings(diagnostics: list[dict[str, Any]]) -> list[Finding]:
+    """Passes warnings on, and raises RuntimeError for any other error."""
+
+    def text(entry: dict[str, Any]) -> str:
+        return "{file}:{line}:{column}: {severity}: {message}".format(**entry)
+
+    findings = []
+    errors = [entry for entry in diagnostics if entry["severity"] == "error"]
+    for at, entry in enumerate(diagnostics):
+        if entry["severity"] == "warning":
+            warnings.warn(f"{entry['file']}:{entry['line']}: {entry['message']}", stacklevel=3)
+        if entry["severity"] != "error":
+            continue
+        kind, _, message = entry["message"].partition(": ")
+        if kind not in _KINDS:
+            raise RuntimeError("\n".join(map(text, errors)))
+        notes = itertools.takewhile(lambda each: each["severity"] == "note", diagnostics[at + 1 :])
+        place = entry["file"], entry["line"], entry["column"]
+        findings.append(Finding(kind, *place, message, tuple(map(text, notes))))
+    return findings
 
 
 def run(
@@ -75,16 +126,18 @@ def run(
 ) -> Result:
     """Simulates the kernel in `file`, as `tileweave sim` does. The arrays are not changed.
 
-    An argument is a number, an array, a list with an array for each rank, or None for memory that
-    starts unwritten. `outputs` are the positions to return, by default those of all arrays. `flags`
-    are further ones of the command. Raises RuntimeError if the file or an argument is rejected.
+    An argument is a number, an array, a list with one for each rank, or None for memory that starts
+    unwritten. `outputs` are the positions to return, by default those of all arrays. `flags` are
+    further ones of the command. Raises RuntimeError if the file or an argument is rejected, and at
+    a trap or the step limit; its message then has the findings so far.
     """
+    _check_flags(flags)
     given = {position: value for position, value in enumerate(arguments) if value is not None}
     types = {
-        position: np.asarray(value if isinstance(value, np.ndarray) else value[0]).dtype
+        position: first.dtype
         for position, value in given.items()
-        if isinstance(value, np.ndarray)
-        or (isinstance(value, list | tuple) and value and not np.isscalar(value[0]))
+        for first in (value[:1] if isinstance(value, list | tuple) else [value])
+        if isinstance(first, np.ndarray)
     }
     wanted = list(types if outputs is None else outputs)
     with tempfile.TemporaryDirectory(prefix="tileweave-sim-") as name:
@@ -107,22 +160,11 @@ def run(
         if not done.stdout:
             raise RuntimeError(done.stderr.strip())
         report = json.loads(done.stdout)
-        for entry in report["diagnostics"]:
-            if entry["severity"] == "warning":
-                warnings.warn(f"{entry['file']}:{entry['line']}: {entry['message']}", stacklevel=2)
-        errors = [entry for entry in report["diagnostics"] if entry["severity"] == "error"]
-        findings = []
-        for error in errors:
-            kind, _, message = error["message"].partition(": ")
-            place = (error["file"], error["line"], error["column"])
-            if kind not in _KINDS:
-                raise RuntimeError("{}:{}:{}: error: {}".format(*place, error["message"]))
-            findings.append(Finding(kind, *place, message))
+        findings = _read_findings(report["diagnostics"])
         arrays: dict[int, Any] = {}
-        for position in wanted if report.get("finished") else []:
+        for position in wanted if report["finished"] else []:
             parts = [np.load(folder / f"out{position}-{rank}.npy") for rank in range(ranks)]
-            if position in types and types[position].isbuiltin == 2:
+            if position in types and _is_foreign(types[position]):
                 parts = [part.view(types[position]) for part in parts]
-            alike = all(part.shape == parts[0].shape for part in parts)
-            arrays[position] = parts[0] if ranks == 1 else np.stack(parts) if alike else parts
-    return Result(arrays, findings, report.get("remarks", []))
+            arrays[position] = parts[0] if ranks == 1 else parts
+    return Result(arrays, findings, report["remarks"], report["finished"])

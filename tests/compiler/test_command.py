@@ -82,7 +82,7 @@ def test_flags_as_build_scripts_pass_them(cpp):
         (
             "sim K --arg 0=f64.npy --arg 2=1",
             1,
-            "points to f32, but its array has the NumPy type f8",
+            "points to f32, but its array has the type float64",
         ),
         ("sim K --arg 0=f32.npy", 1, "add --arg 2=NUMBER"),
         ("sim K --arg 2=f32.npy", 1, "needs a number"),

@@ -283,7 +283,7 @@ def run_ring(folder, ranks=2, edit=lambda text: text):
 def test_put_notify_and_wait(tmp_path, ranks):
     result = run_ring(tmp_path, ranks)
     assert result.findings == []
-    assert_array_equal(result.outputs[0][:, 0], np.roll(np.arange(ranks), 4))
+    assert_array_equal([row[0] for row in result.outputs[0]], np.roll(np.arange(ranks), 4))
 
 
 def without_first(pattern):
@@ -451,9 +451,7 @@ def test_the_timeline_shows_double_buffers_overlapping(tmp_path):
     def estimate(text):
         (tmp_path / "k.pto").write_text(text)
         flags = ["--arg=2=512", f"--trace={tmp_path}/trace.json", "--json", *SYNC]
-        return json.loads(tileweave("sim", tmp_path / "k.pto", *flags, "--out=0=/dev/null").stdout)[
-            "estimate"
-        ]
+        return json.loads(tileweave("sim", tmp_path / "k.pto", *flags).stdout)["estimate"]
 
     text = (EXAMPLES / "softmax.pto").read_text()
     single, double = estimate(text.replace("%ring[%slot]", "%ring[%c0]")), estimate(text)

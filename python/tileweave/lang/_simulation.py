@@ -109,7 +109,7 @@ def simulate(
             )
         except RuntimeError as error:
             raise KernelError(str(error)) from None
-    outputs = [list(array) if ranks > 1 else array for array in result.outputs.values()]
+    outputs = list(result.outputs.values())
     return Simulation(
         tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None,
         result.findings,

@@ -1,6 +1,8 @@
 #include <filesystem>
+#include <set>
 
 #include "base/check.h"
+#include "base/output_file.h"
 #include "base/text.h"
 #include "compiler/driver/commands.h"
 #include "compiler/driver/pipeline.h"
@@ -73,6 +75,26 @@ std::vector<Argument> ReadForRanks(const std::string& value, int ranks) {
   return arguments;
 }
 
+// Before the run, so that it is not in vain, and that no file replaces another.
+void CheckDestinations(const std::map<size_t, std::string>& outputs, const std::string& trace,
+                       const std::string& input, int ranks) {
+  std::vector<std::string> paths(trace.empty() ? 0 : 1, trace);
+  for (const auto& [position, pattern] : outputs) {
+    for (const int rank : llvm::seq(StringRef(pattern).contains(kRankField) ? ranks : 1))
+      paths.push_back(ForRank(pattern, rank));
+  }
+  std::set<std::filesystem::path> taken;
+  for (const std::string& path : paths) {
+    std::error_code error;
+    if (path == "-" || std::filesystem::is_other(path, error)) continue;
+    const internal::OutputFile trial(path, 0);
+    if (std::filesystem::equivalent(path, input, error))
+      throw UsageError(fmt::format("{} is the kernel's file, so it cannot be an output", path));
+    if (!taken.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second)
+      throw UsageError(fmt::format("{} is named for two outputs, but can hold only one", path));
+  }
+}
+
 void WriteArrays(const std::string& pattern, const std::vector<Array>& arrays) {
   if (StringRef(pattern).contains(kRankField) || arrays.size() == 1) {
     for (const auto [rank, array] : llvm::enumerate(arrays))
@@ -98,6 +120,7 @@ void PrintSummary(const SimResult& result, bool traced) {
   for (const PipeLoad& load : result.loads)
     llvm::outs() << fmt::format("  {:>5.1f}% busy: {} of {}\n", 100 * load.busy_share, load.pipe,
                                 load.core);
+  if (result.refused && result.findings == 0) return;
   llvm::outs() << (result.findings == 0 ? "no findings on the paths taken"
                                         : fmt::format("{} finding{}", result.findings,
                                                       result.findings == 1 ? "" : "s"))
@@ -141,6 +164,7 @@ int SimCommand(ArrayRef<const char*> arguments) {
   SimResult result;
   // The flags are checked as the kernel runs, on the paths that it takes.
   const bool ran = compilation.Run(false) && compilation.Then([&] {
+    CheckDestinations(wanted, trace, flags.file, options.ranks);
     for (const auto& [position, value] : given)
       options.arguments[position] = ReadForRanks(value, options.ranks);
     result = Simulate(compilation.module(), options);
@@ -160,7 +184,7 @@ int SimCommand(ArrayRef<const char*> arguments) {
       fields["estimate"] =
           llvm::json::Object{{"microseconds", result.microseconds}, {"pipes", std::move(loads)}};
   });
-  return compilation.Finish(ran && result.findings == 0, std::move(fields));
+  return compilation.Finish(ran && result.findings == 0 && !result.refused, std::move(fields));
 }
 
 }  // namespace tileweave::pto

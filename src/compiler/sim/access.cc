@@ -22,9 +22,9 @@ bool KeepsOrder(const Touch& earlier, const Touch& later) {
          earlier.bytes == later.bytes && later.bytes >= kLongVectorBytes;
 }
 
-std::string Remedy(const Touch& earlier, const Touch& later, const SimCore::Identity& first,
-                   const SimCore::Identity& second) {
-  const std::string_view from = LaneName(earlier.epoch.lane), to = LaneName(later.epoch.lane);
+std::string Remedy(const Touch& earlier, const Touch& later, Pipe later_pipe,
+                   const SimCore::Identity& first, const SimCore::Identity& second) {
+  const std::string_view from = LaneName(earlier.epoch.lane), to = LaneName(later_pipe);
   const auto either_is = [&](Family family) {
     return Instruction(earlier.op).Is(family) || Instruction(later.op).Is(family);
   };
@@ -39,6 +39,11 @@ std::string Remedy(const Touch& earlier, const Touch& later, const SimCore::Iden
   if (first.index != second.index && either_is(Family::kFifoPush))
     return "finish with a popped tile before its tfree, and keep other tiles out of the FIFO's "
            "buffer";
+  if (first.index != second.index && first.kind == second.kind)
+    return fmt::format(
+        "give the vector cores different memory, or let both run sync.set <PIPE_{}> and sync.wait "
+        "<PIPE_{}> with ffts_mode = 1",
+        from, to);
   if (first.index != second.index)
     return fmt::format(
         "order the cores with a FIFO, or with sync.set <PIPE_{}> and sync.wait <PIPE_{}>", from,
@@ -60,9 +65,13 @@ void SimCore::ReportRace(const Grid& grid, const Touch& earlier, const Touch& la
   const SimCore &first = *machine_.cores[earlier.epoch.core],
                 &second = *machine_.cores[later.epoch.core];
   const auto who = [&](const Touch& touch, const SimCore& core) {
-    return fmt::format("{} on {}{}", touch.op->getName().getStringRef(), LaneName(touch.epoch.lane),
-                       machine_.cores.size() > 1 ? " of " + core.Name() : "");
+    const Route route = Instruction(touch.op).RouteOn(machine_.arch);
+    return fmt::format(
+        "{} on {}{}{}", touch.op->getName().getStringRef(),
+        route.first != route.last ? fmt::format("{} to ", LaneName(route.first)) : "",
+        LaneName(touch.epoch.lane), machine_.cores.size() > 1 ? " of " + core.Name() : "");
   };
+  const Pipe pipe = later.op == op_ ? PipeTouching(grid, later.how) : later.epoch.lane;
   const auto verb = [](const Touch& touch) {
     return std::array{"reads", "writes", "updates", "polls"}[static_cast<int>(touch.how)];
   };
@@ -72,12 +81,22 @@ void SimCore::ReportRace(const Grid& grid, const Touch& earlier, const Touch& la
           "{} {} bytes {} to {} of {}, which {} {} at line {}, and nothing orders the two; {}",
           who(later, second), verb(later), bytes.begin, bytes.end - 1, grid.memory->name,
           who(earlier, first), verb(earlier), LineOf(earlier.op),
-          Remedy(earlier, later, first.id_, second.id_)),
+          Remedy(earlier, later, pipe, first.id_, second.id_)),
       {{earlier.op->getLoc(),
         fmt::format("the other access: {} {} them here", who(earlier, first), verb(earlier))}});
 }
 
-void SimCore::Mark(const Grid& grid, Touching how) { Mark(grid, {op_, epoch_, how}, clock_); }
+Pipe SimCore::PipeTouching(const Grid& grid, Touching how) const {
+  return grid.memory->global && how != Touching::kRead ? route_.last : route_.first;
+}
+
+void SimCore::Mark(const Grid& grid, Touching how) {
+  if (grid.empty()) return;
+  if (PipeTouching(grid, how) == route_.first) return Mark(grid, {op_, epoch_, how}, clock_);
+  Clock known = clock_;
+  known.Join(Known(route_.last));
+  Mark(grid, {op_, epoch_, how}, known);
+}
 
 void SimCore::Mark(const Grid& grid, const Touch& untimed, const Clock& known) {
   std::vector<ByteRun> runs = grid.Runs();
@@ -106,7 +125,7 @@ uint8_t SimCore::FirstReadTag(const Grid& grid) {
   const uint8_t* tags = grid.memory->tags.Spread(runs);
   for (const auto [begin, end] : runs) {
     if (std::memchr(tags + begin, kNeverWritten, end - begin) != nullptr)
-      return machine_.findings.TagFor(op_, grid.handle);
+      return machine_.findings.TagFor(op_, grid.handle, grid.memory);
   }
   return kNeverWritten;
 }

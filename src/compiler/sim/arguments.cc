@@ -15,6 +15,8 @@ using internal::Require;
 constexpr int64_t kMaxGrownBytes = int64_t{2} << 30;
 constexpr size_t kMaxArguments = (1 << (kRankShift - kArgumentShift)) - 2;
 constexpr int64_t kMadeUpTrips = 4;
+constexpr std::array<StringRef, 5> kIdentities = {"subblock_idx", "block_idx", "block_num", "ranks",
+                                                  "rank"};
 
 std::string Describe(func::FuncOp function, size_t position) {
   const StringRef name = SourceName(function.getArgument(position));
@@ -36,6 +38,14 @@ char KindOf(Element element) {
                                                                                           : 'u';
 }
 
+// Integers stand for the bits of any type that NumPy lacks, and raw bytes for its floats.
+bool Fits(const Array& array, Element element) {
+  if (array.element_bytes != Bytes(element)) return false;
+  if (array.narrow != Element::kOther) return array.narrow == element;
+  if (array.kind == 'f' || KindOf(element) == 'f') return array.kind == KindOf(element);
+  return array.kind != (IsInteger(element) ? 'V' : 'b');
+}
+
 void Load(Memory& memory, const Array& array, Type type) {
   const Element element = ElementOf(type);
   const bool is_float = array.kind == 'f' && array.element_bytes > 1;
@@ -51,9 +61,8 @@ void Load(Memory& memory, const Array& array, Type type) {
            Grid::Dense(&memory, 0, element, 1, count));
     return;
   }
-  Require(array.element_bytes == Bytes(element) && is_float == (KindOf(element) == 'f'),
-          "{} points to {}, but its array has the NumPy type {}{}", memory.name,
-          ToText(ElementType(type)), array.kind, array.element_bytes);
+  Require(Fits(array, element), "{} points to {}, but its array has the type {}", memory.name,
+          ToText(ElementType(type)), TypeName(array));
   memory.Give(llvm::arrayRefFromStringRef(array.data));
 }
 
@@ -113,6 +122,16 @@ ViewHandle WholeView(Type type, int64_t address) {
 
 }  // namespace
 
+StringRef IdentityOf(const SimOptions& options, BlockArgument argument, int rank) {
+  const auto given = options.arguments.find(argument.getArgNumber());
+  StringRef name = argument.getType().isIntOrIndex() ? SourceName(argument) : "";
+  name.consume_front("__pypto_spmd_");
+  const std::string text =
+      given == options.arguments.end() ? name.str() : given->second[rank].number.value_or("");
+  const auto* identity = llvm::find(kIdentities, text);
+  return identity == kIdentities.end() ? "" : *identity;
+}
+
 void BindMemory(Machine& machine, const Launch& launch, std::vector<std::string>& remarks) {
   const SimOptions& options = machine.options;
   func::FuncOp function = launch.main();
@@ -134,6 +153,7 @@ void BindMemory(Machine& machine, const Launch& launch, std::vector<std::string>
       memory.name = Describe(function, position) +
                     (options.ranks > 1 ? fmt::format(" on rank {}", rank) : "");
       memory.limit = kMaxGrownBytes;
+      memory.global = true;
       const Argument* given = Given(machine, position, rank);
       if (given != nullptr && given->array) {
         Load(memory, *given->array, type);
@@ -150,19 +170,19 @@ void BindMemory(Machine& machine, const Launch& launch, std::vector<std::string>
       }
     }
   }
-  if (!machine.has_data)
-    remarks.emplace_back(
-        "memory is made up: of any size, with 3 in each integer and 1 in each float");
+  if (machine.has_data) return;
+  remarks.emplace_back(
+      "memory is made up: of any size, with 3 in each integer and 1 in each float");
+  const bool has_context = llvm::any_of(function.getArgumentTypes(), [](Type type) {
+    return IsGlobal(type) && ElementOf(type) == Element::kI64;
+  });
+  machine.signals_come = options.ranks == 1 && (options.blocks == 1 || has_context);
 }
 
 SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int rank, int block,
                                  int subblock, std::vector<std::string>* remarks) {
   const SimOptions& options = machine.options;
-  const std::pair<StringRef, int> identities[] = {{"subblock_idx", subblock},
-                                                  {"block_idx", block},
-                                                  {"block_num", options.blocks},
-                                                  {"ranks", options.ranks},
-                                                  {"rank", rank}};
+  const std::array identities = {subblock, block, options.blocks, options.ranks, rank};
   SmallVector<Datum> arguments;
   for (const BlockArgument argument : function.getArguments()) {
     const size_t position = argument.getArgNumber();
@@ -187,14 +207,10 @@ SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int ra
     Require(given == nullptr || given->number, "{} is {}, so it needs a number, not an array", name,
             ToText(type));
     std::string text = given != nullptr ? given->number.value_or("") : "";
-    const auto* identity = llvm::find_if(identities, [&](const auto& entry) {
-      return given != nullptr ? entry.first == text
-                              : SourceName(argument).ends_with(entry.first) && type.isIntOrIndex();
-    });
-    if (identity != std::end(identities)) {
-      text = std::to_string(identity->second);
+    if (const StringRef identity = IdentityOf(options, argument, rank); !identity.empty()) {
+      text = std::to_string(identities[llvm::find(kIdentities, identity) - kIdentities.begin()]);
       if (remarks != nullptr && given == nullptr)
-        remarks->push_back(fmt::format("{} is taken to be each core's {}", name, identity->first));
+        remarks->push_back(fmt::format("{} is taken to be each core's {}", name, identity));
     } else if (given == nullptr) {
       Require(!machine.has_data || argument.use_empty(),
               "{} is {}, and needs a value: add --arg {}=NUMBER", name, ToText(type), position);
@@ -209,7 +225,8 @@ SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int ra
   return arguments;
 }
 
-Array OutputOf(Machine& machine, const Launch& launch, size_t position, int rank) {
+Array OutputOf(Machine& machine, const Launch& launch, size_t position, int rank,
+               std::vector<std::string>& remarks) {
   const Type type = launch.main().getArgumentTypes()[position];
   const Element element = ElementOf(type);
   Memory& memory = machine.global[{rank, position}];
@@ -237,7 +254,15 @@ Array OutputOf(Machine& machine, const Launch& launch, size_t position, int rank
     if (ElementCount(shape) >= array.shape[0] &&
         ElementCount(shape) <= kMaxGrownBytes / Bytes(element))
       array.shape = shape.vec();
-    memory.Grow(ElementCount(array.shape) * Bytes(element));
+    const int64_t bytes = ElementCount(array.shape) * Bytes(element);
+    memory.Grow(bytes);
+    if (bytes > 0 && !memory.tags.AllDefined({0, bytes})) {
+      const uint8_t* tags = memory.tags.Spread(ByteRun{0, bytes});
+      if (const int64_t gaps = std::count(tags, tags + bytes, kNeverWritten); gaps > 0) {
+        remarks.push_back(fmt::format("nothing has written {} of the {} elements of {}",
+                                      gaps / Bytes(element), bytes / Bytes(element), memory.name));
+      }
+    }
   }
   array.data =
       llvm::toStringRef(memory.data).take_front(ElementCount(array.shape) * Bytes(element));

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "compiler/ir/machine.h"
@@ -28,16 +29,27 @@ class Clock {
   explicit Clock(int core = 0) : core_(core) {}
 
   bool Covers(const Epoch& epoch) const { return Count(epoch.core, epoch.lane) >= epoch.count; }
+  bool Covers(const Clock& other) const;
   uint32_t Count(int core, Pipe lane) const;
   void Set(Pipe lane, uint32_t count) { own_[static_cast<int>(lane)] = count; }
   // `other` may be that of any core.
   void Join(const Clock& other);
+
+  struct Weighted {
+    const Clock* clock;
+    int64_t weight;
+  };
+  // Learns what `clocks` tell even if any of them are left out whose weights add up to `spare`.
+  void JoinDespite(std::span<const Weighted> clocks, int64_t spare);
 
   // When all that it covers has happened, by the cost model, in microseconds.
   double time = 0;
 
  private:
   using Counts = std::vector<uint32_t>;
+
+  // It knows nothing of the cores from this one on.
+  int NumCores() const;
 
   int core_;
   std::array<uint32_t, kNumLanes> own_ = {};

@@ -29,6 +29,8 @@ class SimCore {
   // The op that it is at, and what that waits for.
   Operation* current() const { return op_; }
   const std::string& waiting_for() const { return waiting_for_; }
+  // Once all cores have returned.
+  void CheckInbox();
 
  private:
   struct Frame {
@@ -41,6 +43,7 @@ class SimCore {
   };
   // A signal from another core, of which a wait needs `needed`, each from a different one.
   struct Token {
+    Operation* op;
     int needed;
     Clock clock;
   };
@@ -48,6 +51,7 @@ class SimCore {
   // interpret.cc
   bool Step();
   void Enter(Block& block, ArrayRef<Datum> arguments);
+  bool Spins(Operation* terminator);
   void Leave(Operation* terminator);
   void Branch(Operation* op);
   void Calculate(Operation* op);
@@ -95,6 +99,7 @@ class SimCore {
   Clock DrainedAll() const;
   // The core stops issuing until then, so this orders all lanes.
   void Stall(const Clock& until);
+  void CheckLibraryFlags(Route route);
   void Begin(Route route);
   void End();
   bool Synchronize(Operation* op);
@@ -102,6 +107,8 @@ class SimCore {
   void CheckFlagsAtExit();
 
   // access.cc
+  // The pipe on which the op being executed does that.
+  Pipe PipeTouching(const Grid& grid, Touching how) const;
   void Mark(const Grid& grid, Touching how);
   void Mark(const Grid& grid, const Touch& untimed, const Clock& known);
   void ReportRace(const Grid& grid, const Touch& earlier, const Touch& later, ByteRun bytes);
@@ -186,8 +193,11 @@ class SimCore {
   DenseMap<Value, Datum> values_;
   Operation* op_ = nullptr;
   std::string waiting_for_;
-  // It has announced itself at the barrier that it is at.
-  bool arrived_ = false;
+  // Of the barrier that it is at.
+  std::shared_ptr<Meeting> meeting_;
+  // By scf.while: the machine's count of changes when its present trip began.
+  DenseMap<Operation*, int64_t> changes_before_;
+  DenseMap<Operation*, int64_t> tests_run_;
   bool progressed_ = false, released_ = false;
 
   // By Space, and then the MX scales of right tiles; those of left ones are in kUnspecified.

@@ -1,4 +1,5 @@
 // Flags and barriers between the cores of one rank.
+#include "compiler/ir/constants.h"
 #include "compiler/sim/core.h"
 
 namespace tileweave::pto {
@@ -7,7 +8,9 @@ namespace {
 // On A5, the cube core's ids from here on are those of the second vector core.
 constexpr int kSecondVectorIds = 16;
 // In the inbox, apart from the flags' own ids.
-constexpr int kAllBlocksIds = 32, kSyncAllId = 64;
+constexpr int kAllBlocksIds = 32;
+// A flag between cores is a counter of four bits.
+constexpr size_t kMaxPendingSets = 15;
 
 }  // namespace
 
@@ -84,28 +87,66 @@ bool SimCore::UseCoreFlag(Operation* op) {
     const int needed = mode != 2                                 ? receivers.size()
                        : id_.kind == Core::kVector && !addressed ? machine_.vector_cores
                                                                  : 1;
-    receiver->inbox_[slot][id_.index].push_back({needed, Drained(pipe)});
+    std::deque<Token>& pending = receiver->inbox_[slot][id_.index];
+    pending.push_back({op, needed, Drained(pipe)});
+    if (pending.size() <= kMaxPendingSets || !machine_.findings.IsNew("unbalanced", op)) continue;
+    machine_.findings.Report(
+        "unbalanced", op,
+        fmt::format("the cross-core flag {} can be set {} times before {} waits for it, but counts "
+                    "only to {}; let that core signal back",
+                    id, pending.size(), receiver->Name(), kMaxPendingSets));
   }
   return true;
+}
+
+void SimCore::CheckInbox() {
+  for (const auto& [id, senders] : inbox_) {
+    for (const auto& [sender, tokens] : senders) {
+      if (!machine_.findings.IsNew("unbalanced", tokens.back().op)) continue;
+      machine_.findings.Report(
+          "unbalanced", tokens.back().op,
+          fmt::format("this cross-core flag is set more often than {} waits for it, by {}, and "
+                      "would mislead the next kernel",
+                      Name(), tokens.size()));
+    }
+  }
 }
 
 bool SimCore::SyncAll(const Instruction& op) {
   const StringRef type = op.Text("core_type");
   const Core kind = type == "mix" ? Core::kAny : type == "aic_only" ? Core::kCube : Core::kVector;
   if (kind != Core::kAny && id_.kind != Core::kAny && kind != id_.kind) return true;
-  const SmallVector<SimCore*> members = Neighbours(true, kind);
-  if (!std::exchange(arrived_, true)) {
-    for (SimCore* member : members)
-      member->inbox_[kSyncAllId][id_.index].push_back(
-          {static_cast<int>(members.size()), DrainedAll()});
+  int64_t members = Neighbours(true, kind).size(), place = id_.rank;
+  if (const Value used = op["used_cores"]; used && op.Text("mode") == "soft") {
+    // A count that is made up, or is meant for more blocks than run, is no fault of the kernel.
+    const int64_t count = Integer(used);
+    if (count > 0 && (machine_.has_data || (ConstantOf(used) && count <= members))) {
+      const Value workspace = op["gm_workspace"];
+      members = count;
+      place = IsView(workspace.getType()) ? ViewOf(workspace).address : Integer(workspace);
+    }
+  }
+  if (!meeting_) {
+    Machine::Barrier& barrier = machine_.barriers[{place, kind}];
+    Begin(op.RouteOn(machine_.arch));
+    End();
+    if (barrier.last && !clock_.Covers(barrier.last->clock) &&
+        machine_.findings.IsNew("unbalanced", op_)) {
+      machine_.findings.Report(
+          "unbalanced", op_,
+          fmt::format("this syncall is for {} cores, but {} can come to it as one more", members,
+                      Name()));
+    }
+    if (!barrier.next) barrier.next = std::make_shared<Meeting>();
+    meeting_ = barrier.next;
+    meeting_->clock.Join(DrainedAll());
+    if (++meeting_->arrived >= members) barrier.last = std::move(barrier.next);
     progressed_ = true;
   }
-  Clock clock(id_.index);
-  if (!TakeTokens(kSyncAllId, clock))
+  if (meeting_->arrived < members)
     return Wait(fmt::format("the other cores at a syncall, where {} of {} have arrived",
-                            inbox_[kSyncAllId].size(), members.size()));
-  arrived_ = false;
-  Stall(clock);
+                            meeting_->arrived, members));
+  Stall(std::exchange(meeting_, nullptr)->clock);
   return true;
 }
 

@@ -161,6 +161,7 @@ bool SimCore::Pop(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*>
   End();
   for (FifoLane* lane : lanes) {
     ++lane->popped;
+    lane->last_pop = op_;
     if (!given) lane->entries.pop_front();
     // On A2/A3 the slot in global memory is free as soon as the tile is out of it.
     if (machine_.arch == Arch::kA3 && !IsView(entry.getType()) && !given)

@@ -6,6 +6,8 @@
 
 namespace tileweave::pto {
 
+struct Memory;
+
 using Notes = std::vector<std::pair<Location, std::string>>;
 
 // Thrown after a finding from which the run cannot go on.
@@ -23,7 +25,7 @@ class Findings {
                          const Notes& notes = {});
 
   // The tag for never-written bytes that `op` reads through `handle`, and the way back.
-  uint8_t TagFor(Operation* op, Value handle);
+  uint8_t TagFor(Operation* op, Value handle, const Memory* memory = nullptr);
   void ReportUndefined(uint8_t tag, Operation* sink, std::string_view reaching);
 
   int count() const { return count_; }
@@ -31,7 +33,8 @@ class Findings {
  private:
   int count_ = 0;
   std::set<std::tuple<std::string_view, Operation*, Operation*>> seen_;
-  std::vector<std::pair<Operation*, Value>> readers_;
+  using Reader = std::tuple<Operation*, Value, const Memory*>;
+  std::vector<Reader> readers_;
 };
 
 }  // namespace tileweave::pto

@@ -20,7 +20,9 @@ double Rounded(double value, Element element) {
 
 }  // namespace
 
-DecodedOp::DecodedOp(Operation* op, Arch arch) : instruction(op) {
+DecodedOp::DecodedOp(Operation* op, const Machine& machine) : instruction(op) {
+  only_looks =
+      !isa<PtoDialect>(op->getDialect()) || mlir::isPure(op) || isa<FenceOp>(op) || BarrierOf(op);
   if (op->hasTrait<mlir::OpTrait::IsTerminator>()) {
     kind = Kind::kTerminator;
   } else if (op->getNumRegions() > 0 || isa<func::CallOp>(op)) {
@@ -29,7 +31,11 @@ DecodedOp::DecodedOp(Operation* op, Arch arch) : instruction(op) {
     kind = Kind::kScalar;
   } else if (instruction) {
     kind = Kind::kInstruction;
-    route = instruction.Is(Family::kAsyncCopy) ? Route{kDma, kDma} : instruction.RouteOn(arch);
+    route =
+        instruction.Is(Family::kAsyncCopy) ? Route{kDma, kDma} : instruction.RouteOn(machine.arch);
+    only_looks |= instruction.Is(Family::kSetup) || instruction.Is(Family::kIdentity) ||
+                  (instruction.Is(Family::kAwait) && !machine.signals_come) ||
+                  (instruction.Is(Family::kScalarLoad) && machine.has_data);
     needed_core = instruction.NeededCore();
   } else if (const std::optional<FlagUse> use = FlagUseOf(op)) {
     kind = Kind::kFlag;
@@ -136,6 +142,22 @@ void SimCore::Enter(Block& block, ArrayRef<Datum> arguments) {
   frames_.push_back({&block, block.begin()});
 }
 
+// Whether the next trip of an scf.while would be the same as the last, until another core acts.
+bool SimCore::Spins(Operation* terminator) {
+  auto loop = dyn_cast<scf::WhileOp>(terminator->getParentOp());
+  if (!loop || !isa<scf::YieldOp>(terminator)) return false;
+  const auto same = [&](Value next, Value last) {
+    const Datum &a = (*this)[next], &b = (*this)[last];
+    return a.integer == b.integer && a.real == b.real && !a.object && !b.object;
+  };
+  if (std::exchange(changes_before_[loop], machine_.changes) != machine_.changes ||
+      !std::ranges::equal(llvm::to_vector(terminator->getOperands()), loop.getBeforeArguments(),
+                          same))
+    return false;
+  op_ = loop;
+  return !Wait("something that would end this loop");
+}
+
 void SimCore::Leave(Operation* terminator) {
   SmallVector<Datum> passed = Passed(terminator->getOperands());
   frames_.pop_back();
@@ -187,6 +209,7 @@ void SimCore::Branch(Operation* op) {
     Region& arm = op->getRegion(Integer(op->getOperand(0)) != 0 ? 0 : 1);
     if (!arm.empty()) Enter(arm.front(), {});
   } else if (runs_here(op)) {
+    if (isa<scf::WhileOp>(op)) changes_before_[op] = machine_.changes;
     Enter(op->getRegion(0).front(), Passed(op->getOperands()));
   }
 }
@@ -266,11 +289,12 @@ bool SimCore::Step() {
     return true;
   }
   op_ = &*frame.next++;
-  const DecodedOp& decoded = machine_.decoded.try_emplace(op_, op_, machine_.arch).first->second;
+  const DecodedOp& decoded = machine_.decoded.try_emplace(op_, op_, machine_).first->second;
   bool ran = true;
   switch (decoded.kind) {
     case DecodedOp::Kind::kTerminator:
-      Leave(op_);
+      ran = !Spins(op_);
+      if (ran) Leave(op_);
       break;
     case DecodedOp::Kind::kBranch:
       Branch(op_);
@@ -288,6 +312,7 @@ bool SimCore::Step() {
       ran = MakeHandle(op_) || Synchronize(op_);
   }
   if (!ran) --frame.next;
+  if (ran && !decoded.only_looks) ++machine_.changes;
   return ran;
 }
 

@@ -26,11 +26,6 @@ std::vector<Operation*> Reachable(const Functions& functions, ArrayRef<func::Fun
 
 // Two vector cores that cannot tell each other apart would only do the same twice.
 bool TellsSubblocksApart(Operation* op) {
-  if (auto function = dyn_cast<func::FuncOp>(op)) {
-    return llvm::any_of(function.getBody().getArguments(), [](Value argument) {
-      return SourceName(argument).ends_with("subblock_idx") && !argument.use_empty();
-    });
-  }
   const Instruction instruction(op);
   if (instruction && (instruction.Integer("split") != 0 ||
                       (instruction.IsSet("accToVecMode") &&
@@ -40,9 +35,9 @@ bool TellsSubblocksApart(Operation* op) {
   return isa<SubblockIndexOp>(op) || (id && IntegerOf(id) >= 16);
 }
 
-void ChooseCores(const Functions& functions, Launch& launch) {
+void ChooseCores(const Machine& machine, Launch& launch) {
   const std::vector<Operation*> ops =
-      Reachable(functions, {launch.cube, launch.vector, launch.any});
+      Reachable(machine.functions, {launch.cube, launch.vector, launch.any});
   for (Operation* op : ops) {
     if (!launch.any || !isa<func::FuncOp, CubeSectionOp, VectorSectionOp>(op)) continue;
     if (CoreOf(op) == Core::kCube) launch.cube = launch.any;
@@ -57,7 +52,11 @@ void ChooseCores(const Functions& functions, Launch& launch) {
     }
     launch.any = nullptr;
   }
-  if (launch.vector) launch.vector_cores = llvm::any_of(ops, TellsSubblocksApart) ? 2 : 1;
+  if (!launch.vector) return;
+  const bool is_told = llvm::any_of(launch.vector.getArguments(), [&](BlockArgument argument) {
+    return IdentityOf(machine.options, argument) == "subblock_idx" && !argument.use_empty();
+  });
+  launch.vector_cores = is_told || llvm::any_of(ops, TellsSubblocksApart) ? 2 : 1;
 }
 
 }  // namespace
@@ -116,7 +115,7 @@ std::vector<Launch> FindLaunches(const Machine& machine) {
       (launch.cube ? launch.vector : launch.cube) = partner;
       taken.insert(partner);
     }
-    ChooseCores(functions, launch);
+    ChooseCores(machine, launch);
   }
   const auto names = llvm::map_to_vector(
       roots, [](func::FuncOp root) { return internal::Printable(root.getSymName()); });
@@ -124,9 +123,10 @@ std::vector<Launch> FindLaunches(const Machine& machine) {
                     machine.options.kernel.empty() ? "" : " named ",
                     internal::Printable(machine.options.kernel),
                     names.empty() ? "none" : llvm::join(names, ", "));
-  internal::Require(launches.size() == 1 || (!machine.has_data && !machine.options.trace),
-                    "the file has several kernels, so name one with --kernel: {}",
-                    llvm::join(names, ", "));
+  internal::Require(
+      launches.size() == 1 ||
+          (!machine.has_data && machine.options.arguments.empty() && !machine.options.trace),
+      "the file has several kernels, so name one with --kernel: {}", llvm::join(names, ", "));
   return launches;
 }
 

@@ -24,7 +24,11 @@ void BindMemory(Machine& machine, const Launch& launch, std::vector<std::string>
 SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int rank, int block,
                                  int subblock, std::vector<std::string>* remarks);
 
-// The contents of an argument on one rank, after the run.
-Array OutputOf(Machine& machine, const Launch& launch, size_t position, int rank);
+// Such as "rank" or "subblock_idx", if a scalar argument is each core's own; otherwise empty.
+StringRef IdentityOf(const SimOptions& options, BlockArgument argument, int rank = 0);
+
+// The contents of an argument on one rank, after the run. Says if it has gaps.
+Array OutputOf(Machine& machine, const Launch& launch, size_t position, int rank,
+               std::vector<std::string>& remarks);
 
 }  // namespace tileweave::pto

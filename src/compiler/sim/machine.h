@@ -8,10 +8,12 @@
 #include "compiler/sim/signal_log.h"
 #include "compiler/sim/timeline.h"
 #include "compiler/sim/values.h"
+#include "llvm/ADT/SetVector.h"
 
 namespace tileweave::pto {
 
 class SimCore;
+struct Machine;
 
 // An address in global memory has its rank and its argument in these bits. So every argument is a
 // window at the same offset on each rank, and no offset leads from one argument into another.
@@ -36,14 +38,23 @@ struct FifoLane {
   std::deque<Entry> entries;
   std::deque<Clock> frees;
   int64_t claimed = 0, pushed = 0, popped = 0, freed = 0;
+  Operation* last_pop = nullptr;
+};
+
+// The cores that have come to one `syncall`.
+struct Meeting {
+  int64_t arrived = 0;
+  Clock clock;
 };
 
 // What is looked up in an op once, however often it runs.
 struct DecodedOp {
-  DecodedOp(Operation* op, Arch arch);
+  DecodedOp(Operation* op, const Machine& machine);
 
   enum class Kind : uint8_t { kTerminator, kBranch, kScalar, kInstruction, kFlag, kOther };
   Kind kind = Kind::kOther;
+  // It changes nothing that a loop which spins could be waiting for.
+  bool only_looks = false;
   Instruction instruction;
   Route route = {};
   Core needed_core = Core::kAny;
@@ -55,7 +66,9 @@ struct Machine {
       : options(options_in),
         functions(top),
         fifos(top),
-        has_data(!options.arguments.empty() || !options.outputs.empty()) {}
+        has_data(!options.outputs.empty() || llvm::any_of(options.arguments, [](const auto& entry) {
+          return entry.second[0].array.has_value();
+        })) {}
 
   const SimOptions& options;
   Functions functions;
@@ -65,7 +78,12 @@ struct Machine {
   bool has_data;
   // For each block.
   int cube_cores = 0, vector_cores = 0;
-  int64_t steps = 0;
+  // Sync alone is checked, and the cores that would notify may not be running.
+  bool signals_come = false;
+  // Ops that have run: all, those that did more than look, and `twait`s.
+  int64_t steps = 0, changes = 0, waits_ended = 0;
+  // Waits, with their cores, that would have learnt less from a notify that came after them.
+  llvm::SetVector<std::pair<Operation*, int>> hasty;
 
   // For the operands of a product, so that they are not cleared each time.
   std::array<std::vector<float>, 3> floats;
@@ -78,6 +96,11 @@ struct Machine {
   // The shape of the first tensor that was made at an address, which an output then has.
   std::map<int64_t, SmallVector<int64_t, 5>> tensor_shapes;
   std::map<std::pair<Memory*, int64_t>, SignalLog> signals;
+  // By the rank and the kind of core; or, for some of the cores only, by the workspace's address.
+  struct Barrier {
+    std::shared_ptr<Meeting> last, next;
+  };
+  std::map<std::pair<int64_t, Core>, Barrier> barriers;
   // By the block's first core, the FIFO's number, the direction and the vector core.
   std::map<std::array<int, 4>, FifoLane> lanes;
 };

@@ -21,6 +21,7 @@ struct Memory {
 
   // For messages: "vec", or "argument 1 (%out)".
   std::string name;
+  bool global = false;
   // Accesses must stay below this.
   int64_t limit = 0;
   // Both stay empty while only sync is checked.

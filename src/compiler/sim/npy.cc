@@ -11,12 +11,33 @@ using internal::Require;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kMaxArrayRank = 64;
+constexpr std::array<std::pair<std::string_view, Element>, 4> kNarrowFloats = {{
+    {"bfloat16", Element::kBf16},
+    {"float8_e4m3fn", Element::kE4M3},
+    {"float8_e5m2", Element::kE5M2},
+    {"float8_e8m0fnu", Element::kE8M0},
+}};
 
 // What follows `'key':` in the header.
 StringRef Field(StringRef header, StringRef key, std::string_view label) {
   const size_t at = header.find(key);
   Require(at != StringRef::npos, "{} is damaged: its header has no {}", label, key);
   return header.drop_front(at).split(':').second.ltrim();
+}
+
+void ParseType(StringRef type, std::string_view label, Array& array) {
+  for (const auto& [name, element] : kNarrowFloats) {
+    // numpy.save calls one of them "<f1", and the others raw bytes.
+    if (type != StringRef(name) && (element != Element::kE5M2 || type.substr(1) != "f1")) continue;
+    array = {'u', Bytes(element), {}, {}, element};
+    return;
+  }
+  Require(type.size() == 3 && StringRef("<>|=").contains(type[0]) &&
+              StringRef("fiubV").contains(type[1]) && StringRef("1248").contains(type[2]),
+          "{} has the type '{}', but must hold plain numbers of 1 to 8 bytes", label,
+          internal::Printable(type));
+  array.kind = type[1];
+  array.element_bytes = type[2] - '0';
 }
 
 std::string FromFortranOrder(const Array& array) {
@@ -48,15 +69,10 @@ Array ParseNpy(std::string_view content, std::string_view label) {
   const StringRef header = content.substr(start, length);
 
   Array array;
-  const StringRef type = Field(header, "descr", label).substr(1).take_until([](char c) {
-    return c == '\'' || c == '"';
-  });
-  Require(type.size() == 3 && StringRef("<>|=").contains(type[0]) &&
-              StringRef("fiubV").contains(type[1]) && StringRef("1248").contains(type[2]),
-          "{} has the type '{}', but must hold plain numbers of 1 to 8 bytes", label,
-          internal::Printable(type));
-  array.kind = type[1];
-  array.element_bytes = type[2] - '0';
+  const StringRef quoted = Field(header, "descr", label);
+  Require(!quoted.starts_with("["), "{} holds records, but must hold plain numbers", label);
+  const StringRef type = quoted.substr(1).take_until([](char c) { return c == '\'' || c == '"'; });
+  ParseType(type, label, array);
   for (const StringRef word :
        Words(Field(header, "shape", label).substr(1).split(')').first, ',')) {
     if (word.trim().empty()) continue;
@@ -73,6 +89,15 @@ Array ParseNpy(std::string_view content, std::string_view label) {
   if (Field(header, "fortran_order", label).starts_with("True"))
     array.data = FromFortranOrder(array);
   return array;
+}
+
+std::string TypeName(const Array& array) {
+  for (const auto& [name, element] : kNarrowFloats) {
+    if (element == array.narrow) return std::string(name);
+  }
+  if (array.kind == 'b') return "bool";
+  const std::array names = {"float", "int", "uint", "void"};
+  return fmt::format("{}{}", names[StringRef("fiuV").find(array.kind)], 8 * array.element_bytes);
 }
 
 std::string FormatNpy(const Array& array) {

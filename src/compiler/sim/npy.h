@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/element.h"
+
 namespace tileweave::pto {
 
 // Row-major and little-endian.
@@ -15,7 +17,12 @@ struct Array {
   int64_t element_bytes = 4;
   std::vector<int64_t> shape;
   std::string data;
+  // If the file names one of the floats of ml_dtypes.
+  Element narrow = Element::kOther;
 };
+
+// As NumPy prints it.
+std::string TypeName(const Array& array);
 
 // Takes either byte order, and Fortran order. Throws Error, which calls the file `label`.
 Array ParseNpy(std::string_view content, std::string_view label);

@@ -3,6 +3,13 @@
 #include "compiler/sim/core.h"
 
 namespace tileweave::pto {
+namespace {
+
+std::string FlagName(Pipe from, Pipe to, int64_t id) {
+  return fmt::format("the flag from {} to {} with id {}", Name(from), Name(to), id);
+}
+
+}  // namespace
 
 Clock SimCore::Drained(Pipe lane) const {
   const int i = static_cast<int>(lane);
@@ -25,7 +32,23 @@ void SimCore::Stall(const Clock& until) {
   for (Clock& known : known_) known.Join(own);
 }
 
+void SimCore::CheckLibraryFlags(Route route) {
+  const int ids = Instruction(op_)["pong"] ? 2 : 1;
+  for (const auto& [key, flag] : flags_) {
+    const auto [from, to, id] = key;
+    if (id >= ids || (route.all & SetOf(from)) == 0 || (route.all & SetOf(to)) == 0 ||
+        !machine_.findings.IsNew("unbalanced", op_, flag.op))
+      continue;
+    machine_.findings.Report(
+        "unbalanced", op_,
+        fmt::format("{} uses {} itself, but that is still set; give the other use another id",
+                    op_->getName().getStringRef(), FlagName(from, to, id)),
+        {{flag.op->getLoc(), "it was set here"}});
+  }
+}
+
 void SimCore::Begin(Route route) {
+  if (route.first != route.last) CheckLibraryFlags(route);
   if (route.first == Pipe::kAll && route.all == kAllPipes) {
     Stall(DrainedAll());
     route = {Pipe::kS, Pipe::kS};
@@ -52,13 +75,10 @@ void SimCore::End() {
 
 void SimCore::UseFlag(const FlagUse& use) {
   const int64_t id = use.id ? *use.id : Integer(use.dynamic_id);
-  const auto name = [&] {
-    return fmt::format("the flag from {} to {} with id {}", pto::Name(use.from), pto::Name(use.to),
-                       id);
-  };
+  const auto name = [&] { return FlagName(use.from, use.to, id); };
   if (id < 0 || id >= kNumEventIds)
-    OutOfRange("out-of-bounds",
-               fmt::format("the id is {}, but must be 0 to {}", id, kNumEventIds - 1));
+    machine_.findings.Stop("out-of-bounds", op_,
+                           fmt::format("the id is {}, but must be 0 to {}", id, kNumEventIds - 1));
   const auto flag = flags_.find({use.from, use.to, id});
   if (use.sets) {
     if (flag == flags_.end())
@@ -87,9 +107,14 @@ void SimCore::CheckFlagsAtExit() {
     if (!machine_.findings.IsNew("unbalanced", flag.op)) continue;
     machine_.findings.Report(
         "unbalanced", flag.op,
-        fmt::format("the flag from {} to {} with id {} is still set when the kernel returns, and "
-                    "would mislead the next one",
-                    pto::Name(std::get<0>(key)), pto::Name(std::get<1>(key)), std::get<2>(key)));
+        fmt::format("{} is still set when the kernel returns, and would mislead the next one",
+                    std::apply(FlagName, key)));
+  }
+  for (const auto& [id, token] : buffer_tokens_) {
+    if (token.op == nullptr || !machine_.findings.IsNew("unbalanced", token.op)) continue;
+    machine_.findings.Report(
+        "unbalanced", token.op,
+        fmt::format("token {} is taken here, and has no rls_buf before the kernel returns", id));
   }
 }
 

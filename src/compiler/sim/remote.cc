@@ -73,7 +73,11 @@ void SimCore::Notify(const Instruction& op) {
   const auto value = static_cast<int32_t>(Integer(op["value"]));
   if (const Touch* rival = log->Rival(touch, value, clock_))
     ReportRace(word, *rival, touch, {word.cols[0], word.cols[0] + 4});
-  log->Notify(touch, value, Drained(Pipe::kS));
+  const Clock announced = Drained(Pipe::kS);
+  for (const auto& [core, wait] : log->passed) {
+    if (!announced.Covers(wait.learnt)) machine_.hasty.insert({wait.op, core});
+  }
+  log->Notify(touch, value, announced);
   if (machine_.has_data) Encode(Plane(1, 1, log->value()), word);
 }
 
@@ -83,8 +87,7 @@ bool SimCore::Await(const Instruction& op) {
   const auto signals = SignalsOf(op["signal"]);
   const auto* failing = llvm::find_if(
       signals, [&](const auto& signal) { return !Compare(how, signal.first->value(), wanted); });
-  // With made-up arguments and no peers, the signals are taken to come.
-  const bool given = !machine_.has_data && machine_.options.ranks == 1;
+  const bool given = machine_.signals_come;
   const bool holds = failing == signals.end();
   if (!holds && !given && op_->getNumResults() == 0) {
     Operation* last = failing->first->last_op();
@@ -95,14 +98,22 @@ bool SimCore::Await(const Instruction& op) {
                         : "and nothing has notified it"));
   }
   const bool tests = op_->getNumResults() > 0;
-  Clock clock(id_.index);
+  SmallVector<std::pair<SignalLog*, Clock>> learnt;
   bool learns = tests;
   // A test that fails tells as much as one that holds, unless nothing looks at the answer.
   if (!tests || !op_->use_empty()) {
-    for (const auto& [log, word] : holds ? ArrayRef(signals) : ArrayRef(*failing))
-      learns |= log->Acquire(holds ? how : Opposite(how), wanted, clock);
+    for (const auto& [log, word] : holds ? ArrayRef(signals) : ArrayRef(*failing)) {
+      Clock& own = learnt.emplace_back(log, id_.index).second;
+      learns |= log->Acquire(holds ? how : Opposite(how), wanted, own);
+    }
   }
   if (learns && !std::exchange(released_, false)) return false;
+  machine_.waits_ended += tests ? 0 : 1;
+  Clock clock(id_.index);
+  for (const auto& [log, own] : learnt) {
+    clock.Join(own);
+    log->passed.insert_or_assign(id_.index, SignalLog::Passed{op_, own});
+  }
   Stall(clock);
   Begin({Pipe::kS, Pipe::kS});
   for (const auto& [log, word] : signals) {
@@ -110,7 +121,8 @@ bool SimCore::Await(const Instruction& op) {
     log->awaited = std::max(log->awaited, how == "ge" ? wanted : log->value());
   }
   End();
-  if (tests) Return(holds || given);
+  // Which answer a loop waits for is not known, so a signal that is taken to come gives both.
+  if (tests) Return(holds != (given && tests_run_[op_]++ % 2 == 1));
   return true;
 }
 

@@ -61,18 +61,29 @@ bool SignalLog::Acquire(StringRef how, int32_t wanted, Clock& clock) const {
                                      : how == "gt" ? int64_t{wanted} + 1
                                                    : wanted);
     llvm::SmallDenseMap<int, int64_t> spared;
+    std::vector<Clock::Weighted> dispensable;
     for (size_t i = entries_.size(); i-- > counting;) {
       int64_t& sum = spared[entries_[i].touch.epoch.core];
-      if (sum <= spare && sum + entries_[i].added > spare) clock.Join(entries_[i].clock);
+      if (sum > spare) continue;
       sum += entries_[i].added;
+      if (sum > spare) clock.Join(entries_[i].clock);
+      if (sum <= spare) dispensable.push_back({&entries_[i].clock, entries_[i].added});
     }
+    // One that stands in for another may know as much.
+    if (!dispensable.empty()) clock.JoinDespite(dispensable, spare);
     return true;
   }
   // The comparison has held since one notify.
   size_t since = entries_.size();
   while (since > 0 && Compare(how, entries_[since - 1].after, wanted)) --since;
   if (since == entries_.size() || (since == 0 && Compare(how, start_, wanted))) return false;
-  clock.Join(entries_[since].clock);
+  // Any set since then would have done as well.
+  std::vector<Clock::Weighted> enough;
+  for (size_t i = since; i < entries_.size(); ++i) {
+    if (i == since || entries_[i].touch.how == Touching::kWrite)
+      enough.push_back({&entries_[i].clock, 1});
+  }
+  clock.JoinDespite(enough, std::ssize(enough) - 1);
   return true;
 }
 

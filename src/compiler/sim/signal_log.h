@@ -30,6 +30,13 @@ class SignalLog {
   // For a comparison that holds. False if it has always held.
   bool Acquire(StringRef how, int32_t wanted, Clock& clock) const;
 
+  // A core's last wait that has ended, and what it learnt.
+  struct Passed {
+    Operation* op;
+    Clock learnt;
+  };
+  std::map<int, Passed> passed;
+
  private:
   struct Entry {
     Touch touch;

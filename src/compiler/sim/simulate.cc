@@ -2,11 +2,13 @@
 
 #include "compiler/sim/core.h"
 #include "compiler/sim/launch.h"
+#include "compiler/sim/leftovers.h"
+#include "compiler/sim/schedule.h"
 
 namespace tileweave::pto {
 namespace {
 
-constexpr size_t kMaxDeadlockNotes = 8;
+constexpr size_t kMaxReruns = 4;
 
 std::deque<SimCore> MakeCores(Machine& machine, const Launch& launch,
                               std::vector<std::string>& remarks) {
@@ -36,112 +38,70 @@ std::deque<SimCore> MakeCores(Machine& machine, const Launch& launch,
   return cores;
 }
 
-void RunToEnd(Machine& machine) {
-  // A core passes a signal only when no other can go on without passing one. So it sees as many
-  // notifies as it can, and is ordered only after those that it needs.
-  for (size_t turn = 0, refused = 0; refused < machine.cores.size(); ++turn) {
-    for (bool progressed = refused == 0; progressed;) {
-      progressed = false;
-      for (SimCore* core : machine.cores) progressed |= core->Run(false);
-    }
-    refused = machine.cores[turn % machine.cores.size()]->Run(true) ? 0 : refused + 1;
+// Returns the cores for which it is worth running again.
+SmallVector<int> RunOnce(ModuleOp top, const SimOptions& options, const Launch& launch, int patient,
+                         SimResult& result) {
+  Machine machine(top, options);
+  const bool paired = launch.cube && launch.vector && launch.cube != launch.vector;
+  result.remarks.push_back(fmt::format(
+      "running @{}{}{}", func::FuncOp(paired ? launch.cube : launch.main()).getSymName(),
+      paired ? " and @" + func::FuncOp(launch.vector).getSymName().str() : "",
+      machine.has_data ? "" : " without arrays, so only its sync is checked"));
+  BindMemory(machine, launch, result.remarks);
+  const std::deque<SimCore> cores = MakeCores(machine, launch, result.remarks);
+  try {
+    result.refused |= failed(Reporting([&] {
+      RunToEnd(machine, patient);
+      CheckLeftovers(machine);
+      if (machine.has_data) RemarkOnSignals(machine, result.remarks);
+    }));
+    result.finished &= !result.refused;
+  } catch (const Halt&) {
+    result.finished = false;
   }
-  const auto stuck =
-      llvm::find_if(machine.cores, [](const SimCore* core) { return !core->done(); });
-  if (stuck == machine.cores.end()) return;
-  Notes notes;
-  int waiting = 0;
-  for (const SimCore* core : machine.cores) {
-    waiting += core->done() ? 0 : 1;
-    if (core == *stuck || notes.size() == kMaxDeadlockNotes) continue;
-    notes.emplace_back(
-        core->current()->getLoc(),
-        core->done() ? core->Name() + " has returned"
-                     : fmt::format("{} waits here for {}", core->Name(), core->waiting_for()));
+  result.findings += machine.findings.count();
+  if (patient >= 0) {
+    result.remarks = {
+        fmt::format("the findings come from a further run, in which {} was the last to pass "
+                    "its signals",
+                    cores[patient].Name())};
+    return {};
   }
-  const char* why = machine.cores.size() == 1 ? "no other core is running"
-                    : waiting == 1            ? "every other core has returned"
-                    : waiting == std::ssize(machine.cores)
-                        ? "every other core is waiting too"
-                        : "every other core is waiting too, or has returned";
-  machine.findings.Stop("deadlock", (*stuck)->current(),
-                        fmt::format("{} waits for {}. That cannot change: {}", (*stuck)->Name(),
-                                    (*stuck)->waiting_for(), why),
-                        notes);
-}
-
-void CheckLeftovers(Machine& machine) {
-  for (const auto& [key, lane] : machine.lanes) {
-    if (lane.entries.empty() || !machine.findings.IsNew("unbalanced", lane.entries.front().op))
-      continue;
-    machine.findings.Report(
-        "unbalanced", lane.entries.front().op,
-        fmt::format("{} entries are pushed into this FIFO, but only {} are popped", lane.pushed,
-                    lane.popped));
+  if (!result.finished && !options.outputs.empty())
+    result.remarks.emplace_back("no output is written, since the kernel has not reached its end");
+  for (const size_t position : options.outputs) {
+    for (int rank = 0; rank < options.ranks && result.finished; ++rank)
+      result.outputs[position].push_back(OutputOf(machine, launch, position, rank, result.remarks));
   }
-  // What is not asked for is a workspace. If nothing is, any argument may be an output.
-  const std::vector<size_t>& outputs = machine.options.outputs;
-  for (auto& [key, memory] : machine.global) {
-    if (!memory.tainted ||
-        (!outputs.empty() && !llvm::is_contained(outputs, static_cast<size_t>(key.second))))
-      continue;
-    const uint8_t* tags = memory.tags.Spread(ByteRun{0, std::ssize(memory.data)});
-    for (int64_t at = 0; at < std::ssize(memory.data); ++at) {
-      const uint8_t tag = tags[at];
-      if (tag <= kNeverWritten || (at > 0 && tags[at - 1] == tag)) continue;
-      if (Operation* writer = memory.shadow.WriterOf(at))
-        machine.findings.ReportUndefined(tag, writer,
-                                         fmt::format("byte {} of {}", at, memory.name));
-    }
+  if (options.trace) {
+    machine.timeline.Finish(
+        llvm::map_to_vector(
+            cores,
+            [](const SimCore& core) { return std::pair(core.identity().rank, core.Name()); }),
+        result);
   }
-}
-
-// That is no fault in itself, since a later kernel may wait.
-void RemarkOnSignals(const Machine& machine, std::vector<std::string>& remarks) {
-  std::map<unsigned, std::string> by_line;
-  for (const auto& [key, log] : machine.signals) {
-    if (log.last_op() == nullptr || log.value() <= log.awaited) continue;
-    const std::string remark = fmt::format(
-        "line {}: the signal at byte {} of {} reaches {}, but no wait asks for more than {}",
-        LineOf(log.last_op()), key.second, key.first->name, log.value(), log.awaited);
-    std::string& kept = by_line[LineOf(log.last_op())];
-    if (kept.empty() || remark < kept) kept = remark;
-  }
-  llvm::append_range(remarks, llvm::make_second_range(by_line));
+  return HastyCores(machine, result.finished && machine.findings.count() == 0 ? kMaxReruns : 0);
 }
 
 }  // namespace
 
 SimResult Simulate(ModuleOp top, const SimOptions& options) {
   SimResult result;
-  result.finished = true;
   for (const Launch& launch : FindLaunches(Machine(top, options))) {
-    Machine machine(top, options);
-    const bool paired = launch.cube && launch.vector && launch.cube != launch.vector;
-    result.remarks.push_back(fmt::format(
-        "running @{}{}{}", func::FuncOp(paired ? launch.cube : launch.main()).getSymName(),
-        paired ? " and @" + func::FuncOp(launch.vector).getSymName().str() : "",
-        machine.has_data ? "" : " without arguments, so only its sync is checked"));
-    BindMemory(machine, launch, result.remarks);
-    const std::deque<SimCore> cores = MakeCores(machine, launch, result.remarks);
-    try {
-      RunToEnd(machine);
-      CheckLeftovers(machine);
-      if (machine.has_data) RemarkOnSignals(machine, result.remarks);
-    } catch (const Halt&) {
-      result.finished = false;
+    const SmallVector<int> hasty = RunOnce(top, options, launch, -1, result);
+    // All else has been said in the first run.
+    const mlir::ScopedDiagnosticHandler only_errors(top.getContext(), [](mlir::Diagnostic& said) {
+      return mlir::success(said.getSeverity() != mlir::DiagnosticSeverity::Error);
+    });
+    for (const int patient : hasty) {
+      SimResult again;
+      RunOnce(top, options, launch, patient, again);
+      if (again.findings == 0 && !again.refused) continue;
+      result.findings += again.findings;
+      result.refused |= again.refused;
+      llvm::append_range(result.remarks, again.remarks);
+      break;
     }
-    result.findings += machine.findings.count();
-    for (const size_t position : options.outputs) {
-      for (int rank = 0; rank < options.ranks && result.finished; ++rank)
-        result.outputs[position].push_back(OutputOf(machine, launch, position, rank));
-    }
-    if (!options.trace) continue;
-    machine.timeline.Finish(
-        llvm::map_to_vector(
-            cores,
-            [](const SimCore& core) { return std::pair(core.identity().rank, core.Name()); }),
-        result);
   }
   return result;
 }

@@ -24,7 +24,7 @@ struct SimOptions {
   int ranks = 1, blocks = 1;
   // Ops that all cores together may run.
   int64_t max_steps = 50'000'000;
-  // By position, with one entry for each rank. If there are none, only sync is checked.
+  // By position, with one entry for each rank. Without arrays and outputs, only sync is checked.
   std::map<size_t, std::vector<Argument>> arguments;
   std::vector<size_t> outputs;
   bool trace = false;
@@ -40,7 +40,9 @@ struct SimResult {
   // They have been reported as diagnostics.
   int findings = 0;
   // Every core reached its end, so the outputs are whole.
-  bool finished = false;
+  bool finished = true;
+  // An error that is no finding has been reported, such as the step limit.
+  bool refused = false;
   // What was run, and what was made up.
   std::vector<std::string> remarks;
   // By position, with one entry for each rank.
