@@ -89,6 +89,10 @@ def test_flags_as_build_scripts_pass_them(cpp):
         ("sim K --arg 0=cut.npy --arg 2=1", 1, "its shape needs 256"),
         ("sim K --arg 0=K --arg 2=1", 1, "not an .npy file"),
         ("sim K --out 2=n.npy --arg 2=1", 1, "cannot be an output"),
+        ("sim K --arg 2=1 --out 0=a.npy --out 1=./a.npy", 2, "named for two outputs"),
+        ("sim K --arg 2=1 --out 0=a.npy --out 1=absent/b.npy", 1, "cannot write absent/b.npy"),
+        ("sim K --trace K", 2, "is the kernel's file"),
+        ("sim K --enable-insert-sync --arg 2=1 --out 1=/dev/null", 1, "(%x) has no array"),
         ("sim K --kernel other", 1, "it has: softmax"),
     ],
 )
@@ -99,6 +103,7 @@ def test_refusals(tmp_path, words, status, message):
     (tmp_path / "cut.npy").write_bytes((tmp_path / "f32.npy").read_bytes()[:-1])
     command = re.sub(r"\bK\b", "k.pto", words).split()
     assert message in tileweave(*command, status=status, cwd=tmp_path).stderr
+    assert len(list(tmp_path.iterdir())) == 4
 
 
 def test_arrays_in_any_order_and_for_each_rank(tmp_path):

@@ -31,6 +31,8 @@ WORDS = {
     "ADD": "pto.tadds ins(%t, %one : !t, f32) outs(%t : !t)",
     "STORE": "pto.tstore ins(%t : !t) outs(%out : !v)",
     "READ": "pto.tload ins(%out : !v) outs(%t : !t)",
+    "PUT": "pto.comm.tput(%out, %in, buf(%t) : !v, !v, !t)",
+    "GET": "pto.comm.tget(%in, %out, buf(%t) : !v, !v, !t)",
     "TILE": "%t = pto.alloc_tile : !t",
 }
 X = np.arange(128, dtype=np.float32).reshape(8, 16)
@@ -97,6 +99,8 @@ SLICE = "%w = pto.partition_view %in, offsets = [%n, %c0], sizes = [%c8, %c16] :
         (f"{LOOP}; V>S+; }}; V>S-", 0, [("deadlock", "pto.wait_flag")]),
         (f"{LOOP}; V>S+; }}; V>S-", 2, [("unbalanced", "pto.set_flag")]),
         ("V>S+", 0, [("unbalanced", "pto.set_flag")]),
+        ("TILE; MTE3>MTE2+; PUT; MTE3>MTE2-", 0, [("unbalanced", "pto.comm.tput")]),
+        ("TILE; V>MTE2+; PUT; V>MTE2-", 0, []),
         (
             f"TILE; {SLICE}; pto.tload ins(%w : !w) outs(%t : !t)",
             1,
@@ -124,6 +128,22 @@ def test_a5_needs_no_vector_barrier(tmp_path):
     assert findings(tmp_path, "TILE; LOAD; MTE2>V; ADD; ADD", flags=["--pto-arch=a5"]) == []
 
 
+def test_a_token_must_be_given_back(tmp_path):
+    take, give = (f"pto.{verb}_buf[#pto.pipe_event_type<TVEC>, 3]" for verb in ("get", "rls"))
+    flags = ["--pto-arch=a5"]
+    assert findings(tmp_path, f"{take}; {give}", flags=flags) == []
+    assert findings(tmp_path, take, flags=flags) == [("unbalanced", "pto.get_buf")]
+
+
+def test_a_copy_between_ranks_reads_on_one_pipe_and_writes_on_another(tmp_path):
+    stored = "TILE; %u = pto.alloc_tile : !t; pto.texpands ins(%one : f32) outs(%u : !t); V>MTE3; "
+    stored += "pto.tstore ins(%u : !t) outs(%out : !v); pto.barrier <PIPE_MTE3>"
+    assert findings(tmp_path, f"{stored}; PUT") == []
+    (race,) = simulate(tmp_path, HEAD + function(f"{stored}; GET"))[0].findings
+    assert "from PIPE_MTE3 to PIPE_MTE2" in race.message
+    assert findings(tmp_path, f"{stored}; MTE3>MTE2; GET") == []
+
+
 def test_computed_addresses(tmp_path):
     body = "%at = arith.index_cast %n : index to i64; %t = pto.alloc_tile addr = %at : !t"
     for n, kinds in {64: [], 8: ["misaligned"], 196608 - 32: ["out-of-bounds"]}.items():
@@ -147,6 +167,7 @@ def test_a_race_names_both_accesses_and_the_remedy(tmp_path):
         "from PIPE_MTE2 to PIPE_V",
     ]:
         assert part in race.message
+    assert [note.split(":")[1] for note in race.notes] == [str(race.line - 1)]
 
 
 def test_blocks_race_unless_a_barrier_orders_them(tmp_path):
@@ -163,6 +184,33 @@ def test_blocks_race_unless_a_barrier_orders_them(tmp_path):
     assert findings(tmp_path, f"{first}; scf.if %first {{; {barrier}; }}", blocks=2) == [
         ("deadlock", "pto.syncall")
     ]
+
+
+@pytest.mark.parametrize(("n", "kinds"), [(1, ["deadlock"]), (2, []), (4, ["unbalanced"])])
+def test_a_barrier_for_two_of_five_blocks(tmp_path, n, kinds):
+    body = """%p = pto.castptr %slots : !pto.ptr<f32> -> !pto.ptr<i32>
+      %two = arith.constant 2 : i32
+      %b = pto.get_block_idx; %i = arith.index_cast %b : i64 to index
+      %joins = arith.cmpi slt, %i, %n : index
+      scf.if %joins {; pto.syncall(%p, %two : !pto.ptr<i32>, i32) mode = #pto.sync_all_mode<soft>,
+        core_type = #pto.sync_core_type<aiv_only>; }"""
+    assert [kind for kind, _ in findings(tmp_path, body, n=n, blocks=5)] == kinds
+
+
+def test_an_argument_that_tells_the_vector_cores_apart(tmp_path):
+    body = f"%unused = arith.addi %n, %n : index; TILE; {STRAIGHT}"
+    assert findings(tmp_path, body, n=0) == []
+    (race,) = simulate(tmp_path, HEAD + function(body), n="subblock_idx")[0].findings
+    assert "ffts_mode = 1" in race.message
+
+
+def test_the_vector_cores_signal_each_other(tmp_path):
+    meet = "; ".join(
+        f"pto.sync.{half}, 2 {{ffts_mode = 1 : i32}}"
+        for half in ("set <PIPE_MTE3>", "wait <PIPE_MTE2>")
+    )
+    body = f"TILE; %first = arith.cmpi eq, %n, %c0 : index; scf.if %first {{; {STRAIGHT}; }}"
+    assert findings(tmp_path, f"{body}; {meet}; READ", n="subblock_idx") == []
 
 
 CUBE_TYPES = """
@@ -224,6 +272,7 @@ def test_fifos(tmp_path, arch):
     assert run(fifo_pair(arch, pops="%c8"), 5)[1] == [("deadlock", "pto.tpop_from_aic")]
     assert run(fifo_pair(arch, pops="%c1"), 5)[1] == [("deadlock", "pto.tpush_to_aiv")]
     assert run(fifo_pair(arch, pops="%c1"), 2)[1] == [("unbalanced", "pto.tpush_to_aiv")]
+    assert run(fifo_pair(arch, consume="USE"), 2)[1] == [("unbalanced", "pto.tpop_from_aic")]
 
 
 def test_a_slot_that_is_freed_before_it_is_read(tmp_path):
@@ -265,6 +314,17 @@ def test_a_flag_between_cores_announces_only_its_pipe(tmp_path, arch, pipe, kind
     assert simulate(tmp_path, text.replace("MTE2>, 3", "MTE2>, 4"), flags=flags)[1] == [
         ("deadlock", "pto.sync.wait")
     ]
+
+
+@pytest.mark.parametrize(
+    ("sets", "waits", "message"),
+    [(15, "%n", None), (16, "%n", "counts only to 15"), (3, "%c1", "waits for it, by 2")],
+)
+def test_a_flag_between_cores_counts(tmp_path, sets, waits, message):
+    cube = function(f"{LOOP}; pto.sync.set <PIPE_FIX>, 3; }}", "cube", "cube")
+    vector = function(f"{LOOP.replace('%n', waits)}; pto.sync.wait <PIPE_V>, 3; }}", "vector")
+    result, _ = simulate(tmp_path, HEAD + cube + vector, n=sets)
+    assert [message in f.message for f in result.findings] == [True] * bool(message)
 
 
 def run_ring(folder, ranks=2, edit=lambda text: text):
@@ -369,6 +429,29 @@ SIGNALLING = {
 SPIN = "scf.while : () -> () {; TEST; scf.condition(%early); } do {; scf.yield; }"
 
 
+def signalling(first, second):
+    body = f"{SIGNAL}; scf.if %first {{; {first}; }} else {{; {second}; }}"
+    for word, line in SIGNALLING.items():
+        body = body.replace(word, line)
+    return body
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "blocks", "kinds"),
+    [
+        (SPIN, "", 1, []),
+        ("WAIT", "", 1, []),
+        (SPIN, "NOTIFY", 2, []),
+        ("WAIT", "WAIT", 2, ["deadlock"]),
+    ],
+)
+def test_signals_without_arrays(tmp_path, first, second, blocks, kinds):
+    (tmp_path / "k.pto").write_text(HEAD + function(signalling(first, second)))
+    result = sim.run(tmp_path / "k.pto", blocks=blocks)
+    assert [f.kind for f in result.findings] == kinds
+    assert result.finished == (not kinds)
+
+
 @pytest.mark.parametrize(
     ("first", "second", "n", "kinds"),
     [
@@ -379,12 +462,12 @@ SPIN = "scf.while : () -> () {; TEST; scf.condition(%early); } do {; scf.yield; 
         ("LOAD; STORE; NOTIFY", "TEST; READ", 1, ["race"]),
         ("RESET; WAIT", "NOTIFY", 1, ["race"]),
         ("NOTIFY", "WAIT; RESET", 1, []),
+        (SPIN, "NOTIFY", 2, ["deadlock"]),
+        (SPIN, SPIN, 1, ["deadlock"]),
     ],
 )
 def test_what_a_signal_orders(tmp_path, first, second, n, kinds):
-    body = f"{SIGNAL}; scf.if %first {{; {first}; }} else {{; {second}; }}"
-    for word, line in SIGNALLING.items():
-        body = body.replace(word, line)
+    body = signalling(first, second)
     assert [kind for kind, _ in findings(tmp_path, body, n=n, blocks=2, flags=SYNC)] == kinds
 
 
@@ -426,9 +509,9 @@ def test_a_store_moves_all_valid_columns_even_if_its_window_has_fewer(tmp_path, 
         assert_array_equal(result.outputs[1], X)
 
 
-def test_the_step_limit(tmp_path):
-    with pytest.raises(RuntimeError, match="step limit"):
-        findings(tmp_path, f"{LOOP}; }}", n=1 << 40, flags=["--max-steps=1000"])
+def test_the_step_limit_keeps_the_findings(tmp_path):
+    with pytest.raises(RuntimeError, match=r"race: .*\n.*step limit"):
+        findings(tmp_path, f"TILE; LOAD; ADD; {LOOP}; }}", n=1 << 40, flags=["--max-steps=1000"])
 
 
 @pytest.mark.parametrize("rows", [0, 1, 8, 21, 64])

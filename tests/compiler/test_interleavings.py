@@ -94,7 +94,9 @@ def test_random_programs():
 
 
 def test_a_counting_barrier_orders_each_round():
-    rounds = [[*map(notify, range(3)), wait(block, count)] for block in range(3) for count in (3, 6)]
+    rounds = [
+        [*map(notify, range(3)), wait(block, count)] for block in range(3) for count in (3, 6)
+    ]
     for writer, reader in itertools.permutations(range(3), 2):
         blocks = [
             [WRITE] * (i == writer) + rounds[2 * i] + [READ] * (i == reader) + rounds[2 * i + 1]

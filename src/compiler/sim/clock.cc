@@ -15,12 +15,15 @@ int Clock::NumCores() const {
   return std::max<int>(core_ + 1, others_ ? others_->size() / kNumLanes : 0);
 }
 
-bool Clock::Covers(const Clock& other) const {
-  for (int i = 0; i < other.NumCores() * kNumLanes; ++i) {
-    const auto lane = static_cast<Pipe>(i % kNumLanes);
-    if (Count(i / kNumLanes, lane) < other.Count(i / kNumLanes, lane)) return false;
+std::vector<int> Clock::Behind(const Clock& other) const {
+  std::vector<int> cores;
+  for (int core = 0; core < other.NumCores(); ++core) {
+    bool behind = false;
+    for (int lane = 0; lane < kNumLanes; ++lane)
+      behind |= Count(core, static_cast<Pipe>(lane)) < other.Count(core, static_cast<Pipe>(lane));
+    if (behind) cores.push_back(core);
   }
-  return true;
+  return cores;
 }
 
 void Clock::JoinDespite(std::span<const Weighted> clocks, int64_t spare) {

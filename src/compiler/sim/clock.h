@@ -29,7 +29,8 @@ class Clock {
   explicit Clock(int core = 0) : core_(core) {}
 
   bool Covers(const Epoch& epoch) const { return Count(epoch.core, epoch.lane) >= epoch.count; }
-  bool Covers(const Clock& other) const;
+  // The cores of which `other` knows more.
+  std::vector<int> Behind(const Clock& other) const;
   uint32_t Count(int core, Pipe lane) const;
   void Set(Pipe lane, uint32_t count) { own_[static_cast<int>(lane)] = count; }
   // `other` may be that of any core.

@@ -130,7 +130,7 @@ bool SimCore::SyncAll(const Instruction& op) {
     Machine::Barrier& barrier = machine_.barriers[{place, kind}];
     Begin(op.RouteOn(machine_.arch));
     End();
-    if (barrier.last && !clock_.Covers(barrier.last->clock) &&
+    if (barrier.last && !clock_.Behind(barrier.last->clock).empty() &&
         machine_.findings.IsNew("unbalanced", op_)) {
       machine_.findings.Report(
           "unbalanced", op_,

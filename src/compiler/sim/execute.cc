@@ -212,6 +212,9 @@ bool SimCore::Execute(const DecodedOp& decoded) {
   if (family >= Family::kFifoOpen && family <= Family::kFifoScale) return UseFifo(op);
   if (family == Family::kSyncAll) return SyncAll(op);
   if (family == Family::kAwait) return Await(op);
+  if (family == Family::kNotify && id_.index == machine_.slow_core &&
+      !std::exchange(released_, false))
+    return false;
   const Core needed = decoded.needed_core;
   // Outside all sections, an op runs where its tiles are.
   if (id_.kind != Core::kAny && needed != Core::kAny && needed != id_.kind) {

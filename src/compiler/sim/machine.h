@@ -82,8 +82,10 @@ struct Machine {
   bool signals_come = false;
   // Ops that have run: all, those that did more than look, and `twait`s.
   int64_t steps = 0, changes = 0, waits_ended = 0;
-  // Waits, with their cores, that would have learnt less from a notify that came after them.
-  llvm::SetVector<std::pair<Operation*, int>> hasty;
+  // Waits, each with a core of which it learnt something that a later notify would not have told.
+  llvm::SetVector<std::pair<Operation*, int>> lucky;
+  // The index of a core that notifies, and passes signals, only when no other can go on; or -1.
+  int slow_core = -1;
 
   // For the operands of a product, so that they are not cleared each time.
   std::array<std::vector<float>, 3> floats;

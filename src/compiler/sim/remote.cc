@@ -75,7 +75,9 @@ void SimCore::Notify(const Instruction& op) {
     ReportRace(word, *rival, touch, {word.cols[0], word.cols[0] + 4});
   const Clock announced = Drained(Pipe::kS);
   for (const auto& [core, wait] : log->passed) {
-    if (!announced.Covers(wait.learnt)) machine_.hasty.insert({wait.op, core});
+    for (const int informant : announced.Behind(wait.learnt)) {
+      if (informant != core) machine_.lucky.insert({wait.op, informant});
+    }
   }
   log->Notify(touch, value, announced);
   if (machine_.has_data) Encode(Plane(1, 1, log->value()), word);
@@ -112,7 +114,9 @@ bool SimCore::Await(const Instruction& op) {
   Clock clock(id_.index);
   for (const auto& [log, own] : learnt) {
     clock.Join(own);
-    log->passed.insert_or_assign(id_.index, SignalLog::Passed{op_, own});
+    SignalLog::Passed& passed = log->passed.try_emplace(id_.index, op_, own).first->second;
+    passed.op = op_;
+    passed.learnt.Join(own);
   }
   Stall(clock);
   Begin({Pipe::kS, Pipe::kS});

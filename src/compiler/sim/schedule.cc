@@ -43,7 +43,8 @@ void RunUpToSignals(const Machine& machine) {
 
 // A core passes a signal only when no other can go on without passing one. So it sees as many
 // notifies as it can, and is ordered only after those that it needs.
-void RunToEnd(Machine& machine, int patient) {
+void RunToEnd(Machine& machine) {
+  const int slow = machine.slow_core;
   RunUpToSignals(machine);
   for (bool progressed = true; progressed;) {
     progressed = false;
@@ -54,23 +55,23 @@ void RunToEnd(Machine& machine, int patient) {
     };
     const int64_t ended = machine.waits_ended;
     for (SimCore* core : machine.cores) {
-      if (core->identity().index != patient) release(core);
+      if (core->identity().index != slow) release(core);
     }
     // Cores that only test their signals may be doing so until this one goes on.
-    if (patient >= 0 && machine.waits_ended == ended) release(machine.cores[patient]);
+    if (slow >= 0 && machine.waits_ended == ended) release(machine.cores[slow]);
   }
   CheckAllReturned(machine);
 }
 
-SmallVector<int> HastyCores(const Machine& machine, size_t count) {
+SmallVector<int> CoresToSlow(const Machine& machine) {
   // One for each wait in the source comes first.
   llvm::SetVector<int> cores;
   DenseSet<Operation*> waits;
-  for (const auto& [wait, core] : machine.hasty) {
+  for (const auto& [wait, core] : machine.lucky) {
     if (waits.insert(wait).second) cores.insert(core);
   }
-  for (const auto& [wait, core] : machine.hasty) cores.insert(core);
-  return SmallVector<int>(cores.getArrayRef().take_front(count));
+  for (const auto& [wait, core] : machine.lucky) cores.insert(core);
+  return llvm::to_vector(cores);
 }
 
 }  // namespace tileweave::pto

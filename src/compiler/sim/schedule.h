@@ -5,11 +5,10 @@
 
 namespace tileweave::pto {
 
-// Runs until all cores have returned, or reports a deadlock. The core with the index `patient`, if
-// any, passes its signals only when no other can.
-void RunToEnd(Machine& machine, int patient);
+// Runs until all cores have returned, or reports a deadlock.
+void RunToEnd(Machine& machine);
 
-// At most `count` cores that may learn less from their signals if they are patient.
-SmallVector<int> HastyCores(const Machine& machine, size_t count);
+// The cores whose slowness might show a race that this run has hidden.
+SmallVector<int> CoresToSlow(const Machine& machine);
 
 }  // namespace tileweave::pto

@@ -30,7 +30,7 @@ class SignalLog {
   // For a comparison that holds. False if it has always held.
   bool Acquire(StringRef how, int32_t wanted, Clock& clock) const;
 
-  // A core's last wait that has ended, and what it learnt.
+  // By core: its last wait that has ended, and what all its waits have learnt.
   struct Passed {
     Operation* op;
     Clock learnt;

@@ -38,10 +38,11 @@ std::deque<SimCore> MakeCores(Machine& machine, const Launch& launch,
   return cores;
 }
 
-// Returns the cores for which it is worth running again.
-SmallVector<int> RunOnce(ModuleOp top, const SimOptions& options, const Launch& launch, int patient,
+// Returns the cores that are worth slowing. With a `slow` core, the only remark is its name.
+SmallVector<int> RunOnce(ModuleOp top, const SimOptions& options, const Launch& launch, int slow,
                          SimResult& result) {
   Machine machine(top, options);
+  machine.slow_core = slow;
   const bool paired = launch.cube && launch.vector && launch.cube != launch.vector;
   result.remarks.push_back(fmt::format(
       "running @{}{}{}", func::FuncOp(paired ? launch.cube : launch.main()).getSymName(),
@@ -51,7 +52,7 @@ SmallVector<int> RunOnce(ModuleOp top, const SimOptions& options, const Launch& 
   const std::deque<SimCore> cores = MakeCores(machine, launch, result.remarks);
   try {
     result.refused |= failed(Reporting([&] {
-      RunToEnd(machine, patient);
+      RunToEnd(machine);
       CheckLeftovers(machine);
       if (machine.has_data) RemarkOnSignals(machine, result.remarks);
     }));
@@ -60,11 +61,8 @@ SmallVector<int> RunOnce(ModuleOp top, const SimOptions& options, const Launch& 
     result.finished = false;
   }
   result.findings += machine.findings.count();
-  if (patient >= 0) {
-    result.remarks = {
-        fmt::format("the findings come from a further run, in which {} was the last to pass "
-                    "its signals",
-                    cores[patient].Name())};
+  if (slow >= 0) {
+    result.remarks = {cores[slow].Name()};
     return {};
   }
   if (!result.finished && !options.outputs.empty())
@@ -80,7 +78,29 @@ SmallVector<int> RunOnce(ModuleOp top, const SimOptions& options, const Launch& 
             [](const SimCore& core) { return std::pair(core.identity().rank, core.Name()); }),
         result);
   }
-  return HastyCores(machine, result.finished && machine.findings.count() == 0 ? kMaxReruns : 0);
+  return result.finished && machine.findings.count() == 0 ? CoresToSlow(machine)
+                                                          : SmallVector<int>();
+}
+
+void RunWithSlowCores(ModuleOp top, const SimOptions& options, const Launch& launch,
+                      ArrayRef<int> suspects, SimResult& result) {
+  // All else has been said in the first run.
+  const mlir::ScopedDiagnosticHandler only_errors(top.getContext(), [](mlir::Diagnostic& said) {
+    return mlir::success(said.getSeverity() != mlir::DiagnosticSeverity::Error);
+  });
+  SmallVector<std::string> slowed;
+  for (const int slow : suspects.take_front(kMaxReruns)) {
+    SimResult again;
+    RunOnce(top, options, launch, slow, again);
+    slowed.push_back(again.remarks[0]);
+    result.findings += again.findings;
+    result.refused |= again.refused;
+    if (again.findings > 0 || again.refused) break;
+  }
+  result.remarks.push_back(
+      fmt::format("other notifies could have ended a wait, so it ran again with {} of {} cores "
+                  "slow in turn: {}",
+                  slowed.size(), suspects.size(), fmt::join(slowed, "; ")));
 }
 
 }  // namespace
@@ -88,20 +108,8 @@ SmallVector<int> RunOnce(ModuleOp top, const SimOptions& options, const Launch& 
 SimResult Simulate(ModuleOp top, const SimOptions& options) {
   SimResult result;
   for (const Launch& launch : FindLaunches(Machine(top, options))) {
-    const SmallVector<int> hasty = RunOnce(top, options, launch, -1, result);
-    // All else has been said in the first run.
-    const mlir::ScopedDiagnosticHandler only_errors(top.getContext(), [](mlir::Diagnostic& said) {
-      return mlir::success(said.getSeverity() != mlir::DiagnosticSeverity::Error);
-    });
-    for (const int patient : hasty) {
-      SimResult again;
-      RunOnce(top, options, launch, patient, again);
-      if (again.findings == 0 && !again.refused) continue;
-      result.findings += again.findings;
-      result.refused |= again.refused;
-      llvm::append_range(result.remarks, again.remarks);
-      break;
-    }
+    const SmallVector<int> suspects = RunOnce(top, options, launch, -1, result);
+    if (!suspects.empty()) RunWithSlowCores(top, options, launch, suspects, result);
   }
   return result;
 }
