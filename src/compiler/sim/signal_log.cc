@@ -41,6 +41,9 @@ void SignalLog::Notify(const Touch& touch, int32_t operand, const Clock& clock) 
   const auto after =
       static_cast<int32_t>(adds ? static_cast<uint32_t>(value()) + operand : operand);
   entries_.push_back({touch, adds && operand > 0 ? operand : 0, after, clock});
+  rising_ = entries_.back().added > 0 ? std::min(rising_ + 1, kMaxLogged) : 0;
+  senders_.insert(touch.epoch.core);
+  if (rising_ == 0) senders_.clear();
   if (entries_.size() <= kMaxLogged) return;
   if (!settled_) settled_ = entries_.front().clock;
   settled_->Join(entries_.front().clock);
@@ -51,8 +54,7 @@ void SignalLog::Notify(const Touch& touch, int32_t operand, const Clock& clock) 
 bool SignalLog::Acquire(StringRef how, int32_t wanted, Clock& clock) const {
   if (settled_) clock.Join(*settled_);
   // What follows the last `set`, or the start, only counts upwards.
-  size_t counting = entries_.size();
-  while (counting > 0 && entries_[counting - 1].added > 0) --counting;
+  const size_t counting = entries_.size() - rising_;
   const int64_t base = counting > 0 ? entries_[counting - 1].after : start_;
   if (!Compare(how, base, wanted) && how.front() != 'l') {
     if (counting > 0) clock.Join(entries_[counting - 1].clock);
@@ -62,12 +64,16 @@ bool SignalLog::Acquire(StringRef how, int32_t wanted, Clock& clock) const {
                                                    : wanted);
     llvm::SmallDenseMap<int, int64_t> spared;
     std::vector<Clock::Weighted> dispensable;
-    for (size_t i = entries_.size(); i-- > counting;) {
+    for (size_t i = entries_.size(), needed = 0; needed < senders_.size() && i-- > counting;) {
       int64_t& sum = spared[entries_[i].touch.epoch.core];
       if (sum > spare) continue;
       sum += entries_[i].added;
-      if (sum > spare) clock.Join(entries_[i].clock);
-      if (sum <= spare) dispensable.push_back({&entries_[i].clock, entries_[i].added});
+      if (sum <= spare) {
+        dispensable.push_back({&entries_[i].clock, entries_[i].added});
+        continue;
+      }
+      clock.Join(entries_[i].clock);
+      ++needed;
     }
     // One that stands in for another may know as much.
     if (!dispensable.empty()) clock.JoinDespite(dispensable, spare);

@@ -48,6 +48,9 @@ class SignalLog {
 
   int32_t start_ = 0;
   std::deque<Entry> entries_;
+  // How many at their end have added a positive amount, and the cores that those came from.
+  size_t rising_ = 0;
+  llvm::SmallDenseSet<int> senders_;
   std::optional<Touch> last_set_;
   // Those that have been dropped from `entries_`.
   std::optional<Clock> settled_;
