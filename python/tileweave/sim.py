@@ -157,8 +157,8 @@ def run(
         done = subprocess.run(
             [*command, "--", str(Path(file))], capture_output=True, text=True, check=False
         )
-        if not done.stdout:
-            raise RuntimeError(done.stderr.strip())
+        if not done.stdout.startswith("{"):
+            raise RuntimeError(done.stderr.strip() or f"with flags={flags!r}, no kernel has run")
         report = json.loads(done.stdout)
         findings = _read_findings(report["diagnostics"])
         arrays: dict[int, Any] = {}

@@ -197,6 +197,16 @@ def test_a_barrier_for_two_of_five_blocks(tmp_path, n, kinds):
     assert [kind for kind, _ in findings(tmp_path, body, n=n, blocks=5)] == kinds
 
 
+@pytest.mark.parametrize(("n", "kinds"), [(4, []), (6, []), (7, ["deadlock"])])
+def test_a_barrier_may_count_the_vector_core_that_does_not_run(tmp_path, n, kinds):
+    body = """%p = pto.castptr %slots : !pto.ptr<f32> -> !pto.ptr<i32>
+      %count = arith.index_cast %n : index to i32
+      pto.syncall(%p, %count : !pto.ptr<i32>, i32) mode = #pto.sync_all_mode<soft>,
+        core_type = #pto.sync_core_type<mix>"""
+    text = HEAD + function(body, "cube", "cube") + function(body)
+    assert [kind for kind, _ in simulate(tmp_path, text, n=n, blocks=2)[1]] == kinds
+
+
 def test_an_argument_that_tells_the_vector_cores_apart(tmp_path):
     body = f"%unused = arith.addi %n, %n : index; TILE; {STRAIGHT}"
     assert findings(tmp_path, body, n=0) == []
@@ -423,6 +433,9 @@ SIGNAL = """
 SIGNALLING = {
     "NOTIFY": "pto.comm.tnotify(%sig, %k1 : !s, i32) {notifyOp = #pto<notify_op atomic_add>}",
     "RESET": "pto.comm.tnotify(%sig, %k0 : !s, i32) {notifyOp = #pto<notify_op set>}",
+    "CLEAR": "pto.store_scalar %k0, %p[%c0] : !pto.ptr<i32>, i32",
+    "MEET": "pto.syncall() mode = #pto.sync_all_mode<hard>, "
+    "core_type = #pto.sync_core_type<aiv_only>",
     "WAIT": "pto.comm.twait(%sig, %k : !s, i32) {cmp = #pto<wait_cmp ge>}",
     "TEST": "%early = pto.comm.ttest(%sig, %k : !s, i32) {cmp = #pto<wait_cmp lt>} -> i1",
 }
@@ -450,6 +463,43 @@ def test_signals_without_arrays(tmp_path, first, second, blocks, kinds):
     result = sim.run(tmp_path / "k.pto", blocks=blocks)
     assert [f.kind for f in result.findings] == kinds
     assert result.finished == (not kinds)
+
+
+@pytest.mark.parametrize(
+    ("reset", "kinds"),
+    [
+        ("CLEAR", []),
+        (
+            "%all = pto.make_tensor_view %slots, shape = [%c8, %c16], strides = [%c16, %c1] : !v;"
+            "pto.tstore ins(%t : !t) outs(%all : !v)",
+            [],
+        ),
+        ("", ["race"]),
+    ],
+)
+def test_a_signal_that_a_store_resets_without_arrays(tmp_path, reset, kinds):
+    body = signalling(
+        "NOTIFY; MEET; MEET; LOAD; STORE; NOTIFY", f"WAIT; MEET; {reset}; MEET; WAIT; READ"
+    )
+    (tmp_path / "k.pto").write_text(HEAD + function(body))
+    result = sim.run(tmp_path / "k.pto", [None, None, 1], blocks=2, flags=SYNC)
+    assert [f.kind for f in result.findings] == kinds
+
+
+def test_a_loop_that_looks_at_nothing_is_no_deadlock(tmp_path):
+    (tmp_path / "k.pto").write_text(
+        HEAD + function(SPIN.replace("TEST", "%early = arith.constant true"))
+    )
+    with pytest.raises(RuntimeError, match="never end with the values that are made up"):
+        sim.run(tmp_path / "k.pto")
+
+
+def test_a_hang_that_needs_a_slow_core_gives_no_outputs(tmp_path):
+    exact = SIGNALLING["WAIT"].replace("ge>", "eq>")
+    body = signalling(exact, "NOTIFY; NOTIFY")
+    result, found = simulate(tmp_path, HEAD + function(body), blocks=2)
+    assert found == [("deadlock", "pto.comm.twait")]
+    assert (result.finished, result.outputs) == (False, {})
 
 
 @pytest.mark.parametrize(

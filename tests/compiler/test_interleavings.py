@@ -1,6 +1,7 @@
 """What signals order, against a search through every interleaving of small programs."""
 
 import itertools
+import operator
 import os
 import random
 
@@ -11,31 +12,59 @@ from tile_kernels import tileweave
 SEEDS = int(os.environ.get("TILEWEAVE_TEST_SEEDS", "150"))
 SIGNALS = 3
 WRITE, READ = ("write",), ("read",)
+NOTIFY = "pto.comm.tnotify(%s{}, %k{} : !s, i32) {{notifyOp = #pto<notify_op HOW>}}"
 
 
-def notify(signal):
-    return "notify", signal
+def notify(signal, amount=1):
+    return "notify", signal, amount
 
 
-def wait(signal, least):
-    return "wait", signal, least
+def assign(signal, value):
+    return "set", signal, value
 
 
-def can_race(blocks):
-    """Whether some interleaving brings one block to the write and another to the read."""
-    states, open_states = set(), [(0,) * len(blocks)]
+def wait(signal, value, how="ge"):
+    return "wait", signal, value, how
+
+
+def after(step, values):
+    if step[0] not in ("notify", "set"):
+        return values
+    kind, signal, value = step
+    return (*values[:signal], value + values[signal] * (kind == "notify"), *values[signal + 1 :])
+
+
+def can_run(step, values):
+    return step[0] != "wait" or getattr(operator, step[3])(values[step[1]], step[2])
+
+
+def conflict(a, b):
+    """Two adds may come in either order, and so may two equal sets."""
+    if {a[0], b[0]} in ({"set"}, {"set", "notify"}):
+        return a[1] == b[1] and a != b
+    return {a, b} == {WRITE, READ}
+
+
+def faults_of(blocks):
+    """Those that some interleaving comes to."""
+    faults, states, open_states = set(), set(), [((0,) * len(blocks), (0,) * SIGNALS)]
     while open_states:
         if (state := open_states.pop()) in states:
             continue
         states.add(state)
-        done = [step for steps, at in zip(blocks, state, strict=True) for step in steps[:at]]
-        due = {i: blocks[i][at] for i, at in enumerate(state) if at < len(blocks[i])}
-        if {WRITE, READ} <= set(due.values()):
-            return True
-        for i, step in due.items():
-            if step[0] != "wait" or done.count(notify(step[1])) >= step[2]:
-                open_states.append((*state[:i], state[i] + 1, *state[i + 1 :]))
-    return False
+        places, values = state
+        due = {i: blocks[i][at] for i, at in enumerate(places) if at < len(blocks[i])}
+        if any(conflict(*pair) for pair in itertools.combinations(due.values(), 2)):
+            faults.add("race")
+        moves = [
+            ((*places[:i], places[i] + 1, *places[i + 1 :]), after(step, values))
+            for i, step in due.items()
+            if can_run(step, values)
+        ]
+        if due and not moves:
+            faults.add("deadlock")
+        open_states += moves
+    return faults
 
 
 def text_of(blocks):
@@ -43,7 +72,7 @@ def text_of(blocks):
         "!s = !pto.tensor_view<1xi32>",
         "func.func @kernel(%p: !pto.ptr<i32>, %block_idx: i32) {",
         *(f"%c{i} = arith.constant {i} : index" for i in range(SIGNALS + 1)),
-        *(f"%k{i} = arith.constant {i} : i32" for i in range(32)),
+        *(f"%k{i} = arith.constant {i} : i32" for i in range(-32, 64)),
     ]
     for i in range(SIGNALS):
         lines += [
@@ -53,9 +82,9 @@ def text_of(blocks):
     forms = {
         "write": f"pto.store_scalar %k1, %p[%c{SIGNALS}] : !pto.ptr<i32>, i32",
         "read": f"%value = pto.load_scalar %p[%c{SIGNALS}] : !pto.ptr<i32> -> i32",
-        "notify": "pto.comm.tnotify(%s{}, %k1 : !s, i32) {{notifyOp = #pto<notify_op atomic_add>}}",
-        "set": "pto.comm.tnotify(%s{}, %k1 : !s, i32) {{notifyOp = #pto<notify_op set>}}",
-        "wait": "pto.comm.twait(%s{}, %k{} : !s, i32) {{cmp = #pto<wait_cmp ge>}}",
+        "notify": NOTIFY.replace("HOW", "atomic_add"),
+        "set": NOTIFY.replace("HOW", "set"),
+        "wait": "pto.comm.twait(%s{}, %k{} : !s, i32) {{cmp = #pto<wait_cmp {}>}}",
     }
     for i, steps in enumerate(blocks):
         lines += [f"%is{i} = arith.cmpi eq, %block_idx, %k{i} : i32", f"scf.if %is{i} {{"]
@@ -63,13 +92,14 @@ def text_of(blocks):
     return "\n".join([*lines, "return", "}"])
 
 
-def finds_race(blocks):
+def found_in(blocks):
     result = tileweave("sim", "-", f"--blocks={len(blocks)}", input=text_of(blocks), status=None)
-    assert result.returncode == ("error: race" in result.stderr), result.stderr
-    return result.returncode == 1
+    found = {kind for kind in ("race", "deadlock") if f"error: {kind}" in result.stderr}
+    assert result.returncode == bool(found), result.stderr
+    return found
 
 
-def random_blocks(seed):
+def counting_blocks(seed):
     """Written in an order in which it can run, so it has no deadlock."""
     rng = random.Random(seed)
     blocks, values = [[] for _ in range(rng.randint(3, 5))], [0] * rng.randint(1, SIGNALS)
@@ -86,11 +116,37 @@ def random_blocks(seed):
     return blocks
 
 
-def test_random_programs():
-    programs = {seed: random_blocks(seed) for seed in range(SEEDS)}
-    expected = {seed: can_race(blocks) for seed, blocks in programs.items()}
-    assert 0.1 < sum(expected.values()) / SEEDS < 0.9
-    assert [seed for seed in programs if finds_race(programs[seed]) != expected[seed]] == []
+def relaying_blocks(seed):
+    """Each block waits for the last notify, with any comparison, and then makes any notify."""
+    rng = random.Random(seed)
+    blocks, values = [[] for _ in range(rng.randint(2, 4))], (0,) * SIGNALS
+    signals, turns = rng.randint(1, SIGNALS), rng.randint(2, 7)
+    write_turn, read_turn = sorted(rng.sample(range(turns), 2))
+    steps = blocks[0]
+    for turn in range(turns):
+        steps += [WRITE] * (turn == write_turn) + [READ] * (turn == read_turn)
+        signal, old = rng.randrange(signals), values
+        for _ in range(rng.choice([1, 1, 2])):
+            steps.append(rng.choice([notify, notify, assign])(signal, rng.choice([-1, 1, 1, 2])))
+            values = after(steps[-1], values)
+        new = values[signal]
+        hows = ["ge", "gt"] if new > old[signal] else ["le", "lt"]
+        how = rng.choice([*hows, "eq", "ne"])
+        steps = rng.choice([other for other in blocks if other is not steps])
+        wanted = {"gt": new - 1, "lt": new + 1, "ne": old[signal]}.get(how, new)
+        steps.append(wait(signal, wanted, how))
+    return blocks
+
+
+@pytest.mark.parametrize("generate", [counting_blocks, relaying_blocks])
+def test_random_programs(generate):
+    faulty = 0
+    for seed in range(SEEDS):
+        faults, found = faults_of(generate(seed)), found_in(generate(seed))
+        assert found <= faults, seed
+        assert bool(found) == bool(faults), seed
+        faulty += bool(faults)
+    assert 0.1 < faulty / SEEDS < 0.9
 
 
 def test_a_counting_barrier_orders_each_round():
@@ -102,18 +158,62 @@ def test_a_counting_barrier_orders_each_round():
             [WRITE] * (i == writer) + rounds[2 * i] + [READ] * (i == reader) + rounds[2 * i + 1]
             for i in range(3)
         ]
-        assert not can_race(blocks)
-        assert not finds_race(blocks)
+        assert faults_of(blocks) == found_in(blocks) == set()
 
 
-@pytest.mark.parametrize(
-    "blocks",
-    [
-        # The third can end the reader's wait, once it has passed a signal of its own.
+TAKE = [wait(0, 1), notify(0, -1)]
+PROTOCOLS = {
+    "a third block can end the wait": (
         [[wait(0, 1), READ], [notify(1), WRITE, notify(0)], [wait(1, 1), notify(0)]],
-        # Either set ends it.
-        [[wait(0, 1), READ], [WRITE, ("set", 0)], [("set", 0)]],
-    ],
-)
-def test_no_order_of_the_blocks_hides_a_race(blocks):
-    assert all(map(finds_race, itertools.permutations(blocks)))
+        {"race"},
+    ),
+    "either set ends the wait": (
+        [[wait(0, 1), READ], [WRITE, assign(0, 1)], [assign(0, 1)]],
+        {"race"},
+    ),
+    "a semaphore": ([[notify(0), WRITE, notify(0), notify(0)], [*TAKE, *TAKE, READ, *TAKE]], set()),
+    "a semaphore taken too seldom": ([[notify(0), WRITE, notify(0)], [*TAKE, READ]], {"race"}),
+    "a latch that counts down": (
+        [
+            [assign(0, 2), notify(1), wait(0, 0, "eq"), READ],
+            [wait(1, 1), notify(0, -1)],
+            [wait(1, 1), WRITE, notify(0, -1)],
+        ],
+        set(),
+    ),
+    "the first value ends the wait": (
+        [[assign(0, 1), WRITE, assign(0, 0)], [wait(0, 0, "eq"), READ]],
+        {"race"},
+    ),
+    "the last round's value ends the wait": (
+        [
+            [assign(0, 1), wait(1, 1), assign(0, 0), WRITE, assign(0, 1)],
+            [wait(0, 1), notify(1), wait(0, 1), READ],
+        ],
+        {"race"},
+    ),
+    "adds, and then a set that is enough as well": (
+        [
+            [notify(0), notify(1)],
+            [WRITE, notify(0), notify(1)],
+            [wait(1, 2), assign(0, 5)],
+            [wait(0, 2), READ],
+        ],
+        set(),
+    ),
+    "an add that knows one of two sets": (
+        [[assign(0, 1)], [assign(0, 1), notify(1)], [wait(1, 1), notify(0)]],
+        {"race"},
+    ),
+    "a value that can be missed": (
+        [[notify(0), wait(1, 1), notify(0)], [wait(0, 1, "eq")], [wait(0, 1), notify(1)]],
+        {"deadlock"},
+    ),
+}
+
+
+@pytest.mark.parametrize(("blocks", "faults"), PROTOCOLS.values(), ids=PROTOCOLS)
+def test_the_order_of_the_blocks_does_not_matter(blocks, faults):
+    assert faults_of(blocks) == faults
+    for order in itertools.permutations(blocks):
+        assert found_in(order) == faults

@@ -83,6 +83,7 @@ def test_gaps_in_an_output_get_a_remark(tmp_path):
     [
         ({"flags": "--enable-insert-sync"}, TypeError, "must be a list"),
         ({"flags": ["--ranks=2"]}, ValueError, "own parameters"),
+        ({"flags": ["--help"]}, RuntimeError, "no kernel has run"),
         ({"arguments": [SOFTMAX]}, TypeError, "argument 0 must be .* but is PosixPath"),
         ({"arguments": [None, None, [1, 2]], "ranks": 3}, TypeError, "but is a list of 2"),
     ],

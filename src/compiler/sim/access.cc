@@ -113,6 +113,7 @@ void SimCore::Mark(const Grid& grid, const Touch& untimed, const Clock& known) {
     if (wrapped) return;
   }
   if (machine_.has_data) grid.memory->Grow(touch.span.end);
+  if (!machine_.has_data && touch.how == Touching::kWrite) ClearSignals(grid.memory, runs);
   bytes_ = std::max(bytes_, touch.bytes);
   grid.memory->shadow.Record(
       std::move(runs), touch, known,

@@ -51,6 +51,8 @@ class SimCore {
   // interpret.cc
   bool Step();
   void Enter(Block& block, ArrayRef<Datum> arguments);
+  // The op being executed looks at memory that another core could change.
+  void NotePoll() { last_poll_ = {op_, machine_.steps}; }
   bool Spins(Operation* terminator);
   void Leave(Operation* terminator);
   void Branch(Operation* op);
@@ -184,6 +186,8 @@ class SimCore {
   void CopyRemote(const Instruction& op);
   void Collective(const Instruction& op);
   SmallVector<std::pair<SignalLog*, Grid>> SignalsOf(Value view);
+  // Without arrays, what is written over a signal is not known, and is taken to be 0.
+  void ClearSignals(Memory* memory, ArrayRef<ByteRun> runs);
   void Notify(const Instruction& op);
   bool Await(const Instruction& op);
 
@@ -195,8 +199,13 @@ class SimCore {
   std::string waiting_for_;
   // Of the barrier that it is at.
   std::shared_ptr<Meeting> meeting_;
-  // By scf.while: the machine's count of changes when its present trip began.
-  DenseMap<Operation*, int64_t> changes_before_;
+  // By scf.while: the machine's counts when its present trip began.
+  struct Trip {
+    int64_t steps, changes;
+  };
+  DenseMap<Operation*, Trip> trips_;
+  // With the machine's count of steps.
+  std::pair<Operation*, int64_t> last_poll_ = {nullptr, -1};
   DenseMap<Operation*, int64_t> tests_run_;
   bool progressed_ = false, released_ = false;
 

@@ -120,7 +120,11 @@ bool SimCore::SyncAll(const Instruction& op) {
   if (const Value used = op["used_cores"]; used && op.Text("mode") == "soft") {
     // A count that is made up, or is meant for more blocks than run, is no fault of the kernel.
     const int64_t count = Integer(used);
-    if (count > 0 && (machine_.has_data || (ConstantOf(used) && count <= members))) {
+    // One vector core runs in place of a block's two if they do the same.
+    const bool halved =
+        kind != Core::kCube && machine_.cube_cores == 1 && machine_.vector_cores == 1;
+    const bool means_all = halved && count == members + machine_.options.blocks;
+    if (count > 0 && !means_all && (machine_.has_data || (ConstantOf(used) && count <= members))) {
       const Value workspace = op["gm_workspace"];
       members = count;
       place = IsView(workspace.getType()) ? ViewOf(workspace).address : Integer(workspace);

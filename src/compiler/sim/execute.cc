@@ -179,11 +179,15 @@ void SimCore::AccessScalar(const Instruction& op) {
   const bool exact = IsInteger(element) && Bytes(element) == 8;
   if (op.Is(Family::kScalarStore)) {
     Write(grid, Plane(1, 1, Number(op["value"])));
+    if (!machine_.has_data && machine_.has_signals && grid.memory->global && IsInteger(element) &&
+        Bytes(element) == 4)
+      machine_.signals[{grid.memory, grid.rows[0]}].Restart((*this)[op["value"]].integer);
     if (exact && machine_.has_data)
       std::memcpy(&grid.memory->data[grid.rows[0]], &(*this)[op["value"]].integer, 8);
     return;
   }
   const Value result = op_->getResult(0);
+  NotePoll();
   const double number = Read(grid)(0, 0);
   SetNumber(result, machine_.has_data || !IsInteger(element) ? number : kMadeUpInteger);
   // Even when only sync is checked, the table of the ranks' windows is real.

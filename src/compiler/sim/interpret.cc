@@ -150,12 +150,18 @@ bool SimCore::Spins(Operation* terminator) {
     const Datum &a = (*this)[next], &b = (*this)[last];
     return a.integer == b.integer && a.real == b.real && !a.object && !b.object;
   };
-  if (std::exchange(changes_before_[loop], machine_.changes) != machine_.changes ||
+  const bool polls = last_poll_.second >= trips_[loop].steps;
+  if (std::exchange(trips_[loop].changes, machine_.changes) != machine_.changes ||
       !std::ranges::equal(llvm::to_vector(terminator->getOperands()), loop.getBeforeArguments(),
-                          same))
+                          same)) {
+    trips_[loop].steps = machine_.steps;
     return false;
+  }
+  Expect(polls, loop, "each trip is the same as the last, so the loop would never end{}",
+         machine_.has_data ? "" : " with the values that are made up; give arrays with --arg");
   op_ = loop;
-  return !Wait("something that would end this loop");
+  return !Wait(fmt::format("a change in what the {} at line {} sees, which alone can end this loop",
+                           last_poll_.first->getName().getStringRef(), LineOf(last_poll_.first)));
 }
 
 void SimCore::Leave(Operation* terminator) {
@@ -209,7 +215,7 @@ void SimCore::Branch(Operation* op) {
     Region& arm = op->getRegion(Integer(op->getOperand(0)) != 0 ? 0 : 1);
     if (!arm.empty()) Enter(arm.front(), {});
   } else if (runs_here(op)) {
-    if (isa<scf::WhileOp>(op)) changes_before_[op] = machine_.changes;
+    if (isa<scf::WhileOp>(op)) trips_[op] = {machine_.steps, machine_.changes};
     Enter(op->getRegion(0).front(), Passed(op->getOperands()));
   }
 }

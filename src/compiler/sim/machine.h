@@ -66,8 +66,11 @@ struct Machine {
       : options(options_in),
         functions(top),
         fifos(top),
-        has_data(!options.outputs.empty() || llvm::any_of(options.arguments, [](const auto& entry) {
-          return entry.second[0].array.has_value();
+        has_data(!options.outputs.empty() ||
+                 llvm::any_of(options.arguments,
+                              [](const auto& entry) { return entry.second[0].array.has_value(); })),
+        has_signals(llvm::any_of(Descendants(top), [](Operation* op) {
+          return Instruction(op) && Instruction(op).Is(Family::kAwait);
         })) {}
 
   const SimOptions& options;
@@ -76,13 +79,15 @@ struct Machine {
   Arch arch = Arch::kA3;
   // Otherwise only sync is checked.
   bool has_data;
+  bool has_signals;
   // For each block.
   int cube_cores = 0, vector_cores = 0;
   // Sync alone is checked, and the cores that would notify may not be running.
   bool signals_come = false;
   // Ops that have run: all, those that did more than look, and `twait`s.
   int64_t steps = 0, changes = 0, waits_ended = 0;
-  // Waits, each with a core of which it learnt something that a later notify would not have told.
+  // Waits, each with a core whose being slow might change it: one of which it learnt something that
+  // a later notify would not have told, or its own if a later notify has undone the comparison.
   llvm::SetVector<std::pair<Operation*, int>> lucky;
   // The index of a core that notifies, and passes signals, only when no other can go on; or -1.
   int slow_core = -1;

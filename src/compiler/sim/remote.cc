@@ -58,9 +58,20 @@ SmallVector<std::pair<SignalLog*, Grid>> SimCore::SignalsOf(Value view) {
     all.memory->Grow(at + 4);
     int32_t stored = 0;
     std::memcpy(&stored, &all.memory->data[at], sizeof(stored));
-    log.Observe(stored);
+    if (stored != log.value()) log.Restart(stored);
   }
   return signals;
+}
+
+void SimCore::ClearSignals(Memory* memory, ArrayRef<ByteRun> runs) {
+  auto& signals = machine_.signals;
+  const auto first = signals.lower_bound({memory, runs.front().begin});
+  if (first == signals.end() || first->first.first != memory) return;
+  for (const ByteRun run : runs) {
+    const auto end = signals.lower_bound({memory, run.end});
+    for (auto each = signals.lower_bound({memory, run.begin}); each != end; ++each)
+      each->second.Restart(0);
+  }
 }
 
 void SimCore::Notify(const Instruction& op) {
@@ -74,12 +85,16 @@ void SimCore::Notify(const Instruction& op) {
   if (const Touch* rival = log->Rival(touch, value, clock_))
     ReportRace(word, *rival, touch, {word.cols[0], word.cols[0] + 4});
   const Clock announced = Drained(Pipe::kS);
-  for (const auto& [core, wait] : log->passed) {
-    for (const int informant : announced.Behind(wait.learnt)) {
-      if (informant != core) machine_.lucky.insert({wait.op, informant});
-    }
-  }
   log->Notify(touch, value, announced);
+  for (const auto& [core, passed] : log->passed) {
+    for (const int informant : announced.Behind(passed.learnt)) {
+      if (informant != core) machine_.lucky.insert({passed.wait.op, informant});
+    }
+    // A slower core would have missed the value that it waited for.
+    if (passed.wait.op->getNumResults() == 0 && !announced.Covers(passed.wait.epoch) &&
+        !Compare(passed.how, log->value(), passed.wanted))
+      machine_.lucky.insert({passed.wait.op, core});
+  }
   if (machine_.has_data) Encode(Plane(1, 1, log->value()), word);
 }
 
@@ -100,26 +115,28 @@ bool SimCore::Await(const Instruction& op) {
                         : "and nothing has notified it"));
   }
   const bool tests = op_->getNumResults() > 0;
+  const StringRef seen = holds ? how : Opposite(how);
+  const Clock known = Drained(Pipe::kS);
   SmallVector<std::pair<SignalLog*, Clock>> learnt;
-  bool learns = tests;
+  Clock clock(id_.index);
   // A test that fails tells as much as one that holds, unless nothing looks at the answer.
   if (!tests || !op_->use_empty()) {
     for (const auto& [log, word] : holds ? ArrayRef(signals) : ArrayRef(*failing)) {
-      Clock& own = learnt.emplace_back(log, id_.index).second;
-      learns |= log->Acquire(holds ? how : Opposite(how), wanted, own);
+      log->Acquire(seen, wanted, known, learnt.emplace_back(log, id_.index).second);
+      clock.Join(learnt.back().second);
     }
   }
-  if (learns && !std::exchange(released_, false)) return false;
+  const bool held_back = tests || id_.index == machine_.slow_core || !known.Behind(clock).empty();
+  if (held_back && !std::exchange(released_, false)) return false;
   machine_.waits_ended += tests ? 0 : 1;
-  Clock clock(id_.index);
-  for (const auto& [log, own] : learnt) {
-    clock.Join(own);
-    SignalLog::Passed& passed = log->passed.try_emplace(id_.index, op_, own).first->second;
-    passed.op = op_;
-    passed.learnt.Join(own);
-  }
   Stall(clock);
   Begin({Pipe::kS, Pipe::kS});
+  NotePoll();
+  for (auto& [log, own] : learnt) {
+    if (const auto last = log->passed.find(id_.index); last != log->passed.end())
+      own.Join(last->second.learnt);
+    log->passed[id_.index] = {{op_, epoch_}, seen, wanted, own};
+  }
   for (const auto& [log, word] : signals) {
     Mark(word, Touching::kPoll);
     log->awaited = std::max(log->awaited, how == "ge" ? wanted : log->value());

@@ -18,32 +18,35 @@ StringRef Opposite(StringRef how) {
   return kPairs[(llvm::find(kPairs, how) - kPairs.begin()) ^ 1];
 }
 
-void SignalLog::Observe(int32_t stored) {
-  if (stored == value()) return;
+void SignalLog::Restart(int32_t stored) {
   *this = {};
   start_ = stored;
 }
 
 const Touch* SignalLog::Rival(const Touch& touch, int32_t operand, const Clock& known) const {
-  if (touch.how == Touching::kAtomic)
-    return last_set_ && !known.Covers(last_set_->epoch) ? &*last_set_ : nullptr;
+  const auto unknown = [&](const Touch& earlier) { return !known.Covers(earlier.epoch); };
+  if (touch.how == Touching::kAtomic) {
+    const Touch* set = llvm::find_if(last_sets_, unknown);
+    return set != last_sets_.end() ? set : nullptr;
+  }
   for (const Entry& entry : llvm::reverse(entries_)) {
-    const bool sets = entry.touch.how == Touching::kWrite;
-    if (!known.Covers(entry.touch.epoch) && (!sets || entry.after != operand)) return &entry.touch;
-    if (sets && entry.after != operand) break;
+    const bool same = entry.sets() && entry.operand == operand;
+    if (unknown(entry.touch) && !same) return &entry.touch;
+    if (entry.sets() && !same) break;
   }
   return nullptr;
 }
 
 void SignalLog::Notify(const Touch& touch, int32_t operand, const Clock& clock) {
   const bool adds = touch.how == Touching::kAtomic;
-  if (!adds) last_set_ = touch;
+  if (!adds) {
+    llvm::erase_if(last_sets_, [&](const Touch& set) { return clock.Covers(set.epoch); });
+    last_sets_.push_back(touch);
+  }
   const auto after =
       static_cast<int32_t>(adds ? static_cast<uint32_t>(value()) + operand : operand);
-  entries_.push_back({touch, adds && operand > 0 ? operand : 0, after, clock});
-  rising_ = entries_.back().added > 0 ? std::min(rising_ + 1, kMaxLogged) : 0;
-  senders_.insert(touch.epoch.core);
-  if (rising_ == 0) senders_.clear();
+  entries_.push_back({touch, operand, after, clock});
+  latest_[touch.epoch.core] = touch.epoch;
   if (entries_.size() <= kMaxLogged) return;
   if (!settled_) settled_ = entries_.front().clock;
   settled_->Join(entries_.front().clock);
@@ -51,46 +54,99 @@ void SignalLog::Notify(const Touch& touch, int32_t operand, const Clock& clock) 
   entries_.pop_front();
 }
 
-bool SignalLog::Acquire(StringRef how, int32_t wanted, Clock& clock) const {
-  if (settled_) clock.Join(*settled_);
-  // What follows the last `set`, or the start, only counts upwards.
-  const size_t counting = entries_.size() - rising_;
-  const int64_t base = counting > 0 ? entries_[counting - 1].after : start_;
-  if (!Compare(how, base, wanted) && how.front() != 'l') {
-    if (counting > 0) clock.Join(entries_[counting - 1].clock);
-    // A core's notifies come in order, so it can spare only its last ones.
-    const int64_t spare = value() - (how == "ne"   ? base + 1
-                                     : how == "gt" ? int64_t{wanted} + 1
-                                                   : wanted);
-    llvm::SmallDenseMap<int, int64_t> spared;
-    std::vector<Clock::Weighted> dispensable;
-    for (size_t i = entries_.size(), needed = 0; needed < senders_.size() && i-- > counting;) {
-      int64_t& sum = spared[entries_[i].touch.epoch.core];
-      if (sum > spare) continue;
-      sum += entries_[i].added;
-      if (sum <= spare) {
-        dispensable.push_back({&entries_[i].clock, entries_[i].added});
-        continue;
-      }
-      clock.Join(entries_[i].clock);
-      ++needed;
+SignalLog::Entries SignalLog::FirstUnknown(Knows knows) const {
+  // A core's notifies come in order, so only its last ones can be unknown.
+  llvm::SmallDenseSet<int> senders;
+  for (const auto& [core, epoch] : latest_) {
+    if (!knows(epoch)) senders.insert(core);
+  }
+  auto first = entries_.end();
+  for (auto entry = first; !senders.empty() && entry != entries_.begin();) {
+    if (!knows((--entry)->touch.epoch)) {
+      first = entry;
+    } else if (entry->sets()) {
+      break;
+    } else {
+      senders.erase(entry->touch.epoch.core);
     }
-    // One that stands in for another may know as much.
-    if (!dispensable.empty()) clock.JoinDespite(dispensable, spare);
-    return true;
   }
-  // The comparison has held since one notify.
-  size_t since = entries_.size();
-  while (since > 0 && Compare(how, entries_[since - 1].after, wanted)) --since;
-  if (since == entries_.size() || (since == 0 && Compare(how, start_, wanted))) return false;
-  // Any set since then would have done as well.
-  std::vector<Clock::Weighted> enough;
-  for (size_t i = since; i < entries_.size(); ++i) {
-    if (i == since || entries_[i].touch.how == Touching::kWrite)
-      enough.push_back({&entries_[i].clock, 1});
+  return first;
+}
+
+bool SignalLog::JoinSufficient(ArrayRef<const Entry*> adds, int64_t value, StringRef how,
+                               int64_t wanted, Clock& learnt) {
+  const bool down = how == "lt" || how == "le" || (how == "eq" && wanted < value);
+  const bool strict = how == "lt" || how == "gt" || how == "ne";
+  // An add's gain is how far it takes the sum of its core's adds beyond the furthest so far.
+  struct Sender {
+    int64_t sum = 0, furthest = 0, spared = 0;
+  };
+  llvm::SmallDenseMap<int, Sender> senders;
+  SmallVector<int64_t> gains;
+  int64_t spare = -std::abs(wanted - value) - (strict ? 1 : 0);
+  for (const Entry* add : adds) {
+    Sender& sender = senders[add->touch.epoch.core];
+    sender.sum += add->operand;
+    const int64_t reached = how == "ne" ? std::abs(sender.sum) : down ? -sender.sum : sender.sum;
+    gains.push_back(std::max<int64_t>(reached - sender.furthest, 0));
+    sender.furthest += gains.back();
+    spare += gains.back();
   }
-  clock.JoinDespite(enough, std::ssize(enough) - 1);
+  if (spare < 0) return false;
+  // A core can spare only its last adds.
+  std::vector<Clock::Weighted> dispensable;
+  for (const auto [add, gain] : llvm::reverse(llvm::zip(adds, gains))) {
+    int64_t& spared = senders[add->touch.epoch.core].spared;
+    if (spared > spare) continue;
+    spared += gain;
+    if (spared > spare) {
+      learnt.Join(add->clock);
+    } else {
+      dispensable.push_back({&add->clock, gain});
+    }
+  }
+  // One that stands in for another may know as much.
+  if (senders.size() > 1 && !dispensable.empty()) learnt.JoinDespite(dispensable, spare);
   return true;
+}
+
+// A set is ordered against all other notifies but equal sets, or a race has been reported. So of
+// the stretches between sets, the first in which the comparison can hold tells the least.
+bool SignalLog::Learn(StringRef how, int32_t wanted, Knows knows, Clock& learnt) const {
+  auto entry = FirstUnknown(knows);
+  int64_t value = entry == entries_.begin() ? start_ : std::prev(entry)->after;
+  while (entry != entries_.end()) {
+    SmallVector<const Entry*> adds;
+    int signs = 0;
+    for (; entry != entries_.end() && !entry->sets(); ++entry) {
+      if (knows(entry->touch.epoch)) {
+        value += entry->operand;
+      } else {
+        adds.push_back(&*entry);
+        signs |= entry->operand < 0 ? 1 : 2;
+      }
+    }
+    if (Compare(how, static_cast<int32_t>(value), wanted)) return false;
+    if (JoinSufficient(adds, static_cast<int32_t>(value), how, wanted, learnt)) return signs == 3;
+    if (entry == entries_.end()) break;
+    value = entry->operand;
+    std::vector<Clock::Weighted> equal;
+    for (; entry != entries_.end() && entry->sets() && entry->operand == value; ++entry)
+      equal.push_back({&entry->clock, 1});
+    if (!Compare(how, value, wanted)) continue;
+    learnt.JoinDespite(equal, std::ssize(equal) - 1);
+    return false;
+  }
+  return false;
+}
+
+void SignalLog::Acquire(StringRef how, int32_t wanted, const Clock& known, Clock& learnt) const {
+  if (settled_) learnt.Join(*settled_);
+  const auto knows = [&](const Epoch& epoch) {
+    return known.Covers(epoch) || learnt.Covers(epoch);
+  };
+  for (Clock before = learnt; Learn(how, wanted, knows, learnt) && !before.Behind(learnt).empty();)
+    before = learnt;
 }
 
 }  // namespace tileweave::pto

@@ -20,19 +20,22 @@ class SignalLog {
   // The most that any wait has asked for.
   int32_t awaited = 0;
 
-  // Starts afresh if something else has changed the signal.
-  void Observe(int32_t stored);
+  // Something other than a notify has written the signal.
+  void Restart(int32_t stored);
   // An atomic touch adds its operand, and a write sets it.
   void Notify(const Touch& touch, int32_t operand, const Clock& clock);
   // An earlier notify that `known` does not cover, and that would leave another value if it came
   // after this one; or null.
   const Touch* Rival(const Touch& touch, int32_t operand, const Clock& known) const;
-  // For a comparison that holds. False if it has always held.
-  bool Acquire(StringRef how, int32_t wanted, Clock& clock) const;
+  // Joins to `learnt` what a core learns from seeing the comparison hold. That is nothing if it
+  // holds after the notifies that are `known`, for the core may have seen no others.
+  void Acquire(StringRef how, int32_t wanted, const Clock& known, Clock& learnt) const;
 
   // By core: its last wait that has ended, and what all its waits have learnt.
   struct Passed {
-    Operation* op;
+    Touch wait;
+    StringRef how;
+    int32_t wanted;
     Clock learnt;
   };
   std::map<int, Passed> passed;
@@ -40,18 +43,29 @@ class SignalLog {
  private:
   struct Entry {
     Touch touch;
-    // 0 unless it added a positive amount.
-    int32_t added;
-    int32_t after;
+    int32_t operand, after;
     Clock clock;
+
+    bool sets() const { return touch.how == Touching::kWrite; }
   };
+  using Entries = std::deque<Entry>::const_iterator;
+  using Knows = llvm::function_ref<bool(const Epoch&)>;
+
+  // The first that is not known, and that no known set has overwritten.
+  Entries FirstUnknown(Knows knows) const;
+  // Joins to `learnt` what any of `adds` tell that lead from `value` to where the comparison holds.
+  // False if none do.
+  static bool JoinSufficient(ArrayRef<const Entry*> adds, int64_t value, StringRef how,
+                             int64_t wanted, Clock& learnt);
+  // True if it has learnt of adds, and others that go the other way may be among them.
+  bool Learn(StringRef how, int32_t wanted, Knows knows, Clock& learnt) const;
 
   int32_t start_ = 0;
   std::deque<Entry> entries_;
-  // How many at their end have added a positive amount, and the cores that those came from.
-  size_t rising_ = 0;
-  llvm::SmallDenseSet<int> senders_;
-  std::optional<Touch> last_set_;
+  // By core: its last notify.
+  llvm::SmallDenseMap<int, Epoch> latest_;
+  // Those that no other set is ordered after.
+  SmallVector<Touch, 1> last_sets_;
   // Those that have been dropped from `entries_`.
   std::optional<Clock> settled_;
 };

@@ -95,12 +95,14 @@ void RunWithSlowCores(ModuleOp top, const SimOptions& options, const Launch& lau
     slowed.push_back(again.remarks[0]);
     result.findings += again.findings;
     result.refused |= again.refused;
+    result.finished &= again.finished;
+    if (!again.finished) result.outputs.clear();
     if (again.findings > 0 || again.refused) break;
   }
-  result.remarks.push_back(
-      fmt::format("other notifies could have ended a wait, so it ran again with {} of {} cores "
-                  "slow in turn: {}",
-                  slowed.size(), suspects.size(), fmt::join(slowed, "; ")));
+  result.remarks.push_back(fmt::format(
+      "another order could have ended a wait differently, so it ran again with {} of {} cores "
+      "slow in turn: {}",
+      slowed.size(), suspects.size(), fmt::join(slowed, "; ")));
 }
 
 }  // namespace
