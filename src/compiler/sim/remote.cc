@@ -90,9 +90,11 @@ void SimCore::Notify(const Instruction& op) {
     for (const int informant : announced.Behind(passed.learnt)) {
       if (informant != core) machine_.lucky.insert({passed.wait.op, informant});
     }
-    // A slower core would have missed the value that it waited for.
+    // Had that core been slower, it might have missed the value that it waited for.
+    const int64_t sooner = touch.how == Touching::kAtomic ? int64_t{passed.seen} + value : value;
     if (passed.wait.op->getNumResults() == 0 && !announced.Covers(passed.wait.epoch) &&
-        !Compare(passed.how, log->value(), passed.wanted))
+        !(Compare(passed.how, log->value(), passed.wanted) &&
+          Compare(passed.how, sooner, passed.wanted)))
       machine_.lucky.insert({passed.wait.op, core});
   }
   if (machine_.has_data) Encode(Plane(1, 1, log->value()), word);
@@ -135,7 +137,7 @@ bool SimCore::Await(const Instruction& op) {
   for (auto& [log, own] : learnt) {
     if (const auto last = log->passed.find(id_.index); last != log->passed.end())
       own.Join(last->second.learnt);
-    log->passed[id_.index] = {{op_, epoch_}, seen, wanted, own};
+    log->passed[id_.index] = {{op_, epoch_}, seen, wanted, log->value(), own};
   }
   for (const auto& [log, word] : signals) {
     Mark(word, Touching::kPoll);

@@ -1,5 +1,7 @@
 #include "compiler/sim/signal_log.h"
 
+#include <numeric>
+
 namespace tileweave::pto {
 namespace {
 
@@ -24,14 +26,14 @@ void SignalLog::Restart(int32_t stored) {
 }
 
 const Touch* SignalLog::Rival(const Touch& touch, int32_t operand, const Clock& known) const {
-  const auto unknown = [&](const Touch& earlier) { return !known.Covers(earlier.epoch); };
-  if (touch.how == Touching::kAtomic) {
-    const Touch* set = llvm::find_if(last_sets_, unknown);
-    return set != last_sets_.end() ? set : nullptr;
+  const bool adds = touch.how == Touching::kAtomic;
+  for (const auto& [set, value] : last_sets_) {
+    if (!known.Covers(set.epoch) && (adds || value != operand)) return &set;
   }
+  if (adds) return nullptr;
   for (const Entry& entry : llvm::reverse(entries_)) {
     const bool same = entry.sets() && entry.operand == operand;
-    if (unknown(entry.touch) && !same) return &entry.touch;
+    if (!known.Covers(entry.touch.epoch) && !same) return &entry.touch;
     if (entry.sets() && !same) break;
   }
   return nullptr;
@@ -40,8 +42,8 @@ const Touch* SignalLog::Rival(const Touch& touch, int32_t operand, const Clock& 
 void SignalLog::Notify(const Touch& touch, int32_t operand, const Clock& clock) {
   const bool adds = touch.how == Touching::kAtomic;
   if (!adds) {
-    llvm::erase_if(last_sets_, [&](const Touch& set) { return clock.Covers(set.epoch); });
-    last_sets_.push_back(touch);
+    llvm::erase_if(last_sets_, [&](const auto& set) { return clock.Covers(set.first.epoch); });
+    last_sets_.emplace_back(touch, operand);
   }
   const auto after =
       static_cast<int32_t>(adds ? static_cast<uint32_t>(value()) + operand : operand);
@@ -84,7 +86,9 @@ bool SignalLog::JoinSufficient(ArrayRef<const Entry*> adds, int64_t value, Strin
   llvm::SmallDenseMap<int, Sender> senders;
   SmallVector<int64_t> gains;
   int64_t spare = -std::abs(wanted - value) - (strict ? 1 : 0);
+  int64_t stride = 0;
   for (const Entry* add : adds) {
+    stride = std::gcd<int64_t, int64_t>(stride, add->operand);
     Sender& sender = senders[add->touch.epoch.core];
     sender.sum += add->operand;
     const int64_t reached = how == "ne" ? std::abs(sender.sum) : down ? -sender.sum : sender.sum;
@@ -92,7 +96,7 @@ bool SignalLog::JoinSufficient(ArrayRef<const Entry*> adds, int64_t value, Strin
     sender.furthest += gains.back();
     spare += gains.back();
   }
-  if (spare < 0) return false;
+  if (spare < 0 || (how == "eq" && (wanted - value) % stride != 0)) return false;
   // A core can spare only its last adds.
   std::vector<Clock::Weighted> dispensable;
   for (const auto [add, gain] : llvm::reverse(llvm::zip(adds, gains))) {

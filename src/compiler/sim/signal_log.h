@@ -35,7 +35,7 @@ class SignalLog {
   struct Passed {
     Touch wait;
     StringRef how;
-    int32_t wanted;
+    int32_t wanted, seen;
     Clock learnt;
   };
   std::map<int, Passed> passed;
@@ -64,8 +64,8 @@ class SignalLog {
   std::deque<Entry> entries_;
   // By core: its last notify.
   llvm::SmallDenseMap<int, Epoch> latest_;
-  // Those that no other set is ordered after.
-  SmallVector<Touch, 1> last_sets_;
+  // Those that no other set is ordered after, with their values.
+  SmallVector<std::pair<Touch, int32_t>, 1> last_sets_;
   // Those that have been dropped from `entries_`.
   std::optional<Clock> settled_;
 };
