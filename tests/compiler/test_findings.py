@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tile_kernels import EXAMPLES, SYNC, tileweave
+from tile_kernels import EXAMPLES, SYNC, peak_memory, tileweave
 from tileweave import sim
 
 HEAD = """
@@ -557,6 +557,22 @@ def test_a_store_moves_all_valid_columns_even_if_its_window_has_fewer(tmp_path, 
     assert [kind for kind, _ in found] == kinds
     if not kinds:
         assert_array_equal(result.outputs[1], X)
+
+
+def test_memory_does_not_grow_with_the_trips(tmp_path):
+    wait = SIGNALLING["WAIT"].replace("%k ", "%k0 ").replace("ge>", "eq>")
+    give = SIGNALLING["RESET"].replace("%k0", "%k1")
+    body = signalling(
+        f"scf.for %i = %c0 to %n step %c1 {{; {wait}; LOAD; STORE; {give}; }}",
+        f"scf.for %i = %c0 to %n step %c1 {{; {wait.replace('%k0', '%k1')}; READ; "
+        "pto.barrier <PIPE_ALL>; RESET; }",
+    )
+    (tmp_path / "k.pto").write_text(HEAD + function(body))
+    few, many = (
+        peak_memory("sim", tmp_path / "k.pto", *SYNC, "--blocks=2", f"--arg=2={trips}")
+        for trips in (3_000, 15_000)
+    )
+    assert many < few + 2**20
 
 
 def test_the_step_limit_keeps_the_findings(tmp_path):

@@ -24,13 +24,24 @@ LAYOUTS = {
 }
 
 
-def tileweave(*words, status=0, **options):
-    command = [Path(sys.prefix) / "bin/tileweave", *map(str, words)]
+def tileweave(*words, status=0, within=(), **options):
+    command = [*within, Path(sys.prefix) / "bin/tileweave", *map(str, words)]
     result = subprocess.run(
         command, capture_output=True, text=True, errors="replace", timeout=60, **options
     )
     assert status is None or result.returncode == status, result.stdout + result.stderr
     return result
+
+
+def peak_memory(*words):
+    """In bytes. A child starts with its parent's peak, so a small process comes in between."""
+    script = (
+        "import os, resource, sys; assert os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:]) == 0;"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    return 1024 * int(
+        tileweave(*words, within=[sys.executable, "-S", "-c", script]).stdout.split()[-1]
+    )
 
 
 def element(dtype):

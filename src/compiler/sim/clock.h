@@ -51,6 +51,8 @@ class Clock {
 
   // It knows nothing of the cores from this one on.
   int NumCores() const;
+  // By core and lane, for at least NumCores().
+  Counts Flat(int cores) const;
 
   int core_;
   std::array<uint32_t, kNumLanes> own_ = {};

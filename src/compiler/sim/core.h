@@ -208,6 +208,8 @@ class SimCore {
   std::pair<Operation*, int64_t> last_poll_ = {nullptr, -1};
   DenseMap<Operation*, int64_t> tests_run_;
   bool progressed_ = false, released_ = false;
+  // It has stopped at a signal that it could have passed, and waits to be released.
+  bool held_back_ = false;
 
   // By Space, and then the MX scales of right tiles; those of left ones are in kUnspecified.
   std::array<Memory, kNumSpaces + 1> local_;

@@ -101,6 +101,7 @@ void SimCore::Notify(const Instruction& op) {
 }
 
 bool SimCore::Await(const Instruction& op) {
+  if (held_back_ && !released_) return false;
   const StringRef how = op.Text("cmp");
   const auto wanted = static_cast<int32_t>(Integer(op["value"]));
   const auto signals = SignalsOf(op["signal"]);
@@ -128,8 +129,9 @@ bool SimCore::Await(const Instruction& op) {
       clock.Join(learnt.back().second);
     }
   }
-  const bool held_back = tests || id_.index == machine_.slow_core || !known.Behind(clock).empty();
-  if (held_back && !std::exchange(released_, false)) return false;
+  held_back_ = tests || id_.index == machine_.slow_core || !known.Behind(clock).empty();
+  if (held_back_ && !std::exchange(released_, false)) return false;
+  held_back_ = false;
   machine_.waits_ended += tests ? 0 : 1;
   Stall(clock);
   Begin({Pipe::kS, Pipe::kS});
