@@ -42,7 +42,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Result:
-    #: By position. With several ranks, each is a list. Empty unless the run has finished.
+    #: By position. Each is a list if there are several ranks, or if an argument was one. Empty
+    #: unless the run has finished.
     outputs: dict[int, Any]
     findings: list[Finding]
     #: What was run, and what is no fault in itself.
@@ -67,12 +68,16 @@ def _save(path: str, array: NDArray[Any]) -> None:
         file.write(array.tobytes())
 
 
+def _scalar_text(value: object) -> str:
+    return str(int(value) if isinstance(value, bool | np.bool_) else value)
+
+
 def _write_argument(position: int, value: _Value | Sequence[_Value], ranks: int, stem: Path) -> str:
     if isinstance(value, str | int | float | np.generic):
-        return str(value)
+        return _scalar_text(value)
     each_rank = isinstance(value, list | tuple) and len(value) == ranks
     if each_rank and all(np.isscalar(each) for each in value):
-        return ",".join(map(str, value))
+        return ",".join(map(_scalar_text, value))
     arrays = list(value) if each_rank else [value]
     for rank, array in enumerate(arrays):
         if not isinstance(array, np.ndarray):
@@ -139,6 +144,7 @@ def run(
         for first in (value[:1] if isinstance(value, list | tuple) else [value])
         if isinstance(first, np.ndarray)
     }
+    listed = any(isinstance(value, list | tuple) for value in given.values())
     wanted = list(types if outputs is None else outputs)
     with tempfile.TemporaryDirectory(prefix="tileweave-sim-") as name:
         folder = Path(name)
@@ -166,5 +172,5 @@ def run(
             parts = [np.load(folder / f"out{position}-{rank}.npy") for rank in range(ranks)]
             if position in types and _is_foreign(types[position]):
                 parts = [part.view(types[position]) for part in parts]
-            arrays[position] = parts[0] if ranks == 1 else parts
+            arrays[position] = parts if ranks > 1 or listed else parts[0]
     return Result(arrays, findings, report["remarks"], report["finished"])

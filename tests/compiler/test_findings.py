@@ -486,6 +486,48 @@ def test_a_signal_that_a_store_resets_without_arrays(tmp_path, reset, kinds):
     assert [f.kind for f in result.findings] == kinds
 
 
+@pytest.mark.parametrize("wait", ["WAIT", SPIN])
+@pytest.mark.parametrize(("n", "assumed"), [(3, False), (4, True)])
+def test_a_signal_is_taken_to_come_only_if_no_block_gives_it(tmp_path, wait, n, assumed):
+    context = "%word = pto.load_scalar %context[%c0] : !pto.ptr<i64> -> i64"
+    body = signalling(f"{context}; {wait}; READ", "NOTIFY")
+    text = function(body).replace("%slots:", "%context: !pto.ptr<i64>, %slots:")
+    (tmp_path / "k.pto").write_text(HEAD + text)
+    result = sim.run(tmp_path / "k.pto", [None, None, n], blocks=4, flags=SYNC)
+    assert result.findings == []
+    assert any("taken to come" in remark for remark in result.remarks) == assumed
+
+
+def test_a_polling_loop_can_miss_its_value(tmp_path):
+    spin = SPIN.replace("TEST", SIGNALLING["TEST"].replace("lt>", "ne>"))
+    body = signalling(f"NOTIFY; {spin}", f"{spin}; NOTIFY")
+    (found,) = simulate(tmp_path, HEAD + function(body), n=1, blocks=2)[0].findings
+    assert found.kind == "deadlock"
+    assert "to be eq 1; it is 2" in found.message
+
+
+def test_the_step_limit_names_a_signal_that_is_polled(tmp_path):
+    counting = """scf.while (%i = %c0) : (index) -> index {; TEST; scf.condition(%early) %i : index
+      } do {; ^bb0(%j: index):; %next = arith.addi %j, %c1 : index; scf.yield %next : index; }"""
+    text = HEAD + function(signalling("%trips = " + counting, "NOTIFY"))
+    with pytest.raises(RuntimeError, match=r"only polled.* to be ge 2; it is 1"):
+        simulate(tmp_path, text, n=2, blocks=2, flags=["--max-steps=1000"])
+
+
+def test_a_race_names_the_wait_that_falls_short(tmp_path):
+    text = HEAD + function(signalling("NOTIFY; LOAD; STORE; NOTIFY", "WAIT; READ"))
+    (found,) = simulate(tmp_path, text, n=1, blocks=2, flags=SYNC)[0].findings
+    line = int(found.notes[1].split(":")[1])
+    assert "twait" in text.splitlines()[line - 1]
+
+
+@pytest.mark.parametrize(("n", "remarked"), [(4_000, False), (4_200, True)])
+def test_a_remark_says_when_notifies_are_forgotten(tmp_path, n, remarked):
+    body = signalling("scf.for %i = %c0 to %n step %c1 {; NOTIFY; }", "WAIT")
+    result, _ = simulate(tmp_path, HEAD + function(body), n=n, blocks=2)
+    assert any("notifies ahead" in remark for remark in result.remarks) == remarked
+
+
 def test_a_loop_that_looks_at_nothing_is_no_deadlock(tmp_path):
     (tmp_path / "k.pto").write_text(
         HEAD + function(SPIN.replace("TEST", "%early = arith.constant true"))

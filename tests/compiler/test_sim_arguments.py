@@ -37,7 +37,7 @@ def test_scalars_alone_choose_the_path_on_which_sync_is_checked():
 def test_which_names_are_a_cores_own_numbers(tmp_path, name, own):
     (tmp_path / "k.pto").write_text(f"func.func @k(%{name}: index) {{ return }}")
     remarks = sim.run(tmp_path / "k.pto").remarks
-    assert any("each core's" in remark for remark in remarks) == own
+    assert any("is taken to be `" in remark for remark in remarks) == own
 
 
 @pytest.mark.parametrize(
@@ -99,3 +99,9 @@ def test_the_step_limit_leaves_a_report_and_a_timeline(tmp_path):
     assert (report["ok"], report["finished"], report["findings"]) == (False, False, 0)
     assert "step limit" in report["diagnostics"][0]["message"]
     assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+
+
+def test_a_list_for_one_rank_gives_lists():
+    x = np.ones((1, 64), np.float32)
+    (y,) = sim.run(SOFTMAX, [[x], np.zeros_like(x), True], flags=SYNC).outputs[1]
+    assert_array_equal(y, x / 64)

@@ -94,6 +94,8 @@ def simulate(
         np.zeros(math.prod(shape_of(each, each_rank[0])), np.int32) for each in program.signals
     ]
     arguments += ["context"] * source.collective + [None] * len(detours)
+    if ranks == 1:
+        arguments = [each[0] if isinstance(each, list) else each for each in arguments]
     wanted = range(len(signature.inputs), len(signature.tensors))
     with tempfile.TemporaryDirectory(prefix="tileweave-kernel-") as folder:
         path = Path(folder) / "kernel.pto"

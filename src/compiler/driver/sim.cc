@@ -160,7 +160,7 @@ int SimCommand(ArrayRef<const char*> arguments) {
   llvm::append_range(options.outputs, llvm::make_first_range(wanted));
 
   Compilation compilation(flags);
-  llvm::json::Object fields;
+  llvm::json::Object fields{{"findings", 0}, {"finished", false}, {"remarks", llvm::json::Array()}};
   SimResult result;
   // The flags are checked as the kernel runs, on the paths that it takes.
   const bool ran = compilation.Run(false) && compilation.Then([&] {

@@ -29,7 +29,10 @@ std::string Remedy(const Touch& earlier, const Touch& later, Pipe later_pipe,
     return Instruction(earlier.op).Is(family) || Instruction(later.op).Is(family);
   };
   if (first.index != second.index && (either_is(Family::kNotify) || either_is(Family::kAwait)))
-    return "let a signal only count upwards, or put a barrier on each side of its reset";
+    return Instruction(earlier.op).Is(Family::kNotify) && Instruction(later.op).Is(Family::kNotify)
+               ? "let a signal only count upwards, or put a barrier on each side of its reset"
+               : "change a signal only with comm.tnotify and read it only with comm.twait or "
+                 "comm.ttest, or put a barrier on each side of this access";
   if (first.rank != second.rank)
     return "drain the pipes and fence before a comm.tnotify on one rank, and comm.twait for it on "
            "the other";
@@ -75,6 +78,16 @@ void SimCore::ReportRace(const Grid& grid, const Touch& earlier, const Touch& la
   const auto verb = [](const Touch& touch) {
     return std::array{"reads", "writes", "updates", "polls"}[static_cast<int>(touch.how)];
   };
+  Notes notes = {{earlier.op->getLoc(), fmt::format("the other access: {} {} them here",
+                                                    who(earlier, first), verb(earlier))}};
+  if (&first != &second && first.notifies_ && second.last_signal_ != nullptr &&
+      second.last_signal_ != later.op)
+    notes.emplace_back(
+        second.last_signal_->getLoc(),
+        fmt::format(
+            "the last signal that {} has passed. It can get past here without any notify that "
+            "announces the other access, so check the value, and what drains before the notify",
+            second.Name()));
   machine_.findings.Report(
       "race", later.op,
       fmt::format(
@@ -82,8 +95,7 @@ void SimCore::ReportRace(const Grid& grid, const Touch& earlier, const Touch& la
           who(later, second), verb(later), bytes.begin, bytes.end - 1, grid.memory->name,
           who(earlier, first), verb(earlier), LineOf(earlier.op),
           Remedy(earlier, later, pipe, first.id_, second.id_)),
-      {{earlier.op->getLoc(),
-        fmt::format("the other access: {} {} them here", who(earlier, first), verb(earlier))}});
+      notes);
 }
 
 Pipe SimCore::PipeTouching(const Grid& grid, Touching how) const {

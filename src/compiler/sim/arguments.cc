@@ -173,8 +173,9 @@ void BindMemory(Machine& machine, const Launch& launch, std::vector<std::string>
   if (machine.has_data) return;
   remarks.emplace_back(
       "memory is made up: of any size, with 3 in each integer and 1 in each float");
-  const bool has_context = llvm::any_of(function.getArgumentTypes(), [](Type type) {
-    return IsGlobal(type) && ElementOf(type) == Element::kI64;
+  const bool has_context = llvm::any_of(function.getArguments(), [](Value argument) {
+    const Type type = argument.getType();
+    return IsGlobal(type) && ElementOf(type) == Element::kI64 && !argument.use_empty();
   });
   machine.signals_come = options.ranks == 1 && (options.blocks == 1 || has_context);
 }
@@ -210,7 +211,7 @@ SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int ra
     if (const StringRef identity = IdentityOf(options, argument, rank); !identity.empty()) {
       text = std::to_string(identities[llvm::find(kIdentities, identity) - kIdentities.begin()]);
       if (remarks != nullptr && given == nullptr)
-        remarks->push_back(fmt::format("{} is taken to be each core's {}", name, identity));
+        remarks->push_back(fmt::format("{} is taken to be `{}`", name, identity));
     } else if (given == nullptr) {
       Require(!machine.has_data || argument.use_empty(),
               "{} is {}, and needs a value: add --arg {}=NUMBER", name, ToText(type), position);

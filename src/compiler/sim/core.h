@@ -29,6 +29,9 @@ class SimCore {
   // The op that it is at, and what that waits for.
   Operation* current() const { return op_; }
   const std::string& waiting_for() const { return waiting_for_; }
+  bool waits_for_signal() const {
+    return !done() && op_ == last_poll_.op && op_->getNumResults() == 0;
+  }
   // Once all cores have returned.
   void CheckInbox();
 
@@ -48,11 +51,24 @@ class SimCore {
     Clock clock;
   };
 
+  // An op that looks at memory which another core could change, and the machine's step then.
+  struct Poll {
+    Operation* op = nullptr;
+    int64_t step = -1;
+    // Null for a scalar load. Otherwise a comparison that does not hold yet.
+    const SignalLog* signal = nullptr;
+    const Memory* memory = nullptr;
+    int64_t byte = 0;
+    StringRef how = {};
+    int32_t wanted = 0;
+
+    // What a core that repeats it waits for.
+    std::string Describe() const;
+  };
+
   // interpret.cc
   bool Step();
   void Enter(Block& block, ArrayRef<Datum> arguments);
-  // The op being executed looks at memory that another core could change.
-  void NotePoll() { last_poll_ = {op_, machine_.steps}; }
   bool Spins(Operation* terminator);
   void Leave(Operation* terminator);
   void Branch(Operation* op);
@@ -189,6 +205,8 @@ class SimCore {
   // Without arrays, what is written over a signal is not known, and is taken to be 0.
   void ClearSignals(Memory* memory, ArrayRef<ByteRun> runs);
   void Notify(const Instruction& op);
+  // For a test, whether it gives the other answer.
+  bool TakesSignalToCome(const SignalLog& signal);
   bool Await(const Instruction& op);
 
   Machine& machine_;
@@ -204,9 +222,14 @@ class SimCore {
     int64_t steps, changes;
   };
   DenseMap<Operation*, Trip> trips_;
-  // With the machine's count of steps.
-  std::pair<Operation*, int64_t> last_poll_ = {nullptr, -1};
-  DenseMap<Operation*, int64_t> tests_run_;
+  Poll last_poll_;
+  // The machine's step when it last did more than look.
+  int64_t last_change_ = 0;
+  // The machine's count of news when it last ran each test.
+  DenseMap<std::pair<Operation*, const SignalLog*>, int64_t> tests_run_;
+  // The last wait or test that it has passed, and whether it has ever notified.
+  Operation* last_signal_ = nullptr;
+  bool notifies_ = false;
   bool progressed_ = false, released_ = false;
   // It has stopped at a signal that it could have passed, and waits to be released.
   bool held_back_ = false;

@@ -187,7 +187,7 @@ void SimCore::AccessScalar(const Instruction& op) {
     return;
   }
   const Value result = op_->getResult(0);
-  NotePoll();
+  last_poll_ = {op_, machine_.steps};
   const double number = Read(grid)(0, 0);
   SetNumber(result, machine_.has_data || !IsInteger(element) ? number : kMadeUpInteger);
   // Even when only sync is checked, the table of the ranks' windows is real.

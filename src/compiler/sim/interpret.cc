@@ -82,12 +82,14 @@ bool SimCore::Run(bool released) {
   for (int step = 0; step < kStepsInTurn && !done() && Step(); ++step) {
     progressed_ = true;
     if (++machine_.steps <= machine_.options.max_steps) continue;
+    const bool polls = last_poll_.step > last_change_ && last_change_ < machine_.steps / 2;
     throw Refusal{
         op_->getLoc(),
-        fmt::format(
-            "the step limit is reached: {} is still running here after {} steps. If the kernel "
-            "needs more, raise --max-steps",
-            Name(), machine_.options.max_steps)};
+        fmt::format("the step limit is reached: {} is still running here after {} steps. {}",
+                    Name(), machine_.options.max_steps,
+                    polls ? "It may hang: for most of them it has only polled, lately for " +
+                                last_poll_.Describe()
+                          : "If the kernel needs more, raise --max-steps")};
   }
   return progressed_;
 }
@@ -150,7 +152,7 @@ bool SimCore::Spins(Operation* terminator) {
     const Datum &a = (*this)[next], &b = (*this)[last];
     return a.integer == b.integer && a.real == b.real && !a.object && !b.object;
   };
-  const bool polls = last_poll_.second >= trips_[loop].steps;
+  const bool polls = last_poll_.step >= trips_[loop].steps;
   if (std::exchange(trips_[loop].changes, machine_.changes) != machine_.changes ||
       !std::ranges::equal(llvm::to_vector(terminator->getOperands()), loop.getBeforeArguments(),
                           same)) {
@@ -160,8 +162,7 @@ bool SimCore::Spins(Operation* terminator) {
   Expect(polls, loop, "each trip is the same as the last, so the loop would never end{}",
          machine_.has_data ? "" : " with the values that are made up; give arrays with --arg");
   op_ = loop;
-  return !Wait(fmt::format("a change in what the {} at line {} sees, which alone can end this loop",
-                           last_poll_.first->getName().getStringRef(), LineOf(last_poll_.first)));
+  return !Wait(last_poll_.Describe());
 }
 
 void SimCore::Leave(Operation* terminator) {
@@ -318,7 +319,10 @@ bool SimCore::Step() {
       ran = MakeHandle(op_) || Synchronize(op_);
   }
   if (!ran) --frame.next;
-  if (ran && !decoded.only_looks) ++machine_.changes;
+  if (ran && !decoded.only_looks) {
+    ++machine_.changes;
+    last_change_ = machine_.steps;
+  }
   return ran;
 }
 

@@ -82,10 +82,16 @@ struct Machine {
   bool has_signals;
   // For each block.
   int cube_cores = 0, vector_cores = 0;
-  // Sync alone is checked, and the cores that would notify may not be running.
+  // Sync alone is checked, and the ranks that would notify may not be running.
   bool signals_come = false;
-  // Ops that have run: all, those that did more than look, and `twait`s.
-  int64_t steps = 0, changes = 0, waits_ended = 0;
+  // No core can go on, so the next to be released takes its signal to have come.
+  bool stuck = false;
+  // Ops that have run: all, and those that did more than look.
+  int64_t steps = 0, changes = 0;
+  // Notifies, `twait`s that have ended, and `ttest`s that a core has not run before.
+  int64_t news = 0;
+  // About signals, by line.
+  std::set<std::pair<unsigned, std::string_view>> caveats;
   // Waits, each with a core whose being slow might change it: one of which it learnt something that
   // a later notify would not have told, or its own if a later notify has undone the comparison.
   llvm::SetVector<std::pair<Operation*, int>> lucky;

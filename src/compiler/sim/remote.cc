@@ -86,18 +86,53 @@ void SimCore::Notify(const Instruction& op) {
     ReportRace(word, *rival, touch, {word.cols[0], word.cols[0] + 4});
   const Clock announced = Drained(Pipe::kS);
   log->Notify(touch, value, announced);
+  ++machine_.news;
+  notifies_ = true;
   for (const auto& [core, passed] : log->passed) {
     for (const int informant : announced.Behind(passed.learnt)) {
       if (informant != core) machine_.lucky.insert({passed.wait.op, informant});
     }
     // Had that core been slower, it might have missed the value that it waited for.
     const int64_t sooner = touch.how == Touching::kAtomic ? int64_t{passed.seen} + value : value;
-    if (passed.wait.op->getNumResults() == 0 && !announced.Covers(passed.wait.epoch) &&
+    // A test that has not seen its value yet is just run again.
+    const bool final = passed.wait.op->getNumResults() == 0 || passed.how == "eq";
+    if (final && !announced.Covers(passed.wait.epoch) &&
         !(Compare(passed.how, log->value(), passed.wanted) &&
           Compare(passed.how, sooner, passed.wanted)))
       machine_.lucky.insert({passed.wait.op, core});
   }
   if (machine_.has_data) Encode(Plane(1, 1, log->value()), word);
+}
+
+std::string SimCore::Poll::Describe() const {
+  if (signal == nullptr)
+    return fmt::format("a change in what the {} at line {} reads", op->getName().getStringRef(),
+                       LineOf(op));
+  const std::string state =
+      fmt::format("it is {}, {}", signal->value(),
+                  signal->last_op() != nullptr
+                      ? fmt::format("since the notify at line {}", LineOf(signal->last_op()))
+                      : "and nothing has notified it");
+  return fmt::format("the signal at byte {} of {} to be {} {}; {}", byte, memory->name, how, wanted,
+                     state);
+}
+
+bool SimCore::TakesSignalToCome(const SignalLog& signal) {
+  bool takes = false;
+  if (op_->getNumResults() == 0) {
+    takes = released_ && std::exchange(machine_.stuck, false);
+  } else {
+    // Which answer a loop waits for is not known, so a test that is repeated in vain gives both.
+    const auto [last, is_new] = tests_run_.try_emplace({op_, &signal});
+    takes = machine_.signals_come && !is_new && last->second == machine_.news;
+    machine_.news += is_new || takes ? 1 : 0;
+    last->second = takes ? -1 : machine_.news;
+  }
+  if (takes)
+    machine_.caveats.emplace(LineOf(op_),
+                             "no core that runs gives this signal, so it is taken to come from "
+                             "another rank; with --ranks or arrays it must come");
+  return takes;
 }
 
 bool SimCore::Await(const Instruction& op) {
@@ -107,17 +142,14 @@ bool SimCore::Await(const Instruction& op) {
   const auto signals = SignalsOf(op["signal"]);
   const auto* failing = llvm::find_if(
       signals, [&](const auto& signal) { return !Compare(how, signal.first->value(), wanted); });
-  const bool given = machine_.signals_come;
-  const bool holds = failing == signals.end();
-  if (!holds && !given && op_->getNumResults() == 0) {
-    Operation* last = failing->first->last_op();
-    return Wait(fmt::format(
-        "the signal at byte {} of {} to be {} {}; it is {}, {}", failing->second.cols[0],
-        failing->second.memory->name, how, wanted, failing->first->value(),
-        last != nullptr ? fmt::format("since the notify at line {}", LineOf(last))
-                        : "and nothing has notified it"));
+  const bool holds = failing == signals.end(), tests = op_->getNumResults() > 0;
+  if (!signals.empty()) {
+    const auto& [log, word] = holds ? signals.front() : *failing;
+    last_poll_ = {op_,         machine_.steps, log,
+                  word.memory, word.cols[0],   holds && tests ? Opposite(how) : how,
+                  wanted};
   }
-  const bool tests = op_->getNumResults() > 0;
+  if (!holds && !tests && !TakesSignalToCome(*failing->first)) return Wait(last_poll_.Describe());
   const StringRef seen = holds ? how : Opposite(how);
   const Clock known = Drained(Pipe::kS);
   SmallVector<std::pair<SignalLog*, Clock>> learnt;
@@ -127,15 +159,19 @@ bool SimCore::Await(const Instruction& op) {
     for (const auto& [log, word] : holds ? ArrayRef(signals) : ArrayRef(*failing)) {
       log->Acquire(seen, wanted, known, learnt.emplace_back(log, id_.index).second);
       clock.Join(learnt.back().second);
+      if (log->HasForgotten(known))
+        machine_.caveats.emplace(LineOf(op_),
+                                 "its signal is more notifies ahead than are kept, which can hide "
+                                 "a race; try fewer trips");
     }
   }
   held_back_ = tests || id_.index == machine_.slow_core || !known.Behind(clock).empty();
   if (held_back_ && !std::exchange(released_, false)) return false;
   held_back_ = false;
-  machine_.waits_ended += tests ? 0 : 1;
+  machine_.news += tests ? 0 : 1;
+  last_signal_ = op_;
   Stall(clock);
   Begin({Pipe::kS, Pipe::kS});
-  NotePoll();
   for (auto& [log, own] : learnt) {
     if (const auto last = log->passed.find(id_.index); last != log->passed.end())
       own.Join(last->second.learnt);
@@ -146,8 +182,7 @@ bool SimCore::Await(const Instruction& op) {
     log->awaited = std::max(log->awaited, how == "ge" ? wanted : log->value());
   }
   End();
-  // Which answer a loop waits for is not known, so a signal that is taken to come gives both.
-  if (tests) Return(holds != (given && tests_run_[op_]++ % 2 == 1));
+  if (tests) Return(holds != (!signals.empty() && TakesSignalToCome(*last_poll_.signal)));
   return true;
 }
 

@@ -53,12 +53,17 @@ void RunToEnd(Machine& machine) {
       progressed = true;
       RunUpToSignals(machine);
     };
-    const int64_t ended = machine.waits_ended;
+    const int64_t news = machine.news;
     for (SimCore* core : machine.cores) {
       if (core->identity().index != slow) release(core);
     }
     // Cores that only test their signals may be doing so until this one goes on.
-    if (slow >= 0 && machine.waits_ended == ended) release(machine.cores[slow]);
+    if (slow >= 0 && machine.news == news) release(machine.cores[slow]);
+    for (SimCore* core : machine.cores) {
+      machine.stuck = machine.signals_come && machine.news == news && core->waits_for_signal();
+      if (machine.stuck) release(core);
+    }
+    machine.stuck = false;
   }
   CheckAllReturned(machine);
 }

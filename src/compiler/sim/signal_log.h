@@ -31,6 +31,11 @@ class SignalLog {
   // holds after the notifies that are `known`, for the core may have seen no others.
   void Acquire(StringRef how, int32_t wanted, const Clock& known, Clock& learnt) const;
 
+  // Whether notifies have been dropped that are not known. Acquire() counts them all as learnt.
+  bool HasForgotten(const Clock& known) const {
+    return settled_ && !known.Behind(*settled_).empty();
+  }
+
   // By core: its last wait that has ended, and what all its waits have learnt.
   struct Passed {
     Touch wait;

@@ -54,6 +54,8 @@ SmallVector<int> RunOnce(ModuleOp top, const SimOptions& options, const Launch& 
     result.refused |= failed(Reporting([&] {
       RunToEnd(machine);
       CheckLeftovers(machine);
+      for (const auto& [line, caveat] : machine.caveats)
+        result.remarks.push_back(fmt::format("line {}: {}", line, caveat));
       if (machine.has_data) RemarkOnSignals(machine, result.remarks);
     }));
     result.finished &= !result.refused;
