@@ -201,6 +201,8 @@ class SimCore {
   // remote.cc
   void CopyRemote(const Instruction& op);
   void Collective(const Instruction& op);
+
+  // signal_ops.cc
   SmallVector<std::pair<SignalLog*, Grid>> SignalsOf(Value view);
   // Without arrays, what is written over a signal is not known, and is taken to be 0.
   void ClearSignals(Memory* memory, ArrayRef<ByteRun> runs);
