@@ -44,7 +44,8 @@ void Clock::JoinDespite(std::span<const Weighted> clocks, int64_t spare) {
     std::ranges::sort(higher, std::greater());
     int64_t sum = 0;
     for (const auto& [value, weight] : higher) {
-      if ((sum += weight) > spare) return value;
+      sum += weight;
+      if (sum > spare) return value;
     }
     return known;
   };
