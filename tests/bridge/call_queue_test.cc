@@ -59,10 +59,11 @@ TEST(CallQueue, ACallFromWithinACallKeepsItsPlaceAndNeedsNoWait) {
 TEST(CallQueue, AnUnattendedCallRunsAndMayOwnTheQueue) {
   auto queue = NewQueue();
   const std::weak_ptr<CallQueue> watched = queue;
-  std::atomic<bool> released = false;
-  queue->Submit([queue, &released] { AwaitCondition([&] { return released.load(); }); });
+  // Not on the stack: expired() does not order the call's last read before this test's end.
+  const auto released = std::make_shared<std::atomic<bool>>(false);
+  queue->Submit([queue, released] { AwaitCondition([&] { return released->load(); }); });
   queue.reset();
-  released = true;
+  *released = true;
   AwaitCondition([&] { return watched.expired(); });
   EXPECT_TRUE(watched.expired());
 }
