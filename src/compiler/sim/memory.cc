@@ -12,16 +12,17 @@ struct Stretch {
   size_t first, count;
 };
 
-std::vector<Stretch> Stretches(ArrayRef<int64_t> offsets, int64_t step,
-                               ArrayRef<int64_t> twin = {}) {
-  std::vector<Stretch> stretches;
-  stretches.reserve(offsets.size());
+using Stretches = SmallVector<Stretch, 32>;
+
+Stretches StretchesOf(ArrayRef<int64_t> offsets, int64_t step, ArrayRef<int64_t> twin = {}) {
+  Stretches stretches;
   if (twin.empty()) twin = offsets;
-  for (size_t first = 0, i = 1; i <= offsets.size(); ++i) {
-    if (i < offsets.size() && offsets[i] == offsets[i - 1] + step && twin[i] == twin[i - 1] + step)
-      continue;
+  for (size_t first = 0, i = 0; first < offsets.size(); first = i) {
+    do {
+      ++i;
+    } while (i < offsets.size() && offsets[i] - offsets[i - 1] == step &&
+             twin[i] - twin[i - 1] == step);
     stretches.push_back({first, i - first});
-    first = i;
   }
   return stretches;
 }
@@ -76,7 +77,7 @@ void CopyBytes(const Grid& from, const uint8_t* source, const Grid& to, uint8_t*
   // The columns of boxes lie a multiple of 4 KiB apart, so rows go together that share cache lines.
   constexpr size_t kRowsAtOnce = 8;
   const int64_t width = Bytes(from.element);
-  const std::vector<Stretch> stretches = Stretches(from.cols, width, to.cols);
+  const Stretches stretches = StretchesOf(from.cols, width, to.cols);
   const ArrayRef<int64_t> from_rows = from.rows, to_rows = to.rows;
   if (2 * stretches.size() > from.cols.size()) {
     if (width == 4 && InFours(from_rows) && InFours(to.cols))
@@ -89,11 +90,15 @@ void CopyBytes(const Grid& from, const uint8_t* source, const Grid& to, uint8_t*
       copy_each(source + from_rows[i], from.cols, target + to_rows[i], to.cols);
     return;
   }
+  const bool is_tensor = from.memory != nullptr && from.memory->global;
   for (size_t first = 0; first < from_rows.size(); first += kRowsAtOnce) {
     const size_t end = std::min(first + kRowsAtOnce, from_rows.size());
     for (const auto [j, count] : stretches) {
       const uint8_t* in = source + from.cols[j];
       uint8_t* out = target + to.cols[j];
+      // Each row of a tensor is on a page of its own, where the CPU would not look ahead.
+      for (size_t i = end; is_tensor && i < std::min(end + kRowsAtOnce, from_rows.size()); ++i)
+        __builtin_prefetch(in + from_rows[i], 0, 2);
       for (size_t i = first; i < end; ++i) {
         // A row of a box, which is worth a copy of known size.
         if (count * width == 32) {
@@ -165,11 +170,15 @@ std::vector<ByteRun> Grid::Runs() const {
   const bool down = RunsDown(*this);
   const std::vector<int64_t>&inner = down ? rows : cols, &outer = down ? cols : rows;
   std::vector<ByteRun> runs;
-  std::vector<Stretch> stacked;
+  Stretches stacked;
   int64_t length = 0;
-  for (const auto [j, count] : Stretches(inner, Bytes(element))) {
+  const Stretches across = StretchesOf(inner, Bytes(element));
+  for (const auto [j, count] : across) {
     const int64_t bytes = count * Bytes(element);
-    if (bytes != length) stacked = Stretches(outer, bytes);
+    if (bytes != length) {
+      stacked = StretchesOf(outer, bytes);
+      runs.reserve(across.size() * stacked.size());
+    }
     length = bytes;
     for (const auto [i, height] : stacked)
       runs.push_back(
@@ -277,7 +286,7 @@ void EncodeFloats(std::span<const float> values, const Grid& grid) {
 
 void AddFloats(std::span<const float> values, const Grid& grid) {
   using Unaligned = float __attribute__((aligned(1), may_alias));
-  const std::vector<Stretch> stretches = Stretches(grid.cols, sizeof(float));
+  const Stretches stretches = StretchesOf(grid.cols, sizeof(float));
   for (size_t i = 0; i < grid.rows.size(); ++i) {
     for (const auto [j, count] : stretches) {
       const float* __restrict in = &values[i * grid.cols.size() + j];
