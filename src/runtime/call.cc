@@ -30,9 +30,10 @@ Call::Call(TeamState& team, std::string_view name, std::initializer_list<Term> t
 
 void Call::Run(TeamState& team, std::string_view name, std::initializer_list<Term> terms,
                FunctionRef<void()> check, FunctionRef<void(Call&)> body) {
-  team.job().Check([&] { return std::string(name); });
-  const TraceScope span(team.job().trace(), Span::Kind::kCall, name);
   Call call(team, name, terms);
+  call.number_ = team.next_call();
+  team.job().Check([&] { return call.Activity(); });
+  const TraceScope span(team.job().trace(), Span::Kind::kCall, name);
   try {
     const ExclusiveUse use(team.calling(), "another thread is in a collective call of this team");
     call.Execute(check, body);

@@ -48,8 +48,13 @@ class TeamState {
 
   // Set during a collective call.
   std::atomic<bool>& calling() { return calling_; }
-  // The number of the call that begins, from 1.
-  uint64_t CountCall() { return ++calls_; }
+  // Calls are numbered from 1. Any thread may ask, but only the one that is calling counts.
+  uint64_t next_call() const { return next_call_.load(std::memory_order_relaxed); }
+  uint64_t CountCall() {
+    const uint64_t number = next_call();
+    next_call_.store(number + 1, std::memory_order_relaxed);
+    return number;
+  }
 
  private:
   std::unique_ptr<const SymmetricRegion> workspace_;
@@ -57,7 +62,7 @@ class TeamState {
   Channels channels_;
   std::string label_;
   std::atomic<bool> calling_ = false;
-  uint64_t calls_ = 0;
+  std::atomic<uint64_t> next_call_ = 1;
   bool reads_directly_ = workspace_->hosts.count() == 1;
 };
 

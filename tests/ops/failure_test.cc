@@ -60,7 +60,7 @@ TEST(Failure, DeathIsNoticedWithoutPidfd) {
 }
 
 TEST(Failure, AForkedChildNeitherSpeaksForARankNorHidesItsDeath) {
-  const Shared<std::atomic<bool>> done;
+  const Shared<std::atomic<bool>> summed, done;
   std::deque<Process> ranks = StartRanks(JobOptions(2), [&](Runtime& runtime) {
     Team& team = runtime.world();
     EXPECT_TRUE(Process([&] {
@@ -70,13 +70,33 @@ TEST(Failure, AForkedChildNeitherSpeaksForARankNorHidesItsDeath) {
                 }).Succeeds());
     SleepFor(0.1 * team.rank());
     SumOnce(team);
-    if (team.rank() == 0) return team.Barrier();
+    if (team.rank() == 0) {
+      *summed = true;
+      return team.Barrier();
+    }
+    AwaitCondition([&] { return summed->load(); });
     if (fork() != 0) raise(SIGKILL);
     AwaitCondition([&] { return done->load(); });
     _exit(0);
   });
   EXPECT_TRUE(ranks[0].Raises(ErrorKind::kPeerFailed, {"barrier #2: rank 1 died"}));
   *done = true;
+}
+
+TEST(Failure, ADeathBeforeACallIsReportedWithTheCallsNumber) {
+  const Shared<std::atomic<int>> summed;
+  const Shared<std::atomic<bool>> dead;
+  std::deque<Process> ranks = StartRanks(JobOptions(2), [&](Runtime& runtime) {
+    SumOnce(runtime.world());
+    ++*summed;
+    AwaitCondition([&] { return dead->load(); });
+    runtime.world().Barrier();
+  });
+  AwaitCondition([&] { return *summed == 2; });
+  ranks[1].Signal(SIGKILL);
+  SleepFor(0.2);  // Longer than between two looks at the ranks.
+  *dead = true;
+  EXPECT_TRUE(ranks[0].Raises(ErrorKind::kPeerFailed, {"barrier #2: rank 1 died"}));
 }
 
 TEST(Failure, AStoppedOrIdleRankIsNamedAtTheDeadline) {
