@@ -1,5 +1,7 @@
 #include "cli/csv.h"
 
+#include <iconv.h>
+
 #include <fstream>
 
 #include "base/check.h"
@@ -10,20 +12,17 @@ namespace {
 
 using internal::Require;
 
-// Characters beyond the basic plane come out garbled, which only a title or a note could contain.
-std::string FromUtf16(std::string_view bytes, bool big_endian) {
-  std::string text;
-  for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
-    const unsigned unit = static_cast<unsigned char>(bytes[i + (big_endian ? 0 : 1)]) << 8 |
-                          static_cast<unsigned char>(bytes[i + (big_endian ? 1 : 0)]);
-    if (unit < 0x80) {
-      text += static_cast<char>(unit);
-      continue;
-    }
-    if (unit >= 0x800) text += static_cast<char>(0xE0 | unit >> 12);
-    text += static_cast<char>(unit >= 0x800 ? 0x80 | (unit >> 6 & 0x3F) : 0xC0 | unit >> 6);
-    text += static_cast<char>(0x80 | (unit & 0x3F));
-  }
+// The byte order mark gives the order.
+std::string FromUtf16(std::string bytes, const std::string& file) {
+  std::string text(2 * bytes.size(), '\0');
+  char *from = bytes.data(), *to = text.data();
+  size_t left = bytes.size(), room = text.size();
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<intptr_t>(converter) == -1) internal::ThrowErrno("cannot convert UTF-16");
+  iconv(converter, &from, &left, &to, &room);
+  iconv_close(converter);
+  Require(left == 0, "{} begins as UTF-16, but is damaged at byte {}", file, bytes.size() - left);
+  text.resize(text.size() - room);
   return text;
 }
 
@@ -76,7 +75,7 @@ std::string ReadTextFile(const std::filesystem::path& path, size_t max_bytes) {
   Require(text.size() <= max_bytes, "{} is larger than the limit of {}", path.string(),
           internal::FormatBytes(static_cast<double>(max_bytes)));
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    text = FromUtf16(text, text[0] == '\xFE');
+    text = FromUtf16(text, path.string());
   }
   Require(text.find('\0') == std::string::npos, "{} is not a text file; save it as CSV in UTF-8",
           path.string());

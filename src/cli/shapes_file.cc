@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <span>
 
 #include "base/arithmetic.h"
 #include "base/check.h"
@@ -17,6 +18,13 @@ using internal::Require;
 constexpr size_t kMaxFileBytes = internal::kMiB;
 constexpr std::string_view kSeparators = ",;\t| ";
 constexpr std::array<std::string_view, 3> kNames = {"M", "K", "N"};
+
+// What spreadsheets call a row of totals, and its kin.
+constexpr std::array<std::string_view, 11> kTotals = {
+    "total",          "totals",   "subtotal", "totale", "totaal", "gesamt",
+    "gesamtergebnis", "ergebnis", "合计",     "总计",   "合計"};
+constexpr std::array<std::string_view, 5> kSums = {"sum", "summe", "somme", "suma", "all"};
+constexpr std::array<std::string_view, 3> kMeans = {"average", "avg", "mean"};
 
 using Columns = std::array<size_t, 3>;
 
@@ -137,6 +145,45 @@ int64_t ParseDimension(const std::string& name, std::string cell) {
   return internal::ParseInteger(name, whole ? digits : cell, 0, kMaxDimension);
 }
 
+using Sizes = std::array<int64_t, 3>;
+
+std::string LabelIn(std::string_view cell) {
+  const size_t first = cell.find_first_not_of("*_ ");
+  if (first == std::string::npos) return "";
+  return internal::ToLower(cell.substr(first, cell.find_last_not_of("*_:. ") + 1 - first));
+}
+
+// "Total", "Grand total", "MLP total" or "Total (all layers)", but not "total_proj".
+bool SaysTotal(const std::string& cell) {
+  const std::string words = " " + LabelIn(cell) + " ";
+  return std::ranges::any_of(kTotals, [&](std::string_view total) {
+    return words.find(fmt::format(" {} ", total)) != std::string::npos;
+  });
+}
+
+// Words such as "sum" and "mean" could name a layer too, so the numbers must bear them out.
+bool SummarizesShapes(const std::string& label, const Sizes& sizes, std::span<const Shape> shapes) {
+  const bool is_mean = std::ranges::count(kMeans, label) > 0;
+  if (shapes.size() < 2 || !(is_mean || label.empty() || std::ranges::count(kSums, label) > 0))
+    return false;
+  Sizes sums{};
+  for (const Shape& shape : shapes)
+    sums = {sums[0] + shape.m, sums[1] + shape.k, sums[2] + shape.n};
+  const int64_t parts = is_mean ? std::ssize(shapes) : 1;
+  return std::ranges::equal(
+      sums, sizes, [&](int64_t sum, int64_t size) { return std::abs(sum - size * parts) < parts; });
+}
+
+// The first cell that is neither a size nor a number; empty if there is none.
+std::string NameOf(const CsvRow& row, const Columns& columns) {
+  for (size_t i = 0; i < row.cells.size(); ++i) {
+    if (std::ranges::count(columns, i) == 0 && !row.cells[i].empty() &&
+        !StartsLikeNumber(row.cells[i]))
+      return LabelIn(row.cells[i]);
+  }
+  return "";
+}
+
 }  // namespace
 
 std::vector<Shape> ReadShapes(const std::filesystem::path& path) {
@@ -146,16 +193,30 @@ std::vector<Shape> ReadShapes(const std::filesystem::path& path) {
   const bool has_header = headed.has_value();
   const Table table = headed ? std::move(*headed) : FindBareTable(text, file);
   std::vector<Shape> shapes;
+  bool all_named = true;
   for (const CsvRow& row : table.rows) {
     if (has_header && AsHeader(row, file) == table.columns) continue;  // Files were joined.
+    const auto skip = [&] {
+      internal::Warn(fmt::format("{}:{}: skipping this row, which sums up others", file, row.line));
+    };
+    if (std::ranges::any_of(row.cells, SaysTotal)) {
+      skip();
+      continue;
+    }
     Require(row.cells.size() <= table.width, "{}:{}: there are {} values, but {} columns", file,
             row.line, row.cells.size(), table.width);
-    std::array<int64_t, 3> sizes{};
+    Sizes sizes{};
     for (size_t i = 0; i < sizes.size(); ++i) {
       const size_t column = table.columns[i];
       sizes[i] = ParseDimension(fmt::format("{}:{}: {}", file, row.line, kNames[i]),
                                 column < row.cells.size() ? row.cells[column] : "");
     }
+    const std::string name = NameOf(row, table.columns);
+    if ((all_named || !name.empty()) && SummarizesShapes(name, sizes, shapes)) {
+      skip();
+      continue;
+    }
+    all_named &= !name.empty();
     shapes.push_back({sizes[0], sizes[1], sizes[2]});
   }
   Require(!shapes.empty(), "{} has a header but no shapes", file);

@@ -1,5 +1,7 @@
 #include "cli/shapes_file.h"
 
+#include <gmock/gmock.h>
+
 #include "support/temp_folder.h"
 #include "support/test_matrix.h"
 
@@ -26,10 +28,31 @@ TEST(ShapesFile, ReadsFilesAsPeopleSaveThem) {
       "M,K,N\n1,4096,3\nM,K,N\n4,5,6\n",
       "# N K M\n3.000e+00 4.0960e+03 1E+00\n6 5 4\n",
       "```csv\n# a \"quote\n#,M,K,N\n1,1,4096,3\n2,4,5,6\n```\n",
+      "name,M,K,N\nq,1,4096,3\nsum,4,5,6\nTotal,5,4101,9\n",
+      "M,K,N,layer\n1,4096,3,total_proj\n1,,,Attention Total\n4,5,6,b\n,,,**GRAND TOTAL:**\n",
+      "name;M;K;N\na;1;4096;3\nb;4;5;6\nSumme;5;4.101;9\nAverage;3;2051;5\n",
+      "name,M,K,N\na,1,4096,3\nb,4,5,6\n,5,4101,9\n",
+      "1,4096,3\n4,5,6\nTotal,4101,9\n",
   };
   for (const std::string& form : forms) {
     EXPECT_EQ(Read(form), (std::vector<cli::Shape>{{1, 4096, 3}, {4, 5, 6}})) << form;
   }
+}
+
+TEST(ShapesFile, SaysWhichTotalItSkipsAndKeepsShapesThatOnlyAddUp) {
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(Read("name,M,K,N\na,1,2,3\nTotal,1,2,3\n").size(), 1);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("shapes.csv:3: skipping"));
+  EXPECT_EQ(Read("M,K,N\n1,1,1\n2,2,2\n3,3,3\n").size(), 3);
+  EXPECT_EQ(Read("size,M,K,N\nsmall,1,1,1\nmedium,2,2,2\nlarge,3,3,3\n").size(), 3);
+}
+
+TEST(ShapesFile, Utf16KeepsCharactersBeyondTheBasicPlane) {
+  const std::u16string text = u"\uFEFFM,K,N\n1,\U0001F600,3\n";
+  const std::string bytes(reinterpret_cast<const char*>(text.data()), 2 * text.size());
+  EXPECT_TRUE(Raises([&] { Read(bytes); }, ErrorKind::kInvalidArgument, {"K is '\U0001F600'"}));
+  EXPECT_TRUE(Raises([&] { Read(bytes.substr(0, 20)); }, ErrorKind::kInvalidArgument,
+                     {"damaged at byte 18"}));
 }
 
 TEST(ShapesFile, NamesTheLineAndTheCause) {
