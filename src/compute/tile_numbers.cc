@@ -4,53 +4,29 @@
 #include <bit>
 #include <cmath>
 
+#include "base/float_layout.h"
 #include "base/half.h"
 #include "base/hifloat8.h"
 
 namespace tileweave::internal {
 namespace {
 
-struct FloatFormat {
-  int exponent_bits, fraction_bits, bias;
-  // Magnitudes: the largest finite one, and what overflow and NaN become.
-  uint64_t largest, overflow, nan;
-};
-
-constexpr FloatFormat FloatFormatOf(Element element) {
-  switch (element) {
-    case Element::kF16:
-      return {5, 10, 15, 0x7BFF, 0x7C00, 0x7E00};
-    case Element::kBf16:
-      return {8, 7, 127, 0x7F7F, 0x7F80, 0x7FC0};
-    case Element::kE4M3:
-      return {4, 3, 7, 0x7E, 0x7F, 0x7F};
-    case Element::kE5M2:
-      return {5, 2, 15, 0x7B, 0x7C, 0x7E};
-    case Element::kE2M1Pair:
-      return {2, 1, 1, 7, 7, 0};
-    case Element::kE1M2Pair:
-      return {1, 2, 1, 7, 7, 0};
-    default:
-      return {8, 23, 127, 0x7F7FFFFF, 0x7F800000, 0x7FC00000};
-  }
-}
-
-double DecodeSmallFloat(uint64_t bits, const FloatFormat& format) {
-  const int sign_bit = format.exponent_bits + format.fraction_bits;
+double DecodeSmallFloat(uint64_t bits, const FloatLayout& format) {
+  const int sign_bit = format.sign_bit();
   const uint64_t magnitude = bits & ((uint64_t{1} << sign_bit) - 1),
                  unit = uint64_t{1} << format.fraction_bits;
   const int exponent = static_cast<int>(magnitude / unit);
   double value = std::ldexp(static_cast<double>(magnitude % unit + (exponent > 0 ? unit : 0)),
                             std::max(exponent, 1) - format.bias - format.fraction_bits);
   if (magnitude > format.largest)
-    value = magnitude == format.overflow && format.overflow != format.nan ? INFINITY : NAN;
+    value = magnitude == format.overflow && format.has_infinity() ? INFINITY : NAN;
   return (bits >> sign_bit & 1) != 0 ? -value : value;
 }
 
-uint64_t EncodeFloat(double value, const FloatFormat& format, Narrowing narrowing) {
+uint64_t EncodeFloat(double value, const FloatLayout& format, Narrowing narrowing) {
   if (std::isnan(value)) return format.nan;
   const bool negative = std::signbit(value);
-  const uint64_t sign = uint64_t{negative} << (format.exponent_bits + format.fraction_bits);
+  const uint64_t sign = uint64_t{negative} << format.sign_bit();
   if (std::isinf(value)) return sign | (narrowing.saturate ? format.largest : format.overflow);
   // Magnitudes count up through the binades, so a rounding that carries lands on the right code.
   const int least = 1 - format.bias,
@@ -138,7 +114,7 @@ double DecodeElement(uint64_t bits, Element element) {
     default:
       break;
   }
-  if (!IsInteger(element)) return DecodeSmallFloat(bits, FloatFormatOf(element));
+  if (!IsInteger(element)) return DecodeSmallFloat(bits, LayoutOf(element));
   const int64_t unused = 64 - 8 * Bytes(element);
   return IsUnsigned(element) ? static_cast<double>(bits)
                              : static_cast<double>(static_cast<int64_t>(bits << unused) >> unused);
@@ -152,7 +128,7 @@ uint64_t EncodeElement(double value, Element element, Narrowing narrowing) {
   if (element == Element::kHiF8) return EncodeHiFloat8(value, narrowing.saturate);
   if (element == Element::kE8M0)
     return std::isnan(value) ? 0xFF : std::clamp(std::ilogb(value), -127, 127) + 127;
-  return EncodeFloat(value, FloatFormatOf(element), narrowing);
+  return EncodeFloat(value, LayoutOf(element), narrowing);
 }
 
 }  // namespace tileweave::internal

@@ -1,5 +1,6 @@
 #include "compiler/cpu/narrow_floats.h"
 
+#include "base/float_layout.h"
 #include "base/hifloat8.h"
 #include "llvm/IR/Module.h"
 
@@ -61,14 +62,14 @@ Ssa DecodeLanes(CodeBuilder& b, Ssa codes, Element element) {
 
 Ssa EncodeLanes(CodeBuilder& b, Ssa floats, Element element) {
   llvm::Type *integers = LanesType(b, Element::kI32), *bytes = LanesType(b, element);
-  const auto constant = [&](int32_t value) { return llvm::ConstantInt::get(integers, value); };
+  const auto constant = [&](int64_t value) { return llvm::ConstantInt::get(integers, value); };
   const Ssa bits = b.CreateBitCast(floats, integers), magnitude = b.CreateAnd(bits, 0x7FFFFFFF),
             sign = b.CreateAnd(b.CreateLShr(bits, 24), 0x80),
             is_nan = b.CreateFCmpUNO(floats, floats);
   if (element == Element::kHiF8)
     return b.CreateTrunc(EncodeHiFloat8(b, magnitude, sign, is_nan), bytes);
-  const bool e4m3 = element == Element::kE4M3;
-  const int dropped = e4m3 ? 20 : 21, least = 127 - (e4m3 ? 6 : 14);
+  const internal::FloatLayout layout = internal::LayoutOf(element);
+  const int dropped = layout.dropped_bits(), least = 128 - layout.bias;
   // Adding a number whose last place is the code's makes the FPU round to that place.
   const Ssa exponent =
       Apply(b, "max", Element::kI32, {b.CreateLShr(magnitude, 23), constant(least)});
@@ -78,9 +79,9 @@ Ssa EncodeLanes(CodeBuilder& b, Ssa floats, Element element) {
                                b.CreateBitCast(big, floats->getType()));
   const Ssa code = b.CreateAdd(b.CreateSub(b.CreateBitCast(sum, integers), big),
                                b.CreateShl(b.CreateSub(capped, constant(least)), 23 - dropped));
-  const Ssa bounded = Apply(b, "min", Element::kI32, {code, constant(e4m3 ? 0x7F : 0x7C)});
-  return b.CreateTrunc(
-      b.CreateSelect(is_nan, constant(e4m3 ? 0x7F : 0x7E), b.CreateOr(bounded, sign)), bytes);
+  const Ssa bounded = Apply(b, "min", Element::kI32, {code, constant(layout.overflow)});
+  return b.CreateTrunc(b.CreateSelect(is_nan, constant(layout.nan), b.CreateOr(bounded, sign)),
+                       bytes);
 }
 
 }  // namespace tileweave::pto

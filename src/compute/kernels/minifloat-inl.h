@@ -8,6 +8,7 @@
 
 #include <bit>
 
+#include "base/float_layout.h"
 #include "compute/kernels/quantized.h"
 #include "compute/kernels/simd-inl.h"
 
@@ -42,12 +43,16 @@ HWY_INLINE void StoreCodes(IntVec codes, uint8_t* to) {
 
 template <Code kCode>
 struct Minifloat {
-  static constexpr int kExponentBits = kCode == Code::kE4M3 ? 4 : kCode == Code::kE5M2 ? 5 : 2;
-  static constexpr int kSignBit = kCode == Code::kE2M1 ? 3 : 7;
-  static constexpr int kFractionBits = kSignBit - kExponentBits;
-  static constexpr int kDropped = 23 - kFractionBits;
-  static constexpr int kBias = (1 << (kExponentBits - 1)) - 1;
-  static constexpr int kLargestCode = kCode == Code::kE4M3 ? 0x7E : kCode == Code::kE5M2 ? 0x7B : 7;
+  static constexpr FloatLayout kLayout =
+      LayoutOf(kCode == Code::kE4M3   ? internal::Element::kE4M3
+               : kCode == Code::kE5M2 ? internal::Element::kE5M2
+                                      : internal::Element::kE2M1Pair);
+  static constexpr int kExponentBits = kLayout.exponent_bits;
+  static constexpr int kFractionBits = kLayout.fraction_bits;
+  static constexpr int kSignBit = kLayout.sign_bit();
+  static constexpr int kDropped = kLayout.dropped_bits();
+  static constexpr int kBias = kLayout.bias;
+  static constexpr int kLargestCode = kLayout.largest;
   static constexpr int32_t kLargestBits = (kLargestCode << kDropped) + ((127 - kBias) << 23);
   static constexpr int kLeastExponent = 1 - kBias - kFractionBits;  // Of a subnormal.
 
@@ -61,7 +66,7 @@ struct Minifloat {
     const FloatVec anchor = hn::Set(Floats(), PowerOfTwo(kLeastExponent + 23));
     const IntVec subnormal = hn::Sub(BitsOf(hn::Add(FromBits(capped), anchor)), BitsOf(anchor));
     IntVec code = hn::IfThenElse(hn::Lt(capped, Int((128 - kBias) << 23)), subnormal, normal);
-    code = hn::Min(code, Int(kLargestCode + (saturate || kCode == Code::kE2M1 ? 0 : 1)));
+    code = hn::Min(code, Int(saturate ? kLargestCode : kLayout.overflow));
     code = hn::IfThenElse(hn::Gt(magnitude, capped), Int(kCode == Code::kE2M1 ? 0 : 0x7F), code);
     return hn::Or(code, hn::And(hn::ShiftRight<31>(BitsOf(values)), Int(1 << kSignBit)));
   }
@@ -76,8 +81,8 @@ struct Minifloat {
         hn::IfThenElse(hn::Lt(magnitude, Int(1 << kFractionBits)), BitsOf(subnormal), normal);
     if constexpr (kCode != Code::kE2M1)
       bits = hn::IfThenElse(hn::Gt(magnitude, Int(kLargestCode)), Int(kNanBits), bits);
-    if constexpr (kCode == Code::kE5M2)
-      bits = hn::IfThenElse(hn::Eq(magnitude, Int(kLargestCode + 1)), Int(kInfinityBits), bits);
+    if constexpr (kLayout.has_infinity())
+      bits = hn::IfThenElse(hn::Eq(magnitude, Int(kLayout.overflow)), Int(kInfinityBits), bits);
     return FromBits(hn::Or(bits, hn::ShiftLeft<31>(hn::ShiftRight<kSignBit>(codes))));
   }
 };
