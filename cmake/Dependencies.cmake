@@ -16,6 +16,7 @@ function(tileweave_find_headers target header package)
 endfunction()
 
 tileweave_find_headers(highway_headers hwy/highway.h libhwy-dev)
+tileweave_find_headers(json_headers nlohmann/json.hpp nlohmann-json3-dev)
 
 if(TILEWEAVE_COMPUTE_ONLY)
   # Slower to compile, but needs no library for the target.
@@ -32,5 +33,4 @@ else()
     message(FATAL_ERROR "UCX was not found. Install libucx-dev, or run scripts/setup.")
   endif()
   find_package(CLI11 2.1 REQUIRED)
-  find_package(nlohmann_json 3.9 REQUIRED)
 endif()

@@ -7,8 +7,8 @@ install(TARGETS tileweave_bridge_library LIBRARY DESTINATION ${native}/lib ${com
 install(DIRECTORY src/torch/ DESTINATION ${native}/adapter ${component}
   FILES_MATCHING PATTERN "*.cc" PATTERN "*.h")
 install(DIRECTORY include/tileweave DESTINATION ${native}/include ${component})
-foreach(header base/function_ref.h base/unique_fd.h runtime/meeting_point.h
-    bridge/group.h bridge/operators.h bridge/packed.h bridge/request.h)
+foreach(header base/borrowed_threads.h base/function_ref.h base/unique_fd.h
+    runtime/meeting_point.h bridge/group.h bridge/operators.h bridge/packed.h bridge/request.h)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES src/${header} DESTINATION ${native}/include/${folder} ${component})
 endforeach()

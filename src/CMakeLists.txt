@@ -1,6 +1,9 @@
 tileweave_add_layer(base
-  SOURCES buffer.cc check.cc dtype.cc format.cc matrix_checks.cc output_file.cc text.cc
+  SOURCES
+    buffer.cc cache_folder.cc check.cc dtype.cc format.cc matrix_checks.cc output_file.cc text.cc
+    trace_events.cc
   LIBRARIES fmt::fmt Threads::Threads)
+target_link_libraries(tileweave_base PRIVATE json_headers)
 
 # Highway includes each of these again for every instruction set.
 set(kernels kernels/codec_kernels.cc kernels/gemm_kernels.cc kernels/quantized_kernels.cc
@@ -86,7 +89,7 @@ tileweave_add_layer(cli
     inputs.cc job_flags.cc launch.cc moe_fixture.cc progress.cc reference.cc run.cc shapes_file.cc
     supervisor.cc timing.cc tune.cc workload.cc
   USES ops
-  LIBRARIES nlohmann_json::nlohmann_json)
+  LIBRARIES json_headers)
 
 add_executable(tileweave_command cli/main.cc)
 set_target_properties(tileweave_command PROPERTIES OUTPUT_NAME tileweave)

@@ -9,6 +9,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from tileweave._library import library
+
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -45,13 +47,13 @@ def _is_whole(path: Path) -> bool:
 
 
 def _cache_folder() -> Path:
-    if chosen := os.environ.get("TILEWEAVE_CACHE"):
-        Path(chosen).mkdir(parents=True, exist_ok=True)
-        return Path(chosen).absolute()
-    with contextlib.suppress(OSError, RuntimeError):
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tileweave"
-        folder.mkdir(parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
+    """The library's, or a private temporary one where the user has no home to write to."""
+    if place := library().tileweave_cache_folder():
+        folder = Path(os.fsdecode(place)).absolute()
+        chosen = bool(os.environ.get("TILEWEAVE_CACHE"))
+        with contextlib.nullcontext() if chosen else contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+        if chosen or os.access(folder, os.W_OK):
             return folder
     folder = Path(tempfile.gettempdir()) / f"tileweave-{os.geteuid()}"
     folder.mkdir(mode=0o700, exist_ok=True)

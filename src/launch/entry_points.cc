@@ -4,6 +4,8 @@
 
 #include <mutex>
 
+#include "base/borrowed_threads.h"
+#include "base/cache_folder.h"
 #include "launch/grid.h"
 #include "runtime/access.h"
 #include "runtime/meeting_point.h"
@@ -11,16 +13,14 @@
 
 namespace tileweave::internal {
 
-// GOMP_parallel, by which a kernel runs on the threads that PyTorch has.
-using ParallelRegion = void (*)(void (*task)(void*), void* data, unsigned threads, unsigned flags);
-
 // Every field takes 8 bytes, and `count` arguments follow. Those of a collective kernel end with
 // the offsets of its symmetric tensors, those of its signals, and a place for the context.
 struct KernelCall {
   const KernelImage* image;
   const char* name;
   KernelJob* job;
-  ParallelRegion parallel;
+  // The framework's threads, if `threads` is not 0.
+  ParallelFor parallel;
   // 0 leaves either to the library.
   int64_t threads, blocks;
   int64_t identity, symmetric_bytes, signals;
@@ -66,21 +66,14 @@ class CallbackDirectory final : public Directory {
   const GroupCallbacks& group_;
 };
 
-class RegionExecutor final : public Executor {
+class FrameworkThreads final : public BorrowedThreads {
  public:
-  RegionExecutor(ParallelRegion parallel, int threads) : parallel_(parallel), threads_(threads) {}
+  explicit FrameworkThreads(const KernelCall& call)
+      : BorrowedThreads(call.parallel), threads_(static_cast<int>(call.threads)) {}
 
   int threads() const override { return threads_; }
 
-  // Each task of a grid takes all the blocks that are left, so a smaller team loses none.
-  void Run(int count, const std::function<void(int)>& task) override {
-    std::function<void(int)> each = task;
-    parallel_([](void* data) { (*static_cast<std::function<void(int)>*>(data))(0); }, &each, count,
-              0);
-  }
-
  private:
-  ParallelRegion parallel_;
   int threads_;
 };
 
@@ -99,8 +92,8 @@ void Launch(const KernelCall& call) {
   Require(call.image->abi_version == kKernelAbiVersion,
           "{} was built for version {} of the kernel interface, and this library has {}", call.name,
           call.image->abi_version, kKernelAbiVersion);
-  RegionExecutor region(call.parallel, static_cast<int>(call.threads));
-  Executor& executor = call.threads > 0      ? region
+  FrameworkThreads borrowed(call);
+  Executor& executor = call.threads > 0      ? borrowed
                        : call.job != nullptr ? call.job->executor()
                                              : LocalThreads();
   const int64_t threads = executor.threads();
@@ -163,6 +156,13 @@ int Guarded(const Body& body) noexcept {
 extern "C" {
 
 TILEWEAVE_API const char* tileweave_error() { return last_error.c_str(); }
+
+// The text lasts until this thread's next call.
+TILEWEAVE_API const char* tileweave_cache_folder() {
+  thread_local std::string folder;
+  folder = CacheFolder();
+  return folder.c_str();
+}
 
 TILEWEAVE_API int tileweave_launch(const KernelCall* call) {
   return Guarded([&] { Launch(*call); });

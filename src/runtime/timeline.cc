@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "base/trace_events.h"
 
 namespace tileweave::internal {
 namespace {
@@ -34,51 +35,35 @@ double Milliseconds(const Timeline::Rank& rank, Span::Kind kind) {
   return static_cast<double>(Covered(IntervalsOf(rank, kind))) / 1e6;
 }
 
-std::string JsonText(const std::array<char, 32>& name) {
-  std::string text(name.begin(), std::ranges::find(name, '\0'));
-  std::ranges::replace_if(
-      text, [](char c) { return c < ' ' || c > '~' || c == '"' || c == '\\'; }, '?');
-  return text;
-}
-
 }  // namespace
 
 std::string Timeline::ToJson() const {
   constexpr std::array kCategories = {"call", "compute", "wait", "transfer"};
-  std::string json = R"({"tileweaveVersion":1,"displayTimeUnit":"ms","traceEvents":[)";
-  const auto name_track = [&](std::string_view what, size_t rank, int track,
-                              const std::string& name) {
-    json += fmt::format(
-        "\n"
-        R"({{"ph":"M","name":"{}_name","pid":{},"tid":{},"args":{{"name":"{}"}}}},)",
-        what, rank, track, name);
-  };
-  for (size_t rank = 0; rank < ranks.size(); ++rank) {
-    name_track("process", rank, 0,
-               fmt::format("rank {}, on the host of rank {}", rank, ranks[rank].host));
-    name_track("thread", rank, 0, "calls");
-    std::map<int, int64_t>
-        link_free;  // A transfer that was queued is drawn from when its turn came.
+  TraceEvents events("ms");
+  for (int rank = 0; rank < std::ssize(ranks); ++rank) {
+    events.NameRank(rank, fmt::format("rank {}, on the host of rank {}", rank, ranks[rank].host));
+    events.NameTrack(rank, 0, "calls");
+    // A transfer that was queued is drawn from when its turn came.
+    std::map<int, int64_t> link_free;
     for (const Span& span : ranks[rank].spans) {
-      const bool transfer = span.kind == Span::Kind::kTransfer;
-      const int track = transfer ? span.sender + 1 : 0;
+      int track = 0;
       int64_t begin = span.begin;
-      if (transfer) {
+      std::string_view name(span.name.begin(), std::ranges::find(span.name, '\0'));
+      std::optional<TraceEvents::Argument> bytes;
+      if (span.kind == Span::Kind::kTransfer) {
+        track = span.sender + 1;
         if (!link_free.contains(track))
-          name_track("thread", rank, track, fmt::format("from rank {}", span.sender));
+          events.NameTrack(rank, track, fmt::format("from rank {}", span.sender));
         begin = std::max(begin, std::exchange(link_free[track], span.end));
+        name = "transfer";
+        bytes = {"bytes", static_cast<int64_t>(span.bytes)};
       }
-      json += fmt::format(
-          "\n"
-          R"({{"ph":"X","cat":"{}","name":"{}","pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f}{}}},)",
-          kCategories.at(static_cast<size_t>(span.kind)),
-          transfer ? "transfer" : JsonText(span.name), rank, track,
-          static_cast<double>(begin) / 1e3, static_cast<double>(span.end - begin) / 1e3,
-          transfer ? fmt::format(R"(,"args":{{"bytes":{}}})", span.bytes) : "");
+      events.AddSpan(rank, track, kCategories.at(static_cast<size_t>(span.kind)), name,
+                     static_cast<double>(begin) / 1e3, static_cast<double>(span.end - begin) / 1e3,
+                     bytes);
     }
   }
-  json.pop_back();
-  return json + "\n]}\n";
+  return std::move(events).Finish();
 }
 
 std::optional<double> Timeline::HiddenShare() const {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/arithmetic.h"
+#include "base/cache_folder.h"
 #include "base/check.h"
 #include "base/text.h"
 
@@ -34,10 +35,8 @@ std::pair<std::string, RoundPlan> ParseEntry(std::string_view line) {
 
 std::filesystem::path TuningPath() {
   if (const auto chosen = GetEnv("TILEWEAVE_TUNING")) return *chosen;
-  if (const auto folder = GetEnv("TILEWEAVE_CACHE")) return *folder + "/tuning.txt";
-  if (const auto caches = GetEnv("XDG_CACHE_HOME")) return *caches + "/tileweave/tuning.txt";
-  const auto home = GetEnv("HOME");
-  return home ? *home + "/.cache/tileweave/tuning.txt" : "";
+  const std::filesystem::path folder = CacheFolder();
+  return folder.empty() ? folder : folder / "tuning.txt";
 }
 
 std::string FormatPlans(const TunedPlans& plans, std::string_view machine) {

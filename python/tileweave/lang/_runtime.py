@@ -12,10 +12,10 @@ import threading
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from tileweave._installed import native_folder
+from tileweave._library import library as library
+from tileweave._library import library_path as library_path
 from tileweave.lang._trace import KernelError
 
 _TIMEOUT, _INTERRUPTED = 4, 5
@@ -41,17 +41,6 @@ class _Group(ctypes.Structure):
     )
 
 
-def library_path() -> Path:
-    return native_folder() / "lib/libtileweave_bridge.so"
-
-
-@functools.cache
-def library() -> ctypes.CDLL:
-    loaded = ctypes.CDLL(str(library_path()))
-    loaded.tileweave_error.restype = ctypes.c_char_p
-    return loaded
-
-
 def check(status: int) -> None:
     if status == _INTERRUPTED:
         raise KeyboardInterrupt
@@ -62,11 +51,8 @@ def check(status: int) -> None:
 
 @functools.cache
 def torch_parallel_region() -> int:
-    """The entry of the OpenMP library that PyTorch has loaded; 0 if it has none."""
-    try:
-        entry = ctypes.CDLL(sys.modules["torch"]._C.__file__).GOMP_parallel
-    except (AttributeError, OSError):
-        return 0
+    """The address of the function in PyTorch's stable C interface that runs work on its threads."""
+    entry = ctypes.CDLL(sys.modules["torch"]._C.__file__).torch_parallel_for
     return ctypes.cast(entry, ctypes.c_void_p).value or 0
 
 
@@ -145,6 +131,8 @@ def _describe(group: Any) -> _Group:
 
 _LAUNCHED = functools.cache(lambda: _join(None))
 _JOBS: weakref.WeakKeyDictionary[Any, Job] = weakref.WeakKeyDictionary()
+_JOINING = threading.Lock()
+_GROUP_JOINING: weakref.WeakKeyDictionary[Any, threading.Lock] = weakref.WeakKeyDictionary()
 
 
 def job_of(group: Any) -> Job:
@@ -153,11 +141,15 @@ def job_of(group: Any) -> Job:
     if group is None and distributed is not None and distributed.is_available():
         group = distributed.group.WORLD
     if group is None:
-        return _LAUNCHED()
+        with _JOINING:
+            return _LAUNCHED()
     if distributed is None or not isinstance(group, distributed.ProcessGroup):
         raise TypeError(
             f"group is {group!r}, but must be a ProcessGroup that this rank belongs to, or None"
         )
     if group not in _JOBS:
-        _JOBS[group] = _join(_describe(group))
+        # Threads may join different groups at once, in another order on each rank.
+        with _GROUP_JOINING.setdefault(group, threading.Lock()):
+            if group not in _JOBS:
+                _JOBS[group] = _join(_describe(group))
     return _JOBS[group]

@@ -3,7 +3,6 @@
 PyTorch's C++ interface changes with every release, so a binary built for one could crash another.
 """
 
-import ctypes
 import hashlib
 import importlib.util
 import os
@@ -19,6 +18,7 @@ from typing import Any
 import tileweave
 from tileweave._cache import cached_library
 from tileweave._installed import native_folder
+from tileweave._library import library
 
 try:
     import torch
@@ -45,7 +45,7 @@ def _check_torch() -> None:
 def _fingerprint(native: Path) -> str:
     libraries = sorted((_TORCH / "lib").glob("lib[tc][o1]*.so"))
     facts = [torch.__version__, torch.version.git_version, sysconfig.get_config_var("SOABI")]
-    facts += [library.stat().st_size for library in libraries]
+    facts += [file.stat().st_size for file in libraries]
     digest = hashlib.sha256(repr(facts).encode())
     for source in [Path(__file__), *sorted(native.rglob("*.h")), *sorted(native.rglob("*.cc"))]:
         digest.update(source.read_bytes())
@@ -95,7 +95,7 @@ def _load() -> ModuleType:
     _check_torch()
     native = native_folder()
     try:
-        ctypes.CDLL(str(native / "lib/libtileweave_bridge.so"))
+        library()  # The adapter links it.
         name = f"adapter-torch{torch.__version__}-{_fingerprint(native)}.so"
         path = cached_library(name, lambda output: _compile(native, output))
     except OSError as error:

@@ -1,6 +1,6 @@
 #include "compiler/sim/timeline.h"
 
-#include "llvm/Support/JSON.h"
+#include "base/trace_events.h"
 
 namespace tileweave::pto {
 namespace {
@@ -31,45 +31,25 @@ void Timeline::Add(int core, Pipe lane, Operation* op, double start, double end)
 }
 
 void Timeline::Finish(ArrayRef<std::pair<int, std::string>> cores, SimResult& result) const {
-  using llvm::json::Object;
   result.microseconds = end_;
   const auto track = [](int core, Pipe lane) { return core * kNumLanes + static_cast<int>(lane); };
-  llvm::raw_string_ostream stream(result.timeline);
-  llvm::json::OStream json(stream);
-  const auto name = [&](const char* what, int rank, int thread, const std::string& text) {
-    json.value(Object{{"ph", "M"},
-                      {"name", what},
-                      {"pid", rank},
-                      {"tid", thread},
-                      {"args", Object{{"name", text}}}});
-  };
-  json.object([&] {
-    json.attribute("tileweaveVersion", 1);
-    json.attribute("displayTimeUnit", "ns");
-    json.attribute("otherData",
-                   Object{{"timing", "an estimate from a cost model, not a measurement"}});
-    json.attributeArray("traceEvents", [&] {
-      for (int rank = 0; rank <= cores.back().first; ++rank)
-        name("process_name", rank, 0, fmt::format("rank {} (estimate)", rank));
-      for (const auto& [key, busy] : busy_) {
-        const auto& [rank, core] = cores[key.first];
-        result.loads.push_back({core, LaneName(key.second), busy / end_});
-        name("thread_name", rank, track(key.first, key.second),
-             fmt::format("{} {}, {:.0f}% busy", core, LaneName(key.second), 100 * busy / end_));
-      }
-      for (const Span& span : spans_) {
-        const bool computes = span.lane <= Pipe::kM;
-        json.value(Object{{"ph", "X"},
-                          {"cat", computes ? "compute" : "transfer"},
-                          {"name", span.op->getName().getStringRef()},
-                          {"pid", cores[span.core].first},
-                          {"tid", track(span.core, span.lane)},
-                          {"ts", span.start},
-                          {"dur", span.end - span.start},
-                          {"args", Object{{"line", LineOf(span.op)}}}});
-      }
-    });
-  });
+  internal::TraceEvents events("ns", "an estimate from a cost model, not a measurement");
+  for (int rank = 0; rank <= cores.back().first; ++rank)
+    events.NameRank(rank, fmt::format("rank {} (estimate)", rank));
+  for (const auto& [key, busy] : busy_) {
+    const auto& [rank, core] = cores[key.first];
+    result.loads.push_back({core, LaneName(key.second), busy / end_});
+    events.NameTrack(
+        rank, track(key.first, key.second),
+        fmt::format("{} {}, {:.0f}% busy", core, LaneName(key.second), 100 * busy / end_));
+  }
+  for (const Span& span : spans_) {
+    events.AddSpan(cores[span.core].first, track(span.core, span.lane),
+                   span.lane <= Pipe::kM ? "compute" : "transfer",
+                   span.op->getName().getStringRef(), span.start, span.end - span.start,
+                   {{"line", LineOf(span.op)}});
+  }
+  result.timeline = std::move(events).Finish();
 }
 
 }  // namespace tileweave::pto
