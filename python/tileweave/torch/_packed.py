@@ -8,12 +8,14 @@ from tileweave.torch._adapter import ops
 from tileweave.torch._arguments import FORMATS, MisfitError, require_fit
 from tileweave.torch._quantized import MXTensor, Quantized, check_version, from_codes
 
-# Version 2 adds quantized weights and stacks. Others are still written as version 1.
+# Version 1 has the same fields, but neither quantized weights nor stacks.
 _PICKLE_VERSION = 2
 
 
 class PackedWeight:
     """An immutable copy of a [K,N] or [E,K,N] weight, from `pack_weight`. It gets no gradient."""
+
+    _drops_gradient = False
 
     def __init__(self, data: torch.Tensor, shape: torch.Size, format: str) -> None:
         self._data = data
@@ -49,8 +51,7 @@ class PackedWeight:
             depth = self._shape[-2]
             codes, scales = ops._unpack_codes.default(self._data, self._format, depth)
             values = from_codes(codes, scales, self._format, depth).t()
-        version = 1 if dtype is not None and len(self._shape) == 2 else _PICKLE_VERSION
-        return {"version": version, "format": self._format, "values": values}
+        return {"version": _PICKLE_VERSION, "format": self._format, "values": values}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version("PackedWeight", state, _PICKLE_VERSION)
@@ -66,11 +67,16 @@ def pack_weight(b: torch.Tensor | Quantized, format: str | None = None) -> Packe
     `format` is "fp32", "bf16", "fp16", "int8", "mxfp8", "mxfp8_e5m2" or "mxfp4"; by default that of
     `b`. Pass `linear.weight.t()` for an nn.Linear, and `w.t()` for a quantized [N,K] tensor, whose
     values are kept. Later changes to `b` do not reach the copy.
+
+    A backward pass through a weight that was packed while it needed a gradient raises. To freeze
+    it, pack `b.detach()`.
     """
     try:
-        return _pack(MXTensor.from_torchao(b) if hasattr(b, "elem_dtype") else b, format)
+        packed = _pack(MXTensor.from_torchao(b) if hasattr(b, "elem_dtype") else b, format)
     except MisfitError as error:
         raise RuntimeError(f"pack_weight: {error}") from None
+    packed._drops_gradient = getattr(b, "requires_grad", False) and torch.is_grad_enabled()
+    return packed
 
 
 def _pack(b: torch.Tensor | Quantized, format: str | None, name: str = "b") -> PackedWeight:

@@ -59,7 +59,7 @@ class ShardedLayer(nn.Module):
             values = getattr(self, name)
             unpack(values)
             delattr(self, name)
-            setattr(self, name, pack_weight(values.mT, format))
+            setattr(self, name, pack_weight(values.detach().mT, format))
         self._frozen, self._activations = tuple(names), activations
 
     def _shape_of(self, name: str) -> list[int]:
@@ -104,7 +104,7 @@ class ShardedLayer(nn.Module):
             elif list(value.shape) != (shape := self._shape_of(name)):
                 errors.append(f"{prefix}{name} has shape {list(value.shape)}; it must be {shape}")
             else:
-                setattr(self, name, pack_weight(value.mT, getattr(self, name).format))
+                setattr(self, name, pack_weight(value.detach().mT, getattr(self, name).format))
         super()._load_from_state_dict(state, prefix, metadata, *rest)
 
     def _packed_weight(self, name: str = "weight", may_pack: bool = True) -> Tensor | None:
