@@ -1,0 +1,3 @@
+from .kernel import gated
+
+__all__ = ["gated"]

@@ -1,0 +1,3 @@
+from .kernel import spread
+
+__all__ = ["spread"]
