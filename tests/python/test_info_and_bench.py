@@ -2,6 +2,7 @@ import json
 import os
 import platform
 import sys
+import time
 
 import pytest
 
@@ -42,15 +43,26 @@ def test_the_same_binary_runs_on_older_cpus(cpu, kernels):
     assert (report["kernels"], report["passed"]) == (kernels, 3)
 
 
-def test_bench_reports_fused_operators_and_collectives():
+def test_bench_reports_fused_operators_and_collectives(tmp_path):
     flags = "--ranks 3 --seconds 0.01 --json"
-    fused = json.loads(tileweave(f"bench all {flags} --m 5 --k 64 --n 70 --dtype bf16").stdout)
-    assert len(fused["cases"]) == 3
-    assert all(case["unfused_seconds"] > 0 and case["gemm_seconds"] > 0 for case in fused["cases"])
+    (tmp_path / "shapes.csv").write_text("5,64,70\n256,2048,1024\n")
+    start = time.monotonic()
+    report = tileweave(f"bench all {flags} --dtype bf16 --shapes", tmp_path / "shapes.csv")
+    elapsed, cases = time.monotonic() - start, json.loads(report.stdout)["cases"]
+    assert len(cases) == 6
+    for small, large in zip(cases[:3], cases[3:], strict=True):
+        rows = 256 * (3 if large["op"] == "allgather_matmul" else 1)
+        flops = 2 * rows * 2048 * 1024
+        assert large["gflops_per_rank"] == pytest.approx(flops / large["seconds"] / 1e9)
+        # Each variant does the work: no core reaches 5 TFLOP/s.
+        for key in ("seconds", "unfused_seconds", "gemm_seconds"):
+            assert small[key] > 0
+            assert flops / 5e12 / os.cpu_count() < large[key] < elapsed
     gathers = json.loads(tileweave(f"bench all-gather {flags} --bytes 8,64K").stdout)
     assert [case["bytes"] for case in gathers["cases"]] == [8, 65536]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suite", "only", "label"),
     [("fused", "N=1500", "50 × 2880 × 1500"), ("collectives", " 4096 ", "all_to_all_v")],

@@ -11,7 +11,6 @@ from commands import TILEWEAVE, tileweave, wait_for
 
 OPERATORS = ["allgather_matmul", "matmul_reduce_scatter", "matmul_allreduce"]
 TYPES = {"fp32": np.float32, "bf16": ml_dtypes.bfloat16, "fp16": np.float16}
-TOLERANCES = {"fp32": 2**-11, "bf16": 2**-7, "fp16": 2**-8}
 
 
 def write_inputs(folder, a, b):
@@ -35,7 +34,9 @@ def test_output_matches_numpy(tmp_path, op, dtype, ranks, m):
     expected = (a.reshape(-1, 531) @ b if op == "allgather_matmul" else (a @ b).sum(0)).ravel()
     output = np.fromfile(tmp_path / "output.bin", TYPES[dtype]).astype(np.float64)
     assert output.shape == expected.shape
-    assert np.all(abs(output - expected) <= TOLERANCES[dtype] * np.maximum(abs(expected), 1))
+    # Each addition errs by up to 2^-24 of a sum near √terms, and the errors add like noise.
+    rounding = float(ml_dtypes.finfo(TYPES[dtype]).eps) / 2 * abs(expected)
+    assert np.all(abs(output - expected) <= rounding + 8 * ranks * 531 * 2**-24)
     assert len(list(tmp_path.iterdir())) == 2 * ranks + 1
 
 

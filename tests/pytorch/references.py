@@ -4,7 +4,7 @@ import zlib
 
 import torch
 
-TOLERANCES = {torch.float32: 2**-11, torch.float16: 2**-8, torch.bfloat16: 2**-7}
+TOLERANCES = [torch.float32, torch.float16, torch.bfloat16]
 OPERATORS = ["allgather_matmul", "matmul_reduce_scatter", "matmul_allreduce"]
 ALL_OPERATORS = [*OPERATORS, "alltoall_matmul", "matmul_alltoall"]
 
@@ -56,7 +56,16 @@ def results(name, inputs, dim=-2):
     return [part + bias for part, (_, _, bias) in zip(parts, inputs, strict=True)]
 
 
-def assert_near(actual, expected):
+def assert_near(actual, expected, terms=64):
+    """Within one rounding to the type of `actual`, after an FP32 sum of `terms` terms.
+
+    Each addition errs by up to 2^-24 of a partial sum, which is about as large as the largest
+    result, and the errors add like noise. A chain of sums counts with all its terms.
+    """
     assert actual.shape == expected.shape
-    limit = TOLERANCES[actual.dtype] * expected.abs().clamp(min=1)
-    assert ((actual.double() - expected).abs() <= limit).all(), (actual - expected).abs().max()
+    if actual.numel() == 0:
+        return
+    size = expected.double().abs()
+    limit = torch.finfo(actual.dtype).eps / 2 * size + 8 * terms**0.5 * 2**-24 * size.max()
+    excess = ((actual.double() - expected).abs() / limit.clamp(min=2**-149)).max()
+    assert excess <= 1, f"the error is {excess:.3g} times its bound"

@@ -1,5 +1,6 @@
 import io
 import itertools
+from pathlib import Path
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -64,6 +65,15 @@ def test_codecs_agree_with_ml_dtypes_on_every_code_and_every_bf16_value():
         assert torch.equal(again, codes)
 
 
+def test_the_bound_for_fp32_fails_a_result_that_passed_through_fp16():
+    @on_ranks(1, None)
+    def _(rank, size):
+        a, b = normal(3, 4096, key=0), normal(4096, 5, key=1)
+        assert_near(a @ b, a.double() @ b.double(), terms=4096)
+        with pytest.raises(AssertionError, match="times its bound"):
+            assert_near((a @ b).half().float(), a.double() @ b.double(), terms=4096)
+
+
 def test_known_blocks():
     @on_ranks(1, None)
     def _(rank, size):
@@ -98,17 +108,6 @@ def test_weights_are_small_and_keep_their_values():
             assert tw.pack_weight(torch.ones(1024, 512), storage).nbytes < 2**19 * bits / 8
 
 
-def swizzled(scales):
-    rows, cols = scales.shape
-    across = -(-cols // 4)
-    flat = torch.zeros(-(-rows // 128) * across * 512, dtype=torch.uint8)
-    for r, c in itertools.product(range(rows), range(cols)):
-        flat[(r // 128 * across + c // 4) * 512 + r % 32 * 16 + r % 128 // 32 * 4 + c % 4] = scales[
-            r, c
-        ]
-    return flat.view(-1, 16 * across)
-
-
 def test_the_layouts_of_torchao_and_gpt_oss_load_unchanged():
     @on_ranks(1, None)
     def _(rank, size):
@@ -117,16 +116,21 @@ def test_the_layouts_of_torchao_and_gpt_oss_load_unchanged():
             "e5m2": torch.float8_e5m2,
             "e2m1": torch.float4_e2m1fn_x2,
         }
-        w = normal(130, 160, key=0) * normal(130, 5, key=1).mul(3).exp().repeat_interleave(32, 1)
-        for (name, kind), swizzle in itertools.product(kinds.items(), [False, True]):
-            mx = tw.mx_quantize(w, name, "rceil")
-            scale = (swizzled(mx.scales) if swizzle else mx.scales).view(torch.float8_e8m0fnu)
-            data = mx.data if name == "e2m1" else mx.data.view(kind)
-            facts = {"elem_dtype": kind, "block_size": 32, "is_swizzled_scales": swizzle}
+        # What MXTensor.to_mx of torchao 0.18 made of a [130, 160] weight, and its dequantize().
+        arrays = np.load(Path(__file__).with_name("torchao_layouts.npz"))
+        for (name, kind), layout in itertools.product(kinds.items(), ["scale", "swizzled"]):
+            data, scale, values = (
+                torch.from_numpy(arrays[f"{name}_{part}"]) for part in ("qdata", layout, "values")
+            )
+            data, scale = (
+                data if name == "e2m1" else data.view(kind),
+                scale.view(torch.float8_e8m0fnu),
+            )
+            facts = {"elem_dtype": kind, "block_size": 32, "is_swizzled_scales": layout != "scale"}
             loaded = tw.MXTensor.from_torchao(SimpleNamespace(qdata=data, scale=scale, **facts))
-            assert torch.equal(loaded.dequantize().double(), decoded(mx))
+            assert torch.equal(loaded.dequantize(), values)
             packed = tw.pack_weight(SimpleNamespace(qdata=data.t(), scale=scale.t(), **facts))
-            assert torch.equal(packed.dequantize().double(), decoded(mx).t())
+            assert torch.equal(packed.dequantize(), values.t())
         blocks, scales = (
             torch.randint(256, (2, 6, 3, 16)).byte(),
             torch.randint(9, 240, (2, 6, 3)).byte(),

@@ -54,9 +54,13 @@ def fsdp(rank, size, folder):
     model, mesh = mlp(), init_device_mesh("cpu", (size,))
     for module in (model[1], model):
         fully_shard(module, mesh=mesh)
-    trained = train(model, normal(4, 10, key=rank))
+    trained = [p.clone() for p in train(model, normal(4, 10, key=rank))]
     dcp.save(model.state_dict(), checkpoint_id=folder)
+    for parameter in model.parameters():
+        parameter.detach().zero_()
     dcp.load(model.state_dict(), checkpoint_id=folder)
+    loaded = [p.full_tensor() for p in model.parameters()]
+    torch.testing.assert_close(loaded, trained, rtol=0, atol=0)
     return trained
 
 

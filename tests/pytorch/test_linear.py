@@ -168,7 +168,7 @@ def test_packed_layers_compile(gradients):
                 sharded(x)
             with torch.set_grad_enabled(gradients):
                 out = compiled(x)
-            assert is_packed(sharded[0]) or gradients
+            assert is_packed(sharded[0]) != gradients
             assert_near(out, whole(x).double())
             if gradients:
                 out.sum().backward()

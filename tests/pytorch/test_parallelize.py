@@ -9,10 +9,21 @@ from torch import nn
 import tileweave.torch as tw
 from ranks import on_ranks
 from references import assert_near
-from tileweave.torch._architectures import FAMILIES
 from tileweave.torch._heads import divide_heads
 
 IDS = torch.tensor([[5, 60, 17, 0, 33], [1, 2, 3, 59, 44]])
+# Those that docs/pytorch.md promises.
+MODEL_TYPES = [
+    "llama",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    "qwen3_moe",
+    "mixtral",
+    "smollm3",
+    "granite",
+    "gpt2",
+]
 
 
 def configure(model_type, heads=4, key_value=2, **more):
@@ -59,7 +70,7 @@ def test_every_head_is_computed_once_with_its_own_keys():
 @pytest.mark.parametrize(
     ("ranks", "model_type", "options"),
     [
-        *((3, name, {}) for family in FAMILIES for name in family.model_types),
+        *((3, name, {}) for name in MODEL_TYPES),
         (2, "llama", {"heads": 9, "key_value": 3, "tie_word_embeddings": True}),
         (2, "llama", {"attention_bias": True, "mlp_bias": True, "attn_implementation": "eager"}),
         (3, "qwen2", {"heads": 2, "key_value": 1}),
@@ -84,7 +95,8 @@ def test_inference_and_training_match_one_process(ranks, model_type, options):
         layers = [m for m in model.modules() if isinstance(m, tw.ColumnParallelLinear)]
         assert not any(type(layer.weight) is nn.Parameter for layer in layers)
 
-        for each in (whole.double(), model):
+        before = copy.deepcopy(whole.double().state_dict())
+        for each in (whole, model):
             optimizer = torch.optim.SGD(each.parameters(), 0.1)
             each.train()
             for _ in range(2):
@@ -98,7 +110,10 @@ def test_inference_and_training_match_one_process(ranks, model_type, options):
         state = tw.full_state_dict(model)
         assert state.keys() == whole.state_dict().keys()
         for name, value in whole.state_dict().items():
-            assert_near(state[name], value)
+            update = value - before[name]
+            # Each step rounds the weight, however small its update is.
+            limit = 2**-14 * update.abs().max() + 2**-23 * value.abs().max()
+            assert (state[name] - value).abs().max() <= limit, name
         with torch.no_grad():
             assert_near(model.eval()(IDS).logits, whole(IDS).logits.double())
 
@@ -218,6 +233,28 @@ def test_what_cannot_be_sharded_is_refused_on_all_ranks_and_left_whole():
             tw.parallelize(model)
 
 
+def assert_rounds_to_int8(model, whole):
+    """Layer by layer, since a value that rounds the other way would change all that follows."""
+    state, checked = tw.full_state_dict(model), []
+    for name, exact in whole.state_dict().items():
+        assert (state[name] - exact).abs().max() <= exact.abs().max() / 253, name
+
+    def check(layer, inputs, out):
+        (x,) = inputs
+        scales = x.abs().amax(-1, keepdim=True).clamp(min=2**-100) / 127
+        expected = (x / scales).round().double() * scales @ layer.weight.dequantize().double()
+        if isinstance(layer, tw.RowParallelLinear):
+            torch.distributed.all_reduce(expected)
+        assert_near(out, expected if layer.bias is None else expected + layer.bias)
+        checked.append(layer)
+
+    for layer in model.modules():
+        if isinstance(getattr(layer, "weight", None), tw.PackedWeight):
+            layer.register_forward_hook(check)
+    assert model(IDS).logits.isfinite().all()
+    assert len(checked) >= 8
+
+
 @pytest.mark.parametrize(
     ("model_type", "format"), [("llama", "mxfp4"), ("gpt2", "mxfp8"), ("qwen3_moe", "mxfp4")]
 )
@@ -231,8 +268,7 @@ def test_a_weight_format_equals_the_whole_model_with_rounded_weights(model_type,
         model = tw.parallelize(copy.deepcopy(whole), weight_format=format)
         fast = tw.parallelize(copy.deepcopy(whole), weight_format="int8", activations="int8")
         with torch.no_grad():
-            exact = whole(IDS).logits
-            assert 0 < (fast(IDS).logits - exact).norm() < 0.3 * exact.norm()
+            assert_rounds_to_int8(fast, whole)
             for name, w in whole.named_parameters():
                 if w.dim() > 1 and any(part in name for part in ("proj", "c_attn", "c_fc")):
                     b = w if model_type == "gpt2" else w.mT
