@@ -47,6 +47,10 @@ build() {
   local preset=$1
   shift
   say "Building in build/$preset"
+  # Depend mode spares a cold build the second run of the preprocessor.
+  if command -v ccache >/dev/null; then
+    export CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER-ccache} CCACHE_DEPEND=1
+  fi
   cmake --preset "$preset" --log-level=WARNING >/dev/null
   if [[ -t 1 ]]; then
     cmake --build --preset "$preset" "$@"
