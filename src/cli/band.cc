@@ -82,6 +82,18 @@ void AddProduct(const ConstMatrixView& a, const ConstMatrixView& b, Executor& ex
   }
 }
 
+void EstimateNoise(Band& band) {
+  // Each of n additions errs by up to 2^-24 of a partial sum, which is near ‖a‖ · ‖b‖ / √n.
+  const double root = std::sqrt(static_cast<double>(band.terms));
+  band.noise.resize(band.sums.size());
+  for (int64_t i = 0, at = 0; i < band.rows; ++i) {
+    for (int64_t j = 0; j < band.cols; ++j, ++at) {
+      const double norms = std::sqrt(band.row_norms[i] * band.col_norms[j]);
+      band.noise[at] = 8 * 0x1p-24 * (norms + root * std::abs(band.sums[at]));
+    }
+  }
+}
+
 void Compare(const Band& band, const ConstMatrixView& result, int64_t first_row, Verdict& verdict) {
   const Precision precision = PrecisionOf(result.dtype);
   const double cap = precision.cap * (band.terms >= 2048 ? 2 : 1);
@@ -90,17 +102,19 @@ void Compare(const Band& band, const ConstMatrixView& result, int64_t first_row,
   const double growth = static_cast<double>(band.terms + 4) * 0x1p-24;
   for (int64_t i = 0; i < band.rows; ++i) {
     for (int64_t j = 0; j < band.cols; ++j) {
-      const double expected = band.sums[i * band.cols + j];
+      const int64_t at = i * band.cols + j;
+      const double expected = band.sums[at];
       const double value = ValueAt(result, first_row + i, j);
       const double size = std::abs(expected);
       if (value == expected || (std::isnan(value) && std::isnan(expected))) continue;
       if (std::isinf(value) && size > precision.largest && (value > 0) == (expected > 0)) continue;
-      const double derived = growth * std::sqrt(band.row_norms[i] * band.col_norms[j]) +
-                             precision.rounding * size + precision.tiniest;
-      const double loosest = cap * std::max(size, 1.0);
-      const double tolerance = band.allowances.empty()
-                                   ? std::min(derived, loosest)
-                                   : loosest + band.allowances[i * band.cols + j];
+      const double rounding = precision.rounding * size + precision.tiniest;
+      double tolerance = cap * std::max(size, 1.0);
+      if (!band.noise.empty() && result.dtype == DType::kFp32)
+        tolerance = std::min(tolerance, band.noise[at] + rounding);
+      const double derived = growth * std::sqrt(band.row_norms[i] * band.col_norms[j]) + rounding;
+      tolerance =
+          band.allowances.empty() ? std::min(derived, tolerance) : tolerance + band.allowances[at];
       double share = std::abs(value - expected) / tolerance;
       if (std::isnan(share)) share = std::numeric_limits<double>::infinity();
       const int64_t wrong = verdict.wrong + (share > 1 ? 1 : 0);

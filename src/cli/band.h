@@ -41,6 +41,8 @@ struct Band {
   // Not empty if the sums are more than one product, so that the norms bound nothing. Each element
   // then has the loosest tolerance, plus this.
   std::vector<double> allowances;
+  // If not empty, an FP32 result may err by no more than this, its own rounding and its allowance.
+  std::vector<double> noise;
 };
 
 // AddProduct works on this many values of k at a time.
@@ -50,6 +52,10 @@ double ValueAt(const ConstMatrixView& matrix, int64_t row, int64_t col);
 
 // band += a · b
 void AddProduct(const ConstMatrixView& a, const ConstMatrixView& b, Executor& executor, Band& band);
+
+// Sets band.noise, for factors with random signs. Their rounding errors add like noise, and so stay
+// far below the bound that holds for any data.
+void EstimateNoise(Band& band);
 
 void Compare(const Band& band, const ConstMatrixView& result, int64_t first_row, Verdict& verdict);
 

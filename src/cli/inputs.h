@@ -25,6 +25,8 @@ class Inputs {
   explicit Inputs(const Workload& workload, std::optional<std::filesystem::path> folder = {})
       : workload_(workload), folder_(std::move(folder)) {}
 
+  bool are_random() const { return !folder_; }
+
   // Throws unless every file is readable and has exactly the right size.
   void CheckFiles() const;
 

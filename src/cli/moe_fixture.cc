@@ -24,10 +24,26 @@ Band Gated(const Band& gate_up) {
   Band hidden(gate_up.rows, gate_up.cols / 2);
   for (int64_t i = 0; i < hidden.rows; ++i) {
     const double* row = gate_up.sums.data() + i * gate_up.cols;
-    for (int64_t j = 0; j < hidden.cols; ++j)
-      hidden.sums[i * hidden.cols + j] = row[j] / (1 + std::exp(-row[j])) * row[hidden.cols + j];
+    const double* noise = gate_up.noise.data() + i * gate_up.cols;
+    for (int64_t j = 0, up = hidden.cols; j < hidden.cols; ++j, ++up) {
+      const double gate = row[j] / (1 + std::exp(-row[j]));
+      hidden.sums[i * hidden.cols + j] = gate * row[up];
+      // The slope of SiLU is at most 1.1.
+      hidden.noise.push_back(1.1 * std::abs(row[up]) * noise[j] + std::abs(gate) * noise[up]);
+    }
   }
   return hidden;
+}
+
+// The noise of the first product passes through the second.
+void CarryNoise(const Band& hidden, Band& result) {
+  for (int64_t i = 0; i < result.rows && hidden.cols > 0; ++i) {
+    const double* noise = hidden.noise.data() + i * hidden.cols;
+    const double mean_square = std::inner_product(noise, noise + hidden.cols, noise, 0.0) /
+                               static_cast<double>(hidden.cols);
+    for (int64_t j = 0; j < result.cols; ++j)
+      result.noise[i * result.cols + j] += std::sqrt(mean_square * result.col_norms[j]);
+  }
 }
 
 // Rounding each row of `hidden` to int8 moves each of its values by up to half a step.
@@ -50,7 +66,7 @@ double MoeFixture::BytesNeeded(const Workload& workload) {
   const auto experts = static_cast<double>(workload.experts);
   const double slots = static_cast<double>(workload.shape.m) *
                        static_cast<double>(workload.top_k + 1) * workload.ranks;
-  return 12 * (experts / workload.ranks + 4) * k * n + 32 * slots * (k + n) + 32 * experts;
+  return 12 * (experts / workload.ranks + 4) * k * n + 48 * slots * (k + n) + 32 * experts;
 }
 
 MoeFixture::MoeFixture(const Workload& workload, Runtime& runtime)
@@ -187,12 +203,15 @@ Band MoeFixture::Evaluate(int64_t expert, const std::vector<Slot>& slots) const 
   AddProduct(AsStored(std::move(inputs), Operand::kA, workload_.activations).view(), first.view(),
              runtime_.executor(), result);
   result.allowances.resize(result.sums.size());
+  EstimateNoise(result);
   if (workload_.op != Operator::kMoeFfn) return result;
   const Band hidden = Gated(result);
   const Matrix down = AsStored(WeightOf(expert, true), Operand::kB, workload_.weights);
   result = Band(hidden.rows, down.view().cols);
   AddProduct(hidden.view(), down.view(), runtime_.executor(), result);
   result.allowances.resize(result.sums.size());
+  EstimateNoise(result);
+  CarryNoise(hidden, result);
   const bool integers = workload_.weights == Format::kInt8 || workload_.weights == Format::kMxFp4;
   if (integers && workload_.activations == Format::kInt8) AllowForInt8(hidden, down.view(), result);
   return result;
@@ -202,6 +221,7 @@ Verdict MoeFixture::Check(internal::FunctionRef<void(double)> progress) const {
   Band expected(own_.out.view().rows, own_.out.view().cols);
   expected.terms = workload_.shape.k;
   expected.allowances.resize(expected.sums.size());
+  expected.noise.resize(expected.sums.size());
   for (int64_t expert = 0; expert < workload_.experts; ++expert) {
     std::vector<Slot> slots = slots_[expert];
     std::erase_if(slots, [&](const Slot& slot) {
@@ -215,6 +235,7 @@ Verdict MoeFixture::Check(internal::FunctionRef<void(double)> progress) const {
            ++j, ++from, ++to) {
         expected.sums[to] += weight * part.sums[from];
         expected.allowances[to] += weight * part.allowances[from];
+        expected.noise[to] += weight * part.noise[from];
       }
     }
     progress(static_cast<double>(expert + 1) / static_cast<double>(workload_.experts));

@@ -46,6 +46,10 @@ Verdict CheckResult(const Workload& workload, const Inputs& inputs, int rank, co
                          : internal::SplitEvenly(m, workload.ranks, rank);
   int64_t done = 0;
   Verdict verdict;
+  const auto compare = [&](Band& band, int64_t first_row) {
+    if (inputs.are_random()) EstimateNoise(band);
+    Compare(band, result.view(), first_row, verdict);
+  };
   for (int64_t row = rows.begin; row < rows.end() && cols > 0; row += kBandRows) {
     Band band(std::min(kBandRows, rows.end() - row), cols);
     for (int peer = 0; peer < workload.ranks; ++peer) {
@@ -60,12 +64,10 @@ Verdict CheckResult(const Workload& workload, const Inputs& inputs, int rank, co
       done += band.rows;
       progress(static_cast<double>(done) / static_cast<double>(rows.size * workload.ranks));
       if (!stacks) continue;
-      Compare(band, result.view(), peer * m + row, verdict);
+      compare(band, peer * m + row);
       band = Band(band.rows, cols);
     }
-    if (!stacks)
-      Compare(band, result.view(), op == Operator::kMatmulAllReduce ? row : row - rows.begin,
-              verdict);
+    if (!stacks) compare(band, op == Operator::kMatmulAllReduce ? row : row - rows.begin);
   }
   verdict.hash = internal::Hash({static_cast<const char*>(result.data()), result.bytes()});
   return verdict;
@@ -76,7 +78,7 @@ double ReferenceBytes(const Workload& workload) {
   const auto depth = static_cast<double>(std::min(workload.shape.k + 4, kBandDepth));
   const auto k = static_cast<double>(workload.shape.k);
   const auto n = static_cast<double>(workload.shape.n);
-  return 9 * rows * k + (16 * rows + 8 * depth + (workload.weights ? 12 : 4) * k) * n;
+  return 9 * rows * k + (24 * rows + 8 * depth + (workload.weights ? 12 : 4) * k) * n;
 }
 
 }  // namespace tileweave::cli

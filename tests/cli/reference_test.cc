@@ -44,5 +44,20 @@ TEST(Reference, PassesARightResultAndFindsOneWrongElement) {
   }
 }
 
+TEST(Reference, FailsALongFp32SumThatWasRoundedToFp16) {
+  SimpleExecutor executor(1);
+  const cli::Workload workload = {cli::Operator::kMatmulAllReduce, {3, 4099, 5}, DType::kFp32, 1};
+  const cli::Inputs inputs(workload);
+  Dense sum(3, 5);
+  sum.AddProduct(ValuesOf(inputs.Load(cli::Operand::kA, 0)),
+                 ValuesOf(inputs.Load(cli::Operand::kB, 0)));
+  for (const DType through : {DType::kFp32, DType::kFp16}) {
+    const cli::Matrix result(DType::kFp32, 3, 5);
+    CopyMatrix(TestMatrix(sum, through).view(), result.view());
+    EXPECT_EQ(CheckResult(workload, inputs, 0, result, executor, [](double /*done*/) {}).wrong > 0,
+              through == DType::kFp16);
+  }
+}
+
 }  // namespace
 }  // namespace tileweave::test
