@@ -65,6 +65,7 @@ def python(bare):
     return start
 
 
+@pytest.mark.slow
 def test_the_wheel_brings_the_command_and_type_hints(wheel, bare):
     assert "tileweave/py.typed" in zipfile.ZipFile(wheel).namelist()
     command = ["run", "all", "--ranks", "2", "--m", "3", "--k", "4", "--n", "5"]
@@ -75,6 +76,7 @@ def test_the_wheel_brings_the_command_and_type_hints(wheel, bare):
     assert wheel.name.startswith(f"tileweave-{version.strip()}-")
 
 
+@pytest.mark.slow
 def test_what_is_missing_is_named(bare, python, tmp_path):
     assert "libmlir-19-dev" in run(bare / "bin/tileweave", "compile", "k.pto", status=1).stderr
     program = ["-c", "import tileweave.torch"]
@@ -88,6 +90,7 @@ def test_what_is_missing_is_named(bare, python, tmp_path):
     assert "needs 2.13 or later" in python("-c", older, status=1).stderr
 
 
+@pytest.mark.slow
 def test_the_example_under_torchrun(bare, python, tmp_path):
     make_model = f"""
 import tileweave, tokenizers, transformers
@@ -104,7 +107,12 @@ transformers.GPT2LMHeadModel(config).save_pretrained({str(tmp_path)!r})
     assert "The tokens equal those of one process." in output
 
 
-def test_an_uncaught_exception_reaches_the_other_ranks(bare, python):
+def on_two_ranks(folder, script, status=0):
+    (folder / "script.py").write_text(script)
+    return run(sys.executable, *TORCHRUN, "--nproc-per-node=2", folder / "script.py", status=status)
+
+
+def test_an_uncaught_exception_reaches_the_other_ranks(tmp_path):
     script = """
 import os, signal, torch, torch.distributed as dist, tileweave.torch
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -114,16 +122,13 @@ if dist.get_rank() == 1:
     raise ValueError("out of data")
 dist.barrier()
 """
-    (bare / "script.py").write_text(script)
-    errors = python(*TORCHRUN, "--nproc-per-node=2", "script.py", status=1).stderr
+    errors = on_two_ranks(tmp_path, script, status=1).stderr
     assert "DistBackendError: rank 1 failed: ValueError: out of data" in errors
     assert "SIGABRT" not in errors
     assert "SIGSEGV" not in errors
 
 
-def test_exit_handlers_may_communicate_and_an_unfinished_call_does_not_hold_up_the_exit(
-    bare, python
-):
+def test_exit_handlers_may_communicate_and_an_unfinished_call_does_not_hold_up_the_exit(tmp_path):
     script = """
 import atexit, torch, torch.distributed as dist
 atexit.register(lambda: (dist.barrier(side), print("handled")))
@@ -132,8 +137,7 @@ dist.init_process_group("tileweave")
 side = dist.new_group()
 dist.all_reduce(torch.ones(1), group=[dist.new_group(), None][dist.get_rank()], async_op=True)
 """
-    (bare / "script.py").write_text(script)
-    assert python(*TORCHRUN, "--nproc-per-node=2", "script.py").stdout.count("handled") == 2
+    assert on_two_ranks(tmp_path, script).stdout.count("handled") == 2
 
 
 def test_the_cache_builds_once_in_a_race_and_again_after_damage(tmp_path, monkeypatch):

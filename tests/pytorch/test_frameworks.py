@@ -107,6 +107,7 @@ def transformers_plan(rank, size, folder):
     return [logits, model.generate(IDS, max_new_tokens=5, do_sample=False)]
 
 
+@pytest.mark.oldest
 @pytest.mark.parametrize(
     ("ranks", "workload"),
     [

@@ -91,6 +91,7 @@ CHANGES = [
 ]
 
 
+@pytest.mark.oldest
 def test_a_changed_weight_is_never_used_stale():
     @on_ranks(2)
     def _(rank, size):
@@ -156,6 +157,7 @@ def test_a_packed_layer_is_an_ordinary_module():
         assert packed().bfloat16()(x.bfloat16()).dtype == torch.bfloat16
 
 
+@pytest.mark.oldest
 @pytest.mark.parametrize("gradients", [False, True])
 def test_packed_layers_compile(gradients):
     @on_ranks(2)

@@ -67,6 +67,7 @@ def test_every_head_is_computed_once_with_its_own_keys():
         assert pairs == [(q, q // per_group) for q in range(query)]
 
 
+@pytest.mark.oldest
 @pytest.mark.parametrize(
     ("ranks", "model_type", "options"),
     [
@@ -140,6 +141,7 @@ def test_ranks_sample_and_drop_alike_whatever_their_seeds():
             model(IDS + rank)
 
 
+@pytest.mark.oldest
 def test_bf16_static_caches_and_compilation():
     config = configure("llama", heads=3, key_value=3, tie_word_embeddings=True)
 
@@ -159,6 +161,7 @@ def test_bf16_static_caches_and_compilation():
         assert own < 1.5 * theirs
 
 
+@pytest.mark.oldest
 def test_only_a_whole_model_is_saved(tmp_path):
     config = configure("gpt2")
 
