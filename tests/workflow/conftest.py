@@ -1,11 +1,11 @@
 import os
-from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("op_commands")
 
-from op_commands import BIN, op  # noqa: E402
+from op_commands import BIN  # noqa: E402
+from tileweave.workflow._new import new  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -20,11 +20,9 @@ def own_folder(tmp_path, tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def local():
-    op("new", "my_op")
-    return Path("my_op")
+    return new("my_op", collective=False)
 
 
 @pytest.fixture
 def collective():
-    op("new", "my_op", "--collective")
-    return Path("my_op")
+    return new("my_op", collective=True)

@@ -2,6 +2,7 @@
 
 import random
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -59,13 +60,13 @@ def test_a_design_as_windows_saves_it(local, encoding):
     ("old", "new", "text"),
     [
         ("version = 1", "version = 2", "version is 2, but this Tileweave reads version 1"),
-        ("[tolerance]", "[tolerances]", "tolerances is unknown; did you mean tolerance"),
+        ("[tune]", "[tolerances]", "tolerances is unknown; did you mean tolerance"),
         ('"f32", ', '"float", ', r"types.T is \['float'.*can take only f32"),
         ('y = "m n', 'y = "m q', "q is no extent of an input"),
         ('x = "m n: T"', 'x = "m __import__(1): T"', "must be names and integers"),
         ("m = 512, ", "", "speed.extents.m is missing"),
         ("target = 1.0", "target = nan", "must be a positive multiple"),
-        ("bf16 = 7.8e-3", "bf16 = inf", "from 0 to below 1"),
+        ("[tune]", "[tolerance]\nbf16 = inf\n[tune]", "from 0 to below 1"),
         ("[1.0, 0.5]", "[" * 5000 + "]" * 5000, "nests too deep|not TOML"),
         ("version", "#" * 70000, "has more than 65536 bytes"),
         ("[inputs]", "[inputs", "is not TOML.*line"),
@@ -74,7 +75,53 @@ def test_a_design_as_windows_saves_it(local, encoding):
 )
 def test_mistakes_are_named(local, old, new, text):
     edit(local / "design.toml", old, new)
-    assert re.search(text, op("check", local, status=1))
+    with pytest.raises(InputError, match=text):
+        Folder.find(str(local))
+
+
+X = 'x = "m n: T"'
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "text"),
+    [
+        ("version", "a" + ".a" * 30000, "nests too deep"),
+        ("version", "a" + ' . "a.\\"" .\'\'' * 4000, "nests too deep"),
+        ("[tune]", "[tune" + ".a" * 30000 + "]", "nests too deep"),
+        ("version = 1", "version = " + "{a.a.a.a.a.a.a.a=" * 200 + "1" + "}" * 200, "nests too"),
+        ("version = 1", "version = " + "[" * 200 + "]" * 200, "version nests too deep"),
+        ("version = 1", "version = " + "9" * 60000, "not TOML|more than 128 bits"),
+        ("version = 1", "version = 0x" + "f" * 60000, "version has an integer of more than 128"),
+        ("target = 1.0", "target = 1" + "0" * 400, "speed.target has an integer"),
+        ("[tune]", "[" + "k" * 60000 + "]", "k is unknown"),
+        ("[1.0, 0.5]", "[" + "1," * 30000 + "]", "options.scale has 30000 entries"),
+        ('"f32", ', '"f32", ' * 100, "at most 64 types"),
+        (X, 'x = "' + "m " * 30000 + ': T"', "at most 32 extents"),
+        (X, 'x = "' + "-" * 60000 + 'm: T"', "200 characters"),
+        (X, 'x = "' + "(" * 99 + "m" + ")" * 98 + ': T"', "must be names and integers"),
+        (X, 'x = "m n*' + "9" * 190 + ': T"', "more than 63 bits"),
+        (X, 'x = "m n' + " 99999" * 30 + ': T"', r"2\^63 elements"),
+        (f"[inputs]\n{X}", '[variants]\ns = "a"\n[inputs]\nx = "m s*9999999999: T"', "no number"),
+        (
+            "[tune]",
+            "[extents]\n" + "".join(f"e{i} = {{}}\n" for i in range(99)) + "[tune]",
+            "101 extents",
+        ),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_what_is_absurd_is_refused_at_once(local, old, new, text):
+    edit(local / "design.toml", old, new)
+    start = time.thread_time()
+    with pytest.raises(InputError, match=text) as refusal:
+        _cases.derive(Folder.find(str(local)).design)
+    assert time.thread_time() - start < 1
+    assert len(str(refusal.value)) < 1000
+
+
+def test_the_command_names_a_mistake(local):
+    edit(local / "design.toml", "version = 1", "version" + ".a" * 2000 + " = 1")
+    assert "design.toml nests too deep" in op("check", local, status=1)
 
 
 def test_the_manual_s_design_and_its_mutants():
@@ -113,7 +160,8 @@ def test_the_manual_s_design_and_its_mutants():
     assert 100 < refused < 300
 
 
-def test_new_loses_nothing(local):
+def test_new_loses_nothing():
+    op("new", local := Path("my_op"))
     (local / "kernel.py").write_text("mine")
     assert "exists already" in op("new", local, status=1)
     assert (local / "kernel.py").read_text() == "mine"

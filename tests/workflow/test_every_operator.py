@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -14,7 +15,13 @@ EXAMPLE = ROOT / "examples/moe_dispatch"
 ON_RANKS_ELSEWHERE = ("allgather_matmul", "alltoallv", "matmul_reduce_scatter")
 
 
-@pytest.mark.parametrize("name", [*library_names(), pytest.param(EXAMPLE, id=EXAMPLE.name)])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, id=Path(name).name, marks=[pytest.mark.slow] * (name != "rms_norm"))
+        for name in [*library_names(), EXAMPLE]
+    ],
+)
 def test_it_passes_check_and_review(name):
     cases = answer("check", name, "--list")["cases"]
     assert len(cases) >= 20
@@ -29,6 +36,22 @@ def test_it_passes_check_and_review(name):
     assert not any("but could be" in remark["message"] for remark in remarks)
 
 
+@pytest.mark.parametrize(
+    "name", ["alltoallv", "reduce_scatter", EXAMPLE], ids=lambda x: Path(x).name
+)
+def test_one_case_on_ranks(name):
+    cases = answer("check", name, "--list")["cases"]
+    case = next(each for each in cases if each["ranks"] == 3 and "empty" not in each["name"])
+    assert "1 of 1 cases pass" in op("check", name, "--case", case["name"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("template", ["local", "collective"])
+def test_a_template_passes(template, request):
+    assert answer("check", request.getfixturevalue(template))["ok"]
+
+
+@pytest.mark.slow
 def test_the_example_under_torchrun(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torchrun = [
@@ -49,6 +72,11 @@ def test_the_manual_has_them_all():
     assert set(operators.__all__) == {*library_names(), "flash_attn_metadata"}
     assert all(f"`{name}(" in page for name in operators.__all__)
     assert re.findall(r"^\| `(\w+)` \|", page, re.M) == library_names()
+
+
+@pytest.mark.slow
+def test_the_manual_s_example():
+    page = (ROOT / "docs/library.md").read_text()
     subprocess.run(
         [sys.executable, "-c", re.search(r"```python\n(.*?)```", page, re.S)[1]], check=True
     )

@@ -18,6 +18,7 @@ def bm_in_use():
     return subprocess.run([sys.executable, "-c", DEFAULTS], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_bus_bandwidth_follows_nccl(collective):
     speed = answer("bench", collective, "--rounds=3", "--ranks=3", "--extent=n=1000")
     seconds = statistics.median(speed["samples"]["my_op"])

@@ -128,7 +128,7 @@ def test_a_collective_kernel(collective, old, new, case, kind, text):
         ("kernel.py", "    n, rank", "    assert x.dtype == tl.f32\n    n, rank", "error", "types"),
         ("design.toml", 'y = "n: T"', 'y = "2*n: T"', "error", "design"),
         ("design.toml", "\nsize =", "\nwidth =", "error", "design"),
-        ("design.toml", "f32 = 4.8e-4", "f32 = 0.1", "warning", "design"),
+        ("design.toml", "[tune]", "[tolerance]\nf32 = 5e-4\n[tune]", "warning", "design"),
         ("kernel.py", "theirs[rank,", "theirs[0,", "error", "buffers"),
         ("kernel.py", "= 2048", "= 65536", "error", "targets"),
         ("kernel.py", WAIT, WAIT.replace("ranks", "ranks + 1"), "error", "signals"),

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from op_commands import ROOT, op
+from tileweave.workflow import _command
 
 SKILLS = sorted((ROOT / ".agents/skills").glob("*/SKILL.md"))
 PAGES = [ROOT / "docs" / name for name in ("workflow.md", "debugging.md", "library.md")]
@@ -21,7 +22,15 @@ def test_the_format(path):
     assert fields["name"] == path.parent.name
     assert re.fullmatch(r"[a-z]+(-[a-z]+)*", fields["name"])
     assert 0 < len(fields["description"]) <= 1024
-    assert "```" in body
+    blocks = re.findall(r"```(sh|python)\n(.*?)```", body, re.S)
+    assert blocks
+    for kind, text in blocks:
+        if kind == "python":
+            compile(text, path, "exec")
+        for line in text.splitlines() if kind == "sh" else ():
+            program, command, *words = shlex.split(line)
+            assert (program, command) == ("tileweave", "op")
+            assert _command._parser().parse_args(words).operator.startswith("my_")
 
 
 def test_the_links():
@@ -34,6 +43,7 @@ def test_the_links():
             assert anchor in [title.lower().replace(" ", "-") for title in titles], (path, anchor)
 
 
+@pytest.mark.slow
 def test_the_commands():
     blocks = re.findall(r"```(sh|python)\n(.*?)```", "".join(map(Path.read_text, SKILLS)), re.S)
     lines = [line for kind, text in blocks if kind == "sh" for line in text.splitlines()]

@@ -18,6 +18,7 @@ _DEFAULT_CASES, _FURTHER_CASES = 24, 24
 _ALIGNMENT, _FEW = 32, 16
 # How much longer than the others an extent is made, so that it spans several of a CPU's tiles.
 _LONG = 300
+_MAX_ELEMENTS = 1 << 63
 
 
 @dataclass(frozen=True)
@@ -54,15 +55,22 @@ def shape_of(tensor: TensorDesign, values: dict[str, Any]) -> tuple[int, ...]:
     shape = []
     for extent in tensor.extents:
         try:
+            # Python would repeat a string or a list, however often.
+            if any(isinstance(values.get(name), str | list) for name in extent.code.co_names):
+                raise TypeError("no number")
             value = -1 if extent.text == UNKNOWN else extent.value(values)
         except (ZeroDivisionError, TypeError) as error:
             value = error
+        if isinstance(value, int) and abs(value) >= _MAX_ELEMENTS:
+            value = "more than 63 bits"
         if not isinstance(value, int) or (value < 0 and extent.text != UNKNOWN):
-            found = ", ".join(f"{name}={values[name]!r}" for name in extent.code.co_names)
+            found = ", ".join(f"{name}={values[name]!r:.200}" for name in extent.code.co_names)
             raise InputError(
                 f"the extent {extent.text} gives {value} for {found}; set limits in [extents]"
             )
         shape.append(value)
+    if abs(math.prod(shape)) >= _MAX_ELEMENTS:
+        raise InputError(f"the shape {shape} has 2^63 elements or more; set limits in [extents]")
     return tuple(shape)
 
 

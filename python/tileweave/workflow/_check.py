@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tileweave.workflow import _cases, _compare, _data, _processes
+from tileweave.workflow._bounds import Expected
 from tileweave.workflow._cases import Case
 from tileweave.workflow._failures import Failure
 from tileweave.workflow._folder import Folder
@@ -34,13 +35,15 @@ class Outcome:
     case: Case
     #: "a3" or "a5" if it ran in the simulator, and "native".
     places: list[str] = field(default_factory=list)
-    #: The greatest error, as a share of its tolerance.
+    #: The greatest error, as a share of its bound.
     error: float = 0.0
     failure: Failure | None = None
     symmetric_bytes: int = 0
     has_undefined_parts: bool = False
     #: The flags of `check` that repeat its failure.
     flags: list[str] = field(default_factory=list)
+    #: Of the first call, from the simulated run until the native one.
+    expected: Expected | None = None
 
     @property
     def status(self) -> str:
@@ -85,17 +88,18 @@ def _arch(folder: Folder, case: Case) -> str:
     return arch_for(folder, zlib.crc32(case.name.encode()))
 
 
-def _in_simulator(case: Case, folder: Folder, _rank: int, _: Path) -> Outcome:
-    outcome, simulator = Outcome(case), Simulator(folder, _arch(folder, case))
-    with _caught(outcome):
+def _in_simulator(
+    case: Case, folder: Folder, _rank: int, _: Path
+) -> tuple[list[_data.Outputs] | Failure, dict[str, int]]:
+    """A failure is only a result here, so that the process goes on to the next case."""
+    simulator = Simulator(folder, _arch(folder, case))
+    try:
         results = simulator.run(case)
-        tiles = {
-            name: size for launch in simulator.launches for name, size in launch.tiles().items()
-        }
-        outcome.error = _compare.compare(
-            folder.design, case, results, _data.expected(folder, case, 0), tiles
-        )
-    return outcome
+    except (Exception, SystemExit) as error:
+        return Failure.of(error), {}
+    return results, {
+        name: size for launch in simulator.launches for name, size in launch.tiles().items()
+    }
 
 
 def _simulate(folder: Folder, outcomes: list[Outcome], timeout: float) -> None:
@@ -105,11 +109,14 @@ def _simulate(folder: Folder, outcomes: list[Outcome], timeout: float) -> None:
         _processes.run(folder, jobs, 1, timeout * _SIMULATOR_SLOWNESS, 0)
     ) as answers:
         for outcome, answer in zip(small, answers, strict=True):
-            outcome.places.append(_arch(folder, outcome.case))
-            found = (
-                Outcome(outcome.case, failure=answer) if isinstance(answer, Failure) else answer[0]
-            )
-            outcome.error, outcome.failure = found.error, found.failure
+            case = outcome.case
+            outcome.places.append(_arch(folder, case))
+            results, tiles = (answer, {}) if isinstance(answer, Failure) else answer[0]
+            with _caught(outcome):
+                if isinstance(results, Failure):
+                    raise results
+                outcome.expected = expected = Expected(folder, case)
+                outcome.error = _compare.compare(folder.design, case, results, expected, tiles)
             if isinstance(answer, Failure) and answer.kind == "hang":
                 return
 
@@ -154,12 +161,14 @@ def _judge(folder: Folder, outcome: Outcome, by_rank: list[Any] | Failure) -> No
     case, outcome.symmetric_bytes = outcome.case, by_rank[0].symmetric_bytes
     for index, seed in enumerate(case.seeds):
         results, first = [run.calls[index] for run in by_rank], case.seeds.index(seed)
-        wanted = _data.expected(folder, case, seed)
+        expected = outcome.expected or Expected(folder, case, seed)
+        wanted, outcome.expected = expected.outputs, None
         outcome.has_undefined_parts = any(
             np.ma.is_masked(each) for own in wanted for each in own.values()
         )
         outcome.error = max(
-            outcome.error, _compare.compare(folder.design, case, results, wanted, by_rank[0].tiles)
+            outcome.error,
+            _compare.compare(folder.design, case, results, expected, by_rank[0].tiles),
         )
         for rank, calls in enumerate(run.calls for run in by_rank):
             for name, result in calls[index].items():

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tileweave.workflow._bounds import MANY, Expected
 from tileweave.workflow._cases import Case
 from tileweave.workflow._data import Outputs, check_interface
 from tileweave.workflow._design import Design
@@ -15,10 +16,6 @@ from tileweave.workflow._launches import POISONS
 
 _PICTURE = (24, 48)
 _MOST_RUNS, _MOST_RANKS = 6, 2
-# Fewer elements may all be small by chance.
-_MANY = 64
-# Below it, FP16 has no relative precision.
-_LEAST_FLOOR = 2**-14
 
 
 def _runs(indices: Any) -> str:
@@ -51,12 +48,17 @@ def _picture(wrong: Any) -> list[list[float]]:
 
 
 def _describe(
-    name: str, result: Any, wanted: Any, errors: Any, wrong: Any, tiles: Mapping[str, int]
+    name: str, result: Any, wanted: Any, errors: Any, bounds: Any, tiles: Mapping[str, int]
 ) -> str:
-    worst = np.unravel_index(np.argmax(np.where(wrong, errors, -1)), wrong.shape)
+    wrong = errors > bounds
+    with np.errstate(all="ignore"):
+        shares = np.where(wrong, errors / np.maximum(bounds, 1e-300), -1)
+    worst = np.unravel_index(np.argmax(shares), wrong.shape)
     lines = [
         f"{name}: {wrong.sum()} of {wrong.size} elements are wrong; at {list(map(int, worst))} it "
         f"is {float(result[worst]):.7g}, and should be {wanted[worst]:.7g}"
+        + f" within {bounds[worst]:.2g}"
+        * bool(bounds[worst])
     ]
     for axis, extent in enumerate(wrong.shape):
         indices = np.flatnonzero(
@@ -70,13 +72,10 @@ def _describe(
 
 
 def _errors(result: Any, wanted: Any) -> Any:
-    """As a share of the reference, or of a floor. What the reference masks has none."""
+    """What the reference masks has none."""
     values, exact = result.astype(np.float64), np.ma.getdata(wanted).astype(np.float64)
-    # With a floor of 1, zeros would pass for an output that is small throughout.
-    sizes = np.abs(exact[np.isfinite(exact) & ~np.ma.getmaskarray(wanted)])
-    floor = np.clip(sizes.max(), _LEAST_FLOOR, 1) if sizes.size >= _MANY else 1
     with np.errstate(all="ignore"):
-        errors = np.abs(values - exact) / np.maximum(np.abs(exact), floor)
+        errors = np.abs(values - exact)
         if result.dtype.kind in "iu":
             return np.where(np.ma.filled(result == wanted, True), 0, np.maximum(errors, 1e-30))
         rounded = exact.astype(result.dtype).astype(np.float64)
@@ -98,37 +97,34 @@ def compare(
     design: Design,
     case: Case,
     results: list[Outputs],
-    wanted: list[Outputs],
+    expected: Expected,
     tiles: Mapping[str, int],
 ) -> float:
-    """Gives the greatest error as a share of its tolerance, or raises a Failure."""
+    """Gives the greatest error as a share of its bound, or raises a Failure."""
     share = 0.0
     reports: dict[int, list[str]] = {}
     picture: list[list[float]] = []
-    for rank, (own, reference) in enumerate(zip(results, wanted, strict=True)):
+    for rank, (own, reference) in enumerate(zip(results, expected.outputs, strict=True)):
         check_interface(design, case, rank, own)
-        for name, tensor in design.outputs.items():
-            dtype, result, exact = (
-                design.dtype(tensor, case.choices),
-                np.asarray(own[name]),
-                np.ma.asarray(reference[name]),
-            )
+        for name in design.outputs:
+            result, exact = np.asarray(own[name]), np.ma.asarray(reference[name])
             if result.shape != exact.shape:
                 raise Failure(
                     "build",
                     f"{name} has the shape {list(result.shape)}, but the reference's is "
                     f"{list(exact.shape)}",
                 )
-            if exact.count() >= _MANY and np.isnan(exact.compressed().astype(np.float32)).all():
+            if exact.count() >= MANY and np.isnan(exact.compressed().astype(np.float32)).all():
                 raise Failure("build", f"the reference's {name} is all NaN, which checks nothing")
-            errors, tolerance = _errors(result, exact), design.tolerances.get(dtype.name, 0)
-            if (wrong := errors > tolerance).any():
+            errors = _errors(result, exact)
+            bounds = np.asarray(expected.bounds(rank, name, errors))
+            if (wrong := errors > bounds).any():
                 reports.setdefault(rank, []).append(
-                    _describe(name, result, exact.data.astype(float), errors, wrong, tiles)
+                    _describe(name, result, exact.data.astype(float), errors, bounds, tiles)
                 )
                 picture = picture or _picture(wrong)
-            elif tolerance:
-                share = max(share, errors.max(initial=0) / tolerance)
+            else:
+                share = max(share, (errors[bounds > 0] / bounds[bounds > 0]).max(initial=0))
     if not reports:
         return share
     lines = [f"ranks that are wrong: {_runs(np.array(list(reports)))}"] * bool(design.ranks)

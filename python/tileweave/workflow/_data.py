@@ -119,10 +119,9 @@ def call(design: Design, operator: Callable[..., Any], arguments: Arguments) -> 
     return outputs
 
 
-def expected(folder: Folder, case: Case, seed: int) -> list[Outputs]:
-    """For each rank."""
+def expected(folder: Folder, each: list[Arguments]) -> list[Outputs]:
+    """The reference's outputs for each rank, from the arguments of each."""
     design, reference = folder.design, folder.function("reference", folder.design.name)
-    each = [arguments_of(folder, case, rank, seed) for rank in range(case.ranks)]
     joined = {
         name: [own[name] for own in each]
         if design.ranks
@@ -138,8 +137,8 @@ def expected(folder: Folder, case: Case, seed: int) -> list[Outputs]:
     wanted = by_name(design, results, list(design.outputs), "the reference")
     if not design.ranks:
         return [wanted]
-    if any(len(parts) != case.ranks for parts in wanted.values()):
+    if any(len(parts) != len(each) for parts in wanted.values()):
         raise Failure(
             "build", "the reference must give each output as a list, with an array for each rank"
         )
-    return [{name: parts[rank] for name, parts in wanted.items()} for rank in range(case.ranks)]
+    return [{name: parts[rank] for name, parts in wanted.items()} for rank in range(len(each))]

@@ -13,8 +13,9 @@ from tileweave.workflow._tables import InputError, Table
 
 VERSION = 1
 TARGETS = ("a3", "a5")
-#: An error may be this share of the reference, or of 1 if that is more. Other types are exact.
-TOLERANCES = {"f32": 2**-11, "f16": 2**-8, "bf16": 2**-7}
+#: A derived bound stays within this share of max(|reference|, 1) unless the terms are large.
+#: A design's tolerance below it can only tighten the bound. Other types are exact.
+CEILINGS = {"f32": 2**-11, "f16": 2**-8, "bf16": 2**-7}
 #: NCCL's factors from bytes per second to bus bandwidth, by the number of ranks.
 BUS_FACTORS: dict[str, Any] = {
     "all_reduce": lambda ranks: 2 * (ranks - 1) / ranks,
@@ -27,6 +28,10 @@ BUS_FACTORS: dict[str, Any] = {
 UNKNOWN = "_"
 _TYPES = [name for name in BY_NAME if name not in ("hif8", "e2m1x2")]
 _MAX_RANKS, _MAX_EXTENT = 64, 1 << 31
+# NumPy's limit, and the characters of one extent.
+_MAX_AXES, _MAX_FORMULA = 32, 200
+# Each extent has cases of its own, for each entry of [types].
+_MAX_EXTENTS = _MAX_TYPES = 64
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,7 @@ class Design:
     #: Empty if it does not communicate.
     ranks: list[int]
     holds: dict[str, str]
+    #: Only those that the file states.
     tolerances: dict[str, float]
     targets: list[str]
     speed: Speed
@@ -98,6 +104,8 @@ def _types(table: Table) -> list[dict[str, str]]:
     }
     count = max(map(len, lists.values()), default=1)
     for key, names in lists.items():
+        if len(names) > _MAX_TYPES:
+            raise table.error(key, f"can list at most {_MAX_TYPES} types")
         if len(names) not in (1, count) or key in BY_NAME:
             raise table.error(
                 key,
@@ -118,9 +126,15 @@ def _tensors(table: Table, variables: Collection[str], are_inputs: bool) -> dict
                 'must be a parameter, with a shape and a type as in "m n: f32". The types are '
                 + ", ".join([*variables, *_TYPES]),
             )
+        if len(shape.split()) > _MAX_AXES or any(
+            len(word) > _MAX_FORMULA for word in shape.split()
+        ):
+            raise table.error(
+                name, f"can have at most {_MAX_AXES} extents, of {_MAX_FORMULA} characters each"
+            )
         try:
             extents = [Extent.parse(word) for word in shape.split()]
-        except (ValueError, RecursionError) as error:
+        except (ValueError, MemoryError) as error:
             raise table.error(name, str(error)) from None
         tensors[name] = TensorDesign(extents, kind.strip(), text.endswith("?"))
     return tensors
@@ -222,6 +236,8 @@ def read(path: Path) -> Design:
         for key in dict.fromkeys([*named, *limits.names()])
         if key not in known
     }
+    if len(extents) > _MAX_EXTENTS:
+        raise InputError(f"{path} names {len(extents)} extents, but at most {_MAX_EXTENTS} can be")
     for key, tensor in outputs.items():
         for word in (
             {
@@ -239,7 +255,7 @@ def read(path: Path) -> Design:
     for key in extents.keys() & taken:
         raise InputError(f"{path}: the name {key} is reserved, or stands for two things")
     holds, tolerance = top.table("holds", ... if ranks else {}), top.table("tolerance", {})
-    tolerances = TOLERANCES | {key: tolerance.get(key, float) for key in tolerance.names()}
+    tolerances = {key: tolerance.get(key, float) for key in tolerance.names()}
     for key in tolerance.names():
         if key not in _TYPES or not 0 <= tolerances[key] < 1:
             raise tolerance.error(key, "must be a type, with a number from 0 to below 1")

@@ -44,7 +44,8 @@ class Failure(Exception):  # noqa: N818
         if isinstance(error, LaunchError):
             return cls("hang" if isinstance(error, DeadlineError) else "crash", str(error))
         if isinstance(error, KernelError | InputError):
-            return cls("build", str(error))
+            # The simulator reports a failed assertion as it does an error of the compiler.
+            return cls("crash" if "has reached this trap" in str(error) else "build", str(error))
         frames = [
             f"{frame.filename}:{frame.lineno}: "
             for frame in traceback.extract_tb(error.__traceback__)

@@ -135,7 +135,7 @@ def page(
         _interface(folder),
         *(["<h2>Failures</h2>", *failures] if failures else []),
         f"<h2>Speed</h2>{_speed(speed)}",
-        "<h2>Cases</h2><p>The error is the greatest, as a share of the tolerance.</p>",
+        "<h2>Cases</h2><p>The error is the greatest, as a share of its bound.</p>",
         _table(("Result", "Case", "Size", "Ran on", "Error", "Values"), cases),
         "<h2>Review</h2>",
         _table((), [(_status(each.level), each.topic, each.message) for each in remarks]),

@@ -15,7 +15,7 @@ import numpy as np
 from tileweave.lang import KernelError, _program, _toolchain
 from tileweave.workflow import _cases, _data, _processes
 from tileweave.workflow._cases import Case
-from tileweave.workflow._design import TARGETS, TOLERANCES
+from tileweave.workflow._design import CEILINGS, TARGETS
 from tileweave.workflow._failures import Failure
 from tileweave.workflow._folder import Folder
 from tileweave.workflow._launches import Launch, is_own
@@ -65,13 +65,13 @@ def _declarations(folder: Folder, launches: list[Launch]) -> Iterator[Remark]:
         yield Remark(
             "error", "design", f"[tune] has {name}, which is no constant of a kernel in this folder"
         )
-    for name, usual in TOLERANCES.items():
-        if design.tolerances[name] > 2 * usual:
+    for name, most in CEILINGS.items():
+        if design.tolerances.get(name, 0) > most:
             yield Remark(
                 "warning",
                 "design",
-                f"the tolerance of {name} is {design.tolerances[name]:g}, where even long sums "
-                f"need at most {2 * usual:g}",
+                f"the tolerance of {name} is {design.tolerances[name]:g}. Above {most:g} it takes "
+                "the place of the derived bound, which even long sums meet",
             )
     # Importing it would load PyTorch.
     path = folder.path / "baseline.py"

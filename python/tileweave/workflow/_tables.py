@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
+import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,11 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-_MAX_BYTES = 1 << 16
+_MAX_BYTES, _MAX_DEPTH, _MAX_ENTRIES, _MAX_BITS = 1 << 16, 16, 256, 128
+# The parser takes time and memory by the square of a key's parts.
+_LONG_KEY = re.compile(
+    rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{4 * _MAX_DEPTH}}}"""
+)
 _KINDS = {
     str: "a string",
     int: "an integer",
@@ -28,6 +33,22 @@ class InputError(Exception):
     """What the user gave breaks a rule."""
 
 
+def _check_limits(value: Any, path: Path, keys: tuple[str, ...] = (), depth: int = 0) -> None:
+    where = f"{path}: {'.'.join(keys):.200}" if keys else str(path)
+    if depth > _MAX_DEPTH:
+        raise InputError(f"{where} nests too deep: more than {_MAX_DEPTH} levels")
+    if isinstance(value, int) and value.bit_length() > _MAX_BITS:
+        raise InputError(f"{where} has an integer of more than {_MAX_BITS} bits")
+    if isinstance(value, dict | list):
+        if len(value) > _MAX_ENTRIES:
+            raise InputError(f"{where} has {len(value)} entries, but may have {_MAX_ENTRIES}")
+        for key in value:
+            inner = (
+                (value[key], path, (*keys, key)) if isinstance(value, dict) else (key, path, keys)
+            )
+            _check_limits(*inner, depth + 1)
+
+
 class Table:
     def __init__(self, entries: dict[str, Any], where: str) -> None:
         self._entries, self._where = entries, where
@@ -39,21 +60,19 @@ class Table:
             raise InputError(f"{path} is missing; `tileweave op new` writes one to start from")
         if path.stat().st_size > _MAX_BYTES:
             raise InputError(f"{path} has more than {_MAX_BYTES} bytes")
-        content = path.read_bytes()
-        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         try:
-            lines = (
-                content.decode("utf-16" if wide else "utf-8-sig")
-                .replace("\r\n", "\n")
-                .replace("\r", "\n")
-            )
-            return cls(tomllib.loads(lines), f"{path}: ")
+            text = path.read_text(json.detect_encoding(path.read_bytes()))
+            if _LONG_KEY.search(text):
+                raise InputError(f"{path} nests too deep: a key has over {_MAX_DEPTH} parts")
+            entries = tomllib.loads(text)
         except UnicodeError as error:
             raise InputError(f"{path} must be saved as UTF-8: {error}") from None
         except ValueError as error:
-            raise InputError(f"{path} is not TOML: {error}") from None
+            raise InputError(f"{path} is not TOML: {error!s:.300}") from None
         except RecursionError:
             raise InputError(f"{path} nests too deep") from None
+        _check_limits(entries, path)
+        return cls(entries, f"{path}: ")
 
     def names(self) -> list[str]:
         return list(self._entries)
@@ -62,7 +81,7 @@ class Table:
         found = (
             f"is {self._entries[key]!r:.200}, but" if key in self._entries else "is missing, and"
         )
-        return InputError(f"{self._where}{key} {found} {rule}")
+        return InputError(f"{self._where}{key:.200} {found} {rule}")
 
     def get(self, key: str, kind: type, default: Any = ...) -> Any:
         self._asked.append(key)
@@ -96,5 +115,5 @@ class Table:
                     self._asked
                 )
                 raise InputError(
-                    f"{self._where}{key} is unknown; did you mean {' or '.join(known)}?"
+                    f"{self._where}{key:.200} is unknown; did you mean {' or '.join(known)}?"
                 )

@@ -33,7 +33,7 @@ def of_outcome(folder: Folder, outcome: Outcome, in_full: bool) -> str:
         f"{' + '.join(outcome.places):<13}"
     )
     if not failure:
-        return line + f"{outcome.error:4.0%} of the tolerance" * (outcome.status == "ok")
+        return line + f"{outcome.error:4.0%} of the bound" * (outcome.status == "ok")
     details = [str(case), failure.message] * in_full + [
         f"repeat: {folder.command('check', *outcome.flags)}"
     ]
