@@ -22,6 +22,7 @@ import tileweave.torch as tw
 from results import Case
 from tileweave import operators
 from tileweave.operators.matmul import kernel
+from tileweave.workflow import _clock
 
 Variants = dict[str, Callable[[], Any]]
 
@@ -30,16 +31,9 @@ def compare(title: str, variants: Variants, rounds: int) -> None:
     """The first variant is ours. All run in turn, and a sample is that of the slowest rank."""
     ours, *peers = names = list(variants)
     for name in peers:
-        torch.testing.assert_close(variants[ours](), variants[name](), rtol=2**-11, atol=2**-11)
-    seconds = torch.zeros(len(names), rounds, dtype=torch.float64)
-    for turn in range(rounds):
-        for index in np.roll(range(len(names)), turn):
-            dist.barrier()
-            start = time.perf_counter()
-            variants[names[index]]()
-            seconds[index, turn] = time.perf_counter() - start
-    dist.all_reduce(seconds, dist.ReduceOp.MAX)
-    case = Case({"samples": dict(zip(names, seconds.tolist(), strict=True))})
+        torch.testing.assert_close(variants[ours](), variants[name](), rtol=2**-14, atol=2**-14)
+    samples = _clock.in_turn(names, lambda name: _clock.seconds(variants[name]), range(rounds))
+    case = Case({"samples": samples})
     ratios = [
         f"{case.ratio(name, ours):.2f} ± {case.spread(name, ours):.2f} × {name}" for name in peers
     ]
@@ -92,10 +86,11 @@ def time_norm() -> None:
 def time_launches() -> None:
     q = torch.randn(1, 1, 64, 64)
     with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, TILEWEAVE_CACHE=empty):
-        for name, arguments in {"matmul": (q[0, 0], q[0, 0].T), "flash_attn": (q, q, q)}.items():
-            start = time.perf_counter()
-            getattr(operators, name)(*arguments)
-            print(f"first call of {name}: {time.perf_counter() - start:.2f} s")
+        for name, call in {
+            "matmul": partial(operators.matmul, q[0, 0], q[0, 0].T),
+            "flash_attn": partial(operators.flash_attn, q, q, q, scale=0.125),
+        }.items():
+            print(f"first call of {name}: {_clock.seconds(call):.2f} s")
     for x in (np.ones((1, 1), np.float32), torch.ones(1, 1)):
         samples = []
         for _ in range(5000):

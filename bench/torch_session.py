@@ -12,6 +12,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from tileweave.workflow import _clock
+
 Variants = dict[str, Callable[[], Any]]
 ONE_PROCESS = "peer: one process"
 
@@ -38,20 +40,11 @@ class Session:
         torch.set_num_threads(1)
         os.sched_setaffinity(0, [cpus[self.rank]])
 
-    def slowest(self, seconds: float) -> float:
-        value = torch.tensor(seconds, dtype=torch.float64)
-        dist.all_reduce(value, dist.ReduceOp.MAX, self.ours)
-        return value.item()
-
     def sample(self, name: str, call: Callable[[], Any], repeats: int) -> float:
         alone = name == ONE_PROCESS
         torch.set_num_threads(2 if alone else 1)
         time.sleep(0.02)  # Until the threads of the last variant have stopped spinning.
-        dist.barrier(self.ours)
-        start = time.perf_counter()
-        for _ in range(0 if alone and self.rank > 0 else repeats):
-            call()
-        return self.slowest((time.perf_counter() - start) / repeats)
+        return _clock.seconds(call, 0 if alone and self.rank > 0 else repeats, self.ours)
 
     def compare(self, variants: Variants, **facts: Any) -> None:
         if self.only not in "".join(f"{key}={value} " for key, value in facts.items()):
@@ -60,12 +53,13 @@ class Session:
         for name, call in variants.items():
             self.sample(name, call, 2)
             repeats[name] = max(1, round(0.05 / self.sample(name, call, 1)))
-        samples: dict[str, list[float]] = {name: [] for name in variants}
-        start, names = time.perf_counter(), list(variants)
-        for turn in itertools.count():
-            if turn >= 7 and self.slowest(time.perf_counter() - start) > self.seconds:
-                break
-            for name in names[turn % len(names) :] + names[: turn % len(names)]:
-                samples[name].append(self.sample(name, variants[name], repeats[name]))
+        end = time.perf_counter() + self.seconds
+        rounds = itertools.takewhile(
+            lambda turn: turn < 7 or _clock.greatest(time.perf_counter() - end, self.ours) <= 0,
+            itertools.count(),
+        )
+        samples = _clock.in_turn(
+            list(variants), lambda name: self.sample(name, variants[name], repeats[name]), rounds
+        )
         if self.rank == 0:
             print(json.dumps({**facts, "samples": samples}), flush=True)

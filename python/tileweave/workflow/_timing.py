@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from tileweave.workflow import _data
+from tileweave.workflow import _clock, _data
 from tileweave.workflow._cases import Case
 from tileweave.workflow._failures import Failure
 from tileweave.workflow._folder import Folder
@@ -95,27 +94,15 @@ class Session:
         }
         return lambda: _data.outputs_of(self._design, own, function(**own), who)
 
-    def greatest(self, values: list[float]) -> list[float]:
-        """Over the ranks."""
-        tensor = torch.tensor(values, dtype=torch.float64)
-        if self._design.ranks:
-            dist.all_reduce(tensor, dist.ReduceOp.MAX)
-        return [float(each) for each in tensor]
-
     def once(self, variant: Variant) -> float:
         """Seconds of the slowest rank, from cold caches."""
         self._sweep.add_(1)
-        self.greatest([0])
-        start = time.perf_counter()
-        variant()
-        return self.greatest([time.perf_counter() - start])[0]
+        return _clock.seconds(variant)
 
     def samples(self, variants: Mapping[Any, Variant], rounds: int) -> dict[Any, list[float]]:
-        keys, seconds = list(variants), {key: list[float]() for key in variants}
-        for turn in range(_WARM_UPS + rounds):
-            for index in range(len(keys)):
-                key = keys[(index + turn) % len(keys)]
-                seconds[key].append(self.once(variants[key]))
+        seconds = _clock.in_turn(
+            list(variants), lambda key: self.once(variants[key]), range(_WARM_UPS + rounds)
+        )
         return {key: each[_WARM_UPS:] for key, each in seconds.items()}
 
 
@@ -135,8 +122,8 @@ def measure(
 
     def add(label: str, function: Callable[..., Any]) -> None:
         variants[label] = session.variant(function, f"the baseline {label}")
-        start, theirs = time.perf_counter(), variants[label]()
-        (first,) = session.greatest([time.perf_counter() - start])
+        theirs: _data.Outputs = {}
+        first = _clock.seconds(lambda: theirs.update(variants[label]()))
         if output := differs(ours, theirs, may_be_short):
             raise Failure(
                 "precision",

@@ -46,7 +46,7 @@ def _own_kernels(folder: Folder, case: Case, rank: int) -> list[Kernel]:
 def _search(
     case: Case, rounds: int, folder: Folder, rank: int, directory: Path, may_be_short: bool
 ) -> list[dict[str, Any]]:
-    from tileweave.workflow import _timing
+    from tileweave.workflow import _clock, _timing
 
     session, kernels = (
         _timing.Session(folder, case, rank, directory),
@@ -73,7 +73,7 @@ def _search(
         try:
             # All ranks must drop the same, and what is undefined cannot be compared.
             is_wrong = _timing.differs(wanted, made(), False) is not None and not may_be_short
-            problem = "its result is wrong" if session.greatest([is_wrong])[0] else None
+            problem = "its result is wrong" if _clock.greatest(is_wrong) else None
         except KernelError as error:
             if isinstance(error, LaunchError) and folder.design.ranks:
                 raise Failure(Failure.of(error).kind, f"with {dict(constants)}: {error}") from None
