@@ -126,10 +126,11 @@ def test_a_plan_shares_out_one_long_row_and_serves_only_its_arguments():
     assert sum(keys) == 5000
     assert max(keys) <= 5000 / 8 + 64
     assert_close(
-        operators.flash_attn(q, k, k, cores=8, plan=plan), parts("flash_attn")[1](q, k, k)[0]
+        operators.flash_attn(q, k, k, scale=1, cores=8, plan=plan),
+        parts("flash_attn")[1](q, k, k, 1)[0],
     )
     with pytest.raises(tl.KernelError, match="the plan is for other lengths"):
-        operators.flash_attn(q, k, k, cores=8, plan=plan, kv_lengths=[4999])
+        operators.flash_attn(q, k, k, scale=1, cores=8, plan=plan, kv_lengths=[4999])
 
 
 def test_convolution_by_three_rows():
@@ -202,9 +203,33 @@ BYTES, CACHE = np.zeros((4, 64), np.uint8), np.zeros((2, 4, 1, 256), np.uint8)
         ),
         ("flash_attn", (Q[0], Q[0], Q[0]), {}, "cu_seqlens_q is for 3 axes"),
         ("kv_compress_epilog", (CACHE, X.astype(BF16), [0, 1, 2, 8]), {}, "outside the cache"),
+        (
+            "kv_compress_epilog",
+            (CACHE, X.astype(BF16), [0] * 4),
+            {"quant_mode": 1, "round_scale": False},
+            "powers of two",
+        ),
         ("voxel_conv", (Q, Q), {"groups": 2}, "weight has the shape"),
     ],
 )
 def test_bad_arguments(name, arguments, options, text):
     with pytest.raises((ValueError, TypeError, tl.KernelError), match=text):
-        getattr(operators, name)(*arguments, **options)
+        getattr(operators, name)(*arguments, **options | ({"scale": 1} if "flash" in name else {}))
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [("flash_attn", 3), ("sparse_flash_attention", 3), ("flash_mla_with_kvcache", 5)],
+)
+def test_attention_needs_its_scale(name, count):
+    with pytest.raises(TypeError, match="required keyword-only argument: 'scale'"):
+        getattr(operators, name)(*[Q] * count)
+
+
+@pytest.mark.parametrize("keys", [40, 3000])
+def test_an_infinite_value_stays_so_when_its_weight_underflows(keys):
+    q, k = np.ones((1, 1, 1, 16), np.float16), np.zeros((1, 1, keys, 16), np.float16)
+    v = np.ones_like(k)
+    k[0, 0, -1], v[0, 0, 0, :2] = 10, (np.inf, -np.inf)
+    out = operators.flash_attn(q, k, v, scale=1, cores=4)
+    assert_array_equal(out[0, 0, 0], [np.inf, -np.inf, *[1] * 14])

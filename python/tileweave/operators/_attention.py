@@ -1,5 +1,6 @@
 """What the kernels for sequences share."""
 
+import math
 from typing import Any
 
 import tileweave.lang as tl
@@ -8,6 +9,8 @@ import tileweave.lang as tl
 LOWEST = -3e38
 #: Positions are at most this, so that sums of them fit 32 bits.
 LONGEST = 1 << 29
+# Its square is the last of FP32's exact integers.
+_FALLING = 1 << 12
 
 
 def absorb(
@@ -18,6 +21,26 @@ def absorb(
     decay, powers = tl.exp(top - new_top), tl.exp(scores - new_top)
     new_weight = powers.sum(axis=1) + weight * decay
     return new_top, new_weight, total * decay + powers.astype(values.dtype) @ values
+
+
+def shrunk(total: Any, factor: tl.Tile) -> Any:
+    """Their product, but an infinity stays: its factor is 0 only because that has underflowed."""
+    return tl.where(abs(total) == math.inf, total, total * factor)
+
+
+def absorb_any(
+    top: tl.Tile, weight: tl.Tile, total: tl.Tile, scores: tl.Tile, values: Any
+) -> tuple[tl.Tile, tl.Tile, tl.Tile]:
+    """As absorb(), but a value that is not finite reaches just the rows that see its key."""
+    assert scores.shape[1] < _FALLING, "a step has too many keys to count their infinities"
+    finite = tl.where(abs(values) < math.inf, values, 0).astype(values.dtype)
+    new_top, weight, part = absorb(top, weight, tl.zeros(total.shape), scores, finite)
+    # One product counts both infinities, and a NaN as one of each.
+    kinds = tl.where(values < math.inf, 0.0, 1.0) + tl.where(values > -math.inf, 0.0, _FALLING)
+    counts = (tl.where(scores == -math.inf, 0.0, 1.0) @ kinds).astype(tl.i32)
+    part += tl.where(counts & _FALLING - 1 == 0, 0, math.inf)
+    part -= tl.where(counts < _FALLING, 0, math.inf)
+    return new_top, weight, shrunk(total, tl.exp(top - new_top)) + part
 
 
 def span(

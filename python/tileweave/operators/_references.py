@@ -8,6 +8,7 @@ import numpy as np
 
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 E4M3 = np.dtype(ml_dtypes.float8_e4m3fn)
+NOT_FINITE = (np.inf, -np.inf, np.nan)
 
 
 def wide(x: Any) -> Any:
@@ -20,7 +21,7 @@ def sigmoid(x: Any) -> Any:
 
 def up2(x: Any) -> Any:
     fraction, exponent = np.frexp(x)
-    return np.ldexp(1.0, exponent - (fraction == 0.5))
+    return np.where(np.isfinite(x), np.ldexp(1.0, exponent - (fraction == 0.5)), np.inf)
 
 
 def _hifloat8(code: int) -> float:
@@ -78,13 +79,20 @@ def mx_operand(case: Any, rows: int, dtype: Any, transposed: bool = False) -> tu
     return codes, scales.swapaxes(0, 1).copy() if transposed else scales
 
 
-def attention(scores: Any, values: Any, sinks: Any = -np.inf) -> tuple[Any, Any, Any]:
-    """The output, each row's maximum, and its sum below that. What is not seen scores -inf."""
+def attention(
+    scores: Any, values: Any, sinks: Any = -np.inf, seen: Any = True
+) -> tuple[Any, Any, Any]:
+    """The output, each row's maximum, and its sum below that. What is not seen is no term."""
+    scores, seen = np.where(seen, scores, -np.inf), np.broadcast_to(seen, scores.shape)
     top = np.maximum(scores.max(-1, initial=-np.inf), sinks)
     top = np.where(top == -np.inf, 0, top)
     powers = np.exp(scores - top[..., None])
     total = powers.sum(-1) + np.exp(sinks - top)
-    return powers @ values / np.where(total == 0, 1, total)[..., None], top, total
+    is_finite = np.isfinite(values).all(1)
+    out = powers @ np.where(is_finite[:, None], values, 0)
+    for key in np.flatnonzero(~is_finite):
+        out += np.where(seen[:, key, None], powers[:, key, None] * values[key], 0)
+    return out / np.where(total == 0, 1, total)[..., None], top, total
 
 
 def sequences(x: Any, starts: Any, lengths: Any, table: Any = None) -> Iterator[Any]:

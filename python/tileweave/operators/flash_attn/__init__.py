@@ -73,7 +73,7 @@ def flash_attn(
     k: Array,
     v: Array,
     *,
-    scale: float = 1.0,
+    scale: float,
     causal: bool = False,
     window: Sequence[int] = (-1, -1),
     layout: str = "BNSD",
@@ -93,9 +93,9 @@ def flash_attn(
     k and v may have a `kv_layout` of their own, and with a block_table have pages in the place of
     B. They may have fewer heads, each serving a run of those of q.
 
-    The scale is 1 unless given. Masks align the last live query with the last live key, and
-    `window` is how many keys before and after its own a query sees. A row that is not live, or sees
-    no key, gives zeros, and +inf in lse, which is [B, N, S] or [N, T].
+    PyTorch's default for the scale is 1 / sqrt(D). Masks align the last live query with the last
+    live key, and `window` is how many keys before and after its own a query sees. A row that is not
+    live, or sees no key, gives zeros, and +inf in lse, which is [B, N, S] or [N, T].
     """
     attention = _attention(
         q,

@@ -1,13 +1,14 @@
 import math
+import operator
 from typing import Any
 
 import tileweave.lang as tl
-from tileweave.operators._attention import LOWEST, absorb
+from tileweave.operators._attention import LOWEST, absorb, absorb_any, shrunk
 from tileweave.operators.flash_attn.planner import WIDTH, read
 
 SIGNATURE = (
     "b heads s d, pages groups ps d, pages groups ps dv, batch width?, rows 12: i32"
-    " -> b heads s dv!, b heads s: f32!, slots bq dv+1: f32!"
+    " -> b heads s dv!, b heads s: f32!, slots bq dv+1: f32!, cores: f32!"
 )
 
 
@@ -38,12 +39,17 @@ def attend(
     out: tl.Tensor,
     lse: tl.Tensor,
     parts: tl.Tensor,
+    sums: tl.Tensor,
     scale: float,
     across_heads: bool,
+    is_finite: bool,
     bk: int,
 ) -> None:
+    """`is_finite` is assumed of the values. If it is wrong, one of `sums` is not finite."""
+    step = absorb if is_finite else absorb_any
     (_, bq, _), dv, ps = parts.shape, v.shape[3], max(k.shape[2], 1)
     for core in tl.blocks(range(parts.shape[0] // 2)):
+        summed = tl.zeros((1, 1))
         for row in range(plan[1 + core, 0], plan[1 + core, 1]):
             work = read(plan, row, WIDTH)
             slot, live, b, group, low, high, begin, end = work[4:]
@@ -68,8 +74,9 @@ def attend(
                         at, key = chunk * ps + j, tl.arange(scores.shape[1]).astype(tl.f32)
                         seen = (key >= index + (low - at)) & (key <= index + (high - at))
                         scores = tl.where(seen, scores, -math.inf)
-                    top, weight, total = absorb(top, weight, total, scores, values[j : j + bk])
+                    top, weight, total = step(top, weight, total, scores, values[j : j + bk])
             is_live = (index < live) & (weight != 0)
+            summed += tl.where(is_live, total.sum(axis=1), 0).sum(axis=0)
             if slot < 0:
                 finish(
                     rows_of(out, work[:4], bq, across_heads),
@@ -90,6 +97,7 @@ def attend(
                     total,
                     -math.inf,
                 )
+        sums[core : core + 1] = summed
 
 
 @tl.kernel(SIGNATURE, cpu={"bq": 126, "bk": 512})
@@ -102,15 +110,17 @@ def flash_attn(
     out: tl.Tensor,
     lse: tl.Tensor,
     parts: tl.Tensor,
+    sums: tl.Tensor,
     scale: float,
     *,
     d: int,
     dv: int,
     across_heads: bool,
+    is_finite: bool,
     bq: int = 16,
     bk: int = 32,
 ) -> None:
-    attend(q, k, v, table, plan, out, lse, parts, scale, across_heads, bk)
+    attend(q, k, v, table, plan, out, lse, parts, sums, scale, across_heads, is_finite, bk)
 
 
 @tl.kernel("rows 12: i32, slots bq width: f32 -> b heads s width-1!, b heads s: f32!")
@@ -123,8 +133,10 @@ def merge(
     bq: int,
     width: int,
     across_heads: bool,
+    is_finite: bool,
 ) -> None:
     """Joins the pieces of the tiles that were cut along their keys."""
+    times: Any = operator.mul if is_finite else shrunk
     for core in tl.blocks(range(parts.shape[0] // 2)):
         if plan[1 + core, 3] > 0:
             work = read(plan, plan[1 + core, 2], 5)
@@ -140,7 +152,7 @@ def merge(
                 new_top = tl.maximum(top, own)
                 decay, power = tl.exp(top - new_top), tl.exp(own - new_top)
                 top, weight = new_top, weight * decay + power
-                total = total * decay + parts[slot, :rows, :-1] * power
+                total = times(total, decay) + times(parts[slot, :rows, :-1], power)
             finish(
                 target,
                 rows_of(lse, work[:4], bq, across_heads),

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 import tileweave.lang as tl
 from tileweave.operators._arrays import Array, count_cores, empty, expect
 from tileweave.operators._attention import LONGEST
@@ -98,8 +100,14 @@ class Attention:
         expect(min(k.shape[3], v.shape[3]) > 0, "the number of channels", 0, "be positive")
         parts = empty(out, (2 * self._cores, self._bq, v.shape[3] + 1), tl.f32)
         options: dict[str, Any] = {"across_heads": self._across_heads, "blocks": self._cores}
-        out, lse, parts = self._kernel(
-            self._q, k, v, self._sequences.table, plan, out, lse, parts, scale, **options
-        )
+        sums = np.zeros(self._cores, np.float32)
+        # A mask is a weight of 0, which makes NaN of an infinity. That takes a slower kernel.
+        for is_finite in (True, False):
+            options["is_finite"] = is_finite
+            out, lse, parts, sums = self._kernel(
+                self._q, k, v, self._sequences.table, plan, out, lse, parts, sums, scale, **options
+            )
+            if np.isfinite(sums).all():
+                break
         out, lse = kernel.merge(plan, parts, out, lse, **options)
         return out, lse

@@ -3,6 +3,7 @@ from typing import Any
 import numpy as np
 
 from tileweave.operators._references import (
+    NOT_FINITE,
     attention,
     packed,
     paged,
@@ -13,7 +14,9 @@ from tileweave.operators._references import (
 
 
 def prepare(arguments: dict[str, Any], case: Any) -> None:
-    if case.form == "dense":
+    if case.form == "infinite" and arguments["v"].size:
+        arguments["v"].flat[case.rng.integers(0, arguments["v"].size, 9)] = NOT_FINITE
+    if case.form in ("dense", "infinite"):
         return
     q, k, v = (arguments[name].swapaxes(1, 2) for name in "qkv")
     q = q[:, : 1 + case.s % 2] if case.form == "decoding" else q
@@ -36,7 +39,7 @@ def flash_attn(
     q: Any,
     k: Any,
     v: Any,
-    scale: float = 1.0,
+    scale: float,
     causal: bool = False,
     window: Any = (-1, -1),
     layout: str = "BNSD",
@@ -59,8 +62,8 @@ def flash_attn(
         seen = (-left <= ahead) & (ahead <= (0 if causal else right))
         for head in range(q.shape[-2]):
             group = head // (q.shape[-2] // k.shape[-2])
-            scores = np.where(seen, scale * queries[:, head] @ own_k[:, group].T, -np.inf)
-            own_out[:, head], top, total = attention(scores, own_v[:, group])
+            scores = scale * queries[:, head] @ own_k[:, group].T
+            own_out[:, head], top, total = attention(scores, own_v[:, group], seen=seen)
             own_lse[:, head] = np.where(
                 total == 0, np.inf, top + np.log(np.where(total == 0, 1, total))
             )

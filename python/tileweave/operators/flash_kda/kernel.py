@@ -47,36 +47,49 @@ def flash_kda(
 ) -> None:
     assert chunk <= 32, "with more than 32 tokens in a chunk, a decay could overflow"
     batch, heads, dv, _ = final.shape
-    for sequence, h, j in tl.blocks(range(batch), range(heads), range(0, dv, bv)):
+
+    def scan(sequence: int, h: int, j: int, step: int) -> Any:
+        """Takes `step` tokens at a time, and says whether the final state is finite."""
         first, room, live = span(starts, None, sequence, q.shape[2], pads=True)
         b, pair, end = sequence if starts is None else 0, h * q.shape[1] // heads, first + live
         kept = final[sequence, h, j : j + bv]
+        rate = tl.exp(a_log[h])
         state = (
             tl.zeros(kept.shape)
             if initial_state is None
             else tl.load(initial_state[sequence, h, j : j + bv])
         )
-        rate = tl.exp(a_log[h])
-        for i in range(first, end, chunk):
+        for i in range(first, end, step):
+            stop = min(i + step, end)
             queries, keys = (
-                normalised(q[b, pair, :end][i : i + chunk]),
-                normalised(k[b, pair, :end][i : i + chunk]),
+                normalised(q[b, pair, :stop][i : i + chunk]),
+                normalised(k[b, pair, :stop][i : i + chunk]),
             )
             column = tl.arange(keys.shape[0])
-            row, strength = column.T, sigmoid(beta[b, h, :end][i : i + chunk].T)
-            steps = sigmoid((g[b, h, :end][i : i + chunk] + dt_bias[h]) * rate) * lower_bound
+            row, strength = column.T, sigmoid(beta[b, h, :stop][i : i + chunk].T)
+            steps = sigmoid((g[b, h, :stop][i : i + chunk] + dt_bias[h]) * rate) * lower_bound
             decay, whole = tl.where(row >= column, 1.0, 0.0) @ steps, steps.sum(axis=0)
             # Taken from the middle of the chunk, factors stay within e^±80.
             up, absolute = tl.exp(decay - whole * 0.5), tl.exp(decay)
             sources = keys / up
             solver = inverse((keys * up) @ sources.T * strength, row, column, chunk)
             updates = solver @ (
-                (v[b, h, :end][i : i + chunk, j : j + bv] - (keys * absolute) @ state.T) * strength
+                (v[b, h, :stop][i : i + chunk, j : j + bv] - (keys * absolute) @ state.T) * strength
             )
             result = (queries * absolute) @ state.T
             result += tl.where(row >= column, (queries * up) @ sources.T, 0) @ updates
-            out[b, h, :end][i : i + chunk, j : j + bv] = result * scale
+            out[b, h, :stop][i : i + chunk, j : j + bv] = result * scale
             state = state * tl.exp(whole) + updates.T @ (sources * tl.exp(whole * 0.5))
         kept[...] = state
         for i in range(end, first + room):
             out[b, h, i, j : j + bv] = 0
+        return (state * 0).sum(axis=1).sum(axis=0).item() == 0
+
+    for sequence, h, j in tl.blocks(range(batch), range(heads), range(0, dv, bv)):
+        # A token that is not finite spoils the state, but in a chunk also the tokens before it.
+        # So a second attempt takes them one by one.
+        step = chunk
+        for _attempt in range(2):
+            if step > 0:
+                is_finite = scan(sequence, h, j, step)
+                step = 0 if is_finite else 1

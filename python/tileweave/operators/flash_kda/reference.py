@@ -11,6 +11,8 @@ def prepare(arguments: dict[str, Any], case: Any) -> None:
     # Keys that are alike, and decays at their limit, are what makes chunks unstable.
     arguments["k"] += arguments["k"].dtype.type(case.bias)
     arguments["dt_bias"] += case.rng.choice([-case.bias, case.bias], (case.pairs * case.share, 1))
+    if case.has_nan and arguments["v"].size and case.dv > 1:
+        arguments["v"].flat[case.rng.integers(arguments["v"].size)] = np.nan
     lengths = random_lengths(case.rng, case.b, case.s)
     for name in _BY_TOKEN if case.form != "BNSD" else ():
         arguments[name], arguments["layout"] = arguments[name].swapaxes(1, 2), "BSND"

@@ -18,7 +18,7 @@ def flash_mla_with_kvcache(
     kv_lengths: Array,
     cu_seqlens_q: Array,
     *,
-    scale: float = 1.0,
+    scale: float,
     causal: bool = False,
     value_width: int = 512,
     q_lengths: Array | None = None,

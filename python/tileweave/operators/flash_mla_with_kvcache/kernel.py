@@ -13,12 +13,14 @@ def flash_mla(
     out: tl.Tensor,
     lse: tl.Tensor,
     parts: tl.Tensor,
+    sums: tl.Tensor,
     scale: float,
     *,
     d: int,
     dv: int,
     across_heads: bool,
+    is_finite: bool,
     bq: int = 8,
     bk: int = 16,
 ) -> None:
-    attend(q, k, v, table, plan, out, lse, parts, scale, across_heads, bk)
+    attend(q, k, v, table, plan, out, lse, parts, sums, scale, across_heads, is_finite, bk)

@@ -22,7 +22,7 @@ def flash_mla_with_kvcache(
     block_table: Any,
     kv_lengths: Any,
     cu_seqlens_q: Any,
-    scale: float = 1.0,
+    scale: float,
     causal: bool = False,
     value_width: int = 512,
 ) -> tuple[Any, Any]:

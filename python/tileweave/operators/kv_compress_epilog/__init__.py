@@ -15,13 +15,19 @@ def kv_compress_epilog(
 
     A slot gets the last 64 channels as they are, the others as E4M3, a scale for each 64 of those,
     and zeros. Scales are BF16 in mode 0 and E8M0 in mode 1. `round_scale` divides by the power of
-    two above max(amax, 1e-4) / 448, without which mode 1 does not decode back to x. A group with an
-    infinity or a NaN gets a scale that is not finite.
+    two above max(amax, 1e-4) / 448, which mode 1 needs. A group with an infinity or a NaN gets a
+    scale that is not finite.
     """
     check_axes(2, x=x)
     check_axes(4, cache=cache)
     d = x.shape[1]
     expect(quant_mode in (0, 1), "quant_mode", quant_mode, "be 0 or 1")
+    expect(
+        round_scale or quant_mode == 0,
+        "round_scale",
+        round_scale,
+        "be True with quant_mode=1, whose E8M0 scales can only be powers of two",
+    )
     expect(
         d > kernel.TAIL and d % kernel.GROUP == 0,
         "x",

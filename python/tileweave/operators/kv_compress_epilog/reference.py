@@ -6,6 +6,7 @@ from tileweave.operators._references import E4M3, up2
 
 
 def prepare(arguments: dict[str, Any], case: Any) -> None:
+    arguments["round_scale"] |= case.quant_mode == 1
     slots = len(arguments["cache"]) * case.ps
     arguments["slot_mapping"] = (
         case.rng.integers(-1, slots, case.t)
@@ -23,7 +24,9 @@ def kv_compress_epilog(
     scales = np.maximum(np.abs(groups).max(-1), np.float32(1e-4)) / np.float32(448)
     scales = up2(scales).astype(np.float32) if round_scale else scales
     payload = np.clip(groups / scales[..., None], -448, 448).astype(E4M3).reshape(x[:, 64:].shape)
-    stored = (np.log2(up2(scales)) + 127).astype(np.uint8) if quant_mode else scales.astype(x.dtype)
+    payload[np.isnan(payload)] = np.nan  # Without a sign.
+    exponents = np.minimum(np.log2(up2(scales)) + 127, 255).astype(np.uint8)
+    stored = exponents if quant_mode else scales.astype(x.dtype)
     rows = np.hstack(
         [np.ascontiguousarray(part).view(np.uint8) for part in (x[:, -64:], payload, stored)]
     )

@@ -27,7 +27,7 @@ def sparse_flash_attention(
     kv: Array,
     sparse_indices: Array,
     *,
-    scale: float = 1.0,
+    scale: float,
     causal: bool = False,
     q_rope: Array | None = None,
     k_rope: Array | None = None,
@@ -40,7 +40,9 @@ def sparse_flash_attention(
 ) -> tuple[Array, Array, Array]:
     """q is [B, S, N, D] or [T, N, D]. kv has one head, which is both the keys and the values.
 
-    The indices [..., 1, K] end at the first -1, and those that the query cannot see are skipped.
+    The indices [..., 1, K] end at the first -1, or after as many as the query can see keys. Those
+    that it cannot see are skipped.
+
     It also gives each row's greatest score and its sum below that, as [B, 1, S, N] or [1, T, N].
     Both include the FP32 `sinks` [N]. Sequences lie as for flash_attn with layout="BSND".
     """

@@ -35,7 +35,7 @@ def sparse_flash_attention(
     q: Any,
     kv: Any,
     sparse_indices: Any,
-    scale: float = 1.0,
+    scale: float,
     causal: bool = False,
     sinks: Any = None,
     **given: Any,

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from tileweave.operators._arrays import (
     Array,
     check_axes,
@@ -45,8 +47,9 @@ def voxel_conv(
     """[N, Ci, H, W] and [Co, Ci / groups, Kh, Kw] give [N, Co, Ho, Wo].
 
     The padding is zeros: (top, bottom, left, right), or one number for each axis, or one for all.
-    Unless `direct`, a filter of three rows may go by Winograd's method, in FP32. Its rounding
-    errors follow the largest input under the filter, and an infinity may become NaN.
+    Unless `direct`, a filter of three rows may go by Winograd's method, in FP32, whose rounding is
+    that of the largest input under the filter times the largest weight. A result that is not finite
+    throughout is computed directly.
     """
     check_axes(4, x=x, weight=weight)
     check_floats(x=x, weight=weight)
@@ -71,10 +74,14 @@ def voxel_conv(
         spaces = (
             empty(x, (cores, 2, part, 2 * tiles["bn"] + 16)),
             empty(x, (cores, tiles["bm"], tiles["bn"])),
+            np.zeros(cores, np.float32),
         )
-        return winograd.three_rows(
+        y, _, _, sums = winograd.three_rows(
             x, taps, empty(x, (n, co, ho, wo)), *spaces, groups, pitch, top, left, blocks=cores
-        )[0]
+        )
+        # The method takes differences, which make NaN of an infinity.
+        if np.isfinite(sums).all():
+            return y
     tiles = kernel.voxel_conv.defaults
     y, patches = empty(x, (n, co, ho * wo)), empty(x, (cores, tiles["bk"], tiles["bn"]))
     y, _ = kernel.voxel_conv(

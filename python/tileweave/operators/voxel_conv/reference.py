@@ -2,7 +2,12 @@ from typing import Any
 
 import numpy as np
 
-from tileweave.operators._references import wide
+from tileweave.operators._references import NOT_FINITE, wide
+
+
+def prepare(arguments: dict[str, Any], case: Any) -> None:
+    if case.data == "infinite" and arguments["x"].size:
+        arguments["x"].flat[case.rng.integers(0, arguments["x"].size, 3)] = NOT_FINITE
 
 
 def voxel_conv(

@@ -5,7 +5,7 @@ from tileweave.operators.voxel_conv.kernel import inside
 
 
 @tl.kernel(
-    "n ci h w, 3 kw co part -> n co ho wo!, cores 2 part room!, cores bm bn!",
+    "n ci h w, 3 kw co part -> n co ho wo!, cores 2 part room!, cores bm bn!, cores: f32!",
     cpu={"bm": 256, "bn": 544, "bk": 512},
 )
 def three_rows(
@@ -14,6 +14,7 @@ def three_rows(
     y: tl.Tensor,
     inputs: tl.Tensor,
     results: tl.Tensor,
+    sums: tl.Tensor,
     groups: int,
     pitch: int,
     top: int,
@@ -23,7 +24,10 @@ def three_rows(
     bn: int = 96,
     bk: int = 32,
 ) -> None:
-    """Padded rows of `pitch` lie end to end, so each column of the filter is only a shift."""
+    """Padded rows of `pitch` lie end to end, so each column of the filter is only a shift.
+
+    Each block also gives the sum of its results, to show whether all are finite.
+    """
     (_, co, ho, wo), (_, kw, _, part) = y.shape, weight.shape
     own, staged, outputs, pairs = (
         inputs[tl.block_index()],
@@ -32,6 +36,7 @@ def three_rows(
         tl.cdiv(ho, 2),
     )
     height = tl.cdiv(pairs, tl.cdiv(pairs, bn // pitch))
+    summed = tl.zeros((1, 1))
     for n, g, r in tl.blocks(range(x.shape[0]), range(groups), range(0, pairs, height)):
         rows = min(pairs - r, height)
         count = min(rows * pitch - kw + 1, bn)
@@ -61,6 +66,8 @@ def three_rows(
                     m3 += g2.astype(tl.f32) @ (d1 - d3)
             for odd in tl.unroll(range(2)):
                 staged[: shape[0], :count] = m1 - m2 - m3 if odd else m0 + m1 + m2
+                summed += staged[: shape[0], :count].sum(axis=1).sum(axis=0)
                 for row in range(min(rows, (ho + 1 - odd) // 2 - r)):
                     target = y[n, g * outputs + o :, 2 * (r + row) + odd][: shape[0]]
                     target[...] = staged[: shape[0], row * pitch : row * pitch + wo]
+    sums[tl.block_index() :][:1] = summed
