@@ -1,6 +1,7 @@
 #include "compiler/ascend/emit.h"
 
 #include "compiler/ascend/emitter.h"
+#include "compiler/ir/room.h"
 
 namespace tileweave::pto {
 namespace {
@@ -143,6 +144,7 @@ std::string FunctionEmitter::Body() {
 }
 
 std::string EmitAscend(ModuleOp top) {
+  Expect(!top->hasAttr(kRoomyAttr), top, "a module with {} can only be simulated", kRoomyAttr);
   FileEmitter file(top);
   NameFunctions(file);
   std::string functions;

@@ -24,7 +24,7 @@ Ssa Polynomial(CodeBuilder& b, Ssa x, ArrayRef<double> coefficients) {
   return sum;
 }
 
-// 2^n · e^r, with |r| at most ln(2)/2. Results below 2^-125 become 0, since denormals are slow.
+// 2^n · e^r, with |r| at most ln(2)/2. Where the result is 0 no denormal arises, as those are slow.
 Ssa Exp(CodeBuilder& b, Ssa given) {
   llvm::Type *floats = given->getType(), *integers = floats->getWithNewType(b.getInt32Ty());
   const auto constant = [&](double value) { return ConstantFP::get(floats, value); };
@@ -37,9 +37,13 @@ Ssa Exp(CodeBuilder& b, Ssa given) {
                             MultiplyAdd(b, n, constant(-kLn2High), x));
   // Twice the series of e^r, so that 2^(n-1) is finite.
   const Ssa twice = Polynomial(b, r, {2. / 5040, 2. / 720, 2. / 120, 2. / 24, 2. / 6, 1, 2, 2});
-  const Ssa power = b.CreateBitCast(b.CreateShl(b.CreateBitCast(shifted, integers), 23), floats);
-  return b.CreateSelect(b.CreateFCmpOLT(x, constant(-86.9)), constant(0),
-                        b.CreateFMul(twice, power));
+  // Below 2^-125 the power is no normal float, so it is applied in two steps.
+  const Ssa tiny = b.CreateFCmpOLT(x, constant(-86.9)), zero = b.CreateFCmpOLT(x, constant(-104));
+  const Ssa bits = b.CreateShl(b.CreateBitCast(shifted, integers), 23);
+  const Ssa power = b.CreateBitCast(
+      b.CreateSelect(tiny, b.CreateAdd(bits, ConstantInt::get(integers, 64 << 23)), bits), floats);
+  const Ssa scaled = b.CreateSelect(zero, constant(0), b.CreateFMul(twice, power));
+  return b.CreateFMul(scaled, b.CreateSelect(tiny, constant(0x1p-64), constant(1)));
 }
 
 // n · ln(2) + 2 · atanh((m - 1) / (m + 1)), with m within a factor of √2 of 1.

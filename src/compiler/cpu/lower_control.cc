@@ -9,6 +9,7 @@ llvm::Type* Lowering::TypeOf(Value value) {
   const Type type = value.getType();
   if (isa<PointerType>(type)) return b_.getPtrTy();
   if (type.isIntOrIndex()) return b_.getIntNTy(type.isIndex() ? 64 : type.getIntOrFloatBitWidth());
+  if (type.isF64()) return b_.getDoubleTy();
   if (!type.isF32() && !type.isF16() && !type.isBF16())
     throw Refusal{value.getLoc(), fmt::format("the CPU back end cannot pass {} as a value", type)};
   // Narrow floats are held wide, and rounded when they are made.
@@ -151,7 +152,7 @@ Ssa Lowering::LowerArithmetic(Operation* op) {
     return Apply(b_, name.take_front(3), Element::kF32, {x, y});
   if (name == "index_cast") return b_.CreateSExtOrTrunc(x, type);
   if (name == "extui") return b_.CreateZExt(x, type);
-  if (name == "extf" || name == "truncf") return rounded(x);
+  if (name == "extf" || name == "truncf") return rounded(b_.CreateFPCast(x, type));
   if (name == "sitofp") return rounded(b_.CreateSIToFP(x, type));
   if (name == "fptosi")
     return b_.CreateIntrinsic(llvm::Intrinsic::fptosi_sat, {type, x->getType()}, {x});

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "compiler/ir/program.h"
+#include "compiler/ir/room.h"
 #include "compiler/ir/scratch.h"
 #include "compiler/passes/escaping_tiles.h"
 #include "compiler/passes/liveness.h"
@@ -188,9 +189,11 @@ void PlanFunction(func::FuncOp function, bool spread, Heights& heights) {
     }
     for (Buffer& buffer : buffers)
       buffer.heir_of = buffer.heir_of < 0 ? -1 : numbers[buffer.heir_of];
-    const Arena arena = {heights[i],
-                         PlannableBytes(space == Space::kUnspecified ? Space::kLeft : space, arch),
-                         Alignment(space)};
+    const Arena arena = {
+        heights[i],
+        RoomAround(function,
+                   PlannableBytes(space == Space::kUnspecified ? Space::kLeft : space, arch)),
+        Alignment(space)};
     const std::vector<int64_t> addresses = PlaceOrRefuse(liveness, buffers, arena, spread, arch);
     for (const auto [buffer, address] : llvm::zip(buffers, addresses)) {
       Assign(buffer.op, address);

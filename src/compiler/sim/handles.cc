@@ -1,5 +1,6 @@
 // Tiles, views and stack objects, and the grids of elements that they name.
 #include "compiler/ir/constants.h"
+#include "compiler/ir/room.h"
 #include "compiler/ir/rules.h"
 #include "compiler/sim/core.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -65,7 +66,7 @@ Memory* SimCore::LocalMemory(Space space) {
   const bool scales = space == Space::kUnspecified || static_cast<int>(space) == kNumSpaces;
   if (memory.name.empty()) {
     memory.name = scales ? "scaling" : pto::Name(space);
-    memory.limit = Capacity(scales ? Space::kLeft : space, machine_.arch);
+    memory.limit = RoomAround(op_, Capacity(scales ? Space::kLeft : space, machine_.arch));
   }
   return &memory;
 }
