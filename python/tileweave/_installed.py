@@ -6,6 +6,9 @@ from pathlib import Path
 
 import tileweave
 
+# Found on import, which one thread does: sysconfig's first use is not safe from several.
+_SCRIPTS = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
+
 
 def native_folder() -> Path:
     for folder in tileweave.__path__:
@@ -15,8 +18,7 @@ def native_folder() -> Path:
 
 
 def command() -> Path:
-    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
-    found = shutil.which("tileweave", path=":".join(folders)) or shutil.which("tileweave")
+    found = shutil.which("tileweave", path=":".join(_SCRIPTS)) or shutil.which("tileweave")
     if found is None:
-        raise RuntimeError(f"the tileweave command is neither in {folders[0]} nor on PATH")
+        raise RuntimeError(f"the tileweave command is neither in {_SCRIPTS[0]} nor on PATH")
     return Path(found)

@@ -5,9 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
+import pytest
 
 TARGETS = ["cpu", "a3", "a5"]
+SLOW = pytest.mark.slow
 _RNG = np.random.default_rng(0)
 
 
@@ -23,11 +26,25 @@ def run(kernel, target, *arguments, **keywords):
     return simulation.outputs
 
 
-def assert_close(result, wanted):
-    tolerance = {"float32": 2**-11, "float16": 2**-8, "bfloat16": 2**-7}.get(result.dtype.name, 0)
+def assert_close(result, wanted, terms=64, size=None):
+    """Within one rounding to the result's type, after a sum of so many terms in FP32.
+
+    Each term brings an error of at most 2^-24 of `size`, which is that of the partial sums, and by
+    default the largest element's. Those errors add up like a random walk, to four deviations here.
+    """
     assert result.shape == wanted.shape
-    scale = np.maximum(np.abs(np.nan_to_num(wanted, posinf=0, neginf=0)), 1)
-    np.testing.assert_allclose(result.astype(float) / scale, wanted / scale, rtol=0, atol=tolerance)
+    if size is None:
+        size = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+    if result.dtype.kind in "iu":
+        np.testing.assert_array_equal(result, wanted)
+        return
+    kind = ml_dtypes.finfo(result.dtype)
+    np.testing.assert_allclose(
+        result.astype(float),
+        wanted,
+        rtol=float(kind.eps) / 2,
+        atol=4 * terms**0.5 * 2.0**-24 * size + float(kind.smallest_subnormal),
+    )
 
 
 def launch(ranks, *command, **variables):

@@ -76,6 +76,11 @@ def fails_with(text, kernel, *arguments, **keywords):
     assert text in message, message
 
 
+@tl.kernel("n -> n", collective=True)
+def mapped(x, y, *, f):
+    y[:64] = f(x[:64])
+
+
 def check_failures():
     a, b = random((4, 4)), random((4, 4))
     fails_with("symmetric bytes", gather_kernel, random((4 + 99 * RANK, 4)), b)
@@ -87,6 +92,7 @@ def check_failures():
         a,
         b,
     )
+    fails_with("hash of", mapped, a[0], f=[lambda x: x + 1, lambda x: x + 2][RANK == 1])
     fails_with("TILEWEAVE_HEAP", exchange_kernel, a, np.zeros(RANKS, np.int32), capacity=1 << 26)
     check_fetch()
     fails_with(

@@ -14,7 +14,8 @@ from tileweave.operators.matmul.kernel import matmul
 
 def kernel_of(folder, body, **options):
     """Gives the place of the statement that ends in `#` too."""
-    text = "def body(x, y, k: int = 3):\n" + textwrap.indent(body.replace("; ", "\n"), "    ")
+    lines = textwrap.indent(body.replace("; ", "\n"), "    ")
+    text = f"def body(x, y, k: int = 3):\n{lines}"
     path = folder / 'a "kernel" é.py'
     path.write_text(text)
     line = next(i for i, each in enumerate(text.splitlines(), 1) if each.endswith("#"))
@@ -58,13 +59,27 @@ def kernel_of(folder, body, **options):
         ),
         ("it = iter([1, 2]); for i in range(k):;   next(it) #", "next() runs once"),
         ("w = y[0, :4]; if k:;   w = y[1, :4]; y[2, :4] = w #", "a tile on both"),
+        # What there is not names the way to write it.
+        ("t = (x[:8, :8] * 2)[:, 4:] #", "Slice the window before it is loaded"),
+        ("t = tl.arange(8)[None, :] #", "its .T a column"),
+        ("t = (x[0, :8] * 2).reshape(2, 4) #", "reshape the window before"),
+        ("y[tl.arange(8), :8] = x[:8, :8] #", "Store a row at a time"),
+        ("t = x[:8, tl.arange(8)] #", "use take()"),
+        ("t = 10.0 ** x[:8, :8] #", "exp(x * math.log(base))"),
+        ("t = tl.cos(x[:8, :8]) #", "pass a table"),
+        ("t = round(x[:8, :8]) #", "12582912.0"),
+        ("t = (x[:8, :8] > 0).sum() #", "astype(i32)"),
+        ("t = max(x[:8, :8]) #", "x.max(axis)"),
+        ("t = float(x[:8, :8]) #", "item()"),
+        ("t = k << 1 #", "* 2**count"),
+        ("tl.symmetric((8, 8), tl.f32) #", "For scratch memory"),
         # These show only at run time.
         ("y[0, :8] = tl.arange(8) + k * 2**31 #", "does not fit in the 32 bits"),
         ("y[:8, :8] = x[:7, :8] #", "does not fit a window"),
         ("y[k + 7, 0] = 1 #", "out-of-bounds"),
         ("y[k - 4 : k, :8] = 1 #", "only a constant can count from the end"),
         ("y[0, 0] = 1 // (k - 3) #", "division by zero"),
-        ("assert k < 3, '100% {wrong}' #", "100% {wrong}"),
+        ("assert k < 3, '100% {wrong}' #; y[0, 0] = 1", "100% {wrong}"),
     ],
 )
 def test_errors_name_their_line(tmp_path, body, message):
@@ -102,7 +117,7 @@ def test_what_an_npu_cannot_take_still_runs_here(tmp_path, body, message):
     ("body", "kind"),
     [
         ("y[:8, :8] = x[:8, :8] + tl.block_index() #", "race"),
-        ("s = tl.signals(1); tl.wait(s[0]) #", "deadlock"),
+        ("s = tl.signals(1); tl.wait(s[0]) #; y[0, 0] = 1", "deadlock"),
         (
             "s = tl.symmetric((8, 8), tl.f32); if tl.block_index() == 0:;   y[:8, :8] = s #",
             "uninitialized",
@@ -126,7 +141,7 @@ A, B, C = random((3, 4)), random((4, 4)), random((3, 4))
         ((A[0], B), {}, "a has the shape [4], but must be [m, k]"),
         ((A, B, B.copy()), {}, "c has the shape [4, 4]"),
         ((A,), {}, "needs the input b"),
-        ((A, [1]), {}, "b is a list"),
+        ((A, [1, 2]), {}, "b is a list"),
         ((A.astype(float), B), {}, "a is float64"),
         ((A.astype(">f4"), B), {}, "a is >f4"),
         ((A, B, A), {}, "the output c overlaps a"),
@@ -140,8 +155,31 @@ A, B, C = random((3, 4)), random((4, 4)), random((3, 4))
     ],
 )
 def test_bad_launches(arguments, keywords, message):
-    with pytest.raises((TypeError, ValueError), match=re.escape(message)):
-        matmul(*arguments, **keywords)
+    for attempt in [matmul] + [matmul.simulate] * ("group" not in keywords):
+        with pytest.raises((TypeError, ValueError), match=re.escape(message)):
+            attempt(*arguments, **keywords)
+
+
+def test_an_output_that_is_never_written():
+    def rebinds(x, y):
+        y = x[:8] * 2  # noqa: F841
+
+    def writes_one(x, y, z, *, both=False):
+        y[:8] = x[:8]
+        if both:
+            z[:8] = 0
+
+    x = random(8)
+    for signature, body, message in (
+        ("n -> n", rebinds, "y is never written: `y = ...` changes only the variable"),
+        ("n -> n!", rebinds, "y is never written"),
+        ("n -> n, n", writes_one, "z is never written"),
+    ):
+        kernel = tl.kernel(signature)(body)
+        for attempt in (kernel, kernel.simulate):
+            with pytest.raises(tl.KernelError, match=message):
+                attempt(x, x.copy())
+    assert (tl.kernel("n -> n, n!")(writes_one)(x, z=x.copy())[1] == x).all()
 
 
 @pytest.mark.parametrize(

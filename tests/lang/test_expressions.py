@@ -129,7 +129,7 @@ def test_functions_over_all_floats(name):
     with np.errstate(all="ignore"):
         wanted = getattr(np, name)(x.astype(float)).astype(np.float32)
     result = mapped(x, x, f=lambda t, x, y: getattr(t, name)(x))
-    assert_allclose(result, wanted, rtol=2**-22, atol=2**-125)
+    assert_allclose(result, wanted, rtol=2**-22, atol=2**-149)
 
 
 @pytest.mark.parametrize("target", TARGETS[::2])
@@ -157,6 +157,13 @@ def test_casts(target, dtype):
     assert_array_equal(
         run(mapped, target, narrow, x, x.copy(), f=lambda t, x, y: x + 0), wanted.astype(np.float32)
     )
+
+
+def test_the_bound_of_fp32_fails_what_has_passed_through_fp16():
+    a, b = random((11, 37)), random((11, 37))
+    wanted = expected(FLOATS[-1], a, b)
+    with pytest.raises(AssertionError):
+        assert_close(mapped(a, b, f=lambda *given: FLOATS[-1](*given).astype(tl.f16)), wanted)
 
 
 def test_nan_reaches_maxima():

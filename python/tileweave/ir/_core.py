@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tileweave.ir._printer import Verbatim, print_module, quoted
+from tileweave.ir._printer import DISTINCT, Verbatim, print_module, quoted
 
 _LAYOUTS = {
     "nd": "",
@@ -90,12 +90,14 @@ class Block:
 class CoreBuilder:
     def __init__(self, arch: str = "a3") -> None:
         self._arch = arch
+        # The simulator then gives every space all the room that its tiles need.
+        self._is_roomy = False
         self._module = self._block = Block([], (), ())
         #: Of the ops that are added next. Errors and findings point there.
         self.location: Location | None = None
 
     def __str__(self) -> str:
-        return print_module(self._arch, self._module)
+        return print_module(self._arch, self._module, self._is_roomy)
 
     @contextmanager
     def at(self, block: Block) -> Iterator[list[Value]]:
@@ -112,9 +114,22 @@ class CoreBuilder:
         self._block._items.append(gap)
         return gap
 
-    def function(self, name: str, parameters: Mapping[str, Type], core: str | None = None) -> Block:
-        """The body of a kernel, which needs no `return`. `core` is "cube" or "vector"."""
-        attributes = {"sym_name": name, "pto.kernel_kind": self._choice("kernel_kind", core)}
+    def function(
+        self,
+        name: str,
+        parameters: Mapping[str, Type],
+        core: str | None = None,
+        distinct: bool = False,
+    ) -> Block:
+        """The body of a kernel, which needs no `return`. `core` is "cube" or "vector".
+
+        `distinct` promises that what the kernel writes is reached through one argument only.
+        """
+        attributes: dict[str, Attribute] = {
+            "sym_name": name,
+            "pto.kernel_kind": self._choice("kernel_kind", core),
+            DISTINCT: distinct or None,
+        }
         (body,) = self._open("func.func", [], attributes, [list(parameters.values())]).regions
         for argument, argument_name in zip(body.arguments, parameters, strict=True):
             argument.name = argument_name
@@ -133,6 +148,8 @@ class CoreBuilder:
     def constant(self, value: float, kind: str = "index") -> Value:
         if kind == "f32":
             text = f"0x{struct.unpack('<I', struct.pack('<f', value))[0]:08X}"
+        elif kind == "f64":
+            text = f"0x{struct.unpack('<Q', struct.pack('<d', value))[0]:016X}"
         else:
             text = f"{value:.17e}" if "f" in kind else str(int(value))
         return self.op("arith.constant", [], [kind], value=Verbatim(f"{text} : {kind}"))[0]

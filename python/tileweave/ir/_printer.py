@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tileweave.ir._core import Attribute, Block, Operation, Value
 
+#: On a function, this stands for `llvm.noalias` on each pointer that it takes in the end.
+DISTINCT = "distinct"
+
 
 class Verbatim(str):
     """An attribute that is spelt already."""
@@ -60,7 +63,14 @@ class _Printer:
             yield f'  "{end}"() : () -> ()'
 
     def op(self, op: Operation) -> Iterator[str]:
-        attributes = [f"{key} = {_spelt(value)}" for key, value in op.attributes.items()]
+        given = dict(op.attributes)
+        if op.name == "func.func" and given.pop(DISTINCT, False):
+            marks = (
+                "{llvm.noalias}" if str(each.type).startswith("!pto.ptr") else "{}"
+                for each in op.regions[0].arguments
+            )
+            given["arg_attrs"] = Verbatim(f"[{', '.join(marks)}]")
+        attributes = [f"{key} = {_spelt(value)}" for key, value in given.items()]
         if op.name == "func.func":
             attributes += [f"function_type = {_types(op.regions[0].arguments)} -> ()", "pto.entry"]
         line = ", ".join(map(self.define, op.results)) + " = " * bool(op.results)
@@ -75,6 +85,7 @@ class _Printer:
         yield line + (f" loc({quoted(at.file)}:{at.line}:{at.column})" if at else "")
 
 
-def print_module(arch: str, module: Block) -> str:
+def print_module(arch: str, module: Block, is_roomy: bool) -> str:
     lines = [f"  {line}" for op in module._operations() for line in _Printer().op(op)]
-    return "\n".join([f"module attributes {{pto.target_arch = {quoted(arch)}}} {{", *lines, "}\n"])
+    attributes = f"pto.target_arch = {quoted(arch)}" + ", tileweave.roomy" * is_roomy
+    return "\n".join([f"module attributes {{{attributes}}} {{", *lines, "}\n"])

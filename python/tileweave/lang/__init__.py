@@ -1,5 +1,8 @@
 """A language for kernels that run on CPU ranks, in the simulator, and as C++ for Ascend NPUs."""
 
+from typing import TYPE_CHECKING
+
+from tileweave.lang import _advice
 from tileweave.lang._arithmetic import where
 from tileweave.lang._communication import (
     Signals,
@@ -102,3 +105,8 @@ __all__ = [
     "where",
     "zeros",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        raise AttributeError(f"tileweave.lang has no {name}; {_advice.for_name(name)}")

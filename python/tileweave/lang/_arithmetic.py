@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from tileweave import ir
+from tileweave.lang import _bits, _reshaping, _values
 from tileweave.lang import _dtypes as dt
-from tileweave.lang import _reshaping, _values
 from tileweave.lang._casts import cast
-from tileweave.lang._scalars import Scalar, is_number, kind_of, lower, require
+from tileweave.lang._scalars import Scalar, is_number, is_real, lower, require, select
 from tileweave.lang._storage import Room, Shape, allocate, as_column, tile_type
 from tileweave.lang._trace import current
 
@@ -52,7 +54,7 @@ def emit(op: str, inputs: Sequence[ir.Value], like: Tile, **options: str) -> Til
 
 def filled(number: Any, dtype: dt.DType, shape: Shape, room: Room) -> Tile:
     if dtype is not dtype._wide:
-        return cast(filled(number, dtype._wide, shape, room), dtype)
+        return cast(filled(_bits.stored(number, dtype), dtype._wide, shape, room), dtype)
     if room[1] == 1 < room[0]:
         return filled(number, dtype, (shape[1], shape[0]), (1, room[0])).T
     value = _element(number, dtype)
@@ -63,17 +65,19 @@ def filled(number: Any, dtype: dt.DType, shape: Shape, room: Room) -> Tile:
         lambda space: emit("texpands", [value], tile)._place("vec") if space == "vec" else None,
     )
     tile._filling = number
+    if dtype is dt.i32:
+        tile._bits = replace(_bits.of(number), natural=dt.i32)
     return tile
 
 
 def _element(number: Any, dtype: dt.DType) -> ir.Value:
-    if dtype.is_integer and kind_of(number) == "f32":
+    if dtype.is_integer and is_real(number):
         raise TypeError(f"{number!r} is a float, but the tile holds {dtype}")
     return lower(number, dtype._pto)
 
 
 def is_integer(operand: Any) -> bool:
-    return kind_of(operand) != "f32" if is_number(operand) else bool(operand.dtype.is_integer)
+    return not is_real(operand) if is_number(operand) else bool(operand.dtype.is_integer)
 
 
 def promote(operands: Sequence[Any], real: bool = False) -> list[Any]:
@@ -84,6 +88,8 @@ def promote(operands: Sequence[Any], real: bool = False) -> list[Any]:
         if not is_number(each) and each.dtype is dt.i64:
             raise TypeError("tiles are computed in 32 bits, so an i64 one needs astype(i32) first")
         real |= not is_integer(each)
+    for each in operands if real else ():
+        _bits.refuse_widening(each)
     return [
         each if is_number(each) else cast(each._tile(), dt.f32 if real else dt.i32)
         for each in operands
@@ -116,13 +122,20 @@ def unary(name: str, operand: Any) -> Tile:
 
 @_keeps_flat
 def binary(name: str, left: Any, right: Any) -> Tile:
+    result = _binary("xor" if name == "not" else name, left, right)
+    if result.dtype.is_integer:
+        result._bits = _bits.combined(name, left, right)
+    return result
+
+
+def _binary(name: str, left: Any, right: Any) -> Tile:
     a, b = operands = promote([left, right], real=name == "div")
     dtype = _tiles(operands)[0].dtype
     if name not in _ARITHMETIC and not dtype.is_integer:
-        raise TypeError(f"{name} needs integers, but was given floats")
+        raise TypeError(f"{name} needs integers, but was given floats; use astype() or view()")
     shape, room = _reshaping.common_shape(_tiles(operands))
     if room[1] == 1 < room[0]:
-        return binary(name, *_flipped(operands)).T
+        return _binary(name, *_flipped(operands)).T
     if name in ("add", "mul", "max", "min") and (
         is_number(a) or (not is_number(b) and _reshaping.spreads(a, room))
     ):
@@ -142,13 +155,18 @@ def divide(dividend: Any, divisor: Any) -> tuple[Tile, Tile]:
     if not is_number(divisor) or not (is_integer(dividend) and is_integer(divisor)):
         raise TypeError("// and % take a tile of integers, and then an integer; use / for others")
     require((divisor > 0) & (divisor <= 1 << 29), "a tile's divisor must be from 1 to 2^29")
+    bits = _bits.of(dividend)
+    _bits.refuse_spilled(bits, "a division")
     rest, quotient = promote([dividend])[0], 0
     # Each round gains 22 bits.
     for _ in range(2):
         part = (rest / divisor).astype(dt.i32)
         quotient, rest = part + quotient, rest - part * divisor
     step = (rest >> 31) - ((divisor - 1 - rest) >> 31)
-    return quotient + step, rest - step * divisor
+    quotient, rest = quotient + step, rest - step * divisor
+    quotient._bits = _bits.Bits(min(bits.least, 0), max(bits.most, 0), bits.natural)
+    rest._bits = _bits.Bits(0, _bits.of(divisor).most - 1, bits.natural)
+    return quotient, rest
 
 
 def _select(mode: str, operands: Sequence[Any], x: Tile, y: Tile) -> Tile:
@@ -164,6 +182,8 @@ def _select(mode: str, operands: Sequence[Any], x: Tile, y: Tile) -> Tile:
 
 def compare(mode: str, left: Any, right: Any) -> Mask:
     a, b = operands = promote([left, right])
+    for each in _tiles([left, right]):
+        _bits.refuse_spilled(_bits.of(each), "a comparison")
     if a.dtype.is_integer and mode != "eq":
         # A2/A3 compares integers only for equality.
         other = b if mode == "ne" else binary("max" if mode in ("ge", "lt") else "min", a, b)
@@ -175,12 +195,7 @@ def compare(mode: str, left: Any, right: Any) -> Mask:
 def where(condition: Any, x: Any, y: Any) -> Any:
     """`x` where the condition holds, and `y` elsewhere. All three broadcast."""
     if isinstance(condition, Scalar) and is_number(x) and is_number(y):
-        kind = "f32" if "f32" in (kind_of(x), kind_of(y)) else "index"
-        return Scalar(
-            current().pure(
-                "arith.select", [lower(condition, "i1"), lower(x, kind), lower(y, kind)], kind
-            )
-        )
+        return select(condition, x, y)
     if isinstance(condition, Scalar):
         condition = compare("eq", filled(condition != 0, dt.i32, (1, 1), (1, 1)), 1)
     if is_number(condition):
@@ -190,9 +205,35 @@ def where(condition: Any, x: Any, y: Any) -> Any:
     choices = promote([x, y])
     real = not all(map(is_integer, choices))
     shape, room = _reshaping.common_shape([*condition._operands, *_tiles(choices)])
-    return condition._choose(
+    result = condition._choose(
         *(_spread(each, dt.f32 if real else dt.i32, shape, room) for each in choices)
     )
+    result._bits = None if real else _bits.chosen([x, y])
+    return result
+
+
+def converted(tile: Tile, dtype: dt.DType, is_store: bool) -> Tile:
+    """Numbers saturate, and the results of bit operations keep their low bits."""
+    if not tile.dtype.is_integer:
+        return cast(tile, dtype)
+    if not dtype.is_integer:
+        _bits.refuse_widening(tile)
+        return cast(tile, dtype)
+    bits = _bits.of(tile)
+    if _bits.keeps_low_bits(bits, dtype, is_store):
+        wide, spare = _with_bits(tile, None), 32 - 8 * dtype.bytes
+        tile = wide & 0xFF if dtype is dt.u8 else wide << spare >> spare
+    if dtype is not dt.i32 or tile.dtype is dt.i64:
+        return cast(tile, dtype)
+    if tile.dtype is dtype and tile._bits is None:
+        return tile
+    return _with_bits(cast(tile, dtype), replace(bits, natural=dtype, spilled_by=""))
+
+
+def _with_bits(tile: Tile, bits: _bits.Bits | None) -> Tile:
+    twin = copy.copy(tile)
+    twin._bits = bits
+    return twin
 
 
 def on_one_element(function: Callable[[Tile], Tile], number: Scalar) -> Scalar:

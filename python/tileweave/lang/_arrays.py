@@ -5,12 +5,16 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tileweave.lang._dtypes import DType, as_dtype
 from tileweave.lang._program import Layout
+
+# For NumPy's exact search for a shared byte, which at worst takes exponential time.
+_MAX_OVERLAP_WORK = 1 << 20
 
 
 class Description(NamedTuple):
@@ -43,6 +47,25 @@ class Description(NamedTuple):
                 sum(min(each, 0) for each in reaches),
                 sum(max(each, 0) for each in reaches) + self.dtype.bytes,
             )
+        )
+
+    def _at(self, address: int) -> Any:
+        """An array that lies there, and is never read."""
+        interface = {
+            "version": 3,
+            "data": (address, True),
+            "typestr": f"|V{self.dtype.bytes}",
+            "shape": self.shape,
+            "strides": tuple(stride * self.dtype.bytes for stride in self.strides),
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+    def overlaps(self, other: Description, distance: int) -> bool:
+        """With one that starts so many bytes later. Also if that is too hard to decide."""
+        return np.may_share_memory(
+            self._at(1 << 60),
+            other._at((1 << 60) + distance),
+            _MAX_OVERLAP_WORK,  # type: ignore[arg-type]
         )
 
     def repeats_elements(self) -> bool:

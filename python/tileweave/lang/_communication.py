@@ -16,7 +16,10 @@ from tileweave.lang._trace import Shared, Symbolic, current
 def _place() -> tuple[Any, Any, ir.Value]:
     place = current().place
     if place is None:
-        raise TypeError("only a kernel with collective=True has ranks")
+        raise TypeError(
+            "only a kernel with collective=True has ranks, symmetric tensors and signals. For "
+            "scratch memory, take an output that ends in `!`"
+        )
     return place
 
 

@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tileweave import ir
-from tileweave.lang import _products, _reshaping
+from tileweave.lang import _bits, _products, _reshaping
+from tileweave.lang._dtypes import i32
 from tileweave.lang._functions import Range
-from tileweave.lang._scalars import Scalar, bounds, common_kind, is_number, kind_of, lower, require
+from tileweave.lang._origins import Origin
+from tileweave.lang._scalars import (
+    Scalar,
+    bounds,
+    common_kind,
+    is_number,
+    kind_of,
+    lower,
+    of_kind,
+    origin_of,
+    require,
+    stored_as,
+)
 from tileweave.lang._storage import Shape, allocate, moved, tile_type, type_of
 from tileweave.lang._tensors import Tensor
-from tileweave.lang._trace import Loop, Point, current
+from tileweave.lang._trace import Deal, Loop, Point, current
 from tileweave.lang._values import Operand, Tile
 
 Variables = dict[str, Any]
@@ -47,7 +61,11 @@ class _Cell:
         rows, cols = like.shape
         self._valid: Shape = (cols, rows) if like._is_column else (rows, cols)
 
-    def read(self) -> Tile:
+    def buffer(self) -> ir.Value | None:
+        return self._buffer
+
+    def read(self, sources: Sequence[Any] = ()) -> Tile:
+        """It holds one of the `sources`; or without them, anything."""
         like = self._like
         tile = Tile(
             like.dtype,
@@ -56,6 +74,10 @@ class _Cell:
             lambda space: self._make() if space == "vec" else None,
         )
         tile._is_flat = like._is_flat
+        if like.dtype is i32 and all(getattr(each, "dtype", None) is i32 for each in sources):
+            natural = _bits.of(like).natural or i32
+            anything = _bits.Bits(*_bits.range_of(natural), natural)
+            tile._bits = _bits.chosen(sources) if sources else anything
         return tile
 
     def write(self, value: Any, stage: Point, commit: Point) -> None:
@@ -130,6 +152,16 @@ class _Sums:
                 )
 
 
+def _merged(value: ir.Value, kind: str, sources: Sequence[Any]) -> Scalar:
+    result = of_kind(value, kind, Origin.of(None, list(map(origin_of, sources))))
+    result._is_pattern = any(getattr(each, "_is_pattern", False) for each in sources)
+    return result
+
+
+def _itself(value: ir.Value) -> ir.Value:
+    return value
+
+
 def _is_used(block: ir.Block, value: ir.Value) -> bool:
     return any(
         value in op.operands or any(_is_used(inner, value) for inner in op.regions)
@@ -143,6 +175,7 @@ def loop(
     assigned: Collection[str],
     summed: Collection[str],
     body: Callable[[Any, Variables], Variables],
+    deal: Deal | None,
 ) -> Variables:
     """Traces `body` once. It takes the counter and the assigned variables, and gives those back."""
     trace, builder = current(), current().builder
@@ -164,6 +197,15 @@ def loop(
     starts = [lower(before[name], kind_of(before[name])) for name in numbers]
     limits, ahead = (lower(first), lower(stop), lower(step)), builder.gap()
     block, results = builder.for_(*limits, starts)
+    if deal is not None:
+        deal.loop = trace.last
+        trace.deals.append(deal)
+        held = [
+            *zip(numbers * 2, [*block.arguments[1:], *results], strict=True),
+            *((name, buffer) for name, (buffer, _) in sums._claimed.items()),
+        ]
+        deal.carried += [(name, functools.partial(_itself, value)) for name, value in held]
+        deal.carried += [(name, cell.buffer) for name, cell in cells.items()]
     lost = {
         name: Lost(
             "is assigned in a run-time loop, which carries only the numbers and tiles that "
@@ -183,7 +225,8 @@ def loop(
             )
         )
         inside = lost | sums.fresh() | {name: cell.read() for name, cell in cells.items()}
-        inside |= {name: Scalar(value) for name, value in zip(numbers, carried, strict=True)}
+        for name, value in zip(numbers, carried, strict=True):
+            inside[name] = _merged(value, kind_of(before[name]), [before[name]])
         ends = body(over.start + counter * over.step if backwards else counter, inside)
         trace.loops.pop()
         builder.location = location
@@ -191,12 +234,15 @@ def loop(
         back = Point(), Point()
         for name, cell in cells.items():
             cell.write(ends[name], *back)
-        yielded = []
+        yielded, narrowed = [], []
         for name, argument, result in zip(numbers, carried, results, strict=True):
-            argument.name, end, kind = name, ends[name], str(argument.type)
-            if is_number(end) and common_kind(end, before[name]) == kind:
-                after[name] = Scalar(result)
+            argument.name, end, kind = name, ends[name], kind_of(before[name])
+            joint = is_number(end) and common_kind(end, before[name])
+            if joint == kind or (joint, kind) == ("f32", "f64"):
+                after[name] = _merged(result, kind, [before[name], end])
+                after[name]._origin = replace(after[name]._origin, is_carried=True)
                 yielded.append(lower(end, kind))
+                narrowed += [name] * (joint != kind)
             elif _is_used(block, argument):
                 raise TypeError(
                     f"{name} is {before[name]!r} before the loop, and changes its type within it. "
@@ -206,7 +252,13 @@ def loop(
                 yielded.append(argument)
         builder.op("scf.yield", yielded)
     trace.epoch += 1
-    return after | sums.fresh() | {name: cell.read() for name, cell in cells.items()}
+    after |= {name: Scalar(lower(after[name], "f32")) for name in narrowed}
+    for name, cell in cells.items():
+        if cell.buffer() is not None and tiles[name].dtype is i32:
+            for each in filter(lambda x: isinstance(x, Tile), (tiles[name], ends[name])):
+                _bits.refuse_spilled(_bits.of(each), f"{name} in the next trip")
+        after[name] = cell.read([tiles[name], ends[name]])
+    return after | sums.fresh()
 
 
 def branch(
@@ -243,8 +295,9 @@ def branch(
             builder.op(
                 "scf.yield", [lower(variables[name], kind) for name, kind in numbers.items()]
             )
-    results = builder._give_results(op, list(numbers.values()))
-    after |= {name: Scalar(result) for name, result in zip(numbers, results, strict=True)}
+    results = builder._give_results(op, list(map(stored_as, numbers.values())))
+    for (name, kind), result in zip(numbers.items(), results, strict=True):
+        after[name] = _merged(result, kind, [variables[name] for _, variables, _ in ends])
     for name in ends[0][1]:
         values = [variables[name] for _, variables, _ in ends]
         if (
@@ -259,6 +312,6 @@ def branch(
             cell = _Cell(name, like, home, set())
             for value, (_, _, points) in zip(values, ends, strict=True):
                 cell.write(value, *points)
-            after[name] = cell.read()
+            after[name] = cell.read(values)
     trace.epoch += 1
     return after | sums.fresh()

@@ -145,7 +145,14 @@ def build(
         for spec, dtype in zip(signature.tensors, dtypes, strict=True)
     ]
     declared += [
-        ("float" if signature.scalars.get(word) is float else "int64_t", word)
+        (
+            "double"
+            if word in program.delicate
+            else "float"
+            if signature.scalars.get(word) is float
+            else "int64_t",
+            word,
+        )
         for word in program.words
         if word not in ("rank", "ranks")
     ]
@@ -167,7 +174,7 @@ def build(
         source,
         program,
         ", ".join(f"{kind} v_{word}" for kind, word in declared),
-        source.identity(dtypes, constants),
+        _program.identity(source.reads(constants), dtypes, constants),
     )
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
@@ -175,7 +182,7 @@ def build(
         (draft / f"{name}.h").write_text(header, encoding="utf-8")
         (draft / "entry.c").write_text(body, encoding="utf-8")
         runtime = Path(shutil.copy(_runtime.library_path(), draft))
-        _toolchain.compile_object(str(program.builder), draft / "kernel.o", cpu)
+        _toolchain.compile_object(program.text(), draft / "kernel.o", cpu)
         # Each library must find its own kernel, whatever else the process has loaded.
         (draft / "exports").write_text("{ local: tileweave_kernel; };")
         flags = [

@@ -9,9 +9,24 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tileweave.lang import _arithmetic, _reshaping
+from tileweave import ir
+from tileweave.lang import _arithmetic, _doubles, _reshaping
+from tileweave.lang._arithmetic import where
 from tileweave.lang._dtypes import as_dtype, f32
-from tileweave.lang._scalars import Index, Scalar, as_index, combine, is_number, require
+from tileweave.lang._origins import Origin
+from tileweave.lang._scalars import (
+    Index,
+    Scalar,
+    as_index,
+    bounds,
+    combine,
+    from_host,
+    is_number,
+    kind_of,
+    of_kind,
+    require,
+    to_float,
+)
 from tileweave.lang._tensors import room_for
 from tileweave.lang._trace import Symbolic, current
 from tileweave.lang._values import Operand, Tile
@@ -70,25 +85,44 @@ def unroll(items: Iterable[_Item]) -> tuple[_Item, ...]:
     return tuple(items)
 
 
-def _identity(op: str, least: int) -> Any:
-    return Scalar(
-        current().pure("arith.index_cast", [current().pure(op, [], "i64")], "index"),
-        least,
-        (1 << 31) - 1,
-    )
+def _identity(op: str, least: int) -> Scalar:
+    builder = current().builder
+    (value,) = builder.op("arith.index_cast", builder.op(op, [], ["i64"]), ["index"])
+    return Scalar(value, least, (1 << 31) - 1)
+
+
+def own_share(trips: Index) -> Range:
+    """The trips that are dealt to this block."""
+    return Range(_identity("pto.get_block_idx", 0), trips, _identity("pto.get_block_num", 1))
+
+
+def _asked(op: str, least: int, among: list[ir.Value]) -> Scalar:
+    value = current().once((op,), lambda: _identity(op, least)._value)
+    among.append(value)
+    return Scalar(value, least, (1 << 31) - 1)
 
 
 def block_index() -> Any:
-    return _identity("pto.get_block_idx", 0)
+    return _asked("pto.get_block_idx", 0, current().indices)
 
 
 def block_count() -> Any:
-    return _identity("pto.get_block_num", 1)
+    return _asked("pto.get_block_num", 1, current().counts)
 
 
 def cdiv(a: Any, b: Any) -> Any:
-    """The quotient, rounded up, for a positive `b`."""
-    return (a + (b - 1)) // b
+    """The quotient, rounded up."""
+    if isinstance(a, Operand):
+        quotient, rest = _arithmetic.divide(a, b)
+        return quotient + minimum(rest, 1)
+    if isinstance(a, Scalar) and is_number(b) and kind_of(a) == kind_of(b) == "index":
+        least, most = bounds(as_index(b, "the divisor"))
+        # In this form, a result that cannot be negative is known not to be.
+        if least >= 0 and a._most + most <= 1 << 63:
+            return (a + (b - 1)) // b
+    if not isinstance(a, Scalar) and isinstance(b, Scalar) and a >= 0 and b._least >= 0:
+        return (a - 1) // b + 1
+    return -(-a // b)
 
 
 def full(shape: Sequence[Any], value: Any, dtype: Any = f32) -> Tile:
@@ -121,10 +155,31 @@ def take(tile: Operand, indices: Operand) -> Tile:
     return _reshaping.take(tile._tile(), indices._tile())
 
 
+def _anew(x: Scalar) -> Scalar:
+    """As a double of no origin, so that the steps of a function do not count as the kernel's."""
+    return of_kind(to_float(x)._value, "f64", Origin())
+
+
 def _function(name: str, on_constant: Callable[[float], float]) -> Callable[[Any], Any]:
     def apply(x: Any) -> Any:
-        if isinstance(x, Scalar):
+        if isinstance(x, Scalar) and kind_of(x) == "f32":
             return _arithmetic.on_one_element(apply, x)
+        if isinstance(x, Scalar):
+            origin = Origin.of(name + "({})", [x._origin])
+            # Near 1, a logarithm is as delicate as a difference.
+            if (
+                name == "log"
+                and origin.arguments
+                and (given := from_host(origin, "f64")) is not None
+            ):
+                return given
+            has_doubles = current().for_cpu
+            result = (
+                getattr(_doubles, name)(_anew(x))
+                if has_doubles
+                else _arithmetic.on_one_element(apply, x)
+            )
+            return of_kind(result._value, "f64", origin)
         return on_constant(x) if is_number(x) else _arithmetic.unary(name, x)
 
     return apply
@@ -141,13 +196,19 @@ def power(x: Any, exponent: Any) -> Any:
     if not isinstance(exponent, int | float) or abs(exponent) > 16 or 2 * exponent % 1:
         raise ValueError(
             f"the exponent is {exponent!r}, but must be a constant multiple of 0.5 up to 16; use "
-            "exp() and log()"
+            "exp(y * log(x))"
         )
+    if isinstance(exponent, float) or exponent < 0:
+        # Integers would wrap.
+        x = to_float(x) if isinstance(x, Scalar) else _arithmetic.promote([x], real=True)[0]
     if exponent < 0:
         return 1 / power(x, -exponent)
-    factors = [x] * int(exponent) + ([sqrt(x)] if exponent % 1 else [])
-    return functools.reduce(operator.mul, factors or [1]) * (
-        1.0 if isinstance(exponent, float) else 1
+    if exponent == 0:
+        one = 1.0 if isinstance(exponent, float) or not _arithmetic.is_integer(x) else 1
+        return one if isinstance(x, Scalar) else where(x == x, one, one)
+    return (
+        functools.reduce(operator.mul, [x] * int(exponent) + ([sqrt(x)] if exponent % 1 else []))
+        * 1
     )
 
 

@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 
 from tileweave import ir
-from tileweave.lang import _control, _functions, _products, _source
+from tileweave.lang import _advice, _control, _functions, _products, _source
 from tileweave.lang._communication import Signals
 from tileweave.lang._control import Lost, Variables
-from tileweave.lang._scalars import Scalar, kind_of, lower, require, to_integer
+from tileweave.lang._scalars import Scalar, kind_of, lower, require, to_float, to_integer
 from tileweave.lang._tensors import Tensor
-from tileweave.lang._trace import KernelError, Symbolic, current
+from tileweave.lang._trace import Deal, KernelError, Symbolic, current
 from tileweave.lang._values import Tile
 
 _MAX_DEPTH = 40
@@ -56,20 +56,32 @@ _MUTATORS = {
 # What these do if an argument is known only at run time.
 _BUILTINS: dict[Any, Callable[..., Any]] = {
     range: _functions.Range.of,
-    int: to_integer,
-    float: lambda x: Scalar(lower(x, "f32")),
-    bool: lambda x: Scalar(lower(x, "i1")),
+    int: lambda x: to_integer(_number(x)),
+    float: lambda x: to_float(_number(x)),
+    bool: lambda x: Scalar(lower(_number(x), "i1")),
     len: lambda x: x.shape[-1 if getattr(x, "_is_flat", False) else 0],
     isinstance: lambda x, kinds: (
         isinstance(x, kinds)
         or (
             isinstance(x, Scalar)
-            and issubclass({"f32": float, "i1": bool, "index": int}[kind_of(x)], kinds)
+            and issubclass({"i1": bool, "index": int}.get(kind_of(x), float), kinds)
         )
     ),
-    min: lambda first, second, *rest: functools.reduce(_functions.minimum, (second, *rest), first),
-    max: lambda first, second, *rest: functools.reduce(_functions.maximum, (second, *rest), first),
+    min: lambda *given: _extreme("min", _functions.minimum, given),
+    max: lambda *given: _extreme("max", _functions.maximum, given),
 }
+
+
+def _number(given: Any) -> Scalar:
+    if not isinstance(given, Scalar):
+        raise TypeError(f"{given!r} is no number; use astype(), or item() for its one element")
+    return given
+
+
+def _extreme(name: str, function: Callable[[Any, Any], Any], given: Sequence[Any]) -> Any:
+    if len(given) < 2:
+        raise TypeError(f"{name}() takes two or more values; for a tile's, write x.{name}(axis)")
+    return functools.reduce(function, given)
 
 
 class _Jump(Exception):  # noqa: N818
@@ -316,7 +328,7 @@ class Frame:
 
     def _for(self, node: ast.For) -> None:
         items = self._evaluate(node.iter)
-        over, ranges = _functions.as_range(items), []
+        over, ranges, deal = _functions.as_range(items), [], None
         if isinstance(items, _functions.Blocks):
             if current().is_dealt:
                 raise TypeError(
@@ -324,8 +336,8 @@ class Frame:
                     "give one blocks() both ranges"
                 )
             ranges = [(each, each.trips()) for each in items.ranges]
-            total = functools.reduce(operator.mul, (trips for _, trips in ranges))
-            over = _functions.Range(_functions.block_index(), total, _functions.block_count())
+            deal = Deal([trips for _, trips in ranges])
+            over = _functions.own_share(functools.reduce(operator.mul, deal.trips))
         if over is None:
             return self._repeat(node, iter(items))
         assigned, summed = _source.assignments(node.body)
@@ -335,7 +347,9 @@ class Frame:
             point: list[Any] = []
             for each, trips in reversed(ranges):
                 count = _functions.maximum(trips, 1)
-                point.insert(0, each.start + counter % count * each.step)
+                digit = counter % count
+                current().deals[-1].digits.insert(0, digit._value)
+                point.insert(0, each.start + digit * each.step)
                 counter = counter // count
             with self._region():
                 self._set(inside)
@@ -346,7 +360,7 @@ class Frame:
                 return {name: self._locals[name] for name in assigned}
 
         was_dealt, current().is_dealt = current().is_dealt, current().is_dealt or bool(ranges)
-        self._set(_control.loop(over, self._locals, assigned, summed, body))
+        self._set(_control.loop(over, self._locals, assigned, summed, body, deal))
         current().is_dealt = was_dealt
         self._set(
             {name: Lost("is the counter of a run-time loop that has ended") for name in targets}
@@ -376,6 +390,11 @@ class Frame:
         symbolic = any(isinstance(each, Symbolic) for each in (*arguments, *keywords.values()))
         if symbolic and any(function is builtin for builtin in _BUILTINS):
             return _BUILTINS[function](*arguments, **keywords)
+        if symbolic and isinstance(function, np.ufunc):
+            raise TypeError(
+                f"NumPy's {function.__name__}() cannot take run-time values; "
+                + _advice.for_name(function.__name__)
+            )
         if function is print and symbolic:
             raise TypeError("print() runs at compile time, when run-time values do not exist yet")
         if function is next and current().scope != current().prologue._scope:

@@ -55,8 +55,12 @@ class Kernel:
         functools.update_wrapper(self, function)
 
     @functools.cached_property
+    def _tuned(self) -> _tuning.Defaults:
+        return _tuning.Defaults(self._source, {**self._signature.defaults, **self._cpu})
+
+    @property
     def _cpu_defaults(self) -> dict[str, Any]:
-        return {**self._signature.defaults, **self._cpu, **_tuning.load(self._source)}
+        return self._tuned.current()
 
     @property
     def defaults(self) -> Mapping[str, Any]:
@@ -78,7 +82,8 @@ class Kernel:
                 from tileweave.lang._torch import WithoutGradient
 
                 return WithoutGradient.apply(
-                    self._signature.name,
+                    f"the kernel {self._signature.name} has no gradient; register() it, and give "
+                    "the operator one with torch.library.register_autograd",
                     lambda: self(*arguments, blocks=blocks, group=group, **keywords),
                     *tracked,
                 )
@@ -91,7 +96,9 @@ class Kernel:
             raise TypeError(f"{self._signature.name} is not collective, so it takes no group")
         if (handler := HANDLER.get()) is None:
             outputs = self._launch(
-                lambda: self._signature.bind(arguments, keywords, self._cpu_defaults), blocks, group
+                lambda: self._signature.bind(arguments, keywords, self._tuned.current()),
+                blocks,
+                group,
             )
         else:
             outputs = handler.launch(
@@ -107,7 +114,8 @@ class Kernel:
     ) -> list[Any]:
         if not self._source.collective:
             call, outputs = self._launcher.prepare(bind(), blocks, None)
-            _runtime.check(_runtime.library().tileweave_launch(call))
+            if status := _runtime.library().tileweave_launch(call):
+                _runtime.check(status)
             return outputs
         job = _runtime.job_of(group)
         try:
@@ -122,12 +130,18 @@ class Kernel:
     def simulate(
         self, *arguments: Any, ranks: int = 1, blocks: int = 2, arch: str = "a3", **keywords: Any
     ) -> _simulation.Simulation:
-        """Runs it in the simulator, on NumPy arrays. A list has an argument for each rank."""
+        """Runs it in the simulator: for `arch`, and as a call here would, if that has other
+        constants. A list has an argument for each rank."""
         if not isinstance(ranks, int) or ranks < 1:
             raise ValueError(f"ranks is {ranks!r}, but must be a positive integer")
         bound = self._signature.bind(arguments, keywords, self._signature.defaults)
         return _simulation.simulate(
-            self._source, bound, _checked_arch(arch), ranks, checked_blocks(blocks)
+            self._source,
+            bound,
+            _checked_arch(arch),
+            ranks,
+            checked_blocks(blocks),
+            native=self._signature.bind(arguments, keywords, self._cpu_defaults),
         )
 
     def _specialise(
@@ -145,19 +159,26 @@ class Kernel:
             name: values[name] for name in signature.constants
         }
 
-    def to_pto(self, *dtypes: Any, arch: str = "a3", **constants: Any) -> str:
-        """The program for `tileweave compile` and `sim`, given the types of the inputs."""
+    def _for_npu(
+        self, dtypes: Sequence[Any], arch: str, constants: Mapping[str, Any]
+    ) -> _program.Program:
         program = _program.trace(
             self._source,
             _checked_arch(arch),
             *self._specialise(dtypes, constants, self._signature.defaults),
         )
         _split.place_on_cores(program, arch)
-        return str(program.builder)
+        return program
+
+    def to_pto(self, *dtypes: Any, arch: str = "a3", **constants: Any) -> str:
+        """The program for `tileweave compile` and `sim`, given the types of the inputs."""
+        program = self._for_npu(dtypes, arch, constants)
+        return program.notes() + program.text()
 
     def to_ascend(self, *dtypes: Any, arch: str = "a3", **constants: Any) -> str:
         """C++ for pto-isa, with addresses and sync."""
-        return _toolchain.emit_ascend(self.to_pto(*dtypes, arch=arch, **constants))
+        program = self._for_npu(dtypes, arch, constants)
+        return program.notes() + _toolchain.emit_ascend(program.text())
 
     def build(
         self, folder: str | os.PathLike[str], *dtypes: Any, cpu: str | None = None, **constants: Any

@@ -7,12 +7,14 @@ import math
 import numbers
 import struct
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tileweave.lang import _arrays, _program, _runtime, _toolchain
+from tileweave.lang._arguments import Arguments, OutputCheck
 from tileweave.lang._program import Program, Source
+from tileweave.lang._reads import Reads
 from tileweave.lang._trace import Shared
 
 _MAX_PLANS = 1024
@@ -35,10 +37,10 @@ def shape_of(shared: Shared, sizes: Mapping[str, Any]) -> list[int]:
     return shape
 
 
-def _exactly(value: Any) -> object:
+def exactly(value: Any) -> object:
     """A key that tells apart constants that are equal, such as 1 and True, or 0.0 and -0.0."""
     if isinstance(value, tuple):
-        return tuple(map(_exactly, value))
+        return tuple(map(exactly, value))
     return (
         value
         if type(value) is int
@@ -64,9 +66,16 @@ class _Plan:
     # By position: the shape and type of each output to allocate, and the name of each float.
     fresh: dict[int, tuple[tuple[int, ...], Any]]
     floats: dict[int, str]
-    # For each tensor that is given, if any output is.
-    spans: dict[int, tuple[int, int]]
+    # If any output is given.
+    check: OutputCheck | None
     uses_torch: bool
+    is_current: Callable[[], bool]
+
+
+class _Compiled(NamedTuple):
+    program: Program
+    image: int
+    reads: Reads
 
 
 class Launcher:
@@ -77,44 +86,39 @@ class Launcher:
         self._fixed = [
             name for name, kind in source.signature.scalars.items() if kind is int
         ] + source.signature.constants
-        self._compiled: dict[object, tuple[Program, int]] = {}
+        # By types, constants and layouts: the latest; and also by all that it has read.
+        self._latest: dict[object, _Compiled] = {}
+        self._compiled: dict[object, _Compiled] = {}
         self._plans: dict[object, _Plan] = {}
 
-    def _compile(self, dtypes: Any, constants: dict[str, Any], layouts: Any) -> tuple[Program, int]:
-        key = (dtypes, _exactly(tuple(constants.values())), layouts)
-        if key not in self._compiled:
-            program = _program.trace(self._source, "cpu", dtypes, constants, layouts)
+    def _compile(self, arguments: Arguments) -> _Compiled:
+        constants, layouts = arguments.constants, arguments.layouts
+        key = (arguments.dtypes, exactly(tuple(constants.values())), layouts)
+        if (known := self._latest.get(key)) and known.reads.are_unchanged():
+            return known
+        reads = self._source.reads(constants)
+        if (known := self._compiled.get((key, reads.key()))) is None:
+            program = _program.trace(self._source, "cpu", arguments.dtypes, constants, layouts)
+            # Its Python may have changed something itself, as by filling a cache.
+            reads = reads if reads.are_unchanged() else self._source.reads(constants)
             # ctypes never unloads a library.
-            library = ctypes.CDLL(str(_toolchain.native_library(str(program.builder))))
-            self._compiled[key] = (
-                program,
-                ctypes.addressof(ctypes.c_int64.in_dll(library, "tileweave_kernel")),
-            )
-        return self._compiled[key]
+            library = ctypes.CDLL(str(_toolchain.native_library(program.text())))
+            image = ctypes.addressof(ctypes.c_int64.in_dll(library, "tileweave_kernel"))
+            known = self._compiled[key, reads.key()] = _Compiled(program, image, reads)
+        self._latest[key] = latest = known._replace(reads=reads)
+        return latest
 
     def _make_plan(self, bound: dict[str, Any]) -> _Plan:
         signature, arrays = self._signature, [bound.get(name) for name in self._tensors]
-        given = [
-            None if array is None else _arrays.describe(array, f"{signature.name}: {name}")
-            for name, array in zip(self._tensors, arrays, strict=True)
-        ]
-        sizes = signature.solve([each and each.shape for each in given], bound)
-        sizes |= {name: int(sizes[name]) for name, kind in signature.scalars.items() if kind is int}
-        dtypes = signature.dtypes([each and each.dtype for each in given])
-        constants = {name: sizes[name] for name in signature.constants}
-        program, image = self._compile(
-            dtypes, constants, tuple(each and each.layout() for each in given)
-        )
+        checked = Arguments.of(signature, bound)
+        given, dtypes, sizes = checked.given, checked.dtypes, checked.sizes
+        program, image, reads = self._compile(checked)
         uses_torch, fresh = any(map(_arrays.is_torch, arrays)), {}
         for position, (spec, each) in enumerate(zip(signature.tensors, given, strict=True)):
             if (dtype := dtypes[position]) is None:
                 continue
             if each is None:
                 fresh[position] = spec.shape(sizes), _arrays.native_dtype(dtype, uses_torch)
-            elif spec in signature.outputs and each.repeats_elements():
-                raise ValueError(
-                    f"{signature.name}: the elements of the output {spec.name} overlap"
-                )
             else:
                 sizes |= {f"{spec.name}.{axis}": stride for axis, stride in enumerate(each.strides)}
         tensors, signals = (
@@ -140,7 +144,7 @@ class Launcher:
             0,
             0,
             0,
-            self._source.identity(dtypes, constants, shapes),
+            _program.identity(reads, dtypes, checked.constants, shapes),
             tensors[-1],
             signals[-1] // 4,
             first,
@@ -152,7 +156,8 @@ class Launcher:
             for spec, dtype in zip(signature.tensors, dtypes, strict=True)
             if dtype
         )
-        header[_BLOCKS] = int(elements < _FEW_ELEMENTS and not self._source.collective)
+        is_tiny = elements < _FEW_ELEMENTS and not self._source.collective
+        header[_BLOCKS] = int(is_tiny or program.sharing.is_alone)
         floats = {
             _HEADER + len(arrays) + i: name
             for i, name in enumerate(program.words)
@@ -161,58 +166,47 @@ class Launcher:
         packer = struct.Struct(
             "".join("d" if i in floats else "q" for i in range(_HEADER + len(arguments)))
         )
-        spans = {
-            i: each.span()
-            for i, each in enumerate(given)
-            if each and len(fresh) < len(signature.outputs)
-        }
-        return _Plan(header + arguments, packer, fresh, floats, spans, uses_torch)
+        check = OutputCheck(checked) if len(fresh) < len(signature.outputs) else None
+        return _Plan(
+            header + arguments, packer, fresh, floats, check, uses_torch, reads.are_unchanged
+        )
 
     def most_symmetric_bytes(self) -> int:
         """Of the launches so far."""
-        return max((plan.words[_SYMMETRIC_BYTES] for plan in self._plans.values()), default=0)
-
-    def _check_outputs(self, plan: _Plan, arrays: list[Any], addresses: list[int]) -> None:
-        for i, (low, high) in plan.spans.items():
-            if i < len(self._signature.inputs):
-                continue
-            if _arrays.is_torch(arrays[i]):
-                sys.modules["torch"].autograd.graph.increment_version(arrays[i])
-            elif not arrays[i].flags.writeable:
-                raise ValueError(
-                    f"{self._signature.name}: the output {self._tensors[i]} is read-only"
-                )
-            for j, (begin, end) in plan.spans.items():
-                if i != j and max(addresses[i] + low, addresses[j] + begin) < min(
-                    addresses[i] + high, addresses[j] + end
-                ):
-                    raise ValueError(
-                        f"{self._signature.name}: the output {self._tensors[i]} overlaps "
-                        f"{self._tensors[j]}"
-                    )
+        plans = list(self._plans.values())
+        return max((plan.words[_SYMMETRIC_BYTES] for plan in plans), default=0)
 
     def prepare(
         self, bound: dict[str, Any], blocks: int | None, job: _runtime.Job | None
     ) -> tuple[bytes, list[Any]]:
         """The KernelCall, and the outputs."""
-        arrays = [bound.get(name) for name in self._tensors]
-        prints = [(None, 0) if array is None else _arrays.fingerprint(array) for array in arrays]
-        key = (job, *[each[0] for each in prints], *map(_exactly, map(bound.get, self._fixed)))
+        arrays, addresses = [], []
+        parts: list[object] = [job]
+        for name in self._tensors:
+            array = bound.get(name)
+            description, address = (None, 0) if array is None else _arrays.fingerprint(array)
+            arrays.append(array)
+            addresses.append(address)
+            parts.append(description)
+        for name in self._fixed:
+            value = bound.get(name)
+            parts.append(value if type(value) is int else exactly(value))
+        key = tuple(parts)
         try:
             plan = self._plans.get(key)
-        except TypeError as error:
-            raise TypeError(
-                f"{self._signature.name}: constants must be hashable: {error}"
-            ) from None
-        if plan is None:
+        except TypeError:
+            # Making one says which constant is not hashable.
+            plan = None
+        if plan is None or not plan.is_current():
+            plan = self._make_plan(bound | ({"rank": job.rank, "ranks": job.size} if job else {}))
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
-            plan = self._plans[key] = self._make_plan(
-                bound | ({"rank": job.rank, "ranks": job.size} if job else {})
-            )
-        addresses = [each[1] for each in prints]
-        if plan.spans:
-            self._check_outputs(plan, arrays, addresses)
+            self._plans[key] = plan
+        if plan.check:
+            plan.check(arrays, addresses)
+            for position in plan.check.outputs if plan.uses_torch else ():
+                if _arrays.is_torch(arrays[position]):
+                    sys.modules["torch"].autograd.graph.increment_version(arrays[position])
         for position, (shape, dtype) in plan.fresh.items():
             array = arrays[position] = _arrays.empty(shape, dtype)
             addresses[position] = array.data_ptr() if plan.uses_torch else _arrays.address_of(array)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tileweave import ir
-from tileweave.lang import _arithmetic, _values
+from tileweave.lang import _arithmetic, _bits, _values
 from tileweave.lang._dtypes import DType, i32
-from tileweave.lang._scalars import Index, lower, require
+from tileweave.lang._scalars import Index, Scalar, lower, require
 from tileweave.lang._storage import Room, Shape, allocate, as_column, tile_type, type_of
 from tileweave.lang._trace import current
 
@@ -17,6 +18,13 @@ if TYPE_CHECKING:
 
 _AXES = ("rows", "columns")
 _LARGEST = (1 << 31) - 1
+# What a reduction gives for no floats, and for no integers.
+_IDENTITIES = {
+    "sum": (0.0, 0),
+    "prod": (1.0, 1),
+    "max": (-math.inf, -_LARGEST - 1),
+    "min": (math.inf, _LARGEST),
+}
 
 
 def _new(dtype: DType, shape: Shape, room: Room) -> ir.Value:
@@ -87,7 +95,8 @@ def as_matrix(tile: Tile) -> ir.Value:
 def from_matrix(buffer: ir.Value, dtype: DType, shape: Shape, room: Room) -> Tile:
     if not room[1] == 1 < room[0]:
         return _values.Tile._holding(buffer, dtype, shape, room)
-    return reduce("max", _values.Tile._holding(buffer, dtype, shape, (room[0], 2)), 1).astype(dtype)
+    wide = _values.Tile._holding(buffer, dtype, shape, (room[0], 2))
+    return reduce("max", wide, 1).astype(dtype)
 
 
 def transpose(tile: Tile) -> Tile:
@@ -112,23 +121,37 @@ def reduce(name: str, tile: Tile, axis: int | None) -> Tile:
     axis = _check_axis(axis)
     if tile._is_column:
         return reduce(name, tile.T, 1 - axis).T
+    bits = _bits.reduced(name, tile, tile._room[axis]) if tile.dtype.is_integer else None
     tile = _arithmetic.promote([tile])[0]
-    length, room = tile.shape[1 - axis], (1, tile._room[1 - axis])
-    result = _new(tile.dtype, (1, length), room)
-    if axis == 0:
-        getattr(current().builder, f"tcol{name}")(tile._place("vec"), result)
-        return _values.Tile._holding(result, tile.dtype, (1, length), room)
-    source = tile._place("vec")
-    getattr(current().builder, f"trow{name}")(
-        source, as_column(result, length, type_of(source).shape[0])
-    )
-    return _values.Tile._holding(result, tile.dtype, (length, 1), (room[1], 1))
+    builder, length, room = current().builder, tile.shape[1 - axis], (1, tile._room[1 - axis])
+    result, source = _new(tile.dtype, (1, length), room), tile._place("vec")
+
+    def emit() -> None:
+        target = as_column(result, length, type_of(source).shape[0]) if axis else result
+        getattr(builder, f"t{'row' if axis else 'col'}{name}")(source, target)
+
+    # Over no elements, an NPU and the simulator write nothing.
+    has_elements = (current().for_cpu and not builder._is_roomy) or tile.shape[axis] > 0
+    if isinstance(has_elements, Scalar):
+        identity = lower(_IDENTITIES[name][tile.dtype.is_integer], tile.dtype._pto)
+        some, none, _ = builder.if_(has_elements._value)
+        with builder.at(some):
+            emit()
+        with builder.at(none):
+            builder.texpands(identity, result)
+    else:
+        emit()
+    reduced = _values.Tile._holding(result, tile.dtype, (1, length), room)
+    reduced._bits = bits
+    return reduced.T if axis else reduced
 
 
-def count(start: Index, length: Index, room: int) -> Tile:
+def count(start: int, length: Index, room: int) -> Tile:
     result = _new(i32, (1, length), (1, room))
     current().builder.tci(lower(start, "i32"), result)
-    return _values.Tile._holding(result, i32, (1, length), (1, room))
+    tile = _values.Tile._holding(result, i32, (1, length), (1, room))
+    tile._bits = _bits.Bits(start, start + room - 1, i32)
+    return tile
 
 
 def arg_reduce(name: str, tile: Tile, axis: int | None) -> Tile:
@@ -146,6 +169,7 @@ def take(tile: Tile, indices: Tile) -> Tile:
     """result[i, j] = tile[i, indices[i, j]]. A tile of one row serves all rows."""
     if not indices.dtype.is_integer:
         raise TypeError(f"the indices are {indices.dtype}, but must be integers")
+    bits = _bits.of(tile) if tile.dtype.is_integer else None
     tile, indices = _arithmetic.promote([tile])[0], indices.astype(i32)
     source = as_matrix(tile)
     # An index beyond its row must not name an element of the next.
@@ -156,4 +180,6 @@ def take(tile: Tile, indices: Tile) -> Tile:
     row = flat.T if flat._is_column else flat
     result = _new(tile.dtype, row.shape, row._room)
     current().builder.tgather(source, result, indices=row._place("vec"))
-    return _values.Tile._holding(result, tile.dtype, flat.shape, flat._room)
+    taken = _values.Tile._holding(result, tile.dtype, flat.shape, flat._room)
+    taken._bits = bits
+    return taken

@@ -1,4 +1,8 @@
-"""Numbers that are known only at run time: 64-bit integers, FP32 and truth values."""
+"""Numbers that are known only at run time: 64-bit integers, floats and truth values.
+
+As in NumPy, a float that is read from a tensor is FP32, and so is all that meets one. Others are
+doubles.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tileweave import ir
+from tileweave.lang import _advice
+from tileweave.lang._origins import Origin
 from tileweave.lang._trace import Symbolic, current
 
 _FLOAT_OPS = {
@@ -23,6 +29,7 @@ _BIT_OPS = {"and_": "andi", "or_": "ori", "xor": "xori"}
 # The predicates of arith.cmpi and arith.cmpf.
 COMPARISONS = {"eq": (0, 1), "ne": (1, 13), "lt": (2, 4), "le": (3, 5), "gt": (4, 2), "ge": (5, 3)}
 _FORMULAS = {"add": "({} + {})", "sub": "({} - {})", "mul": "({} * {})"}
+_RECIPES = _FORMULAS | {"truediv": "(float({}) / {})", "min": "min({}, {})", "max": "max({}, {})"}
 _LARGEST_F32 = float.fromhex("0x1.ffffffp127")
 
 _LEAST, _MOST = -(1 << 63), (1 << 63) - 1
@@ -50,6 +57,10 @@ class Scalar(Symbolic):
         formula: str | None = None,
     ) -> None:
         self._value = value
+        # An NPU holds a double as FP32, so this may differ from the value's type.
+        self._kind, self._origin = str(value.type), Origin(recipe=formula)
+        # It is the result of a bit operation.
+        self._is_pattern = False
         # What is known of an integer: its bounds; how the host would compute it, if it can; and
         # the sum that it is, with None for the constant.
         self._least, self._most, self._formula = least, most, formula
@@ -72,12 +83,24 @@ class Scalar(Symbolic):
         return combine("mul", self, -1)
 
     def __abs__(self) -> Any:
-        return combine("max", self, -self)
+        larger = combine("max", self, -self)
+        # That may be -0.0.
+        return select(self == 0, 0.0, larger) if is_real(self) else larger
+
+    def __pos__(self) -> Any:
+        return self * 1
 
     def __pow__(self, exponent: Any) -> Any:
         from tileweave.lang._functions import power
 
         return power(self, exponent)
+
+    def __lshift__(self, other: Any) -> Any:
+        if not is_number(other):
+            return NotImplemented
+        raise TypeError("only tiles can be shifted; for a number, write * 2**count or // 2**count")
+
+    __rshift__ = __rlshift__ = __rrshift__ = __lshift__
 
     def __invert__(self) -> Any:
         return combine("xor", self, True if kind_of(self) == "i1" else -1)
@@ -91,6 +114,8 @@ class Scalar(Symbolic):
     __and__ = __rand__ = _operator("and_")
     __or__ = __ror__ = _operator("or_")
     __xor__ = __rxor__ = _operator("xor")
+    __round__, __floor__, __ceil__ = _advice.ROUND, _advice.FLOOR, _advice.CEIL
+    __rpow__, __divmod__, __rdivmod__ = _advice.POWER, _advice.DIVMOD, _advice.DIVMOD
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
     __eq__, __ne__ = _operator("eq"), _operator("ne")
 
@@ -105,14 +130,49 @@ def is_number(value: Any) -> bool:
 
 def kind_of(number: Any) -> str:
     if isinstance(number, Scalar):
-        return str(number._value.type)
+        return number._kind
     return (
         "i1"
         if isinstance(number, bool)
         else "index"
         if isinstance(number, numbers.Integral)
-        else "f32"
+        else "f64"
     )
+
+
+def is_real(number: Any) -> bool:
+    return kind_of(number) in ("f32", "f64")
+
+
+def stored_as(kind: str) -> str:
+    return "f32" if kind == "f64" and not current().for_cpu else kind
+
+
+def origin_of(number: Any) -> Origin:
+    if isinstance(number, Scalar):
+        return number._origin
+    return Origin(recipe=repr(float(number) if is_real(number) else int(number)))
+
+
+def of_kind(value: ir.Value, kind: str, origin: Origin) -> Scalar:
+    result = Scalar(value)
+    if kind == "f64":
+        result._kind, result._origin = kind, origin
+    return result
+
+
+def from_host(origin: Origin, kind: str) -> Scalar | None:
+    """For a number that FP32 would spoil: the argument that brings it, if one must and can."""
+    trace = current()
+    trace.delicate |= origin.arguments
+    if trace.for_cpu or origin.recipe is None:
+        return None
+    with trace.builder.at(trace.prologue):
+        value = trace.once((origin.recipe,), lambda: trace.builder.constant(0, stored_as(kind)))
+    trace.derived[value] = origin.recipe
+    result = of_kind(value, kind, origin)
+    result._origin = origin
+    return result
 
 
 def as_index(number: Any, what: str) -> Index:
@@ -131,8 +191,10 @@ def formula(number: Index) -> str | None:
 
 def lower(number: Any, kind: str = "index") -> ir.Value:
     """The number as a value of any scalar type. Floats become integers by truncation."""
-    trace, own = current(), kind_of(number)
+    trace, kind = current(), stored_as(kind)
     if not isinstance(number, Scalar):
+        if kind == "f64":
+            return trace.constant(float(number), kind)
         if "f" in kind:
             return trace.constant(
                 number * math.inf if abs(number) >= _LARGEST_F32 else float(number), kind
@@ -141,19 +203,18 @@ def lower(number: Any, kind: str = "index") -> ir.Value:
         if bits > 1 and not -(1 << bits - 1) <= number < 1 << bits - 1:
             raise OverflowError(f"{number} does not fit in {bits} bits")
         return trace.constant(int(number), kind)
-    value = number._value
+    value, own = number._value, str(number._value.type)
     if own == kind:
         return value
     if kind == "i1":
         return lower(number != 0, kind)
-    if "f" in kind and kind != "f32":
+    if kind in ("f16", "bf16"):
         return trace.pure("arith.truncf", [lower(number, "f32")], kind)
-    wide = trace.pure(
-        {"index": "arith.index_cast", "i1": "arith.extui", "f32": "arith.fptosi"}[own],
-        [value],
-        "i64",
-    )
-    if kind == "f32":
+    if "f" in kind and "f" in own:
+        return trace.pure("arith.extf" if kind == "f64" else "arith.truncf", [value], kind)
+    widening = {"index": "arith.index_cast", "i1": "arith.extui"}.get(own, "arith.fptosi")
+    wide = trace.pure(widening, [value], "i64")
+    if "f" in kind:
         return trace.pure("arith.sitofp", [wide], kind)
     index = value if own == "index" else trace.pure("arith.index_cast", [wide], "index")
     if kind == "i32" and own == "index":
@@ -166,7 +227,14 @@ def lower(number: Any, kind: str = "index") -> ir.Value:
 
 def common_kind(*given: Any) -> str:
     kinds = set(map(kind_of, given))
-    return "f32" if "f32" in kinds else "index" if "index" in kinds else "i1"
+    return next((kind for kind in ("f32", "f64", "index") if kind in kinds), "i1")
+
+
+def select(condition: Scalar, x: Any, y: Any) -> Scalar:
+    kind = common_kind(x, y, 0)
+    operands = [lower(condition, "i1"), lower(x, kind), lower(y, kind)]
+    value = current().pure("arith.select", operands, stored_as(kind))
+    return of_kind(value, kind, Origin.of(None, [origin_of(x), origin_of(y)]))
 
 
 def _terms(number: Index) -> _Terms:
@@ -229,7 +297,7 @@ def _combine_integers(name: str, a: Index, b: Index) -> Index:
     if least < _LEAST or most > _MOST:
         least, most = _LEAST, _MOST
     result = Scalar(value, least, most, text and text.format(*parts))
-    result._terms = terms or result._terms
+    result._terms, result._is_pattern = terms or result._terms, name in _BIT_OPS
     return result
 
 
@@ -245,10 +313,30 @@ def _compare(name: str, a: Any, b: Any, kind: str) -> Scalar | bool:
         if len(outcomes) == 1:
             return bool(outcomes.pop())
     op, predicate = (
-        "arith.cmpf" if kind == "f32" else "arith.cmpi",
-        COMPARISONS[name][kind == "f32"],
+        "arith.cmpi" if kind == "index" else "arith.cmpf",
+        COMPARISONS[name][kind != "index"],
     )
     return Scalar(current().pure(op, [lower(a, kind), lower(b, kind)], "i1", predicate=predicate))
+
+
+def _combine_floats(name: str, a: Any, b: Any, kind: str) -> Scalar:
+    if name not in _FLOAT_OPS:
+        raise TypeError(
+            f"{name.rstrip('_')} needs integers, but was given a float; convert it with int()"
+        )
+    origin = Origin.of(_RECIPES[name], [origin_of(a), origin_of(b)])
+    if kind == "f64" and name in ("add", "sub") and origin.arguments:
+        if (given := from_host(origin, kind)) is not None:
+            return given
+        if name == "sub" and origin.is_carried and not current().for_cpu:
+            raise TypeError(
+                f"an NPU has no doubles, and this difference could lose all digits of "
+                f"{min(origin.arguments)} in FP32. Compute it outside the kernel, and pass it"
+            )
+    operands = [lower(a, kind), lower(b, kind)]
+    return of_kind(
+        current().pure(f"arith.{_FLOAT_OPS[name]}", operands, stored_as(kind)), kind, origin
+    )
 
 
 def combine(name: str, a: Any, b: Any) -> Any:
@@ -256,29 +344,35 @@ def combine(name: str, a: Any, b: Any) -> Any:
     if name == "and_" and (a is True or b is True) and common_kind(a, b) == "i1":
         return b if a is True else a
     if not isinstance(a, Scalar) and not isinstance(b, Scalar):
-        return {"min": min, "max": max}.get(name, getattr(operator, name, min))(a, b)
-    kind = "f32" if name == "truediv" else common_kind(a, b)
+        if name in ("min", "max"):
+            return b if b != b else min(a, b) if name == "min" else max(a, b)
+        return getattr(operator, name)(a, b)
+    kind = common_kind(a, b, 0.0) if name == "truediv" else common_kind(a, b)
     if kind == "i1" and name in _BIT_OPS:
         return Scalar(
             current().pure(f"arith.{_BIT_OPS[name]}", [lower(a, kind), lower(b, kind)], kind)
         )
-    if kind != "f32":
+    if "f" not in kind:
         kind, a, b = "index", to_integer(a), to_integer(b)
     if name in COMPARISONS:
         return _compare(name, a, b, kind)
     if kind == "index":
         return _combine_integers(name, a, b)
-    if name not in _FLOAT_OPS:
-        raise TypeError(f"{name.rstrip('_')} needs integers, but was given a float")
-    return Scalar(
-        current().pure(f"arith.{_FLOAT_OPS[name]}", [lower(a, kind), lower(b, kind)], kind)
-    )
+    return _combine_floats(name, a, b, kind)
+
+
+def to_float(number: Scalar) -> Scalar:
+    return number if is_real(number) else of_kind(lower(number, "f64"), "f64", number._origin)
 
 
 def to_integer(number: Any) -> Index:
     if not isinstance(number, Scalar):
         return int(number)
-    return number if kind_of(number) == "index" else Scalar(lower(number))
+    if not is_real(number):
+        return number if kind_of(number) == "index" else Scalar(lower(number))
+    require(abs(number) < 2.0**63, "int() needs a finite number that fits in 64 bits")
+    given = from_host(Origin.of("int({})", [number._origin]), "index")
+    return Scalar(lower(number)) if given is None else given
 
 
 def require(condition: Any, message: str) -> None:

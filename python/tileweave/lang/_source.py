@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import copy
 import functools
 import linecache
+import os
+import threading
 from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
 
 #: The name under which rewritten expressions find the interpreter.
 HOOK = "__tileweave__"
+#: Python's parser must not run on two threads at once. A fork waits for it, too.
+PARSING = threading.RLock()
+os.register_at_fork(
+    before=PARSING.acquire, after_in_parent=PARSING.release, after_in_child=PARSING.release
+)
+# Each text that a file has had, from the latest on.
+_TEXTS: dict[str, list[str]] = {}
+_FOUND: dict[tuple[CodeType, str], ast.FunctionDef | None] = {}
 
 
 @functools.lru_cache(maxsize=64)
@@ -22,13 +33,38 @@ def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
     return {(node.name, first): node for node, first in zip(nodes, firsts, strict=True)}
 
 
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from codes_in(constant)
+
+
+def _text_of(function: FunctionType) -> str:
+    """A file that has been edited may have been loaded again, or not."""
+    code, file = function.__code__, function.__code__.co_filename
+    known = _TEXTS.setdefault(file, [])
+    linecache.checkcache(file)
+    text = "".join(linecache.getlines(file, function.__globals__))
+    known[:] = [text, *(each for each in known if each != text)]
+    for each in known if len(known) > 1 else ():
+        with contextlib.suppress(SyntaxError):
+            if code in codes_in(compile(each, file, "exec", dont_inherit=True)):
+                return each
+    return text
+
+
 def definition_of(function: FunctionType) -> ast.FunctionDef | None:
     code = function.__code__
-    try:
-        found = _definitions("".join(linecache.getlines(code.co_filename, function.__globals__)))
-    except SyntaxError:
-        return None
-    return found.get((code.co_name, code.co_firstlineno))
+    with PARSING:
+        if (key := (code, code.co_filename)) not in _FOUND:
+            try:
+                _FOUND[key] = _definitions(_text_of(function)).get(
+                    (code.co_name, code.co_firstlineno)
+                )
+            except SyntaxError:
+                return None
+        return _FOUND[key]
 
 
 def _statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:

@@ -10,6 +10,7 @@ from typing import Any
 from tileweave import ir
 from tileweave.lang import _arithmetic, _reshaping
 from tileweave.lang import _dtypes as dt
+from tileweave.lang._footprints import Footprint
 from tileweave.lang._scalars import (
     MAX_EXTENT,
     MAX_TILE_EXTENT,
@@ -24,7 +25,7 @@ from tileweave.lang._scalars import (
     same,
 )
 from tileweave.lang._storage import Room, Shape, allocate, next_slot, tile_type
-from tileweave.lang._trace import current
+from tileweave.lang._trace import Access, current
 from tileweave.lang._values import Mask, Operand, Tile
 
 _MAX_SLOTS = 16
@@ -48,12 +49,17 @@ def dense_strides(shape: Sequence[Index]) -> tuple[Index, ...]:
 
 
 def _position(given: Any, extent: Index) -> Index:
+    if isinstance(given, Operand | Mask):
+        raise TypeError(
+            "only the first index can be a tile, of integers; use take() to pick columns, and "
+            "where() for a mask"
+        )
     position = as_index(given, "an index")
     return extent + position if isinstance(position, int) and position < 0 else position
 
 
-def _clip(part: slice, extent: Index) -> tuple[Index, Index]:
-    """The start and the length, as in Python, but for the step."""
+def _clip(part: slice, extent: Index) -> tuple[Index, Index, Index]:
+    """The start, the stop and the length, as in Python, but for the step."""
     first = 0 if part.start is None else as_index(part.start, "the start of a slice")
     last = extent if part.stop is None else as_index(part.stop, "the stop of a slice")
     for given in (first, last):
@@ -73,7 +79,7 @@ def _clip(part: slice, extent: Index) -> tuple[Index, Index]:
             bounds(extent)[1],
             -first if isinstance(first, int) and first < 0 else length._most,
         )
-    return start, length
+    return start, stop, length
 
 
 def _step(part: slice) -> Any:
@@ -97,6 +103,7 @@ class Tensor(Operand):
         self.shape: tuple[Any, ...] = tuple(shape)
         self._pointer, self._strides = pointer, tuple(strides)
         self._offset: Index = 0
+        self._footprint = Footprint.whole(self.shape)
         self._is_flat = len(self.shape) < 2
         # "input", "output" or "symmetric".
         self._role = role
@@ -106,8 +113,11 @@ class Tensor(Operand):
     def __repr__(self) -> str:
         return f"a {self.dtype} window of {self._pointer.name or 'a tensor'}"
 
-    def _with(self, shape: Sequence[Index], strides: Sequence[Index]) -> Tensor:
+    def _with(
+        self, shape: Sequence[Index], strides: Sequence[Index], footprint: Footprint | None = None
+    ) -> Tensor:
         window = copy.copy(self)
+        window._footprint = footprint or self._footprint
         window.shape, window._strides, window._loaded = tuple(shape), tuple(strides), None
         window._is_flat = len(shape) < 2
         return window
@@ -116,9 +126,9 @@ class Tensor(Operand):
     def T(self) -> Tensor:  # noqa: N802
         """With the last two axes swapped. One axis becomes a column."""
         whole = self if len(self.shape) > 1 else self._matrix()
-        return whole._with(
-            *((*axes[:-2], axes[-1], axes[-2]) for axes in (whole.shape, whole._strides))
-        )
+        order = [*range(len(whole.shape) - 2), -1, -2]
+        shape, strides = ([axes[at] for at in order] for axes in (whole.shape, whole._strides))
+        return whole._with(shape, strides, whole._footprint.picked(order))
 
     def view(self, dtype: Any) -> Tensor:
         """The same bytes as another type. If its size differs, so does the last extent."""
@@ -142,6 +152,7 @@ class Tensor(Operand):
         window.shape = (*self.shape[:-1], scaled(self.shape[-1]))
         window._strides = (*map(scaled, self._strides[:-1]), 1)
         window._offset = scaled(self._offset)
+        window._footprint = self._footprint.viewed(old, new)
         return window
 
     def reshape(self, *shape: Index) -> Tensor:
@@ -158,7 +169,11 @@ class Tensor(Operand):
             f"{self.shape[-1]} elements do not have the shape {shape}",
         )
         steps = [stride * self._strides[-1] for stride in dense_strides(extents)]
-        return self._with([*self.shape[:-1], *extents], [*self._strides[:-1], *steps])
+        return self._with(
+            [*self.shape[:-1], *extents],
+            [*self._strides[:-1], *steps],
+            self._footprint.split(extents[1:]),
+        )
 
     def peer(self, rank: Index) -> Tensor:
         """The same window of a symmetric tensor, on another rank."""
@@ -180,23 +195,34 @@ class Tensor(Operand):
             raise IndexError(f"there are {used} indices, but {self} has {len(self.shape)} axes")
         gap = next((i for i, part in enumerate(parts) if part is ...), len(parts))
         parts[gap : gap + 1] = [slice(None)] * (len(self.shape) - used)
-        axes, kept, offset = zip(self.shape, self._strides, strict=True), [], self._offset
+        axes, offset, footprint = iter(range(len(self.shape))), self._offset, self._footprint
+        kept: list[tuple[Index, Index, int | None]] = []
         for part in parts:
-            extent, stride = (1, 1) if part is None else next(axes)
-            if part is None or isinstance(part, slice):
-                start, length = (0, 1) if part is None else _clip(part, extent)
-                step = 1 if part is None else _step(part)
+            if part is None:
+                kept.append((1, 1, None))
+                continue
+            at = next(axes)
+            extent, stride = self.shape[at], self._strides[at]
+            if isinstance(part, slice):
+                (start, stop, length), step = _clip(part, extent), _step(part)
+                is_dense = same(step, 1)
                 kept.append(
-                    ((length + step - 1) // step if not same(step, 1) else length, stride * step)
+                    (length if is_dense else (length + step - 1) // step, stride * step, at)
                 )
+                footprint = footprint.narrowed(at, start, [stop], None if is_dense else step)
             else:
                 start = _position(part, extent)
                 require(
                     combine("and_", start >= 0, start < extent),
                     f"out-of-bounds: an index lies outside {self}",
                 )
+                footprint = footprint.narrowed(at, start, [start, 1])
             offset = offset + start * stride
-        window = self._with([length for length, _ in kept], [stride for _, stride in kept])
+        window = self._with(
+            [each[0] for each in kept],
+            [each[1] for each in kept],
+            footprint.picked([each[2] for each in kept]),
+        )
         window._offset = offset
         return window
 
@@ -215,6 +241,11 @@ class Tensor(Operand):
         return window if window.shape else window.item()
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if any(isinstance(part, Operand) for part in (key if isinstance(key, tuple) else [key])):
+            raise TypeError(
+                "a tile of indices can only read. Store a row at a time, as in `for i in "
+                "range(n): y[ids[i], :64] = x[i, :64]`"
+            )
         self._window(key)._store(value)
 
     def item(self) -> Scalar:
@@ -224,6 +255,7 @@ class Tensor(Operand):
         if self._role != "input":
             trace.builder.cmo_cacheinvalid(addr=address)
         value = trace.builder.load_scalar(address, lower(0), self.dtype._pto)
+        self._note(writes=False)
         if self.dtype.is_integer:
             return Scalar(trace.pure("arith.index_cast", [value], "index"))
         return Scalar(value if self.dtype is dt.f32 else trace.pure("arith.extf", [value], "f32"))
@@ -240,7 +272,16 @@ class Tensor(Operand):
                 f"{self} has {len(self.shape)} axes, but a tile has two; index the others"
             )
         missing = [1] * (2 - len(self.shape))
-        return self._with([*missing, *self.shape], [*missing, *self._strides])
+        footprint = self._footprint.picked([*[None] * len(missing), *range(len(self.shape))])
+        return self._with([*missing, *self.shape], [*missing, *self._strides], footprint)
+
+    def _note(self, writes: bool) -> None:
+        """Records that the last op uses this window."""
+        if self._role != "input":
+            trace, is_symmetric = current(), self._role == "symmetric"
+            trace.accesses.append(
+                Access(trace.last, self._pointer, self._footprint, writes, is_symmetric, self._rank)
+            )
 
     def _extents(self) -> tuple[Shape, Room]:
         rows, cols = self.shape
@@ -277,7 +318,10 @@ class Tensor(Operand):
         if not self._has_gaps(-1):
             strides[-1] = 1
         elif self._has_gaps(0) and not current().for_cpu:
-            raise ValueError(f"{self} has gaps along both axes, which an NPU cannot transfer")
+            raise ValueError(
+                f"{self} has gaps along both axes, which an NPU cannot transfer. Move a row or a "
+                "column at a time, or load whole rows and pick columns with take()"
+            )
         extents = "".join(
             f"{extent}x" if isinstance(extent, int) and kind == "tensor_view" else "?x"
             for extent in self.shape
@@ -297,6 +341,7 @@ class Tensor(Operand):
             trace.builder.tload(view, buffer)
         else:
             trace.builder.tstore(buffer, view)
+        self._note(writes=not loads)
         if self._rank is not None:
             trace.last.attributes["tileweave.remote"] = True
 
@@ -332,6 +377,7 @@ class Tensor(Operand):
         )
         buffer = allocate(tile_type("vec", self.dtype, shape, room), shape)
         current().builder.mgather(self._view(), row._place("vec"), buffer, coalesce="row")
+        self._note(writes=False)
         return _reshaping.from_matrix(buffer, self.dtype, shape, room)
 
     def _copy(self, source: Tensor) -> None:
@@ -347,6 +393,8 @@ class Tensor(Operand):
         kind = ir.TileType("vec", _STAGING, self.dtype._pto, (None, None))
         views = [window._view("partition_tensor_view") for window in (self, source)]
         builder.comm_tput(views[0], views[1], allocate(kind, _STAGING))
+        source._note(writes=False)
+        self._note(writes=True)
         return None
 
     def _store(self, value: Any) -> None:
@@ -363,6 +411,7 @@ class Tensor(Operand):
         if is_number(value) and not self.shape and self._rank is None and self.dtype.bytes >= 4:
             address = self._address()
             trace.builder.store_scalar(address, lower(0), lower(value, self.dtype._pto))
+            self._note(writes=True)
             trace.builder.cmo_cacheinvalid(addr=address)
         elif isinstance(value, Tensor) and self._streams(value):
             window._copy(value._matrix())
@@ -405,7 +454,9 @@ class Tensor(Operand):
         direct = (dt.i32,) if tile.dtype is dt.i32 else (dt.f32, dt.f16, dt.bf16)
         if tile._is_sum and fits and self.dtype in direct and not self._has_gaps(1):
             return window._transfer(tile._place("acc"), loads=False)
-        tile = _reshaping.broadcast(tile, shape, room).astype(self.dtype)
+        spread = copy.copy(_reshaping.broadcast(tile, shape, room))
+        spread._bits = tile._bits
+        tile = _arithmetic.converted(spread, self.dtype, is_store=True)
         if window._is_flipped() and not window.T._is_flipped():
             window, tile = window.T, tile.T
         return window._transfer(_reshaping.as_matrix(tile), loads=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,20 +16,44 @@ from tileweave.lang._kernel import Kernel
 _SCHEMA_TYPES = {bool: "bool", int: "int", float: "float", str: "str"}
 
 
+@torch.library.custom_op("tileweave::_lang_no_gradient", mutates_args=())
+def _no_gradient(gradient: torch.Tensor, like: torch.Tensor, message: str) -> torch.Tensor:
+    """Fails only when it runs: torch.compile traces the backward pass whether that will or not."""
+    raise RuntimeError(message)
+
+
+_no_gradient.register_fake(lambda _gradient, like, _message: torch.empty_like(like))
+
+
+def _remember(context: Any, inputs: Sequence[Any], message: str) -> None:
+    context.message = message
+    context.save_for_backward(*(x if getattr(x, "requires_grad", False) else None for x in inputs))
+
+
+def _refuse(ctx: Any, *gradients: Any) -> Any:
+    return tuple(
+        None if each is None else _no_gradient(gradients[0], each, ctx.message)
+        for each in ctx.saved_tensors
+    )
+
+
 class WithoutGradient(torch.autograd.Function):
     """Makes a backward pass fail, where it would otherwise silently leave the kernel out."""
 
     @staticmethod
-    def forward(context: Any, name: str, launch: Callable[[], Any], *inputs: Any) -> Any:
-        context.kernel = name
-        return launch()
+    def forward(context: Any, message: str, launch: Callable[[], Any], *inputs: Any) -> Any:
+        outputs = launch()
+        _remember(context, (message, launch, *inputs), message)
+        return outputs
 
-    @staticmethod
-    def backward(context: Any, *gradients: Any) -> Any:
-        raise RuntimeError(
-            f"the kernel {context.kernel} has no gradient; register() it, and give the operator "
-            "one with torch.library.register_autograd"
-        )
+    backward = staticmethod(_refuse)
+
+
+def refuse_gradients(operator: Any, message: str) -> None:
+    def remember(ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
+        _remember(ctx, inputs, message)
+
+    torch.library.register_autograd(operator.default, _refuse, setup_context=remember)
 
 
 class _Shapes(Handler):

@@ -11,6 +11,7 @@ from typing import Any
 
 from tileweave import ir
 from tileweave.ir._core import Attribute, Operation
+from tileweave.lang._footprints import Footprint
 
 
 class KernelError(RuntimeError):
@@ -33,10 +34,40 @@ class Loop:
     trip: Callable[[], ir.Value]
 
 
+@dataclass(eq=False)
+class Deal:
+    """A loop over blocks()."""
+
+    #: For each range: its number of trips, and the value that counts them.
+    trips: list[Any]
+    digits: list[ir.Value] = field(default_factory=list)
+    #: The variables that it assigns, each with what gives the value or buffer that carries it.
+    carried: list[tuple[str, Callable[[], ir.Value | None]]] = field(default_factory=list)
+    loop: Operation = field(init=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """To an output or a symmetric tensor."""
+
+    op: Operation
+    tensor: ir.Value
+    footprint: Footprint
+    writes: bool
+    is_symmetric: bool
+    peer: Any
+
+    @property
+    def name(self) -> str:
+        return self.tensor.name or "a symmetric tensor"
+
+
 @dataclass
 class Trace:
     builder: ir.Builder
     for_cpu: bool
+    # Room at the start: for what is added once all is traced, and for constants.
+    entry: ir.Block
     prologue: ir.Block
     # Of a collective kernel: the rank, the number of ranks, and the table of their windows.
     place: tuple[Any, Any, ir.Value] | None = None
@@ -52,6 +83,15 @@ class Trace:
     frozen: list[object] = field(default_factory=list)
     # Within a loop over blocks().
     is_dealt: bool = False
+    deals: list[Deal] = field(default_factory=list)
+    accesses: list[Access] = field(default_factory=list)
+    # The float arguments that must not be rounded to FP32 first; and for an NPU, the stand-ins
+    # for what the host computes, with their recipes.
+    delicate: set[str] = field(default_factory=set)
+    derived: dict[ir.Value, str] = field(default_factory=dict)
+    # What block_index() and block_count() have given.
+    indices: list[ir.Value] = field(default_factory=list)
+    counts: list[ir.Value] = field(default_factory=list)
     # Grows whenever global memory may have changed.
     epoch: int = 0
     # The integers that sums are made of, with what is known of each.

@@ -13,6 +13,7 @@ from typing import Any
 
 from tileweave._files import write_atomically
 from tileweave.lang._program import Source
+from tileweave.lang._reads import Reads
 
 _VERSION = 1
 _MAX_BYTES = 1 << 20
@@ -46,6 +47,7 @@ def _entries(path: Path) -> list[dict[str, Any]]:
             raise ValueError(f"its version is {stored['version']!r}, but must be {_VERSION}")
         return [
             {key: entry[key] for key in ("kernel", "cpu", "source")}
+            | {key: entry[key] for key in ["reads"] if key in entry}
             | {"constants": {**entry["constants"]}}
             for entry in stored["entries"]
         ]
@@ -55,12 +57,38 @@ def _entries(path: Path) -> list[dict[str, Any]]:
         ) from None
 
 
-def load(source: Source) -> dict[str, Any]:
-    """Only those for this kind of CPU, and for the kernel as it is now written."""
-    for entry in _entries(path_of(source)):
-        if _key(source).items() <= entry.items():
-            return dict(entry["constants"])
-    return {}
+def _reads(source: Source) -> Reads:
+    return source.reads(source.signature.defaults)
+
+
+def _checksum(reads: Reads) -> int:
+    return zlib.crc32(repr(reads.facts).encode(errors="replace"))
+
+
+class Defaults:
+    """A kernel's on this CPU. Tuned ones hold while it, and all that it reads, is as it was."""
+
+    def __init__(self, source: Source, untuned: Mapping[str, Any]) -> None:
+        self._source, self._untuned = source, untuned
+        entries = _entries(path_of(source))
+        key = _key(source) if entries else {}
+        self._entry = next((each for each in entries if key.items() <= each.items()), None)
+        self._known: tuple[Reads | None, dict[str, Any]] = None, dict(untuned)
+        if self._entry is not None:
+            self._refresh(self._entry)
+
+    def _refresh(self, entry: dict[str, Any]) -> dict[str, Any]:
+        reads = _reads(self._source)
+        # An entry that does not say what was read is taken to be for what is there at first.
+        holds = entry.setdefault("reads", _checksum(reads)) == _checksum(reads)
+        self._known = reads, {**self._untuned, **(entry["constants"] if holds else {})}
+        return self._known[1]
+
+    def current(self) -> dict[str, Any]:
+        reads, values = self._known
+        if reads is None or self._entry is None or reads.are_unchanged():
+            return values
+        return self._refresh(self._entry)
 
 
 def store(source: Source, constants: Mapping[str, Any]) -> None:
@@ -70,5 +98,6 @@ def store(source: Source, constants: Mapping[str, Any]) -> None:
         for each in _entries(path)
         if (each["kernel"], each["cpu"]) != (key["kernel"], key["cpu"])
     ]
-    stored = {"version": _VERSION, "entries": [*others, key | {"constants": dict(constants)}]}
+    entry = key | {"reads": _checksum(_reads(source)), "constants": dict(constants)}
+    stored = {"version": _VERSION, "entries": [*others, entry]}
     write_atomically(path, json.dumps(stored, indent=2) + "\n")

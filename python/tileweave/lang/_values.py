@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tileweave import ir
-from tileweave.lang import _arithmetic, _casts, _reshaping
-from tileweave.lang._dtypes import DType, as_dtype, f32, i32
+from tileweave.lang import _advice, _arithmetic, _casts, _reshaping
+from tileweave.lang._bits import Bits, refuse_widening
+from tileweave.lang._dtypes import DType, as_dtype, f32, i32, i64
 from tileweave.lang._scalars import Scalar, is_number, lower, require
 from tileweave.lang._storage import Room, Shape, moved, tile_type, type_of
 from tileweave.lang._trace import Point, Symbolic, current
@@ -50,6 +51,8 @@ class Operand(Symbolic):
     dtype: DType
     # It has one axis, as far as the program is concerned, so axis 0 runs along its row.
     _is_flat = False
+    # Of integers that have been computed.
+    _bits: Bits | None = None
 
     def _tile(self) -> Tile:
         raise NotImplementedError
@@ -71,7 +74,22 @@ class Operand(Symbolic):
     argmax, argmin = _reduction("argmax"), _reduction("argmin")
 
     def __invert__(self) -> Tile:
-        return self ^ -1
+        return _arithmetic.binary("not", self, -1)
+
+    __round__, __floor__, __ceil__ = _advice.ROUND, _advice.FLOOR, _advice.CEIL
+    __rpow__, __divmod__ = _advice.POWER, _advice.DIVMOD
+    __rfloordiv__ = __rmod__ = _advice.refusal("a tile cannot be a divisor of // or %; use /")
+    __index__ = _advice.refusal(
+        "a tile is no number; use the language's functions on it, or item() for its one element"
+    )
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise AttributeError(f"a tile has no {name}; {_advice.for_name(name)}")
+
+    def __pos__(self) -> Tile:
+        return self._tile()
 
     def __pow__(self, exponent: Any) -> Any:
         from tileweave.lang._functions import power
@@ -107,13 +125,15 @@ class Operand(Symbolic):
         return tile.astype(f32).sum(axis, keepdims) / count
 
     def astype(self, dtype: Any) -> Tile:
-        """Floats round to nearest even. To integers they truncate, and values saturate."""
-        return _casts.cast(self._tile(), as_dtype(dtype))
+        """Floats round to nearest even. To integers they truncate, and numbers saturate, but the
+        results of bit operations keep their low bits."""
+        return _arithmetic.converted(self._tile(), as_dtype(dtype), is_store=False)
 
     def item(self) -> Scalar:
         """The one element of a tile."""
         tile = self._tile()
-        tile = tile.astype(tile.dtype._wide)
+        refuse_widening(tile)
+        tile = tile if tile.dtype is i64 else tile.astype(tile.dtype._wide)
         for extent in tile.shape:
             require(
                 extent == 1, f"item() needs a tile of one element, but its shape is {tile.shape}"
@@ -162,9 +182,16 @@ class Tile(Operand):
     def _tile(self) -> Tile:
         return self
 
+    __getitem__ = _advice.refusal(
+        "a tile cannot be indexed. Slice the window before it is loaded, as in x[:, 32:] * 2; "
+        "take(tile, indices) picks columns; and a tile of one axis is a row, and its .T a column"
+    )
+
     @property
     def T(self) -> Tile:  # noqa: N802
-        return _reshaping.transpose(self)
+        flipped = _reshaping.transpose(self)
+        flipped._bits = self._bits
+        return flipped
 
     def view(self, dtype: Any) -> Tile:
         """The same bits as another type of the same size."""
@@ -218,6 +245,18 @@ class Mask(Symbolic):
 
     def __eq__(self, other: object) -> bool:
         raise TypeError("masks combine only by &, | and ~")
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise AttributeError(f"a mask has no {name}; make it a tile with astype(i32) first")
+
+    def __add__(self, other: Any) -> Any:
+        if isinstance(other, Operand):
+            return NotImplemented
+        raise TypeError("masks combine only by &, | and ~; otherwise use astype(i32) or where()")
+
+    __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __xor__ = __getitem__ = __add__
 
     def astype(self, dtype: Any) -> Tile:
         bits: Tile = _arithmetic.where(self, 1, 0)

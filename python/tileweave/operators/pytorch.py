@@ -34,31 +34,6 @@ def _type(annotation: str) -> str:
     return _TYPES.get(plain, plain) + "?" * (plain != annotation)
 
 
-@torch.library.custom_op("tileweave::_lang_no_gradient", mutates_args=())
-def _no_gradient(gradient: torch.Tensor, like: torch.Tensor, name: str) -> torch.Tensor:
-    raise RuntimeError(f"tileweave.operators.{name} has no gradient")
-
-
-_no_gradient.register_fake(lambda _gradient, like, _name: torch.empty_like(like))
-
-
-def _refuse_gradients(operator: Any, name: str) -> None:
-    """Only when one is computed: torch.compile traces the backward pass whether it runs or not."""
-
-    def remember(ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
-        ctx.save_for_backward(
-            *(each if getattr(each, "requires_grad", False) else None for each in inputs)
-        )
-
-    def backward(ctx: Any, *gradients: Any) -> Any:
-        return tuple(
-            None if each is None else _no_gradient(gradients[0], each, name)
-            for each in ctx.saved_tensors
-        )
-
-    torch.library.register_autograd(operator.default, backward, setup_context=remember)
-
-
 def _define(function: Callable[..., Any]) -> Any:
     signature, name, parts = inspect.signature(function), function.__name__, []
     for each in signature.parameters.values():
@@ -86,7 +61,7 @@ def _define(function: Callable[..., Any]) -> Any:
         "group" in signature.parameters,
     )
     if results != "()":
-        _refuse_gradients(operator, name)
+        _torch.refuse_gradients(operator, f"tileweave.operators.{name} has no gradient")
     return operator
 
 

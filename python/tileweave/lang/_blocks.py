@@ -1,0 +1,243 @@
+"""Keeps a kernel's result from depending on the number of its blocks.
+
+A kernel means what it does on one block. Its blocks share the work where that changes nothing, and
+otherwise the first does it all. A kernel that asks which block runs it keeps all its blocks, so
+there what every block would write alike is left to the first, or refused.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from tileweave import ir
+from tileweave.ir._core import Operation
+from tileweave.lang import _overlaps
+from tileweave.lang._flow import Flow, is_tile
+from tileweave.lang._polynomials import Algebra
+from tileweave.lang._trace import Access, Deal, KernelError, Trace
+
+_NOTIFY, _WAIT = "pto.comm.tnotify", "pto.comm.twait"
+
+
+@dataclass(frozen=True)
+class Cause:
+    location: ir.Location
+    text: str
+
+    @classmethod
+    def at(cls, op: Operation, text: str) -> Cause:
+        return cls(op.location or ir.Location("", 0), text)
+
+
+class RaceError(KernelError):
+    """The blocks of a kernel would race."""
+
+    def __init__(self, cause: Cause) -> None:
+        super().__init__("{}:{}:{}: error: race: {}".format(*cause.location, cause.text))
+
+
+@dataclass(frozen=True)
+class Sharing:
+    is_alone: bool = False
+    #: Why the first block does all, although the kernel has loops over blocks().
+    reason: Cause | None = None
+    race: Cause | None = None
+
+
+def _line(op: Operation) -> str:
+    return f"line {op.location.line}" if op.location else "another line"
+
+
+class _Analysis:
+    def __init__(self, trace: Trace, flow: Flow, extents: Sequence[ir.Value]) -> None:
+        self._trace, self._flow, self._extents = trace, flow, extents
+        self._deals = {deal.loop: deal for deal in trace.deals}
+        self._signals = [op for op in flow.around if op.name in (_NOTIFY, _WAIT)]
+        self._tensors: dict[ir.Value, list[Access]] = defaultdict(list)
+        for access in sorted(trace.accesses, key=lambda each: flow.position[each.op]):
+            self._tensors[access.tensor].append(access)
+        self.asks = any(value in flow.live for value in trace.indices + trace.counts)
+
+    @functools.cached_property
+    def _algebra(self) -> Algebra:
+        trace = self._trace
+        digits = {
+            digit: trips
+            for deal in trace.deals
+            for digit, trips in zip(deal.digits, deal.trips, strict=True)
+        }
+        changing = [result for access in trace.accesses for result in access.op.results]
+        # An access to a peer's tensor meets those that the peer makes.
+        changing += [trace.place[0]._value] if trace.place and self._has_peers() else []
+        extents = [*self._extents, *trace.indices, *trace.counts]
+        return Algebra(self._flow, digits, extents, changing + trace.indices)
+
+    def _has_peers(self) -> bool:
+        return any(access.peer is not None for access in self._trace.accesses)
+
+    def _deal(self, op: Operation) -> Deal | None:
+        return next((self._deals[at] for at, _ in self._flow.around[op] if at in self._deals), None)
+
+    def _is_on_first_block(self, deal: Deal | None) -> bool:
+        return deal is not None and all(map(_overlaps.has_one_trip, deal.trips))
+
+    def _signals_in(self, deal: Deal | None) -> set[str]:
+        return {op.name for op in self._signals if self._deal(op) is deal}
+
+    def _carried(self) -> Iterator[tuple[Deal, str, ir.Value]]:
+        for deal in self._trace.deals:
+            for name, holder in deal.carried:
+                if (value := holder()) is not None and value in self._flow.live:
+                    yield deal, name, value
+
+    def collisions(self) -> Iterator[_overlaps.Collision]:
+        for accesses, deal in itertools.product(self._tensors.values(), self._trace.deals):
+            writes = [each for each in accesses if each.writes and self._deal(each.op) is deal]
+            is_ordered = self._signals_in(deal) == {_NOTIFY, _WAIT}
+            if writes and not is_ordered and not self._is_on_first_block(deal):
+                yield from _overlaps.collisions(self._algebra, writes, deal)
+
+    def _is_signalled(self, a: Access, b: Access) -> bool:
+        """Whether the kernel orders the two itself, which the simulator checks."""
+        first, second, position = self._deal(a.op), self._deal(b.op), self._flow.position
+        if first is None:
+            return False
+        if first is second:
+            used = self._signals_in(first)
+            return len(used) == 2 or (bool(used) and a.is_symmetric)
+        return any(
+            op.name == _NOTIFY and self._deal(op) is first and position[op] > position[a.op]
+            for op in self._signals
+        ) and any(
+            op.name == _WAIT and self._deal(op) in (second, None) and position[op] < position[b.op]
+            for op in self._signals
+        )
+
+    def _may_meet(self, a: Access, b: Access) -> bool:
+        """On different blocks, if the first makes the stores outside blocks()."""
+        first, second = self._deal(a.op), self._deal(b.op)
+        if first is not None and first is second and a.writes and b.writes:
+            # No block sees what another wrote, and the addresses may well come from the data.
+            return False
+        if all(
+            self._is_on_first_block(deal) or (deal is None and each.writes)
+            for each, deal in ((a, first), (b, second))
+        ):
+            return False
+        if self._is_signalled(a, b) or _overlaps.are_apart(self._algebra, a, b, {}):
+            return False
+        return not (
+            first
+            and second
+            and _overlaps.meet_only_within_a_block(self._algebra, a, b, (first, second))
+        )
+
+    def dependences(self) -> Iterator[Cause]:
+        """What would differ on several blocks, in a kernel that does not tell them apart."""
+        for deal, name, _ in self._carried():
+            yield Cause.at(deal.loop, f"{name} is carried from one trip to the next, or out")
+        for op in self._signals:
+            if op.name == _NOTIFY and self._deal(op) is None:
+                yield Cause.at(op, "this signal is given outside blocks()")
+        for accesses in self._tensors.values():
+            for a, b in itertools.combinations(accesses, 2):
+                if (a.writes or b.writes) and self._may_meet(a, b):
+                    yield Cause.at(
+                        b.op,
+                        f"this may {'write' if b.writes else 'read'} elements of {b.name} that "
+                        f"another block {'writes' if a.writes else 'reads'} in {_line(a.op)}",
+                    )
+
+    @functools.cached_property
+    def _varying(self) -> set[ir.Value]:
+        carried = [value for _, _, value in self._carried()]
+        return self._flow.computed_from(self._trace.indices + carried) if self.asks else set()
+
+    def common_stores(self) -> list[Access]:
+        """Those that every block would make, to the same place."""
+        if self.asks and self._signals_in(None):
+            return []
+        return [
+            access
+            for access in self._trace.accesses
+            if access.writes
+            and self._deal(access.op) is None
+            and self._varying.isdisjoint(self._flow.controls(access.op))
+            and not self._is_placed_by_block(access.op)
+        ]
+
+    def _is_placed_by_block(self, store: Operation) -> bool:
+        return next(each for each in store.operands if not is_tile(each)) in self._varying
+
+    def races(self, common: Sequence[Access]) -> Iterator[Cause]:
+        """Of a kernel that tells its blocks apart."""
+        advice = "Put it in a loop over blocks(), or under `if block_index() == 0`"
+        for store in common:
+            if not self._varying.isdisjoint(store.op.operands):
+                yield Cause.at(
+                    store.op,
+                    f"every block writes its own value to these elements of {store.name}. {advice}",
+                )
+            for other in self._tensors[store.tensor]:
+                if other not in common and not _overlaps.are_apart(self._algebra, store, other, {}):
+                    yield Cause.at(
+                        store.op,
+                        f"every block writes these elements of {store.name}, which "
+                        f"{_line(other.op)} may use on another. {advice}",
+                    )
+
+
+def _is_first(builder: ir.Builder) -> ir.Value:
+    operands = [builder.get_block_idx(), builder.constant(0, "i64")]
+    return builder.op("arith.cmpi", operands, ["i1"], predicate=0)[0]
+
+
+def _leave_all_to_first(trace: Trace, body: ir.Block) -> None:
+    builder = trace.builder
+    with builder.at(trace.entry):
+        one = builder.constant(1)
+    for deal in trace.deals:
+        deal.loop.operands[2] = one
+    items, body._items = body._items, []
+    with builder.at(body):
+        builder.if_(_is_first(builder))[0]._items = items
+
+
+def _leave_to_first(trace: Trace, stores: Sequence[Access]) -> None:
+    with trace.builder.at(trace.entry):
+        is_first = _is_first(trace.builder)
+    for op in (store.op for store in stores):
+        op.regions = [ir.Block([], (), (), [replace(op)]), ir.Block([], (), ())]
+        op.name, op.operands, op.attributes = "scf.if", [is_first], {}
+
+
+def settle(trace: Trace, body: ir.Block, flow: Flow, extents: Sequence[ir.Value]) -> Sharing:
+    """Changes the program so that its blocks cannot race, unless it gives a race."""
+    analysis = _Analysis(trace, flow, extents)
+    reason = None
+    for collision in analysis.collisions():
+        op, name = collision.second.op, collision.second.name
+        if collision.is_sliding:
+            text = (
+                f"the trips of blocks() overlap in {name}, since this window is longer than their "
+                "step. Make the two equal, or loop over a plain range"
+            )
+            return Sharing(race=Cause.at(op, text))
+        reason = reason or Cause.at(op, f"several trips write the same elements of {name}")
+        if collision.is_repeated and analysis.asks:
+            return Sharing(race=Cause.at(op, f"{reason.text}. Give each its own"))
+    if not analysis.asks:
+        reason = (reason or next(analysis.dependences(), None)) if trace.deals else None
+        if reason or not trace.deals:
+            _leave_all_to_first(trace, body)
+            return Sharing(is_alone=True, reason=reason)
+    common = analysis.common_stores()
+    if analysis.asks and (race := next(analysis.races(common), None)):
+        return Sharing(race=race)
+    if common:
+        _leave_to_first(trace, common)
+    return Sharing()
