@@ -5,6 +5,7 @@ import json
 import os
 import runpy
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -93,6 +94,10 @@ def traces(monkeypatch):
         ("len(LIST) + 1", "LIST.append(0)"),
         ("TABLE.get('new', 2.0)", "TABLE['new'] = 3.0"),
         ("ARRAY[0]", "ARRAY[0] = 3"),
+        ("ARRAY.sum()", "ARRAY[0] = 3"),
+        ("sum(LIST[len(LIST) - 1])", "LIST[0].append(1)"),
+        ("(config if size else layer).by", "config.by = 3.0"),
+        ("float(os.environ.get('SCALE_OF_TEST', 2))", "os.environ['SCALE_OF_TEST'] = '3'"),
         ("ARRAY.size + 1", "ARRAY = np.zeros(2)"),
         ("outer()", "inner = other"),
         ("outer()", "inner.__code__ = other.__code__"),
@@ -133,12 +138,20 @@ def test_what_a_constant_holds_or_reads_is_followed(tmp_path):
 
 
 def test_what_is_not_read_or_comes_back_is_not_compiled_again(tmp_path, traces):
-    names = module_with(tmp_path, "config.by")
+    names = module_with(tmp_path, "config.by * len(ARRAY) * TABLE['by'] / 2")
     for step in range(6):
-        names["config"].calls += 1
+        names["config"].calls = names["ARRAY"][0] = names["TABLE"]["calls"] = step
         names["config"].by = float(2 + step % 2)
         assert names["scaled"](ONE) == 2 + step % 2
     assert len(traces) == 2
+
+
+def test_an_object_that_has_every_attribute(tmp_path):
+    names = module_with(tmp_path, "field_of(config)")
+    names["config"] = Mock(by=2.0)
+    assert names["scaled"](ONE) == 2
+    names["config"].by = 3.0
+    assert names["scaled"](ONE) == 3
 
 
 def test_tuned_constants_last_until_a_helper_is_edited(tmp_path):

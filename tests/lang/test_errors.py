@@ -169,10 +169,15 @@ def test_an_output_that_is_never_written():
         if both:
             z[:8] = 0
 
+    def has_no_trips(x, y, *, n):
+        for i in tl.blocks(range(n // 64)):
+            y[i] = x[i]
+
     x = random(8)
     for signature, body, message in (
         ("n -> n", rebinds, "y is never written: `y = ...` changes only the variable"),
         ("n -> n!", rebinds, "y is never written"),
+        ("n -> n", has_no_trips, "y is never written"),
         ("n -> n, n", writes_one, "z is never written"),
     ):
         kernel = tl.kernel(signature)(body)

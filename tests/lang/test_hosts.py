@@ -40,6 +40,23 @@ def test_a_backward_pass_does_not_skip_a_kernel():
         (matmul(x, x) + x).sum().backward()
 
 
+def test_a_kernel_follows_the_modules_and_tensors_that_it_reads():
+    layer, table = torch.nn.Linear(2, 2), torch.ones(3).bfloat16()
+
+    def width(module):
+        return module.weight.shape[0]
+
+    @tl.kernel("1 -> 1")
+    def product(x, y):
+        y[0] = x[0] * width(layer) * table.sum().item()
+
+    assert product(torch.ones(1)) == 6
+    table.data[0] = 2
+    assert product(torch.ones(1)) == 8
+    layer.weight = torch.nn.Parameter(torch.ones(3, 2))
+    assert product(torch.ones(1)) == 12
+
+
 def test_a_registered_operator():
     operator = rms_norm.register("tests::rms_norm")
     x, gamma = torch.randn(5, 70), torch.randn(70)

@@ -31,6 +31,11 @@ def test_the_constants_of_a_cpu_are_checked_too():
         assert not doubled.simulate(x, rows=8, **fault).findings
 
 
+def test_elements_that_are_left_out_get_a_remark():
+    (remark,) = doubled.simulate(random((20, 30)), rows=8, height=7).remarks[-1:]
+    assert remark.startswith("60 elements of y are not written")
+
+
 def test_a_failure_that_only_a_cpu_meets():
     @tl.kernel("n -> n", cpu={"last": 99})
     def picked(x, y, *, last=0):

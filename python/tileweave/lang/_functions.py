@@ -54,6 +54,13 @@ class Range(Symbolic):
         require(step != 0, "the step of a range cannot be 0")
         return cls(start, stop, step)
 
+    def is_empty(self) -> bool:
+        """Whether it is known to be."""
+        start, stop, step = self.start, self.stop, self.step
+        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
+            return not range(start, stop, step)
+        return False
+
     def trips(self) -> Any:
         sign = -1 if isinstance(self.step, int) and self.step < 0 else 1
         return cdiv(combine("max", sign * (self.stop - self.start), 0), sign * self.step)

@@ -18,7 +18,7 @@ from tileweave import ir
 from tileweave.lang import _advice, _control, _functions, _products, _source
 from tileweave.lang._communication import Signals
 from tileweave.lang._control import Lost, Variables
-from tileweave.lang._scalars import Scalar, kind_of, lower, require, to_float, to_integer
+from tileweave.lang._scalars import Scalar, kind_of, lower, require, same, to_float, to_integer
 from tileweave.lang._tensors import Tensor
 from tileweave.lang._trace import Deal, KernelError, Symbolic, current
 from tileweave.lang._values import Tile
@@ -360,7 +360,10 @@ class Frame:
                 return {name: self._locals[name] for name in assigned}
 
         was_dealt, current().is_dealt = current().is_dealt, current().is_dealt or bool(ranges)
+        earlier = len(current().accesses)
         self._set(_control.loop(over, self._locals, assigned, summed, body, deal))
+        if any(same(trips, 0) for trips in deal.trips) if deal else over.is_empty():
+            current().accesses[earlier:] = [x for x in current().accesses[earlier:] if not x.writes]
         current().is_dealt = was_dealt
         self._set(
             {name: Lost("is the counter of a run-time loop that has ended") for name in targets}

@@ -1,6 +1,6 @@
 """All that a kernel's Python can read besides its arguments, and a quick test that it is as it was.
 
-The walk follows names through the bytecode, so it also covers lambdas and what only some constants
+The walk follows the bytecode, so it also covers lambdas and what only some constants
 reach. It may find more than is read, which costs at most a needless compilation.
 """
 
@@ -8,27 +8,28 @@ from __future__ import annotations
 
 import array
 import ast
-import dis
 import functools
 import inspect
-import keyword
 import operator
 import os
 import sys
 import zlib
 from collections import deque
 from collections.abc import Callable, Mapping
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from tileweave.lang import _source
 from tileweave.lang._dtypes import DType
+from tileweave.lang._mentions import Path, mentions, naming
 
 _MISSING = object()
 # Their repr says all about them, and they never change.
 _PLAIN = (type(None), int, float, complex, str, bytes, range, np.generic, np.dtype, DType)
+# Indexing these runs nobody's code.
+_INDEXED = (dict, list, tuple, np.ndarray)
 # With these, code can read attributes that it does not name.
 _REFLECTION = {"getattr", "vars", "asdict", "astuple", "replace", "attrgetter"}
 # Where objects of Python's library and of PyTorch keep the code that they call.
@@ -36,58 +37,42 @@ _DELEGATES = ("__wrapped__", "__func__", "func", "args", "keywords", "fget", "fo
 
 
 def _is_library(module: Any) -> bool:
-    parts = str(module).split(".")
-    return parts[0] in ("numpy", "torch", *sys.stdlib_module_names) or _is_ours(parts)
+    package = str(module).partition(".")[0]
+    return package in ("numpy", "torch") or package in sys.stdlib_module_names or _is_ours(module)
 
 
-def _is_ours(module: list[str]) -> bool:
-    return module[:2] == ["tileweave", "lang"]
+def _is_ours(module: Any) -> bool:
+    return str(module).split(".")[:2] == ["tileweave", "lang"]
 
 
 def _is_plain(value: Any) -> bool:
     return all(map(_is_plain, value)) if isinstance(value, tuple) else isinstance(value, _PLAIN)
 
 
-def _get(owner: Any, name: str) -> Any:
+@functools.lru_cache(maxsize=4096)
+def _getter(step: str) -> Callable[[Any], Any]:
+    getter: Callable[[Any], Any] = eval(f"lambda owner: {step.format('owner')}")
+    return getter
+
+
+def _get(owner: Any, step: str) -> Any:
     try:
-        return os.environ.get(name, _MISSING) if owner is os.environ else getattr(owner, name)
+        return _getter(step)(owner)
     except Exception:
         return _MISSING
 
 
 def _contents(data: Any) -> object:
-    if isinstance(data, np.ndarray):
-        return data.dtype, data.shape, data.tobytes()
-    is_readable = not getattr(data, "is_meta", False)
-    return bytes(data) if isinstance(data, bytearray) else is_readable and repr(data.tolist())
+    if not isinstance(data, np.ndarray | bytearray | array.array):
+        flat = _get(data, "{}.detach().cpu().resolve_neg().resolve_conj().contiguous().reshape(-1)")
+        raw = None if flat is _MISSING else flat.view(sys.modules["torch"].uint8).numpy().tobytes()
+        return str(data.dtype), tuple(data.shape), raw
+    data = np.asarray(data)
+    return data.dtype, data.shape, data.tobytes()
 
 
 def _has_items(container: Any, items: tuple[Any, ...]) -> bool:
     return len(container) == len(items) and all(map(operator.is_, container, items))
-
-
-@functools.lru_cache(maxsize=1024)
-def _mentions(code: CodeType) -> tuple[list[tuple[str, ...]], set[str]]:
-    """Each chain such as `a.b.c` that starts outside it, and the other attributes and strings."""
-    chains: list[list[str]] = []
-    words: set[str] = set()
-    for each in _source.codes_in(code):
-        chain = None
-        for step in dis.get_instructions(each):
-            chain = None if step.is_jump_target else chain
-            if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
-                (words.add if chain is None else chain.append)(step.argval)
-            elif step.opname == "LOAD_GLOBAL" or (
-                step.opname == "LOAD_DEREF" and step.argval in code.co_freevars
-            ):
-                chains.append(chain := [step.argval])
-            elif step.opname != "EXTENDED_ARG":
-                chain = None
-        for constant in each.co_consts:
-            parts = constant if isinstance(constant, tuple) else [constant]
-            words.update(part for part in parts if isinstance(part, str))
-    # The other names are those of tools that rewrite code, as pytest does.
-    return [chain for chain in dict.fromkeys(map(tuple, chains)) if chain[0].isidentifier()], words
 
 
 def _text_of(function: FunctionType) -> str:
@@ -112,12 +97,14 @@ class Reads:
         self._tests: dict[str, None] = {}
         self._terms: dict[str, Any] = {}
         # The objects that code gets hold of, with the attributes that have been followed.
-        self._objects: list[tuple[Any, set[str]]] = []
-        self._words: set[str] = set()
+        self._objects: list[tuple[Any, set[Path]]] = []
+        self._loose: set[Path] = set()
         self._reflects = False
         self._work = deque(constants)
         self._body(kernel)
-        while self._work:
+        known = -1
+        while self._work or known < len(self._loose):
+            known = len(self._loose)
             while self._work:
                 self._visit(self._work.popleft())
             for owner, done in self._objects:
@@ -142,60 +129,76 @@ class Reads:
         self._texts.add(text := _text_of(function))
         self.facts.append(text)
         self._opaque.append(code)
-        chains, words = _mentions(code)
-        self._words |= words
+        named, loose = mentions(code)
+        self._loose |= loose
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        for name, *attributes in chains:
-            self._reflects |= not _REFLECTION.isdisjoint([name, *attributes])
-            if name in cells:
-                value = self._attribute(cells[name], "cell_contents")
-            elif (value := names.get(name, _MISSING)) is _MISSING:
-                self._test("{} not in {}", name, names)
-            else:
-                self._test("{}[{}] is {}", names, name, value)
+        for name, path in named:
+            self._reflects |= not _REFLECTION.isdisjoint([name, *(step[3:] for step in path)])
             self.facts.append(name)
-            while attributes and value is not _MISSING and not _is_plain(value):
-                if isinstance(value, ModuleType) and _is_ours(value.__name__.split(".")):
-                    break
-                value = self._attribute(value, attributes.pop(0))
-            self._words.update(attributes if not isinstance(value, ModuleType) else ())
-            self._work.append(value)
+            if name in cells:
+                self._follow(cells[name], ("{}.cell_contents", *path))
+            elif name in names:
+                self._test("{}[{}] is {}", names, name, names[name])
+                self._follow(names[name], path)
+            else:
+                self._test("{} not in {}", name, names)
 
-    def _attribute(self, owner: Any, name: str) -> Any:
-        """Guards it, and gives what is to be followed."""
-        if owner is os.environ and hasattr(owner, name):
-            return owner
-        value, access = _get(owner, name), f"{{}}.{name}"
-        if owner is os.environ or value is _MISSING:
-            self._test("{}({}, {}) == {}", _get, owner, name, value)
-        elif _get(owner, name) is value:
-            self._test(access + " is {}", owner, value)
+    def _follow(self, value: Any, path: Path) -> None:
+        """Guards each step that can be taken here. Code gets hold of what that leads to."""
+        for index, step in enumerate(path):
+            if _is_plain(value) or (isinstance(value, ModuleType) and _is_ours(value.__name__)):
+                break
+            found = _MISSING
+            if value is not os.environ and (step.startswith("{}.") or type(value) in _INDEXED):
+                found = self._step(value, step)
+            if found is _MISSING:
+                # It is computed from what its owner holds, or is not there.
+                self._loose.update(path[at:] for at in range(index, len(path)))
+                self._loose.update(naming(step[4:-2]))
+                break
+            value = found
+        self._work.append(value)
+
+    def _step(self, owner: Any, step: str) -> Any:
+        value = _get(owner, step)
+        if value is _MISSING:
+            self._test("{}({}, {}) is {}", _get, owner, step, value)
+        elif _get(owner, step) is value:
+            self._test(step + " is {}", owner, value)
         elif isinstance(value, MethodType | BuiltinMethodType):
-            self._test(access + " == {}", owner, value)
+            self._test(step + " == {}", owner, value)
         elif _is_plain(value):
-            self._test(f"repr({access}) == {{}}", owner, repr(value))
+            self._test(f"repr({step}) == {{}}", owner, repr(value))
         else:
-            # It is made anew each time, from what its owner holds.
-            return owner, inspect.getattr_static(owner, name, None)
+            self._work.append(inspect.getattr_static(owner, step[3:], None))
+            return _MISSING
         return value
 
-    def _attributes(self, owner: Any, done: set[str]) -> None:
-        own = getattr(owner, "__dict__", ()) if not isinstance(owner, type | ModuleType) else ()
-        names = {*self._words, *_DELEGATES * callable(owner), *(own if self._reflects else ())}
-        if isinstance(owner, property):
-            names.add("fget")
-        for name in sorted(names - done):
-            done.add(name)
-            is_name = name.isidentifier() and not keyword.iskeyword(name)
-            is_wanted = self._reflects or owner is os.environ or _get(owner, name) is not _MISSING
-            if is_name and is_wanted and (value := self._attribute(owner, name)) is not _MISSING:
+    def _attributes(self, owner: Any, done: set[Path]) -> None:
+        names = [*_DELEGATES * (callable(owner) or isinstance(owner, property))]
+        if self._reflects and not isinstance(owner, type | ModuleType):
+            names += getattr(owner, "__dict__", ())
+        paths = self._loose.union(*map(naming, names)) - done
+        done |= paths
+        # One that makes up any attribute would lead on for ever.
+        invents = _get(owner, "{}.no_attribute_has_this_name") is not _MISSING
+        for path in sorted(each for each in paths if each[0].startswith("{}.")):
+            name = path[0][3:]
+            if owner is os.environ:
+                self._test("{}.get({}) == {}", owner, name, owner.get(name))
+                self.facts += [name, owner[name]] if name in owner else []
+            elif invents and inspect.getattr_static(owner, name, _MISSING) is _MISSING:
+                continue
+            elif _get(owner, path[0]) is not _MISSING:
                 self.facts.append(name)
-                self._work.append(value)
+                self._follow(owner, path)
+            elif self._reflects:
+                self._step(owner, path[0])
 
     def _visit(self, value: Any) -> None:
         if isinstance(value, _PLAIN):
             self.facts.append(repr(value))
-            self._words.update([value] if isinstance(value, str) else [])
+            self._loose.update(naming(value))
             return
         if id(value) in self._seen:
             self.facts.append(self._seen[id(value)][0])
@@ -206,9 +209,9 @@ class Reads:
         if value is os.getenv:
             self._work.append(os.environ)
         elif isinstance(value, FunctionType) and not _is_library(value.__module__):
-            parts = [self._attribute(value, f"__{name}__") for name in ("defaults", "kwdefaults")]
-            self._attribute(value, "__code__")
-            self._work += parts
+            self._step(value, "{}.__code__")
+            self._follow(value, ("{}.__defaults__",))
+            self._follow(value, ("{}.__kwdefaults__",))
             self._body(value)
         elif isinstance(value, MethodType | BuiltinMethodType):
             self.facts.append(value.__name__)
@@ -238,8 +241,8 @@ class Reads:
         self.facts.append(value.__name__ if is_named else isinstance(value, slice) and repr(value))
         self._opaque.append(value)
         kind = value if isinstance(value, type) else type(value)
-        home = value.__name__ if isinstance(value, ModuleType) else _get(value, "__module__")
-        if _is_ours(str(home).split(".")) or (is_named and _is_library(home)):
+        home = value.__name__ if isinstance(value, ModuleType) else _get(value, "{}.__module__")
+        if _is_ours(home) or (is_named and _is_library(home)):
             return
         self._objects.append((value, set()))
         # Operators call methods that no code names.
@@ -247,4 +250,4 @@ class Reads:
             for name, member in vars(base).items():
                 is_special = name.startswith("__") and isinstance(member, FunctionType)
                 if is_special and (kind is value or name not in ("__init__", "__repr__")):
-                    self._work.append(self._attribute(base, name))
+                    self._follow(base, (f"{{}}.{name}",))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 from tileweave import sim
 from tileweave.lang import _arrays, _origins, _program, _split
 from tileweave.lang._arguments import Arguments, OutputCheck
-from tileweave.lang._dtypes import DType
+from tileweave.lang._dtypes import DType, bf16, f16, f32
 from tileweave.lang._native import exactly, shape_of
 from tileweave.lang._program import Program, Source
 from tileweave.lang._trace import KernelError
@@ -173,6 +173,16 @@ def _check_native(
     result.remarks.extend(each + suffix for each in alone)
 
 
+def _left_out(arguments: Arguments, result: sim.Result) -> Iterator[str]:
+    """Of the outputs that a call would allocate. In other types, any bits may be a result."""
+    for position, arrays in result.outputs.items():
+        if arguments.given[position] or arguments.dtypes[position] not in (f32, f16, bf16):
+            continue
+        if count := sum(int(_is_unwritten(each).sum()) for each in arrays):
+            name = arguments.signature.tensors[position].name
+            yield f"{count} elements of {name} are not written, so a call leaves them undefined"
+
+
 def simulate(
     source: Source,
     bound: Mapping[str, Any],
@@ -194,6 +204,7 @@ def simulate(
         for layouts in {each.layouts for each in on_cpu if set(each.layouts) != {None}}:
             _program.trace(source, "cpu", on_cpu[0].dtypes, on_cpu[0].constants, layouts)
     result = _run_for_npu(source, each_rank, arch, blocks, trace)
+    result.remarks.extend(_left_out(each_rank[0], result))
     if on_cpu:
         _check_native(source, each_rank, on_cpu, blocks, result)
     outputs = [each if ranks > 1 else each[0] for each in result.outputs.values()]

@@ -21,7 +21,8 @@ os.register_at_fork(
 )
 # Each text that a file has had, from the latest on.
 _TEXTS: dict[str, list[str]] = {}
-_FOUND: dict[tuple[CodeType, str], ast.FunctionDef | None] = {}
+# By the identity of the code, which is kept alive.
+_FOUND: dict[int, tuple[CodeType, ast.FunctionDef | None]] = {}
 
 
 @functools.lru_cache(maxsize=64)
@@ -57,14 +58,13 @@ def _text_of(function: FunctionType) -> str:
 def definition_of(function: FunctionType) -> ast.FunctionDef | None:
     code = function.__code__
     with PARSING:
-        if (key := (code, code.co_filename)) not in _FOUND:
+        if id(code) not in _FOUND:
             try:
-                _FOUND[key] = _definitions(_text_of(function)).get(
-                    (code.co_name, code.co_firstlineno)
-                )
+                found = _definitions(_text_of(function))
             except SyntaxError:
-                return None
-        return _FOUND[key]
+                found = {}
+            _FOUND[id(code)] = code, found.get((code.co_name, code.co_firstlineno))
+        return _FOUND[id(code)][1]
 
 
 def _statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
