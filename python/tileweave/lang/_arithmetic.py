@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from tileweave import ir
 from tileweave.lang import _bits, _reshaping, _values
 from tileweave.lang import _dtypes as dt
-from tileweave.lang._casts import cast
+from tileweave.lang._casts import cast, is_one_step
 from tileweave.lang._scalars import Scalar, is_number, is_real, lower, require, select
 from tileweave.lang._storage import Room, Shape, allocate, as_column, tile_type
 from tileweave.lang._trace import current
@@ -221,6 +221,8 @@ def converted(tile: Tile, dtype: dt.DType, is_store: bool) -> Tile:
         return cast(tile, dtype)
     bits = _bits.of(tile)
     if _bits.keeps_low_bits(bits, dtype, is_store):
+        if is_one_step(tile.dtype, dtype):
+            return cast(tile, dtype, saturates=False)
         wide, spare = _with_bits(tile, None), 32 - 8 * dtype.bytes
         tile = wide & 0xFF if dtype is dt.u8 else wide << spare >> spare
     if dtype is not dt.i32 or tile.dtype is dt.i64:

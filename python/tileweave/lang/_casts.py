@@ -18,12 +18,16 @@ if TYPE_CHECKING:
 _SHORTCUTS = {(dt.i8, dt.i32), (dt.i32, dt.u8), (dt.i32, dt.i16), (dt.i16, dt.i32)}
 
 
+def is_one_step(source: dt.DType, target: dt.DType) -> bool:
+    return current().for_cpu and (source, target) in _SHORTCUTS
+
+
 def _next_type(source: dt.DType, target: dt.DType) -> dt.DType:
     if dt.e8m0 in (source, target) or target is dt.e2m1x2:
         raise TypeError(f"{source} cannot become {target}: MX codes and scales are for matmul()")
     if source is dt.e2m1x2:
         return dt.bf16
-    if current().for_cpu and (source, target) in _SHORTCUTS:
+    if is_one_step(source, target):
         return target
     if source is dt.i64 or (target is dt.i64 and source is not dt.i32):
         return dt.i32
@@ -39,7 +43,8 @@ def _like(tile: Tile, result: Tile) -> Tile:
     return result
 
 
-def cast(tile: Tile, dtype: dt.DType) -> Tile:
+def cast(tile: Tile, dtype: dt.DType, saturates: bool = True) -> Tile:
+    """Only a conversion of one step can do without saturating."""
     if tile.dtype is dtype:
         return tile
     step, shape, room = _next_type(tile.dtype, dtype), tile.shape, tile._room
@@ -50,7 +55,7 @@ def cast(tile: Tile, dtype: dt.DType) -> Tile:
                 f"FP4 is widened from a slice of a multiple of 32 pairs, not of {tile._room[1]}"
             )
     if tile._is_column:
-        return cast(tile.T, dtype).T
+        return cast(tile.T, dtype, saturates).T
     if dt.i64 in (tile.dtype, dtype) and not (tile.dtype.is_integer and dtype.is_integer):
         raise TypeError(
             f"{tile.dtype} cannot become {dtype}: an i64 tile converts only by way of i32"
@@ -71,7 +76,7 @@ def cast(tile: Tile, dtype: dt.DType) -> Tile:
         source,
         result,
         rmode="ROUND" if step is dt.hif8 else rounding,
-        satmode="ON" if step.is_integer else None,
+        satmode="ON" if step.is_integer and saturates else None,
     )
     return cast(_like(tile, _values.Tile._holding(result, step, shape, room)), dtype)
 
