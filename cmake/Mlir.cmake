@@ -52,6 +52,6 @@ function(tileweave_tablegen source output)
     COMMAND ${TILEWEAVE_MLIR_ROOT}/bin/mlir-tblgen ${ARGN} --write-if-changed
       -I ${TILEWEAVE_MLIR_ROOT}/include -I ${records} ${records}/${source} -o ${path}
     DEPENDS ${records}/${source} ${records}/base.td ${records}/dialect.td ${records}/choices.td
-      ${records}/interface.td)
+      ${records}/facts.td ${records}/interface.td)
   set(generated ${generated} ${path} PARENT_SCOPE)
 endfunction()

@@ -18,7 +18,15 @@ from tileweave import _installed
 
 __all__ = ["Finding", "Result", "run"]
 
-_KINDS = ("race", "deadlock", "out-of-bounds", "uninitialized", "misaligned", "unbalanced")
+_KINDS = (
+    "race",
+    "deadlock",
+    "out-of-bounds",
+    "uninitialized",
+    "misaligned",
+    "unbalanced",
+    "unsupported",
+)
 
 # The call has parameters for these.
 _OWN_FLAGS = ("arg", "out", "ranks", "blocks", "json")

@@ -45,10 +45,10 @@ target_compile_options(pto_ops PRIVATE -O0 -w)
 
 tileweave_add_layer(compiler/ir
   SOURCES
-    attributes.cc check_global.cc check_move.cc check_numbers.cc check_vector.cc constants.cc
-    dialect.cc fifo.cc instruction.cc instruction_syntax.cc other_spellings.cc program.cc rules.cc
-    scratch.cc support.cc syntax.cc tile_format.cc types.cc verify.cc verify_fifo.cc
-    verify_handles.cc
+    amount.cc attributes.cc check_global.cc check_move.cc check_numbers.cc check_vector.cc
+    constants.cc dialect.cc effects.cc facts.cc fifo.cc footprint.cc import/other_spellings.cc
+    import/upgrade_memrefs.cc instruction.cc instruction_syntax.cc program.cc rules.cc shapes.cc
+    support.cc syntax.cc tile_format.cc types.cc verify.cc verify_fifo.cc verify_handles.cc
   USES base
   LIBRARIES mlir)
 target_include_directories(tileweave_compiler_ir SYSTEM PUBLIC ${generated_dir})
@@ -64,13 +64,13 @@ tileweave_add_layer(compiler/passes
   SOURCES
     block_sync.cc check_flags.cc escaping_tiles.cc event_ids.cc fence_notifies.cc index_analysis.cc
     insert_sync.cc liveness.cc places.cc plan_memory.cc structure_control_flow.cc sync_writer.cc
-    upgrade_memrefs.cc
+    later_reads.cc library_needs.cc
   USES compiler_ir)
 
 tileweave_add_layer(compiler/ascend
   SOURCES
     cpp_text.cc emit.cc emit_arithmetic.cc emit_control.cc emit_handles.cc emit_instruction.cc
-    emit_sync.cc
+    emit_stand_ins.cc emit_sync.cc
   USES compiler_ir)
 
 # It does not use the passes, so that it checks them.
@@ -80,6 +80,7 @@ tileweave_add_layer(compiler/sim
     execute_vector.cc fifo_ops.cc findings.cc handles.cc interpret.cc launch.cc leftovers.cc
     memory.cc npy.cc pipes.cc remote.cc schedule.cc shadow.cc signal_log.cc signal_ops.cc
     simulate.cc tags.cc timeline.cc
+    library_facts.cc
   USES compiler_ir compute)
 # These are where the time goes. The later flag wins.
 set_source_files_properties(sim/memory.cc sim/shadow.cc sim/tags.cc PROPERTIES COMPILE_OPTIONS -O3)

@@ -44,7 +44,10 @@ def test_bytecode_keeps_the_program_and_its_names(tmp_path, cpp):
 
 
 def test_bytecode_of_version_1_still_opens(cpp):
-    assert tileweave("compile", ROOT / "tests/compiler/softmax-v1.mlirbc", *SYNC).stdout == cpp
+    # It has the addresses and the scratch tiles that its release chose.
+    stored = tileweave("compile", ROOT / "tests/compiler/softmax-v1.mlirbc", *SYNC).stdout
+    calls = re.compile(r"\bT(?!ASSIGN)[A-Z]+\(\w+, \w+")
+    assert calls.findall(stored) == calls.findall(cpp) != []
 
 
 def test_flags_as_build_scripts_pass_them(cpp):

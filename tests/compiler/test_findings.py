@@ -120,9 +120,11 @@ def test_a_window_as_the_destination(tmp_path, offsets, n, kinds):
 @pytest.mark.parametrize("arch", ["a3", "a5"])
 def test_a_window_with_more_rows_than_are_valid(tmp_path, arch):
     body = """%d = pto.alloc_tile valid_row = %n valid_col = %c16 : !d
-      pto.tload ins(%in : !v) outs(%d : !d)"""
-    with pytest.warns(UserWarning, match="has 8 rows and %d only 3 valid ones"):
-        assert findings(tmp_path, body, n=3, flags=[f"--pto-arch={arch}"]) == []
+      pto.texpands ins(%one : f32) outs(%d : !d); V>MTE3
+      pto.tstore ins(%d : !d) outs(%out : !v)"""
+    flags = [f"--pto-arch={arch}"]
+    assert findings(tmp_path, body, n=8, flags=flags) == []
+    assert findings(tmp_path, body, n=3, flags=flags) == [("uninitialized", "pto.tstore")]
 
 
 @pytest.mark.parametrize(("start", "kinds"), [("%c0", []), ("%c8", ["out-of-bounds"])])
@@ -131,7 +133,8 @@ def test_a_store_moves_all_valid_columns_even_if_its_window_has_fewer(tmp_path, 
     body = f"""TILE; LOAD; MTE2>MTE3
       %w = pto.partition_view %out, offsets = [%c0, {start}], sizes = [%c8, %n] : !v -> {part}
       pto.tstore ins(%t : !t) outs(%w : {part})"""
-    result, found = simulate(tmp_path, HEAD + function(body), n=5)
+    assert findings(tmp_path, body, n=5, flags=["--pto-arch=a3"]) == [("unsupported", "pto.tstore")]
+    result, found = simulate(tmp_path, HEAD + function(body), n=5, flags=["--pto-arch=a5"])
     assert [kind for kind, _ in found] == kinds
     if not kinds:
         assert_array_equal(result.outputs[1], X)

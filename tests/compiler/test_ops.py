@@ -334,7 +334,7 @@ def test_generators(tmp_path):
     assert_array_equal(apply(tmp_path, "ttri", start, SHAPE, np.float32), np.tri(*SHAPE, 5))
     # The first known answer of Random123, for a key and a counter of zeros.
     words = apply(tmp_path, "trandom", [np.int32(0)] * 6, (2, 256), np.uint32, "a5")
-    assert list(words[0, ::64]) == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
+    assert list(words[0, :4]) == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
 
 
 def test_transpose_and_concat(tmp_path, rng):
@@ -354,7 +354,7 @@ def test_gather_and_scatter(tmp_path, rng):
     spread = apply(tmp_path, "tscatter", [x], (4, 64), np.float32, inside=odd, after=', "row"')
     assert_array_equal(spread, np.stack([0 * x, x], axis=2).reshape(4, 64))
     blocks = rng.permutation(16).astype(np.uint32).reshape(4, 4)
-    got = apply(tmp_path, "tgatherb", [x, 32 * blocks], x.shape, np.float32)
+    got = apply(tmp_path, "tgatherb", [x, 32 * blocks], x.shape, np.float32, "a5")
     assert_array_equal(got, x.reshape(16, 8)[blocks].reshape(4, 32))
 
 

@@ -215,7 +215,7 @@ class Ops(CoreBuilder):
         )
 
     def tfillpad(self, src: Value, dst: Value, *, pad_value: str | None = None) -> None:
-        """Copies the valid region, and fills the rest of dst with its pad value"""
+        """Copies the valid region, and fills the rest of dst's valid rows with its pad value"""
         self._add(
             "pto.tfillpad", [src, dst], [], {"padValue": self._choice("pad_value", pad_value)}
         )
@@ -247,7 +247,7 @@ class Ops(CoreBuilder):
         )
 
     def tload(self, src: Value, dst: Value, *, layout: str | None = None) -> None:
-        """Copies a window of global memory into a tile's valid region"""
+        """Copies a window of global memory into a tile's valid region, and pads each row to 32 bytes"""
         self._add("pto.tload", [src, dst], [], {"layout": self._choice("layout", layout)})
 
     def tmov(
@@ -275,7 +275,7 @@ class Ops(CoreBuilder):
         )
 
     def tprefetch(self, src: Value, dst: Value) -> None:
-        """As tload, to warm the cache"""
+        """Loads a window, only to warm the cache"""
         self._add("pto.tprefetch", [src, dst], [], {})
 
     def tstore(
@@ -380,7 +380,7 @@ class Ops(CoreBuilder):
         )
 
     def texpands(self, scalar: Value, dst: Value) -> None:
-        """k everywhere"""
+        """k everywhere; in mat, also outside the valid region"""
         self._add("pto.texpands", [scalar, dst], [], {})
 
     def tfmod(
@@ -458,13 +458,13 @@ class Ops(CoreBuilder):
     def tpartargmax(
         self, src0: Value, src1: Value, src0_idx: Value, src1_idx: Value, dst: Value, dst_idx: Value
     ) -> None:
-        """As tpartmax, and the index that goes with the winner"""
+        """As tpartmax, and the index that goes with the winner, or with src0"""
         self._add("pto.tpartargmax", [src0, src1, src0_idx, src1_idx, dst, dst_idx], [], {})
 
     def tpartargmin(
         self, src0: Value, src1: Value, src0_idx: Value, src1_idx: Value, dst: Value, dst_idx: Value
     ) -> None:
-        """As tpartmin, and the index that goes with the winner"""
+        """As tpartmin, and the index that goes with the winner, or with src0"""
         self._add("pto.tpartargmin", [src0, src1, src0_idx, src1_idx, dst, dst_idx], [], {})
 
     def tpartmax(self, src0: Value, src1: Value, dst: Value) -> None:
@@ -1030,7 +1030,7 @@ class Ops(CoreBuilder):
     def tconcatidx(
         self, src0: Value, src1: Value, src0_idx: Value, src1_idx: Value, dst: Value
     ) -> None:
-        """As tconcat, with each row's two lengths given in bytes"""
+        """As tconcat, with each row's two lengths given, each times the bytes of an index"""
         self._add("pto.tconcatidx", [src0, src1, src0_idx, src1_idx, dst], [], {})
 
     def tgather(
@@ -1047,7 +1047,7 @@ class Ops(CoreBuilder):
         cmp_mode: str | None = None,
         offset: int | None = None,
     ) -> None:
-        """Picks elements by flat index or by pattern, or finds those that compare true"""
+        """Picks elements by flat index or by pattern"""
         self._add(
             "pto.tgather",
             [src, dst, cdst, indices, tmp, k_value],
@@ -1116,7 +1116,7 @@ class Ops(CoreBuilder):
         mask_pattern: str | None = None,
         axis: str | None = None,
     ) -> None:
-        """Places elements by flat index, or spreads them out by pattern"""
+        """Clears dst, and places elements by flat index or spreads them out by pattern"""
         self._add(
             "pto.tscatter",
             [src, dst, indexes],

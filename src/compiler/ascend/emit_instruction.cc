@@ -1,6 +1,6 @@
 // Expands the calls that op records give (see OpSpec::calls).
 #include "compiler/ascend/emitter.h"
-#include "compiler/ir/scratch.h"
+#include "compiler/ir/verify.h"
 
 namespace tileweave::pto {
 namespace {
@@ -78,6 +78,14 @@ llvm::StringMap<std::string> FunctionEmitter::PrepareOperands(const Instruction&
     stand_ins["MX_ALGORITHM"] =
         fmt::format("MxQuantAlg::{}MxFp{}", op.IsSet("quantScaleAlg") ? "Nv" : "Ocp",
                     op.Text("quant_type") == "MXFP8" ? "8E4M3" : "4E2M1");
+    stand_ins["CONTROL"] = names_.Take("control");
+    if (!op["exp_zz"]) Line("const uint64_t {} = get_ctrl();", stand_ins["CONTROL"]);
+  } else if (const Value scale = op["preQuantScalar"];
+             scale && ElementIn(ElementOf(op["dst"].getType()), "i8")) {
+    // One mode serves both signs, and this bit of the scale chooses.
+    stand_ins["preQuantScalar"] =
+        fmt::format("static_cast<uint64_t>({}) {}(uint64_t{{1}} << 46)", Of(scale),
+                    ElementOf(op["dst"].getType()) == Element::kI8 ? "| " : "& ~");
   } else if (isa<PrintOp>(op.op())) {
     stand_ins["FORMAT"] = StringLiteral(op.Text("format"));
   } else if (op.Is(Family::kSession) && op["scratch"]) {
@@ -124,30 +132,56 @@ std::optional<std::string> FunctionEmitter::Expand(const Instruction& op, String
 
 void FunctionEmitter::EmitInstruction(const Instruction& op) {
   if (op.Is(Family::kFifoOpen)) return EmitFifoOpen(file_.fifos.EndOf(op.op()));
+  // An allocation has been checked, but not yet a function's argument.
+  for (const Value operand : op.op()->getOperands()) {
+    if (isa<BlockArgument>(operand) && isa<TileType>(operand.getType()) &&
+        Incoming(operand).empty())
+      VerifyStorage(op.op(), cast<TileType>(operand.getType()));
+  }
   if (op.spec().calls.empty()) return EmitFifoUse(op);
   if (op.Is(Family::kLoad) || op.Is(Family::kStore)) ExpectUnitStride(op);
   llvm::StringMap<std::string> stand_ins = PrepareOperands(op);
+  std::vector<std::string_view> forms = Forms(op);
+  std::string guard;
+  for (const Claim& claim :
+       ClaimsOf(op, arch_,
+                {FactKind::kPassedAs, FactKind::kCalledAs, FactKind::kGuarded, FactKind::kTied})) {
+    // The two have one address, and must have one C++ type.
+    if (claim.Is(FactKind::kTied) && claim.bound.least == 1)
+      stand_ins[claim.fact->slots] = Of(op[claim.fact->detail]);
+    if (claim.Is(FactKind::kPassedAs)) PassAs(op, *claim.fact, stand_ins);
+    if (claim.Is(FactKind::kCalledAs)) forms = {claim.fact->detail};
+    if (claim.Is(FactKind::kGuarded))
+      guard = fmt::format("if ({} > 0 && {} > 0) ", ValidOf(op[claim.fact->slots], true),
+                          ValidOf(op[claim.fact->slots], false));
+  }
   const auto expand = [&]() -> std::optional<std::string> {
-    for (const std::string_view form : Forms(op)) {
+    for (const std::string_view form : forms) {
       if (std::optional<std::string> call = Expand(op, form, stand_ins)) return call;
     }
     return std::nullopt;
   };
   std::optional<std::string> call = expand();
-  if (!call && op.spec().scratch != ScratchRule::kNone) {
-    const TileType type = ScratchOf(op, arch_).type;
+  const auto scratch = std::ranges::find(op.spec().facts, FactKind::kScratch, &Fact::kind);
+  if (!call && scratch != op.spec().facts.end()) {
+    const TileType type = ScratchType(op, Evaluate(*scratch, Shapes(op)));
     stand_ins["tmp"] = names_.Take("unused");
     Line("{} {};", TileCpp(type.getFormat(), type.getElementType(), arch_), stand_ins["tmp"]);
     Line("TASSIGN({}, 0);", stand_ins["tmp"]);
     call = expand();
   }
   if (!call) Refuse(op.op(), "pto-isa has no call for this combination of operands");
-  if (op.op()->getNumResults() > 0 && !stand_ins.contains("RESULT"))
-    return Define(op.op()->getResult(0), *call);
   // Only a format string could hold a semicolon of its own.
   if (stand_ins.contains("FORMAT")) return Line("{};", *call);
-  for (const StringRef statement : Words(*call, ';')) {
-    if (!statement.trim().empty()) Line("{};", statement.trim());
+  for (const auto [i, statement] : llvm::enumerate(Words(*call, ';'))) {
+    if (i == 0 && op.Is(Family::kSession) && op["context"] && !op["src"]) {
+      // The context builds its session when it is first used, so a copy would stay empty.
+      expressions_[op.op()->getResult(0)] = statement;
+    } else if (i == 0 && op.op()->getNumResults() > 0 && !stand_ins.contains("RESULT")) {
+      Define(op.op()->getResult(0), statement);
+    } else if (!statement.trim().empty()) {
+      Line("{}{};", guard, statement.trim());
+    }
   }
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "compiler/ascend/cpp_text.h"
+#include "compiler/ir/facts.h"
 #include "compiler/ir/fifo.h"
 
 namespace tileweave::pto {
@@ -97,6 +98,10 @@ class FunctionEmitter {
                                     const llvm::StringMap<std::string>& stand_ins);
   std::optional<std::string> OptionCpp(const Instruction& op, StringRef name, bool only_if_set);
   llvm::StringMap<std::string> PrepareOperands(const Instruction& op);
+
+  // emit_stand_ins.cc
+  std::string ExtentCpp(const Instruction& op, Value tile, StringRef rule, bool rows);
+  void PassAs(const Instruction& op, const Fact& fact, llvm::StringMap<std::string>& stand_ins);
 
   // emit_sync.cc
   bool EmitSync(Operation* op);

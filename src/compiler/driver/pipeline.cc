@@ -3,6 +3,7 @@
 #include "base/check.h"
 #include "base/text.h"
 #include "compiler/driver/source.h"
+#include "compiler/ir/import/upgrade_memrefs.h"
 #include "compiler/ir/program.h"
 #include "compiler/ir/verify.h"
 #include "compiler/passes/passes.h"

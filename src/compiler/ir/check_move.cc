@@ -202,9 +202,6 @@ void CheckIndexed(const Instruction& op) {
   Expect(!mode.empty() || !(op.IsSet("scatterAtomicOp") || op.IsSet("scatterOob") ||
                             op.IsSet("scatterConflict")),
          op.op(), "coalesce must be given along with the other modes");
-  if (op.IsSet("scatterAtomicOp"))
-    ExpectTypes(op, data, op.Text("scatterAtomicOp") == "add" ? "i32 f16 f32" : "i32 f32",
-                "for this atomic op");
 }
 
 }  // namespace tileweave::pto

@@ -187,9 +187,6 @@ void CheckQuantize(const Instruction& op) {
            "{} is {}, but on A2/A3 must be a column with blayout=col_major", slot, op.Tile(slot));
     ExpectSameValid(op, slot, "dst", Axis::kRows);
   }
-  ExpectSameElement(op, "tmp", "src");
-  ExpectExtent(op, "tmp", Axis::kRows, op.Tile("src")->rows, "as src has");
-  ExpectExtent(op, "tmp", Axis::kCols, op.Tile("src")->cols, "as src has");
 }
 
 void CheckQuantizeMx(const Instruction& op) {

@@ -148,7 +148,6 @@ void CheckRandom(const Instruction& op) {
 }
 
 void CheckTranspose(const Instruction& op) {
-  if (TargetOf(op.op()) == Arch::kA3) ExpectLayout(op, "src", LayoutRule::kRowMajor);
   for (const Axis axis : {Axis::kRows, Axis::kCols}) {
     Expect(Valid(op.Tile("src"), axis) <= Extent(op.Tile("dst"), Other(axis)), op.op(),
            "src has {} valid {}, but dst has only {} {}", Valid(op.Tile("src"), axis), Name(axis),
@@ -175,23 +174,12 @@ void CheckGather(const Instruction& op) {
          "output for the counts");
   if (op["indices"]) {
     ExpectSameElement(op, "dst", "src");
-    ExpectTypes(op, "src", a3 ? "i16 i32 f16 f32" : "i8 i16 i32 f16 f32 e4m3 e5m2 hif8",
+    ExpectTypes(op, "src", a3 ? "i16 i32 f16 f32" : "i8 i16 i32 f16 bf16 f32 e4m3 e5m2 hif8",
                 "with indices");
     if (a3) ExpectTypes(op, "indices", "i32", "on A2/A3");
-  } else if (op["kValue"]) {
-    const StringRef mode = op.Text("cmpMode");
-    Expect(mode == "eq" || mode == "gt", op.op(), "cmpMode is {}, but must be eq or gt", mode);
-    ExpectTypes(op, "dst", "i32");
-    ExpectTypes(op, "src",
-                !a3            ? "i16 i32 f16 f32"
-                : mode == "eq" ? "i32 f16 f32"
-                               : "f16 f32",
-                "for this comparison");
-  } else {
+  } else if (!op["kValue"]) {
     PatternAxis(op);
     ExpectSameWidth(op, "src", "dst");
-    ExpectLayout(op, "src", LayoutRule::kRowMajor);
-    ExpectLayout(op, "dst", LayoutRule::kRowMajor);
     if (a3) ExpectTypes(op, "src", "i16 i32 f16 bf16 f32", "with a pattern on A2/A3");
   }
 }

@@ -1,5 +1,6 @@
 #include "compiler/ir/fifo.h"
 
+#include "compiler/ir/facts.h"
 #include "llvm/ADT/MapVector.h"
 
 namespace tileweave::pto {
@@ -21,6 +22,12 @@ Fifos::Fifos(ModuleOp top) : functions_(top) {
   std::vector<std::vector<Operation*>> bodies;
   for (const func::FuncOp function : functions_.all()) {
     for (Operation* op : bodies.emplace_back(Descendants(function))) {
+      for (const Claim& claim :
+           isa<SyncAllOp>(op) ? ClaimsOf(Instruction(op), TargetOf(op), {FactKind::kCoreFlags})
+                              : Claims()) {
+        library_flags_ |= claim.bound.least;
+        library_user_ = op;
+      }
       auto reserve = dyn_cast<ReserveBufferOp>(op);
       if (!reserve) continue;
       Expect(reservations_.try_emplace({function, reserve.getName()}, reserve).second, op,
@@ -149,7 +156,16 @@ void Fifos::Join(ArrayRef<FifoEnd*> ends,
   const int count = ends[0]->dir_mask == 3 ? 4 : 2;
   const uint32_t mask = (1 << count) - 1;
   int64_t first = base.value_or(0);
+  // An end in another file could not know to step aside.
+  if (ends[0]->peer != nullptr) taken |= library_flags_;
   while (!base && (taken >> first & mask) != 0) first += 2;
+  if (first >= 0 && library_flags_ != 0 &&
+      (first > kCrossCoreFlags - count || (library_flags_ >> first & mask) != 0)) {
+    Refuse(
+        ends[0]->op,
+        "it needs {} cross-core flags, but other FIFOs and the syncall at line {} leave it none{}",
+        count, LineOf(library_user_), base ? " at its flag_base" : "");
+  }
   Expect(first >= 0 && first <= kCrossCoreFlags - count, ends[0]->op,
          "a function's FIFOs must fit in {} flags, at 2 for each direction", kCrossCoreFlags);
   for (FifoEnd* end : ends) {

@@ -35,6 +35,8 @@ struct FifoEnd {
   // An end on the other kind of core; null if the file has none.
   const FifoEnd* peer = nullptr;
 
+  // How many slots the consumer gives back with one signal.
+  int64_t Batch() const { return slots <= 2 ? slots : slots / 2; }
   bool Carries(Direction direction) const { return (dir_mask >> direction & 1) != 0; }
   Direction Outgoing() const { return core == Core::kCube ? kToVector : kToCube; }
   Direction Incoming() const { return core == Core::kCube ? kToCube : kToVector; }
@@ -53,6 +55,7 @@ class Fifos {
   const std::deque<FifoEnd>& ends() const { return ends_; }
   // Of an op that opens or uses one.
   const FifoEnd& EndOf(Operation* op) const { return *by_op_.lookup(op); }
+  uint32_t library_flags() const { return library_flags_; }
   // The reservation that an address is, or imports; may be null.
   ReserveBufferOp Reservation(Value address) const;
 
@@ -62,6 +65,9 @@ class Fifos {
   void Join(ArrayRef<FifoEnd*> ends, DenseMap<std::pair<Operation*, int>, uint32_t>& flags_taken);
 
   Functions functions_;
+  // The cross-core flags that the file's ops use inside, and one of those ops.
+  uint32_t library_flags_ = 0;
+  Operation* library_user_ = nullptr;
   std::deque<FifoEnd> ends_;
   DenseMap<Operation*, FifoEnd*> by_op_;
   std::map<std::pair<Operation*, StringRef>, ReserveBufferOp> reservations_;

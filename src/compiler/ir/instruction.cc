@@ -21,6 +21,11 @@ bool IsIn(Value value, StringRef space) {
 
 }  // namespace
 
+Route RouteNamed(StringRef text) {
+  const auto [first, last] = text.split('>');
+  return {PipeNamed(first), PipeNamed(last.empty() ? first : last)};
+}
+
 mlir::OperandRange Instruction::Slot(size_t index) const {
   // Most ops have only the operands that they must. That spares the generated code, which is built
   // without optimisation.
@@ -114,18 +119,13 @@ std::optional<Route> Instruction::FindRoute(Arch arch) const {
     } else if (!(*this)[condition] && !IsIn(Destination(), condition)) {
       continue;
     }
-    const auto [chain, other] = pipes.split('+');
-    const auto steps = Words(chain, '>');
-    Route route = {PipeNamed(steps.front()), PipeNamed(steps.back())};
-    route.all = route.others = other.empty() ? 0 : SetOf(PipeNamed(other));
-    for (const StringRef step : steps) route.all |= SetOf(PipeNamed(step));
-    return route;
+    return RouteNamed(pipes);
   }
   return std::nullopt;
 }
 
 Route Instruction::RouteOn(Arch arch) const {
-  return FindRoute(arch).value_or(Route{Pipe::kAll, Pipe::kAll, 0, kAllPipes});
+  return FindRoute(arch).value_or(Route{Pipe::kAll, Pipe::kAll});
 }
 
 Core Instruction::NeededCore() const {

@@ -8,11 +8,10 @@ namespace tileweave::pto {
 struct Route {
   // It starts after what `first` has waited for, and is complete when `last` is.
   Pipe first, last;
-  // Pipes that touch its operands at a time that the library does not specify.
-  PipeSet others = 0;
-  // All that it uses. If there are several, the library takes event ids 0 and 1 between them.
-  PipeSet all = 0;
 };
+
+// Such as "V" or "MTE2>MTE3".
+Route RouteNamed(StringRef text);
 
 // An op that has an OpSpec, seen through that spec.
 class Instruction {

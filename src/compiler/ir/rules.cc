@@ -1,50 +1,9 @@
 #include "compiler/ir/rules.h"
 
-#include "compiler/ir/constants.h"
+#include "compiler/ir/footprint.h"
 #include "compiler/ir/program.h"
 
 namespace tileweave::pto {
-namespace {
-
-// Bytes of an allocation, or of the whole space if `root` is null.
-struct Footprint {
-  Value root;
-  int64_t begin, end;
-};
-
-std::optional<Footprint> FootprintOf(Value tile, Arch arch) {
-  const TileFormat format = cast<TileType>(tile.getType()).getFormat();
-  const int64_t element = Bytes(ElementOf(tile.getType()));
-  Footprint at = {
-      tile, 0,
-      TileLayout(StorageFormat(tile), element, arch).Offset(format.rows - 1, format.cols - 1) +
-          element};
-  const auto shift = [&](int64_t bytes) {
-    at.begin += bytes;
-    at.end += bytes;
-  };
-  while (isa_and_nonnull<SubviewOp, ReshapeOp, BitcastOp>(at.root.getDefiningOp())) {
-    if (auto subview = at.root.getDefiningOp<SubviewOp>()) {
-      const auto row = ConstantOf(subview.getOffsets()[0]),
-                 col = ConstantOf(subview.getOffsets()[1]);
-      // Windows side by side interleave, so their ends say nothing.
-      if (!row || !col || StorageFormat(at.root) != subview.getType().getFormat())
-        return std::nullopt;
-      shift(TileLayout(StorageFormat(at.root), Bytes(ElementOf(subview.getType())), arch)
-                .Offset(*row, *col));
-    }
-    at.root = Parent(at.root);
-  }
-  if (auto alloc = at.root.getDefiningOp<AllocTileOp>()) {
-    if (const auto address = ConstantOf(alloc.getAddr())) {
-      shift(*address);
-      at.root = nullptr;
-    }
-  }
-  return at;
-}
-
-}  // namespace
 
 int64_t ElementCount(ArrayRef<int64_t> shape) {
   uint64_t count = 1;
@@ -131,12 +90,9 @@ void ExpectRange(const Instruction& op, StringRef option, int64_t least, int64_t
 
 void ExpectApart(const Instruction& op, std::string_view a, std::string_view b) {
   if (!op.Tile(a) || !op.Tile(b) || op.Tile(a)->space != op.Tile(b)->space) return;
-  const Arch arch = TargetOf(op.op());
-  const auto x = FootprintOf(op[a], arch), y = FootprintOf(op[b], arch);
-  const bool overlap =
-      op[a] == op[b] || (x && y && x->root == y->root && x->begin < y->end && y->begin < x->end);
-  Expect(!overlap, op.op(), "{} ({}) and {} ({}) share memory, but this op cannot work in place", a,
-         Mention(op[a]), b, Mention(op[b]));
+  Expect(!SurelyShare(op[a], op[b], TargetOf(op.op())), op.op(),
+         "{} ({}) and {} ({}) share memory, but this op cannot work in place", a, Mention(op[a]), b,
+         Mention(op[b]));
 }
 
 }  // namespace tileweave::pto

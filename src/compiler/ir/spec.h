@@ -8,6 +8,9 @@
 namespace tileweave::pto {
 
 class Instruction;
+struct Claim;
+struct Shape;
+struct Shapes;
 
 struct ChoiceSpec {
   std::string_view name, isa, cases;
@@ -120,25 +123,58 @@ struct OptionSpec {
   bool inside;
 };
 
-// See scratch.cc.
-enum class ScratchRule {
-  kNone,
-  kSource,
-  kTwin,
-  kPower,
-  kPrecise,
-  kRemainder,
-  kMask,
-  kSelect,
-  kArgReduce,
-  kTree,
-  kBroadcast,
-  kNarrowing,
-  kSequence,
-  kTranspose,
-  kGather,
-  kSort,
-  kMerge,
+// The kinds of thing that pto-isa's device headers do beyond an op's plain meaning. `rows`, `cols`
+// and `bound` are those of the fact's Claim.
+enum class FactKind {
+  // It sets and waits for the flags `detail`, such as "V>S S>V", with the ids that `bound` spans.
+  kEvents,
+  // It uses the flags between cores whose bits `bound` has.
+  kCoreFlags,
+  // Other pipes touch the slots as well. `detail` is their route, and then any pipes that the
+  // library waits for first.
+  kTouches,
+  // It works in `tmp`, for which `rows` x `cols` of `element` will do. If `bound` is set, it uses
+  // that many elements in a row. Without such a fact, a scratch tile is ignored.
+  kScratch,
+  // It overwrites `cols` bytes of vec from address `rows` on.
+  kBorrows,
+  // Its kernel has `bound` bytes of vec at most, and `cols` unless the launch asks for more.
+  kLimits,
+  // It leaves rubbish in the slots.
+  kSpoils,
+  // It leaves rubbish in the first `rows` rows of the slot, from column `bound` up to `cols`.
+  kOverruns,
+  // The slots must not share memory with the slot `detail`.
+  kApart,
+  // It ignores the slot's address, and takes that of the slot `detail`, divided by `bound`.
+  kTied,
+  // The slot must have the pitch of the slot `detail`.
+  kSamePitch,
+  // The slot must have compact=normal.
+  kCompact,
+  // It is wrong, or does not compile.
+  kFails,
+  // The slots are passed as other tiles at their addresses, with `element`, no pad, and valid
+  // extents that are given at run time. `detail` has those two: each is "own", "all", "1" or a slot
+  // to take it from, or the lesser of two, as in "own<src". "flat" makes the tile one row.
+  kPassedAs,
+  // `detail` takes the place of the op's calls.
+  kCalledAs,
+  // It is called only if the slot has valid elements.
+  kGuarded,
+};
+
+struct Fact {
+  FactKind kind;
+  bool on_a3, on_a5;
+  // The compiler sees to it where it plans memory, but the op is right without.
+  bool spare;
+  std::string_view slots, detail;
+  // A slot that has it, "f32", "u8" and the like, or "s" or "u" for that sign at the tile's width.
+  std::string_view element;
+  // In words, for messages and the reference.
+  std::string_view note;
+  Claim (*evaluate)(const Shapes& op, const Shape* slots);
 };
 
 struct OpSpec {
@@ -155,12 +191,12 @@ struct OpSpec {
   std::string_view a3_types, a5_types;
   // Alternatives `CONDITION:PIPES`, of which the first that holds is taken. A condition is the
   // spaces `from>to`, the destination's space, or the name of an operand that must be there.
-  // `A>B` starts on A and ends on B. `A+B` belongs to A, and uses B as well.
+  // `A>B` starts on A and ends on B.
   std::string_view a3_pipes, a5_pipes;
   // The rules that the fields above cannot express.
   void (*check)(const Instruction&);
-  ScratchRule scratch;
-  // The destination may be exactly an input.
+  std::span<const Fact> facts;
+  // The destination may be exactly an input, unless a fact keeps them apart.
   bool in_place;
   // The slots in the order in which they are written, if that is not their own.
   std::string_view text_order;

@@ -1,4 +1,6 @@
 // Reads and prints the dialect's types. A type that parses is well formed.
+#include <cstring>
+
 #include "compiler/ir/dialect.h"
 #include "compiler/ir/syntax.h"
 #include "llvm/ADT/StringSet.h"
@@ -75,6 +77,10 @@ ParseResult ParseNamed(AsmParser& parser, StringRef key, ArrayRef<StringRef> nam
 }
 
 ParseResult ParseTwoExtents(AsmParser& parser, bool before_type, int64_t& rows, int64_t& cols) {
+  // MLIR would end the list at a sign.
+  const char* text = parser.getCurrentLocation().getPointer();
+  if (text[std::strspn(text, "0123456789x? ")] == '-')
+    return Malformed(parser, "{} extent cannot be negative", before_type ? "an" : "a valid");
   SmallVector<int64_t> shape;
   if (parser.parseDimensionList(shape, true, before_type)) return failure();
   if (shape.size() != 2) return Malformed(parser, "a tile has 2 extents, not {}", shape.size());

@@ -3,7 +3,6 @@
 #include "compiler/ir/constants.h"
 #include "compiler/ir/program.h"
 #include "compiler/ir/rules.h"
-#include "compiler/ir/scratch.h"
 
 namespace tileweave::pto {
 namespace {
@@ -78,7 +77,6 @@ void VerifyInstruction(const Instruction& op) {
            Name(SpaceOf(op.Destination().getType())));
   }
   if (op.spec().check != nullptr) op.spec().check(op);
-  if (op.spec().scratch != ScratchRule::kNone) CheckScratch(op, arch);
   VerifyAttrNames(op);
   VerifyWindowsAligned(op, arch);
   const Core core = CoreOf(op.op()), needed = op.NeededCore();

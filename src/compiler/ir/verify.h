@@ -1,7 +1,7 @@
 // The rules of the format, beyond the structure that MLIR's own verifier checks.
 #pragma once
 
-#include "compiler/ir/support.h"
+#include "compiler/ir/dialect.h"
 
 namespace tileweave::pto {
 
@@ -11,6 +11,7 @@ LogicalResult Verify(ModuleOp top);
 
 // The parts of Verify, which refuse at the first fault.
 void VerifyHandle(Operation* any);
+void VerifyStorage(Operation* op, TileType tile);
 void VerifyFifos(ModuleOp top);
 
 }  // namespace tileweave::pto

@@ -26,6 +26,9 @@ void VerifyOpen(const FifoEnd& end, Arch arch) {
   const Instruction op(end.op);
   ExpectRange(op, "slot_size", 1, kMaxSlotBytes);
   if (op.IsSet("slot_num")) ExpectRange(op, "slot_num", 1, kMaxSlots);
+  Expect(end.slots % end.Batch() == 0, end.op,
+         "slot_num is {}, but pto-isa gives back half at a time, so above 3 it must be even",
+         end.slots);
   if (op.IsSet("local_slot_num")) {
     Expect(arch == Arch::kA3 || end.global, end.op,
            "local_slot_num is only for a FIFO that passes through global memory");
@@ -55,6 +58,7 @@ void VerifyOpen(const FifoEnd& end, Arch arch) {
 void VerifyOddSplit(const FifoEnd& end, const Instruction& use) {
   Expect(end.dir_mask == 1 && end.global && end.buffers[kToVector], use.op(),
          "an odd split is only for tiles that pass from cube to vector through global memory");
+  Expect(TargetOf(end.op) == Arch::kA3, use.op(), "on A5, pto-isa moves nothing with an odd split");
   const Value entry = EntryOf(use);
   const auto tile = entry ? dyn_cast<TileType>(entry.getType()) : nullptr;
   if (!tile) return;
@@ -96,8 +100,20 @@ void VerifyUse(const FifoEnd& end, const Instruction& use) {
     Expect(ElementOf(slot) == ElementOf(entry.getType()) &&
                (!end.no_split || llvm::equal(ViewShape(slot), ViewShape(entry.getType()), Agree)),
            op, "the entry is {}, but a slot is {}", entry.getType(), slot);
+    Expect(end.dir_mask != 3, op,
+           "pto-isa gives the views of both directions the same slots, so use a FIFO for each");
+    const ArrayRef<int64_t> shape = ViewShape(entry.getType());
+    Expect(end.no_split || end.core != Core::kVector || use.Is(Family::kFifoFree) ||
+               ElementCount(shape) != kDynamic,
+           op, "the entry is {}, but pto-isa finds a vector core's half by its constant extents",
+           entry.getType());
     return;
   }
+  Expect(TargetOf(op) == Arch::kA3 || !end.global ||
+             !(IsView(end.global.getType()) || isa<GlobalFifoOp>(end.op)),
+         op,
+         "on A5, pto-isa frees the slots of tiles that pass through global memory too early; let "
+         "them pass directly, or use views as entries");
   const auto tile = cast<TileType>(entry.getType());
   Expect(produces ? tile->space == Space::kAcc || tile->space == Space::kVec
                   : tile->space == Space::kVec || tile->space == Space::kMat,
@@ -189,6 +205,13 @@ void VerifyEpilogue(const FifoEnd& end, Arch arch) {
 
 void VerifyFifos(ModuleOp top) {
   const Fifos fifos(top);
+  for (Operation* op : fifos.library_flags() != 0 ? Descendants(top) : std::vector<Operation*>()) {
+    if (!isa<SyncSetOp, SetCrossBlockOp, SetIntraBlockOp>(op)) continue;
+    const auto literal = op->getAttrOfType<mlir::IntegerAttr>("event_id");
+    const std::optional<int64_t> id = literal ? IntegerOf(literal) : ConstantOf(op->getOperand(0));
+    Expect(!id || (fifos.library_flags() >> *id % 16 & 1) == 0, op,
+           "the id is {}, which a hard syncall of this file uses itself", id.value_or(0));
+  }
   for (const FifoEnd& end : fifos.ends()) {
     const Arch arch = TargetOf(end.op);
     VerifyOpen(end, arch);

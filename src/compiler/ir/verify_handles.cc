@@ -6,7 +6,6 @@
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace tileweave::pto {
-namespace {
 
 void VerifyStorage(Operation* op, TileType tile) {
   const TileLayout layout = LayoutOf(tile, TargetOf(op));
@@ -21,6 +20,8 @@ void VerifyStorage(Operation* op, TileType tile) {
          "{} must be a whole number of boxes of {}x{}", tile, layout.box_rows, layout.box_cols);
 }
 
+namespace {
+
 void VerifyAddress(Operation* op, Value address, TileType tile, int64_t count) {
   const Arch arch = TargetOf(op);
   const int64_t bytes = LayoutOf(tile, arch).bytes * count;
@@ -29,6 +30,9 @@ void VerifyAddress(Operation* op, Value address, TileType tile, int64_t count) {
   Expect(begin % Alignment(tile->space) == 0, op,
          "misaligned: the address is {}, but in {} it must be a multiple of {}", begin,
          Name(tile->space), Alignment(tile->space));
+  Expect(count == 1 || bytes / count % Alignment(tile->space) == 0, op,
+         "misaligned: a slot has {} bytes, but in {} each must start at a multiple of {}",
+         bytes / count, Name(tile->space), Alignment(tile->space));
   if (!address) return;
   Expect(begin >= 0 && begin <= capacity - bytes, op,
          "out-of-bounds: {} bytes at address {} do not fit in {}, which has {} on {}", bytes, begin,

@@ -22,9 +22,6 @@ struct Access {
   Value handle = {};
 };
 
-// A set of event ids for each ordered pair of pipes.
-using EventIds = std::array<std::array<uint8_t, kNumPipes>, kNumPipes>;
-
 struct Summary {
   SmallVector<Access, 4> accesses;
   // For each pipe, those whose work before the statement it has waited for by the end, on every

@@ -1,6 +1,6 @@
 #include "compiler/passes/escaping_tiles.h"
 
-#include "compiler/ir/instruction.h"
+#include "compiler/ir/facts.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace tileweave::pto {
@@ -55,7 +55,8 @@ void CheckLoop(Operation* loop) {
       const auto is_later = [&](Operation* user) {
         Operation* statement = counted.getBody()->findAncestorOpInBlock(*user);
         return reader->isBeforeInBlock(statement) ||
-               (user == reader && Instruction(user) && Instruction(user).spec().in_place);
+               (user == reader && Instruction(user) &&
+                WorksInPlace(Instruction(user), TargetOf(user)));
       };
       Expect(counted && (reader == nullptr || llvm::all_of(tile.getUsers(), is_later)),
              tile.getDefiningOp(),

@@ -118,17 +118,12 @@ class CoreSynchronizer {
             {place, first, last, writes, after, drains ? kAllPipes : PipeSet{0}, op, handle});
       };
       add(route.first, route.last);
-      if (route.others != 0)
-        add(static_cast<Pipe>(llvm::countr_zero(route.others)),
-            static_cast<Pipe>(llvm::countr_zero(route.others)));
     }
   }
 
   void DescribeFifo(Summary& summary, const Instruction& op, const Route& route) {
     const FifoEnd& end = program_.fifos.EndOf(op.op());
     const Value entry = EntryOf(op);
-    if (op.op()->getNumResults() > 0)
-      Touch(summary, op.op(), entry, places_.Of(entry), route, true);
     // After a free the other core may overwrite the slot. On A2/A3 it never writes a tile's.
     const bool is_view = entry && IsView(entry.getType());
     if (op.Is(Family::kFifoFree) && (arch_ == Arch::kA5 || is_view)) {
@@ -140,20 +135,16 @@ class CoreSynchronizer {
   Summary Describe(const Instruction& op) {
     Summary summary;
     const Route route = op.RouteOn(arch_);
-    for (const auto [i, slot] : llvm::enumerate(op.spec().slots)) {
-      if (slot.role == Role::kValue || slot.role == Role::kBind) continue;
-      for (const Value handle : op.Slot(i)) {
-        if (!IsScalar(handle.getType()))
-          Touch(summary, op.op(), handle, places_.Of(handle), route, slot.role != Role::kRead);
-      }
+    const Effects effects = EffectsOf(op, arch_);
+    for (const MemoryUse& use : effects.uses) {
+      const size_t first = summary.accesses.size();
+      Touch(summary, op.op(), use.handle,
+            use.handle ? places_.Of(use.handle) : SmallVector<int, 2>{places_.OfVec(use.bytes)},
+            {use.first, use.last}, use.writes);
+      for (Access& access : llvm::drop_begin(summary.accesses, first)) access.after |= use.after;
     }
-    if (op.Is(Family::kFifoPop) || op.Is(Family::kFifoAlloc) || op.Is(Family::kFifoFree))
-      DescribeFifo(summary, op, route);
-    for (int from = 0; from < kNumPipes; ++from) {
-      for (int to = 0; to < kNumPipes; ++to)
-        summary.ids[from][to] =
-            from != to && (route.all >> from & route.all >> to & 1) != 0 ? 0b11 : 0;
-    }
+    if (op.Is(Family::kFifoFree)) DescribeFifo(summary, op, route);
+    summary.ids = effects.ids;
     if (op.Is(Family::kDebug) && route.first == Pipe::kAll) summary.waited.fill(kAllPipes);
     return summary;
   }
@@ -294,7 +285,7 @@ CallEffect SyncFunction(const Program& program, func::FuncOp function, const Syn
       effect.uses_pipes |=
           !instruction.Is(Family::kIdentity) && !instruction.Is(Family::kScalarLoad) &&
           !instruction.Is(Family::kScalarStore) &&
-          (instruction.RouteOn(arch).all != SetOf(Pipe::kS) || !instruction.Is(Family::kDebug));
+          (instruction.RouteOn(arch).first != Pipe::kS || !instruction.Is(Family::kDebug));
     } else if (auto call = dyn_cast<func::CallOp>(op)) {
       const CallEffect inner = program.EffectOf(call);
       effect = {effect.uses_pipes || inner.uses_pipes, true, effect.stores || inner.stores,

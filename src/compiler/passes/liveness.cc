@@ -1,10 +1,9 @@
 #include "compiler/passes/liveness.h"
 
 #include "compiler/ir/constants.h"
-#include "compiler/ir/instruction.h"
+#include "compiler/ir/facts.h"
+#include "compiler/ir/footprint.h"
 #include "compiler/ir/program.h"
-#include "compiler/ir/scratch.h"
-
 #include "compiler/ir/rules.h"
 
 namespace tileweave::pto {
@@ -15,7 +14,7 @@ using Users = DenseMap<Value, Operation*>;
 bool IsLocal(Value value) { return Owner(SpaceOf(value.getType())) != Core::kAny; }
 
 // Gives `user` to a handle and to all that it may come from, unless they have one already.
-void Claim(Users& users, Value handle, Operation* user) {
+void Attach(Users& users, Value handle, Operation* user) {
   for (SmallVector<Value> work = {handle}; !work.empty();) {
     const Value value = work.pop_back_val();
     if (users.try_emplace(value, user).second) work.append(Sources(value));
@@ -104,8 +103,8 @@ Liveness::Liveness(Operation* function, Arch arch) : ops(Descendants(function)) 
   for (int i = 0; i <= end; ++i) {
     extent[ops[i]] = {i, i};
     for (const Value handle : Kept(ops[i])) {
-      Claim(earliest, handle, ops[i]);
-      if (KeepsAddress(ops[i])) Claim(unseen, handle, ops[i]);
+      Attach(earliest, handle, ops[i]);
+      if (KeepsAddress(ops[i])) Attach(unseen, handle, ops[i]);
     }
   }
   for (int i = end; i >= 0; --i) {
@@ -117,7 +116,7 @@ Liveness::Liveness(Operation* function, Arch arch) : ops(Descendants(function)) 
   std::ranges::sort(by_end, {},
                     [&](Operation* op) { return std::pair(-extent[op].second, extent[op].first); });
   for (Operation* op : by_end) {
-    for (const Value handle : Kept(op)) Claim(latest, handle, op);
+    for (const Value handle : Kept(op)) Attach(latest, handle, op);
   }
 
   DenseMap<Operation*, int> numbers;
@@ -146,10 +145,36 @@ Liveness::Liveness(Operation* function, Arch arch) : ops(Descendants(function)) 
     buffer.last = forever ? end : span(last).second;
   }
 
+  const auto number_of = [&](Value tile) {
+    return tile.getDefiningOp<AllocTileOp>() ? numbers.lookup(tile.getDefiningOp()) : -1;
+  };
+  for (int i = 0; i <= end; ++i) {
+    const Instruction op(ops[i]);
+    if (!op) continue;
+    // pto-isa takes address 0 for none.
+    if (op.Is(Family::kSession) && op["scratch"]) {
+      for (const Footprint& part : FootprintsOf(op["scratch"], arch)) {
+        if (part.root && number_of(part.root) >= 0) buffers[number_of(part.root)].floor = 1;
+      }
+    }
+    for (const Claim& claim : ClaimsOf(op, arch, {FactKind::kTied})) {
+      const int tied = number_of(op[claim.fact->slots]), lead = number_of(op[claim.fact->detail]);
+      if (tied < 0 || lead < 0 || tied == lead) continue;
+      Buffer &a = buffers[tied], &b = buffers[lead];
+      if (claim.bound.least > 1 && StaysAsMade(a.op->getResult(0))) {
+        a.scales_of = lead;
+        std::tie(b.first, b.last) = std::pair(std::min(a.first, b.first), std::max(a.last, b.last));
+      } else if (a.first < i && a.last == i && b.first == i && a.bytes == b.bytes) {
+        b.heir_of = tied;
+        b.must_inherit = true;
+      }
+    }
+  }
+
   for (Buffer& buffer : buffers) {
     const Instruction op(ops[buffer.first]);
     const Value tile = buffer.op->getResult(0);
-    if (!op || !op.spec().in_place || op["dst"] != tile) continue;
+    if (!op || op["dst"] != tile || !WorksInPlace(op, arch)) continue;
     // Another view of the input would be read at other places than are written.
     if (llvm::any_of(op.op()->getOperands(), [](Value v) {
           return isa<TileType>(v.getType()) && !v.getDefiningOp<AllocTileOp>();

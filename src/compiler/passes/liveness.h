@@ -19,6 +19,12 @@ struct Buffer {
   int heir_of = -1;
   // It is only passed as scratch to ops that, on this target, ignore it.
   bool idle = false;
+  // The op takes the two for one, so it must inherit.
+  bool must_inherit = false;
+  // Of MX scales: the factor by whose address they are found; or -1.
+  int scales_of = -1;
+  // It lies within these addresses.
+  int64_t floor = 0, ceiling = INT64_MAX;
 };
 
 struct Liveness {

@@ -1,14 +1,11 @@
 // The compiler's passes, in the order in which they run. Each throws a Refusal for a program that
-// it cannot take, and all but the first two need a module that has passed Verify.
+// it cannot take, and all but the first need a module that has passed Verify.
 #pragma once
 
 #include "compiler/ir/machine.h"
 #include "compiler/ir/support.h"
 
 namespace tileweave::pto {
-
-// Turns the memrefs of older files into tiles, pointers and views. Takes unverified IR.
-void UpgradeMemrefs(ModuleOp top);
 
 // Turns branches between blocks, and scf.execute_region, into structured control flow.
 void StructureControlFlow(ModuleOp top);

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "compiler/ir/effects.h"
 #include "compiler/ir/fifo.h"
 #include "compiler/passes/index_analysis.h"
 
@@ -56,6 +57,9 @@ class Places {
   SmallVector<int, 2> Of(Value handle);
   // All slots that an end of a FIFO pops from.
   SmallVector<int, 2> OfSlots(const FifoEnd& end);
+  int OfVec(ByteRange bytes) {
+    return Number({Space::kVec, nullptr, {bytes.begin, bytes.end - bytes.begin}});
+  }
   int AnywhereGlobal();
   int WithPhase(int place, const Phase& phase);
 

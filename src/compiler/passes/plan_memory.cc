@@ -5,8 +5,8 @@
 
 #include "compiler/ir/program.h"
 #include "compiler/ir/room.h"
-#include "compiler/ir/scratch.h"
 #include "compiler/passes/escaping_tiles.h"
+#include "compiler/passes/library_needs.h"
 #include "compiler/passes/liveness.h"
 #include "compiler/passes/passes.h"
 
@@ -16,23 +16,28 @@ namespace {
 constexpr size_t kMaxListedBuffers = 32;
 // Placing the largest buffer first takes quadratic time.
 constexpr size_t kMaxBuffersBySize = 4000;
+// pto-isa drops the lower bits of the address of an accumulator's scales.
+constexpr int64_t kScalesAlignment = 128;
 
 // The addresses that a function's buffers of one space may have.
 struct Arena {
   int64_t begin, end, alignment;
+  // Why `end` is less than the space has; may be null.
+  const LibraryMemory::Limit* limit = nullptr;
 };
 
 using Plan = std::optional<std::vector<int64_t>>;
 
-// The lowest address from `start` on with `bytes` free, among taken ranges (begin to end).
+// The lowest address from `start` on with room for the buffer, among taken ranges (begin to end).
 std::optional<int64_t> FindGap(const std::multimap<int64_t, int64_t>& taken, int64_t start,
-                               int64_t bytes, const Arena& arena) {
-  int64_t at = llvm::alignTo(start, arena.alignment);
+                               const Buffer& buffer, const Arena& arena) {
+  const int64_t bytes = buffer.bytes;
+  int64_t at = llvm::alignTo(std::max(start, buffer.floor), arena.alignment);
   for (const auto& [begin, end] : taken) {
     if (begin >= at + bytes) break;
     if (end > at) at = llvm::alignTo(end, arena.alignment);
   }
-  if (at + bytes > arena.end) return std::nullopt;
+  if (at + bytes > std::min(arena.end, buffer.ceiling)) return std::nullopt;
   return at;
 }
 
@@ -50,8 +55,8 @@ Plan PlaceInOrder(ArrayRef<Buffer> buffers, const Arena& arena, bool rotate) {
     for (; !deaths.empty() && deaths.begin()->first < buffers[i].first;
          deaths.erase(deaths.begin()))
       taken.erase(deaths.begin()->second);
-    std::optional<int64_t> at = FindGap(taken, cursor, buffers[i].bytes, arena);
-    if (!at) at = FindGap(taken, arena.begin, buffers[i].bytes, arena);
+    std::optional<int64_t> at = FindGap(taken, cursor, buffers[i], arena);
+    if (!at) at = FindGap(taken, arena.begin, buffers[i], arena);
     if (!at) return std::nullopt;
     addresses[i] = *at;
     taken.emplace(*at, *at + buffers[i].bytes);
@@ -75,7 +80,7 @@ Plan PlaceLargestFirst(ArrayRef<Buffer> buffers, const Arena& arena) {
       if (buffers[j].first <= buffers[i].last && buffers[i].first <= buffers[j].last)
         taken.emplace(addresses[j], addresses[j] + buffers[j].bytes);
     }
-    const std::optional<int64_t> at = FindGap(taken, arena.begin, buffers[i].bytes, arena);
+    const std::optional<int64_t> at = FindGap(taken, arena.begin, buffers[i], arena);
     if (!at) return std::nullopt;
     addresses[i] = *at;
   }
@@ -87,9 +92,9 @@ Plan PlaceTightly(ArrayRef<Buffer> buffers, const Arena& arena) {
   return plan ? plan : PlaceLargestFirst(buffers, arena);
 }
 
-// Gives each heir the buffer that it inherits, and idle buffers none. `owners` says where each
-// went.
-std::vector<Buffer> MergeHeirs(ArrayRef<Buffer> buffers, int64_t room,
+// Gives each heir that must inherit its buffer. With `all`, the other heirs too, and idle buffers
+// get none. `owners` says where each went.
+std::vector<Buffer> MergeHeirs(ArrayRef<Buffer> buffers, int64_t room, bool all,
                                std::vector<size_t>& owners) {
   std::vector<size_t> order(buffers.size());
   std::iota(order.begin(), order.end(), 0);
@@ -97,14 +102,18 @@ std::vector<Buffer> MergeHeirs(ArrayRef<Buffer> buffers, int64_t room,
   std::vector<Buffer> merged;
   owners.assign(buffers.size(), SIZE_MAX);
   for (const size_t i : order) {
-    if (buffers[i].idle && buffers[i].bytes <= room) continue;
-    if (buffers[i].heir_of < 0) {
+    const Buffer& buffer = buffers[i];
+    if (all && buffer.idle && buffer.bytes <= room) continue;
+    if (buffer.heir_of < 0 || !(all || buffer.must_inherit)) {
       owners[i] = merged.size();
-      merged.push_back(buffers[i]);
-    } else {
-      owners[i] = owners[buffers[i].heir_of];
-      merged[owners[i]].last = buffers[i].last;
+      merged.push_back(buffer);
+      continue;
     }
+    owners[i] = owners[buffer.heir_of];
+    Buffer& owner = merged[owners[i]];
+    owner.last = buffer.last;
+    owner.floor = std::max(owner.floor, buffer.floor);
+    owner.ceiling = std::min(owner.ceiling, buffer.ceiling);
   }
   return merged;
 }
@@ -133,6 +142,12 @@ std::vector<Buffer> MergeHeirs(ArrayRef<Buffer> buffers, int64_t room,
           live[peak] <= arena.end - arena.begin
               ? ", but no arrangement was found that leaves gaps large enough"
               : "")};
+  if (arena.limit != nullptr)
+    refusal.notes.emplace_back(arena.limit->op->getLoc(), arena.limit->fact->note);
+  if (const int64_t ceiling = std::ranges::min(buffers, {}, &Buffer::ceiling).ceiling;
+      ceiling < arena.end)
+    refusal.message +=
+        fmt::format("; some must end by byte {}, where pto-isa keeps scratch", ceiling);
   for (const Buffer& buffer : ArrayRef(buffers).take_front(kMaxListedBuffers)) {
     refusal.notes.emplace_back(
         buffer.op->getLoc(),
@@ -144,19 +159,44 @@ std::vector<Buffer> MergeHeirs(ArrayRef<Buffer> buffers, int64_t room,
   throw std::move(refusal);
 }
 
+Plan PlaceAnyhow(ArrayRef<Buffer> buffers, const Arena& arena, bool spread) {
+  for (const bool all : {false, true}) {
+    std::vector<size_t> owners;
+    const std::vector<Buffer> merged = MergeHeirs(buffers, arena.end, all, owners);
+    Plan plan = spread && !all ? PlaceInOrder(merged, arena, true) : std::nullopt;
+    if (!plan) plan = PlaceTightly(merged, arena);
+    if (!plan) continue;
+    std::vector<int64_t> addresses(owners.size());
+    for (size_t i = 0; i < owners.size(); ++i)
+      addresses[i] = owners[i] == SIZE_MAX ? 0 : (*plan)[owners[i]];
+    return addresses;
+  }
+  return std::nullopt;
+}
+
 std::vector<int64_t> PlaceOrRefuse(const Liveness& liveness, ArrayRef<Buffer> buffers,
                                    const Arena& arena, bool spread, Arch arch) {
-  Plan plan = spread ? PlaceInOrder(buffers, arena, true) : std::nullopt;
-  if (!plan) plan = PlaceTightly(buffers, arena);
+  // What needs no word to the launch is best, and then the least that the launch must be told.
+  Plan plan;
+  if (arena.limit != nullptr)
+    plan = PlaceAnyhow(buffers, {arena.begin, arena.limit->usual, arena.alignment}, spread);
+  if (!plan) plan = PlaceAnyhow(buffers, arena, spread && arena.limit == nullptr);
   if (plan) return *plan;
   std::vector<size_t> owners;
-  const std::vector<Buffer> merged = MergeHeirs(buffers, arena.end, owners);
-  plan = PlaceTightly(merged, arena);
-  if (!plan) RefuseOverflow(liveness, merged, arena, arch);
-  std::vector<int64_t> addresses(owners.size());
-  for (size_t i = 0; i < owners.size(); ++i)
-    addresses[i] = owners[i] == SIZE_MAX ? 0 : (*plan)[owners[i]];
-  return addresses;
+  RefuseOverflow(liveness, MergeHeirs(buffers, arena.end, true, owners), arena, arch);
+}
+
+// Keeps what is live at an op away from the bytes that it overwrites, at either end of vec.
+void AvoidLoans(Liveness& liveness, const LibraryMemory& library) {
+  for (int i = 0; library.has_loans() && i < std::ssize(liveness.ops); ++i) {
+    for (const LibraryMemory::Loan& loan : library.LoansAt(liveness.ops[i])) {
+      for (Buffer& buffer : liveness.buffers) {
+        if (buffer.space != Space::kVec || buffer.first > i || buffer.last < i) continue;
+        if (loan.bytes.begin == 0) buffer.floor = std::max(buffer.floor, loan.bytes.end);
+        if (loan.bytes.begin > 0) buffer.ceiling = std::min(buffer.ceiling, loan.bytes.begin);
+      }
+    }
+  }
 }
 
 void Assign(Operation* op, int64_t address) {
@@ -175,30 +215,40 @@ void Assign(Operation* op, int64_t address) {
 using Heights = std::array<int64_t, kNumSpaces>;
 
 // Places a function's buffers above `heights`, and raises those.
-void PlanFunction(func::FuncOp function, bool spread, Heights& heights) {
+void PlanFunction(func::FuncOp function, const LibraryMemory& library, bool spread,
+                  Heights& heights) {
   const Arch arch = TargetOf(function);
-  const Liveness liveness(function, arch);
+  Liveness liveness(function, arch);
+  AvoidLoans(liveness, library);
+  DenseMap<Operation*, int64_t> placed;
   for (int i = 0; i < kNumSpaces; ++i) {
     const auto space = static_cast<Space>(i);
     std::vector<Buffer> buffers;
     DenseMap<int, int> numbers;
     for (const auto [number, buffer] : llvm::enumerate(liveness.buffers)) {
-      if (buffer.space != space) continue;
+      if (buffer.space != space || buffer.scales_of >= 0) continue;
       numbers[number] = buffers.size();
       buffers.push_back(buffer);
     }
     for (Buffer& buffer : buffers)
       buffer.heir_of = buffer.heir_of < 0 ? -1 : numbers[buffer.heir_of];
-    const Arena arena = {
+    Arena arena = {
         heights[i],
         RoomAround(function,
                    PlannableBytes(space == Space::kUnspecified ? Space::kLeft : space, arch)),
         Alignment(space)};
+    if (space == Space::kScaling) arena.alignment = kScalesAlignment;
+    if (space == Space::kVec) arena.limit = library.LimitOf(function);
+    if (arena.limit != nullptr) arena.end = arena.limit->most;
     const std::vector<int64_t> addresses = PlaceOrRefuse(liveness, buffers, arena, spread, arch);
     for (const auto [buffer, address] : llvm::zip(buffers, addresses)) {
-      Assign(buffer.op, address);
+      Assign(buffer.op, placed[buffer.op] = address);
       heights[i] = std::max(heights[i], address + buffer.bytes);
     }
+  }
+  for (const Buffer& buffer : liveness.buffers) {
+    if (buffer.scales_of >= 0)
+      Assign(buffer.op, placed[liveness.buffers[buffer.scales_of].op] / 16);
   }
 }
 
@@ -214,31 +264,13 @@ void ApplyLevel(Operation* op, Addresses addresses) {
            "auto must be false, with a base, if and only if --pto-level=level3");
   } else if (isa<AssignOp>(op)) {
     Expect(given, op, "it is only for --pto-level=level3");
-  } else if (const Instruction instruction(op); instruction &&
-                                                instruction.spec().scratch != ScratchRule::kNone &&
-                                                !instruction["tmp"]) {
-    const Scratch scratch = ScratchOf(instruction, TargetOf(op));
-    if (!scratch.needed) return;
-    Expect(!given, op,
-           "with --pto-level=level3 it needs a scratch tile as its last input, such as {}",
-           scratch.type);
-    OpBuilder builder(op);
-    const Location at = mlir::NameLoc::get(builder.getStringAttr("scratch"), op->getLoc());
-    instruction.SetOptional(
-        "tmp", builder.create<AllocTileOp>(at, scratch.type, nullptr, nullptr, nullptr));
+  } else if (const Instruction instruction(op); instruction && !instruction.spec().facts.empty()) {
+    MeetLibraryNeeds(instruction, TargetOf(op), !given);
   }
 }
 
-}  // namespace
-
-void PlanMemory(ModuleOp top, Addresses addresses) {
-  if (top->hasAttr(kPlannedAttr)) addresses = Addresses::kGiven;
-  for (Operation* op : Descendants(top)) ApplyLevel(op, addresses);
-  top->setAttr(kPlannedAttr, mlir::UnitAttr::get(top.getContext()));
-  if (addresses == Addresses::kGiven) return;
-
-  // A function's buffers lie above those of all that it calls, which must then leave it room.
-  const Functions functions(top);
+// A function's buffers lie above those of all that it calls, which must then leave it room.
+void PlanFunctions(const Functions& functions, const LibraryMemory& library) {
   RefuseEscapingTiles(functions);
   const std::vector<func::FuncOp> order = functions.CalleesFirst();
   DenseSet<Operation*> beneath;
@@ -256,9 +288,21 @@ void PlanMemory(ModuleOp top, Addresses addresses) {
       std::ranges::transform(own, heights.lookup(functions.Callee(call)), own.begin(),
                              std::ranges::max);
     }
-    PlanFunction(function, !beneath.contains(function), own);
+    PlanFunction(function, library, !beneath.contains(function), own);
     heights[function] = own;
   }
+}
+
+}  // namespace
+
+void PlanMemory(ModuleOp top, Addresses addresses) {
+  if (top->hasAttr(kPlannedAttr)) addresses = Addresses::kGiven;
+  for (Operation* op : Descendants(top)) ApplyLevel(op, addresses);
+  top->setAttr(kPlannedAttr, mlir::UnitAttr::get(top.getContext()));
+  const Functions functions(top);
+  const LibraryMemory library(functions);
+  if (addresses == Addresses::kPlanned) PlanFunctions(functions, library);
+  for (const func::FuncOp function : functions.all()) CheckLibraryNeeds(function, library);
 }
 
 }  // namespace tileweave::pto

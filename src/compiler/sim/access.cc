@@ -64,7 +64,19 @@ std::string Remedy(const Touch& earlier, const Touch& later, Pipe later_pipe,
 
 void SimCore::ReportRace(const Grid& grid, const Touch& earlier, const Touch& later,
                          ByteRun bytes) {
-  if (KeepsOrder(earlier, later) || !machine_.findings.IsNew("race", earlier.op, later.op)) return;
+  const bool spoilt = earlier.spoils && later.how == Touching::kRead;
+  if ((!spoilt && KeepsOrder(earlier, later)) ||
+      !machine_.findings.IsNew("race", earlier.op, later.op))
+    return;
+  if (spoilt) {
+    return machine_.findings.Report(
+        "race", later.op,
+        fmt::format(
+            "{} reads bytes {} to {} of {}, which pto-isa overwrites within the {} at line {}",
+            later.op->getName().getStringRef(), bytes.begin, bytes.end - 1, grid.memory->name,
+            earlier.op->getName().getStringRef(), LineOf(earlier.op)),
+        {{earlier.op->getLoc(), "it works in them here"}});
+  }
   const SimCore &first = *machine_.cores[earlier.epoch.core],
                 &second = *machine_.cores[later.epoch.core];
   const auto who = [&](const Touch& touch, const SimCore& core) {
@@ -72,9 +84,12 @@ void SimCore::ReportRace(const Grid& grid, const Touch& earlier, const Touch& la
     return fmt::format(
         "{} on {}{}{}", touch.op->getName().getStringRef(),
         route.first != route.last ? fmt::format("{} to ", LaneName(route.first)) : "",
-        LaneName(touch.epoch.lane), machine_.cores.size() > 1 ? " of " + core.Name() : "");
+        LaneName(touch.pipe != Pipe::kAll && &touch == &later ? touch.pipe : touch.epoch.lane),
+        machine_.cores.size() > 1 ? " of " + core.Name() : "");
   };
-  const Pipe pipe = later.op == op_ ? PipeTouching(grid, later.how) : later.epoch.lane;
+  const Pipe pipe = later.pipe != Pipe::kAll ? later.pipe
+                    : later.op == op_        ? PipeTouching(grid, later.how)
+                                             : later.epoch.lane;
   const auto verb = [](const Touch& touch) {
     return std::array{"reads", "writes", "updates", "polls"}[static_cast<int>(touch.how)];
   };
@@ -177,10 +192,7 @@ void SimCore::Scribble(Value scratch) {
   const Grid grid = IsView(scratch.getType())
                         ? ViewGrid(scratch)
                         : TileGrid(scratch, TileOf(scratch).type->rows, TileOf(scratch).type->cols);
-  Mark(grid, Touching::kWrite);
-  if (!machine_.has_data) return;
-  grid.memory->tainted = true;
-  for (const ByteRun run : grid.Runs()) grid.memory->tags.Fill(run, kNeverWritten);
+  Spoil(grid, false);
 }
 
 }  // namespace tileweave::pto

@@ -117,7 +117,7 @@ class SimCore {
   Clock DrainedAll() const;
   // The core stops issuing until then, so this orders all lanes.
   void Stall(const Clock& until);
-  void CheckLibraryFlags(Route route);
+  void CheckLibraryFlags(const EventIds& used);
   void Begin(Route route);
   void End();
   bool Synchronize(Operation* op);
@@ -144,6 +144,16 @@ class SimCore {
   void TouchOperands(const Instruction& op);
   void AccessScalar(const Instruction& op);
   void Print(const Instruction& op);
+
+  // library_facts.cc
+  // Once before the op's work, and once when that is `finished`.
+  void FollowFacts(const Instruction& op, LibraryFacts& facts, bool finished);
+  void SettleFacts(LibraryFacts& facts);
+  void CheckOverwriting(Value read, Value written);
+  void TouchOnOtherPipes(const Instruction& op, const Claim& claim, bool finished);
+  void LeaveRubbish(const Instruction& op, const Claim& claim);
+  // If what was there may be `needed`, to read it is a finding, wherever the value goes.
+  void Spoil(const Grid& grid, bool needed);
 
   // execute_vector.cc
   Plane Input(Value operand, int64_t rows, int64_t cols, Element element);
@@ -176,7 +186,8 @@ class SimCore {
   void Move(const Instruction& op);
   void MoveConverting(const Grid& from, const Grid& to, Value scale, bool rectify, bool add);
   void PackScales(const Instruction& op);
-  void FillPadding(Value value, int64_t rows, int64_t cols);
+  // Fills what lies in the first `rows` x `cols` of a tile, but not in its first `kept`.
+  void FillPadding(Value value, const Grid& kept, int64_t rows, int64_t cols);
   void TransferIndexed(const Instruction& op);
 
   // cross_core.cc
@@ -192,8 +203,10 @@ class SimCore {
   // fifo_ops.cc
   SmallVector<FifoLane*, 2> LanesOf(const FifoEnd& end, Direction direction);
   bool UseFifo(const Instruction& op);
-  bool Claim(const FifoEnd& end, ArrayRef<FifoLane*> lanes);
+  bool ClaimSlot(const FifoEnd& end, ArrayRef<FifoLane*> lanes);
   void Push(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*> lanes);
+  void CheckPopped(const Instruction& op, const FifoEnd& end, const FifoLane::Entry& pushed,
+                   bool joins);
   bool Pop(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*> lanes);
   void Free(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*> lanes);
   void BindSlot(const Instruction& op, const FifoEnd& end, Direction direction, int64_t turn);
@@ -248,6 +261,7 @@ class SimCore {
   Epoch epoch_;
   Clock clock_;
   int64_t bytes_ = 0, products_ = 0;
+  bool uses_scratch_ = false;
 
   std::map<std::tuple<Pipe, Pipe, int64_t>, Flag> flags_;
   // By id: what the last holder of a get_buf token did, and who holds it now.

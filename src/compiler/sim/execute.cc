@@ -2,7 +2,6 @@
 #include <cstring>
 
 #include "compiler/ir/constants.h"
-#include "compiler/ir/scratch.h"
 #include "compiler/sim/core.h"
 
 namespace tileweave::pto {
@@ -11,42 +10,19 @@ namespace {
 // What every integer in made-up memory is. Loops over such a count go round, and more than twice.
 constexpr int64_t kMadeUpInteger = 3;
 
-bool Intersect(const Grid& a, const Grid& b) {
-  const std::vector<ByteRun> x = a.Runs(), y = b.Runs();
-  for (size_t i = 0, j = 0; i < x.size() && j < y.size(); ++(x[i].end < y[j].end ? i : j)) {
-    if (x[i].begin < y[j].end && y[j].begin < x[i].end) return true;
-  }
-  return false;
-}
-
 }  // namespace
 
 // An op goes through its tiles from the front, so it must not write what it has yet to read.
 void SimCore::CheckPlacement(const Instruction& op) {
   if (route_.first != Pipe::kV || !op.Tile("dst")) return;
-  const bool reorders =
-      op.Is(Family::kTranspose) || op.Is(Family::kGather) || op.Is(Family::kGatherBytes);
   for (const Value operand : op_->getOperands()) {
     if (isa<TileType>(operand.getType())) ExpectAligned(operand);
   }
+  if (!op.Is(Family::kElementwise)) return;
   for (const SlotSpec& slot : op.spec().slots) {
-    if (!slot.name.starts_with("src") || !op.Tile(slot.name)) continue;
-    for (const Value written :
-         {op["dst"],
-          op.Is(Family::kTranspose) && TouchesScratch(op, machine_.arch) ? op["tmp"] : Value()}) {
-      if (!written) continue;
-      const TileHandle &from = TileOf(op[slot.name]), &to = TileOf(written);
-      const bool harmful = reorders || (op.Is(Family::kElementwise) && to.address > from.address);
-      if (!harmful || to.address >= from.address + from.layout.bytes ||
-          !Intersect(TileGrid(op[slot.name]), TileGrid(written)) ||
-          !machine_.findings.IsNew("race", op_, op_))
-        continue;
-      machine_.findings.Report(
-          "race", op_,
-          fmt::format("{} writes {} over elements of {} that it has yet to read; give the two "
-                      "different memory",
-                      op_->getName().getStringRef(), Mention(written), Mention(op[slot.name])));
-    }
+    if (slot.role == Role::kRead && op.Tile(slot.name) &&
+        TileOf(op["dst"]).address > TileOf(op[slot.name]).address)
+      CheckOverwriting(op[slot.name], op["dst"]);
   }
 }
 
@@ -60,7 +36,10 @@ void SimCore::TouchOperands(const Instruction& op) {
       // Which elements of a table are meant depends on the data, so another core's may be different
       // ones.
       if (IsView(value.getType())) continue;
-      Mark(TileGrid(value), slot.role == Role::kRead ? Touching::kRead : Touching::kWrite);
+      // An input that matches the destination is read as far as that is valid.
+      const TileHandle& extent = TileOf(slot.same_valid ? op["dst"] : value);
+      Mark(TileGrid(value, extent.valid_rows, extent.valid_cols),
+           slot.role == Role::kRead ? Touching::kRead : Touching::kWrite);
     }
   }
   if (op.Is(Family::kMatrix))
@@ -70,7 +49,7 @@ void SimCore::TouchOperands(const Instruction& op) {
 
 void SimCore::Compute(const Instruction& op) {
   CheckPlacement(op);
-  const bool scribbles = op["tmp"] && TouchesScratch(op, machine_.arch);
+  const bool scribbles = uses_scratch_ && op["tmp"];
   if (scribbles)
     Mark(TileGrid(op["tmp"], TileOf(op["tmp"]).type->rows, TileOf(op["tmp"]).type->cols),
          Touching::kWrite);
@@ -226,6 +205,7 @@ bool SimCore::Execute(const DecodedOp& decoded) {
     return true;
   }
   Begin(decoded.route);
+  if (!decoded.facts.claims.empty()) FollowFacts(op, decoded.facts, false);
   switch (family) {
     case Family::kLoad:
     case Family::kStore:
@@ -277,6 +257,7 @@ bool SimCore::Execute(const DecodedOp& decoded) {
     default:
       Compute(op);
   }
+  if (!decoded.facts.claims.empty()) FollowFacts(op, decoded.facts, true);
   End();
   if (family == Family::kAsyncCopy) values_[op_->getResult(0)] = Datum::Holding(Drained(kDma));
   return true;

@@ -4,14 +4,13 @@
 
 namespace tileweave::pto {
 
-void SimCore::FillPadding(Value value, int64_t rows, int64_t cols) {
+void SimCore::FillPadding(Value value, const Grid& kept, int64_t rows, int64_t cols) {
   const TileType type = TileOf(value).type;
-  if (type->pad == Pad::kNull) return;
-  const Grid whole = TileGrid(value, type->rows, type->cols);
+  const Grid whole = TileGrid(value, rows, cols);
   const Plane fill(1, 1,
                    type->pad == Pad::kZero ? 0 : Extreme(whole.element, type->pad == Pad::kMax));
-  Write(whole.Slice(0, rows, cols, type->cols), fill);
-  Write(whole.Slice(rows, type->rows, 0, type->cols), fill);
+  Write(whole.Slice(0, kept.NumRows(), kept.NumCols(), cols), fill);
+  Write(whole.Slice(kept.NumRows(), rows, 0, cols), fill);
 }
 
 void SimCore::MoveConverting(const Grid& from, const Grid& to, Value scale, bool rectify,
@@ -26,7 +25,9 @@ void SimCore::MoveConverting(const Grid& from, const Grid& to, Value scale, bool
   Plane plane = Read(from.Slice(0, rows, 0, cols)), factors(1, 1, 1);
   // A scale of 64 bits is a word of settings, with the factor in its low half.
   if (scale && isa<TileType>(scale.getType())) {
-    Grid row = TileGrid(scale, 1, cols);
+    const Instruction op(op_);
+    const int64_t first = op.Is(Family::kExtract) ? std::max<int64_t>(Integer(op["col"]), 0) : 0;
+    Grid row = TileGrid(scale, 1, first + cols).Slice(0, 1, first, cols);
     if (Bytes(row.element) == 8) row.element = Element::kF32;
     factors = Read(row);
   } else if (scale) {
@@ -65,16 +66,8 @@ Grid SimCore::MovedWindow(Value window, Value handle) {
   if (plain && by_rows) view.shape.back() = tile.valid_cols;
   if (plain && !by_rows && view.shape.size() > 1 && view.shape.end()[-2] == rows)
     view.shape.end()[-2] = tile.valid_rows;
-  const auto [has, valid] =
-      by_rows ? std::pair(rows, tile.valid_rows) : std::pair(cols, tile.valid_cols);
-  if (plain && has > valid && machine_.has_data && machine_.findings.IsNew("window", op_)) {
-    mlir::emitWarning(
-        op_->getLoc(),
-        fmt::format("{} has {} {} and {} only {} valid ones. Those are simulated, "
-                    "but pto-isa moves as many as the window has",
-                    Mention(window), has, by_rows ? "rows" : "columns", Mention(handle), valid));
-  }
-  return ViewGrid(window, view, tile.valid_rows, tile.valid_cols);
+  return ViewGrid(window, view, plain && by_rows ? rows : tile.valid_rows,
+                  plain && !by_rows ? cols : tile.valid_cols);
 }
 
 void SimCore::Transfer(const Instruction& op) {
@@ -90,6 +83,8 @@ void SimCore::Transfer(const Instruction& op) {
   if (local.empty()) return;
   ExpectAligned(handle);
   Grid global = MovedWindow(window, handle);
+  if (global.NumRows() > local.NumRows() || global.NumCols() > local.NumCols())
+    local = TileGrid(handle, global.NumRows(), global.NumCols());
   const int64_t count = local.NumRows() * local.NumCols();
   if (view.layout.starts_with("mx_") ||
       (tile.type->fractal == 32 && tile.type->space == Space::kVec) ||
@@ -106,7 +101,16 @@ void SimCore::Transfer(const Instruction& op) {
     return MoveConverting(local, global, op["fp"] ? op["fp"] : op["preQuantScalar"],
                           op.IsSet("reluPreMode"), op.IsSet("atomicType"));
   Copy(global, local);
-  FillPadding(handle, tile.valid_rows, tile.valid_cols);
+  if (tile.type->pad == Pad::kNull || tile.type->IsBoxed() ||
+      (tile.type->space == Space::kMat && machine_.arch == Arch::kA3))
+    return;
+  const int64_t block = 32 / Bytes(local.element);
+  const bool by_rows = tile.type->IsRowMajor();
+  FillPadding(handle, TileGrid(handle),
+              by_rows ? tile.valid_rows
+                      : std::min<int64_t>(llvm::alignTo(tile.valid_rows, block), tile.type->rows),
+              by_rows ? std::min<int64_t>(llvm::alignTo(tile.valid_cols, block), tile.type->cols)
+                      : tile.valid_cols);
 }
 
 void SimCore::PackScales(const Instruction& op) {
@@ -128,15 +132,16 @@ void SimCore::PackScales(const Instruction& op) {
   Copy(from, to);
   padding.element = Element::kU8;
   Write(padding, Plane(1, 1));
-  if (!down) Scribble(op["fp"]);
 }
 
 void SimCore::Move(const Instruction& op) {
   if (op["fp"] && op.Tile("fp")->space == Space::kVec) return PackScales(op);
   Grid from = TileGrid(op["src"]), to = TileGrid(op["dst"]);
   if (op.Is(Family::kFillPad)) {
+    const TileType type = op.Tile("dst");
+    if (type->space == Space::kMat) return FillPadding(op["dst"], to, type->rows, type->cols);
     Copy(from, TileGrid(op["dst"], from.NumRows(), from.NumCols()));
-    return FillPadding(op["dst"], from.NumRows(), from.NumCols());
+    return FillPadding(op["dst"], from, to.NumRows(), type->cols);
   }
   const StringRef mode = op.Text("accToVecMode");
   if (op.Is(Family::kMove)) {
@@ -219,6 +224,10 @@ void SimCore::TransferIndexed(const Instruction& op) {
       Copy(global, local);
     } else if (atomic == "none") {
       Copy(local, global);
+    } else if (machine_.arch == Arch::kA3 && !by_row) {
+      // The scalar unit adds, and another core may come in between.
+      Mark(global, Touching::kWrite);
+      Accumulate(Read(local), global, atomic);
     } else {
       Accumulate(Read(local), global, atomic);
     }

@@ -47,13 +47,12 @@ void SimCore::Generate(const Instruction& op) {
   }
   std::array<uint32_t, 6> words = {};
   for (size_t i = 0; i < words.size(); ++i) words[i] = Integer(op_->getOperand(i));
-  // A vector of 64 counters gives four vectors of results. Each such step moves them on by a
-  // quarter of a row.
-  const int64_t steps = llvm::divideCeilSigned(cols, 256), stride = op.Tile("dst")->cols / 4;
+  // Each counter gives four elements. A row takes 64 for each 256 elements, but fewer for its last.
+  const int64_t stride = (cols - 1) / 256 * 64 + (cols - 1) % 64 + 1;
   const int rounds = op.Integer("rounds");
   Write(dst, Plane::Of(rows, cols, [&](int64_t i, int64_t j) {
           return internal::Philox({words[2], words[3], words[4], words[5]}, {words[0], words[1]},
-                                  (i * steps + j / 256) * stride + j % 64, rounds)[j % 256 / 64];
+                                  i * stride + j / 4, rounds)[j % 4];
         }));
 }
 
@@ -65,13 +64,25 @@ void SimCore::Concatenate(const Instruction& op) {
                                   TileOf(op["src0"]).valid_cols + TileOf(op["src1"]).valid_cols);
   std::vector<int64_t> filled(rows);
   for (const std::string slot : {"src0", "src1"}) {
-    const Grid src = TileGrid(op[slot], rows, TileOf(op[slot]).valid_cols);
-    const Plane lengths = op[slot + "Idx"] ? Read(TileGrid(op[slot + "Idx"], rows, 1))
-                                           : Plane(1, 1, src.NumCols() * Bytes(src.element));
+    const Value given = op[slot + "Idx"];
+    const Grid src =
+        TileGrid(op[slot], rows, given ? op.Tile(slot)->cols : TileOf(op[slot]).valid_cols);
+    const Plane lengths = given ? Read(TileGrid(given, rows, 1)) : Plane(1, 1, src.NumCols());
     for (int64_t i = 0; i < rows; ++i) {
-      const int64_t count = std::min<int64_t>(
-          EncodeElement(lengths(i, 0), Element::kU32, {.saturate = true}) / Bytes(src.element),
-          src.NumCols());
+      const int64_t count =
+          std::min<int64_t>(EncodeElement(lengths(i, 0), Element::kU32, {.saturate = true}) /
+                                (given ? Bytes(ElementOf(given.getType())) : 1),
+                            dst.NumCols() - filled[i]);
+      const int64_t bytes = count * Bytes(src.element);
+      if (count > src.NumCols())
+        OutOfRange("out-of-bounds", fmt::format("row {} of {} is to give {} elements, but has {}",
+                                                i, slot, count, src.NumCols()));
+      // Its count of vectors wraps round at 0, and its last vector is never a part of one.
+      if (given && machine_.arch == Arch::kA3 && filled[i] * Bytes(src.element) % 32 == 0 &&
+          (count == 0 || (bytes > 256 && bytes % 256 != 0)))
+        OutOfRange("unsupported", fmt::format("row {} of {} gives {} bytes, but on A2/A3 that must "
+                                              "be 1 to 256, or a multiple of 256",
+                                              i, slot, bytes));
       Copy(src.Slice(i, 1, 0, count), dst.Slice(i, 1, filled[i], count));
       filled[i] += count;
     }
@@ -110,49 +121,32 @@ void SimCore::Gather(const Instruction& op) {
     }
     return;
   }
-  if (!op["kValue"]) {
-    const Grid picked = Patterned(op, TileGrid(op["src"]));
-    return picked.NumRows() == dst.NumRows() ? Copy(picked, dst) : Copy(picked.Flat(), dst.Flat());
-  }
-  const Grid src = TileGrid(op["src"]);
-  const Plane values = Read(src);
-  const double wanted = NumberAs(op["kValue"], src.element);
-  const Grid counts = TileGrid(op["cdst"]).Flat();
-  for (int64_t i = 0; i < src.NumRows(); ++i) {
-    Plane found(1, 0);
-    double count = 0;
-    for (int64_t j = 0; j < src.NumCols(); ++j) {
-      const bool holds = Compare(op.Text("cmpMode"), values(i, j), wanted);
-      if (holds) found.values.push_back(op.Integer("offset") + i * src.NumCols() + j);
-      count = internal::IfDefined([&](double so_far, double) { return so_far + holds; }, count,
-                                  values(i, j));
-    }
-    found.cols = std::ssize(found.values);
-    Write(dst.Slice(i, 1, 0, found.cols), found);
-    Write(counts.Slice(0, 1, i, 1), Plane(1, 1, count));
-  }
+  const Grid picked = Patterned(op, TileGrid(op["src"]));
+  picked.NumRows() == dst.NumRows() ? Copy(picked, dst) : Copy(picked.Flat(), dst.Flat());
 }
 
 void SimCore::GatherBytes(const Instruction& op) {
   Grid dst = TileGrid(op["dst"]);
-  const int64_t blocks = dst.NumCols() * Bytes(dst.element) / 32;
+  const int64_t length = dst.NumCols() * Bytes(dst.element),
+                blocks = llvm::divideCeilSigned(length, 32);
   const Plane offsets = Read(TileGrid(op["offsets"], dst.NumRows(), blocks));
   dst.element = Element::kU8;
-  dst.cols = Grid::Dense(nullptr, 0, Element::kU8, 1, 32 * blocks).cols;
-  const Plane bytes = Plane::Of(dst.NumRows(), 32 * blocks, [&](int64_t i, int64_t j) {
+  dst.cols = Grid::Dense(nullptr, 0, Element::kU8, 1, length).cols;
+  const Plane bytes = Plane::Of(dst.NumRows(), length, [&](int64_t i, int64_t j) {
     return internal::IfDefined(std::plus(), offsets(i, j / 32), static_cast<double>(j % 32));
   });
   Copy(Indexed(StorageGrid(op["src"], Element::kU8), bytes, "bytes"), dst.Flat());
 }
 
 void SimCore::Scatter(const Instruction& op) {
+  if (op.Text("maskPattern") != "P1111")
+    Write(TileGrid(op["dst"], op.Tile("dst")->rows, op.Tile("dst")->cols), Plane(1, 1));
   if (op["indexes"]) {
     const Plane indices = Read(TileGrid(op["indexes"]));
     const Grid src = TileGrid(op["src"], indices.rows, indices.cols);
     return Copy(src.Flat(), Indexed(StorageGrid(op["dst"], src.element), indices, "elements"));
   }
   const Plane values = Read(TileGrid(op["src"]));
-  Write(TileGrid(op["dst"]), Plane(1, 1));
   Write(Patterned(op, TileGrid(op["dst"])).Slice(0, values.rows, 0, values.cols), values);
 }
 

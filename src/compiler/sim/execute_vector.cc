@@ -16,7 +16,9 @@ Plane SimCore::Input(Value operand, int64_t rows, int64_t cols, Element element)
 }
 
 void SimCore::Map(const Instruction& op) {
-  const Grid dst = TileGrid(op["dst"]);
+  const TileType type = op.Tile("dst");
+  const Grid dst = type->space == Space::kMat ? TileGrid(op["dst"], type->rows, type->cols)
+                                              : TileGrid(op["dst"]);
   std::vector<Plane> inputs;
   for (const SlotSpec& slot : op.spec().slots) {
     if (slot.role != Role::kScratch && slot.role != Role::kWrite)
@@ -46,7 +48,7 @@ void SimCore::Partial(const Instruction& op) {
     const Plane first = read("src0Idx"), second = read("src1Idx");
     Write(TileGrid(op["dstIdx"], dst.NumRows(), dst.NumCols()),
           Plane::Of(dst.NumRows(), dst.NumCols(), [&](int64_t i, int64_t j) {
-            const Plane& winner = has(y, i, j) && y(i, j) == result(i, j) ? second : first;
+            const Plane& winner = has(x, i, j) && x(i, j) == result(i, j) ? first : second;
             return IfDefined([](double index, double) { return index; },
                              has(winner, i, j) ? winner(i, j) : internal::Undefined(kNeverWritten),
                              result(i, j));
@@ -107,13 +109,19 @@ void SimCore::Broadcast(const Instruction& op) {
   const int64_t rows = dst.NumRows(), cols = dst.NumCols();
   const bool by_row = op.Is(Family::kRowBroadcast);
   const auto line = [&](Value tile) {
-    return Read(TileGrid(tile, by_row ? rows : 1, by_row ? 1 : cols));
+    if (!by_row || op["src"] || !TileOf(tile).type->IsRowMajor())
+      return Read(TileGrid(tile, by_row ? rows : 1, by_row ? 1 : cols));
+    // A row-major "column" is a block of 32 bytes in each row.
+    const Plane block =
+        Read(TileGrid(tile, rows, std::min<int64_t>(cols, 32 / Bytes(dst.element))));
+    return Plane::Of(rows, cols, [&](int64_t i, int64_t j) { return block(i, j % block.cols); });
   };
   std::vector<Plane> inputs;
   if (op["src"]) {
     inputs = {line(op["src"])};
-  } else if (by_row && TileOf(op["src0"]).valid_cols < cols &&
-             TileOf(op["src1"]).valid_cols >= cols) {
+  } else if (by_row &&
+             (!op.Tile("src0")->IsRowMajor() ||
+              (TileOf(op["src0"]).valid_cols != cols && TileOf(op["src1"]).valid_cols == cols))) {
     inputs = {line(op["src0"]), Read(TileGrid(op["src1"], rows, cols))};
   } else {
     inputs = {Read(TileGrid(op["src0"], rows, cols)), line(op["src1"])};
@@ -154,20 +162,31 @@ void SimCore::Convert(const Instruction& op) {
   Plane plane = Read(TileGrid(
       op["src"], dst.NumRows(),
       IsPair(from) ? llvm::divideCeilSigned(values, 2) : std::min(values, op.Tile("src")->cols)));
-  const RoundTo round = llvm::StringSwitch<RoundTo>(op.Text("rmode"))
-                            .Case("ROUND", RoundTo::kNearestAway)
-                            .Case("FLOOR", RoundTo::kDown)
-                            .Case("CEIL", RoundTo::kUp)
-                            .Case("TRUNC", RoundTo::kZero)
-                            .Case("ODD", RoundTo::kOdd)
-                            .Default(RoundTo::kNearestEven);
+  // Only FP16 can be rounded to odd, and FP8 only to the nearest.
+  const bool truncates = IsInteger(dst.element) && !IsInteger(from);
+  const bool is_fixed = ElementIn(dst.element, "e4m3 e5m2") ||
+                        (from == Element::kI32 && dst.element == Element::kF16);
+  const RoundTo fallback = truncates ? RoundTo::kZero : RoundTo::kNearestEven;
+  const RoundTo round =
+      llvm::StringSwitch<RoundTo>(is_fixed ? "RINT" : op.Text("rmode"))
+          .Case("ROUND", RoundTo::kNearestAway)
+          .Case("FLOOR", RoundTo::kDown)
+          .Case("CEIL", RoundTo::kUp)
+          .Case("TRUNC", RoundTo::kZero)
+          .Case("ODD",
+                from == Element::kF32 && dst.element == Element::kF16 ? RoundTo::kOdd : fallback)
+          .Case("NONE", fallback)
+          .Default(RoundTo::kNearestEven);
   // From FP32 to itself, the instruction rounds to whole numbers.
-  if (from == Element::kF32 && dst.element == from && op.Text("rmode") != "NONE") {
+  if (from == Element::kF32 && dst.element == from) {
     for (double& value : plane.values)
       value = IfDefined([&](double x) { return RoundToInteger(x, round); }, value);
   }
-  const bool always_saturates =
-      IsInteger(dst.element) && !IsInteger(from) && Bytes(dst.element) >= 4;
+  const bool always_saturates = truncates && Bytes(dst.element) >= 4;
+  // Elements are held as doubles.
+  const auto is_inexact = [](double x) { return std::abs(x) >= 0x1p53; };
+  if (IsInteger(from) && Bytes(from) == 8 && llvm::any_of(plane.values, is_inexact))
+    Refuse(op_, "src has an element of 2^53 or more, which cannot be simulated exactly");
   Write(dst, plane, {round, always_saturates || op.Text("satmode") == "ON"});
 }
 

@@ -36,18 +36,23 @@ SmallVector<FifoLane*, 2> SimCore::LanesOf(const FifoEnd& end, Direction directi
   return lanes;
 }
 
-bool SimCore::Claim(const FifoEnd& end, ArrayRef<FifoLane*> lanes) {
-  const auto is_full = [&](const FifoLane* lane) {
-    return lane->claimed >= end.slots && lane->frees.empty();
+bool SimCore::ClaimSlot(const FifoEnd& end, ArrayRef<FifoLane*> lanes) {
+  // Slots are given back in batches, and only the first push of each waits.
+  const auto needed = [&](const FifoLane* lane) {
+    return lane->claimed >= end.slots && lane->claimed % end.Batch() == 0 ? end.Batch() : 0;
   };
+  const auto is_full = [&](const FifoLane* lane) { return std::ssize(lane->frees) < needed(lane); };
   if (llvm::any_of(lanes, is_full) && (end.peer != nullptr || machine_.has_data)) {
-    return Wait(fmt::format("a free slot of the FIFO from line {}, all {} of which are full",
-                            LineOf(end.op), end.slots));
+    return Wait(
+        fmt::format("a free slot of the FIFO from line {}, which gives its {} back {} at a time",
+                    LineOf(end.op), end.slots, end.Batch()));
   }
   for (FifoLane* lane : lanes) {
-    if (lane->claimed++ < end.slots || lane->frees.empty()) continue;
-    Receive(FillingPipe(end), lane->frees.front());
-    lane->frees.pop_front();
+    for (int64_t left = needed(lane); left > 0 && !lane->frees.empty(); --left) {
+      Receive(FillingPipe(end), lane->frees.front());
+      lane->frees.pop_front();
+    }
+    ++lane->claimed;
   }
   return true;
 }
@@ -95,13 +100,32 @@ void SimCore::Push(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*
                      fifo_scales_.lookup(&end), rectify, false);
     ++lane->pushed;
     if (end.peer != nullptr || machine_.has_data)
-      lane->entries.push_back(
-          {op_, epoch_, clock_, clock_, payload, element, part.NumRows(), part.NumCols()});
+      lane->entries.push_back({op_, epoch_, clock_, clock_, payload, element, part.NumRows(),
+                               part.NumCols(), is_view ? 0 : StorageFormat(entry).cols});
   }
   End();
   for (FifoLane* lane : lanes) {
     if (!lane->entries.empty()) lane->entries.back().complete = Drained(pipe);
   }
+}
+
+// A slot has no shape of its own: the consumer reads it by its tile's.
+void SimCore::CheckPopped(const Instruction& op, const FifoEnd& end, const FifoLane::Entry& pushed,
+                          bool joins) {
+  const TileHandle& tile = TileOf(EntryOf(op));
+  if (pushed.rows <= 1 || pushed.cols == 0 || tile.valid_rows == 0 || tile.valid_cols == 0) return;
+  const bool by_columns = op.Integer("split") != 0 && op.Integer("split") % 2 == 0;
+  const bool by_valid = machine_.arch == Arch::kA3;
+  if (!by_valid && end.epilogue && end.epilogue.getLayout().text() != "nz2nd") return;
+  int64_t written = by_valid ? pushed.cols : pushed.pitch;
+  if (by_columns && joins) written *= 2;
+  if (by_columns && !by_valid && end.core == Core::kVector) written /= 2;
+  const int64_t read = by_valid ? tile.valid_cols : tile.type->cols;
+  if (written == read || (by_columns && end.core == Core::kCube && !joins)) return;
+  OutOfRange(
+      "unsupported",
+      fmt::format("line {} pushed rows of {} elements, but {} has {} {}columns", LineOf(pushed.op),
+                  written, Mention(EntryOf(op)), read, by_valid ? "valid " : ""));
 }
 
 bool SimCore::Pop(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*> lanes) {
@@ -146,6 +170,7 @@ bool SimCore::Pop(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*>
       Expect(Bytes(from.element) == Bytes(to.element), op_,
              "the tile that line {} pushed has elements of {} bytes, not {}", LineOf(pushed.op),
              Bytes(from.element), Bytes(to.element));
+      CheckPopped(op, end, pushed, lanes.size() > 1);
       if (machine_.has_data && from.NumRows() * from.NumCols() < pushed.rows * pushed.cols &&
           machine_.findings.IsNew("pop", op_)) {
         mlir::emitWarning(op_->getLoc(),
@@ -178,6 +203,17 @@ void SimCore::Free(const Instruction& op, const FifoEnd& end, ArrayRef<FifoLane*
                                "a slot is freed, but none has been popped since the last free");
     return;
   }
+  // The library signals if the latest pop ends a batch, whichever slot is meant.
+  const int64_t freed = lanes[0]->freed + 1, popped = lanes[0]->popped;
+  if ((machine_.arch == Arch::kA5 || is_view) && end.Batch() > 1 && freed != popped &&
+      (freed % end.Batch() == 0 || popped % end.Batch() == 0) &&
+      machine_.findings.IsNew("unbalanced", op_)) {
+    machine_.findings.Report(
+        "unbalanced", op_,
+        fmt::format("entry {} is freed after entry {} was popped, but pto-isa gives slots back by "
+                    "the latest pop; free each before the next pop",
+                    freed, popped));
+  }
   Clock clock = Drained(EmptyingPipe(end, is_view || (end.global && IsView(end.global.getType()))));
   clock.Join(Drained(Pipe::kS));
   for (FifoLane* lane : lanes) {
@@ -205,7 +241,7 @@ bool SimCore::UseFifo(const Instruction& op) {
     return true;
   }
   const bool has_slot = op.Is(Family::kFifoPush) && lanes[0]->claimed > lanes[0]->pushed;
-  if (!has_slot && !Claim(end, lanes)) return false;
+  if (!has_slot && !ClaimSlot(end, lanes)) return false;
   if (op.Is(Family::kFifoPush)) Push(op, end, lanes);
   if (op.Is(Family::kFifoAlloc) && IsView(EntryOf(op).getType()))
     BindSlot(op, end, end.Outgoing(), lanes[0]->claimed - 1);

@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "compiler/ir/effects.h"
 #include "compiler/ir/fifo.h"
 #include "compiler/sim/findings.h"
 #include "compiler/sim/signal_log.h"
@@ -33,6 +34,8 @@ struct FifoLane {
     std::shared_ptr<Memory> payload;
     Element element;
     int64_t rows, cols;
+    // The columns of the pushed tile's C++ type.
+    int64_t pitch;
   };
 
   std::deque<Entry> entries;
@@ -47,6 +50,16 @@ struct Meeting {
   Clock clock;
 };
 
+// The facts of an op's record that may hold.
+struct LibraryFacts {
+  explicit LibraryFacts(const Instruction& op);
+
+  Claims claims;
+  // Null if constants decide them. Otherwise those of its last run, and the numbers behind them.
+  std::unique_ptr<Shapes> shapes;
+  SmallVector<int64_t, 16> numbers;
+};
+
 // What is looked up in an op once, however often it runs.
 struct DecodedOp {
   DecodedOp(Operation* op, const Machine& machine);
@@ -56,6 +69,7 @@ struct DecodedOp {
   // It changes nothing that a loop which spins could be waiting for.
   bool only_looks = false;
   Instruction instruction;
+  mutable LibraryFacts facts{instruction};
   Route route = {};
   Core needed_core = Core::kAny;
   FlagUse flag = {};

@@ -32,11 +32,10 @@ void SimCore::Stall(const Clock& until) {
   for (Clock& known : known_) known.Join(own);
 }
 
-void SimCore::CheckLibraryFlags(Route route) {
-  const int ids = Instruction(op_)["pong"] ? 2 : 1;
+void SimCore::CheckLibraryFlags(const EventIds& used) {
   for (const auto& [key, flag] : flags_) {
     const auto [from, to, id] = key;
-    if (id >= ids || (route.all & SetOf(from)) == 0 || (route.all & SetOf(to)) == 0 ||
+    if ((used[static_cast<int>(from)][static_cast<int>(to)] >> id & 1) == 0 ||
         !machine_.findings.IsNew("unbalanced", op_, flag.op))
       continue;
     machine_.findings.Report(
@@ -48,8 +47,8 @@ void SimCore::CheckLibraryFlags(Route route) {
 }
 
 void SimCore::Begin(Route route) {
-  if (route.first != route.last) CheckLibraryFlags(route);
-  if (route.first == Pipe::kAll && route.all == kAllPipes) {
+  // The DMA engine has the lane that "all pipes" would have.
+  if (route.first == Pipe::kAll && !Instruction(op_).Is(Family::kAsyncCopy)) {
     Stall(DrainedAll());
     route = {Pipe::kS, Pipe::kS};
   }
@@ -60,6 +59,7 @@ void SimCore::Begin(Route route) {
                                                      : Known(route.first);
   epoch_ = {id_.index, route.last, ++issued_[static_cast<int>(route.last)]};
   bytes_ = products_ = 0;
+  uses_scratch_ = false;
 }
 
 void SimCore::End() {

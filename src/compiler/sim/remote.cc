@@ -20,8 +20,10 @@ void SimCore::Collective(const Instruction& op) {
   const Grid local = ViewGrid(op["src"] ? op["src"] : op["dst"]).Flat();
   const StringRef name = op_->getName().stripDialect();
   std::vector<Plane> so_far;
-  for (const auto [i, view] : llvm::enumerate(group)) {
-    const Grid member = ViewGrid(view).Flat();
+  for (size_t i = 0; i < group.size(); ++i) {
+    // A reduction takes the root first.
+    const size_t root = op["acc"] ? op.Integer("root") : 0;
+    const Grid member = ViewGrid(group[i == 0 ? root : i <= root ? i - 1 : i]).Flat();
     const Grid share = name == "comm.tbroadcast"
                            ? local
                            : local.Slice(0, 1, i * member.NumCols(), member.NumCols());

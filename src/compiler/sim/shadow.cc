@@ -63,6 +63,8 @@ void Shadow::RecordRun(ByteRun run, const Touch& touch, const Clock& known, Conf
         conflict(earlier, {at->first, segment.end});
     };
     check(segment.write);
+    if (segment.write.spoils && touch.how == Touching::kRead)
+      conflict(segment.write, {at->first, segment.end});
     Touch* own = nullptr;
     for (Touch& earlier : segment.shared) {
       if (Conflict(earlier.how, touch.how)) check(earlier);

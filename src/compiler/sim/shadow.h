@@ -21,6 +21,10 @@ struct Touch {
   Operation* op = nullptr;
   Epoch epoch;
   Touching how = Touching::kRead;
+  // A write that leaves rubbish in the place of what the program may still need.
+  bool spoils = false;
+  // The pipe on which it starts, if that is not the op's.
+  Pipe pipe = Pipe::kAll;
   // From the first byte of the whole access to its last.
   ByteRun span = {0, 0};
   // How many of those it touches.
@@ -31,11 +35,14 @@ class Shadow {
  public:
   using Conflicts = llvm::function_ref<void(const Touch&, ByteRun)>;
 
-  // Records `touch`, and calls `conflict` for each earlier one that `known` does not cover.
+  // Records `touch`, and calls `conflict` for each earlier one that `known` does not cover, or
+  // that has spoilt what it reads.
   void Record(std::vector<ByteRun> runs, const Touch& touch, const Clock& known,
               Conflicts conflict);
   // The op that last changed a byte; may be null.
   Operation* WriterOf(int64_t byte) const;
+  // The end of all that has been written.
+  int64_t End() const { return segments_.empty() ? 0 : segments_.rbegin()->second.end; }
 
  private:
   struct Segment {

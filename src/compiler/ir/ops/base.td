@@ -5,19 +5,17 @@
 
 include "mlir/Interfaces/SideEffectInterfaces.td"
 include "dialect.td"
+include "facts.td"
 include "interface.td"
 
 // Sets of element types. "i16" takes either signedness, "u16" and "s16" only one, and "*" anything.
 defvar Floats = "f16 f32";
 defvar A3Numbers = "i16 i32 f16 f32";
+defvar A3Signed = "s16 s32 f16 f32";
 defvar A5Numbers = "i8 i16 i32 f16 bf16 f32";
 defvar Integers = "i8 i16 i32";
 defvar Fp8 = "e4m3 e5m2 hif8";
 defvar Narrow = Fp8 # " e8m0 e1m2x2 e2m1x2";
-
-// mlir-tblgen takes a single $ for a placeholder of its own.
-class Quote<string text> { string s = "\"" # !subst("$", "$$", text) # "\""; }
-class Bool<bit value> { string s = !if(value, "true", "false"); }
 
 // An operand. The fields are those of SlotSpec.
 class Slot<string name_, Type type_, string role_, string types_ = "*", string arity_ = "One",
@@ -119,7 +117,12 @@ class Instruction<string mnemonic, string summary, string family_, list<Slot> sl
   string pipes = "V";
   string a5Pipes = pipes;
   string check = "";
-  string scratch = "";
+  // Those that it shares with its family, and its own.
+  list<Fact> common = [];
+  list<Fact> facts = [];
+  list<Fact> allFacts = !listconcat(common, facts);
+  string named = !interleave(!foreach(i, !range(slots_),
+      "[[maybe_unused]] const Shape& " # slots_[i].name # " = slots[" # i # "];"), " ");
   bit inPlace = 0;
   string textOrder = "";
   string isaName = !toupper(!subst(".", "_", mnemonic));
@@ -145,11 +148,13 @@ class Instruction<string mnemonic, string summary, string family_, list<Slot> sl
           !interleave(!foreach(o, options_, o.spec), ", ") # [{}};
       static constexpr std::array<std::string_view, }] # !size(calls) # "> kCalls{{" #
           !interleave(!foreach(c, calls, Quote<c>.s), ", ") # [{}};
+      static constexpr std::array<Fact, }] # !size(allFacts) # "> kFacts{{" #
+          !interleave(!foreach(f, allFacts, !subst("OPERANDS", named, f.spec)), ", ") # [{}};
       static constexpr OpSpec kSpec = {}] # !interleave([
           "Family::k" # family, Quote<function>.s, "kSlots", "kOptions", "kCalls",
           Quote<a3Types>.s, Quote<a5Types>.s, Quote<pipes>.s, Quote<a5Pipes>.s,
           !if(!empty(check), "nullptr", "&Check" # check),
-          "ScratchRule::k" # !if(!empty(scratch), "None", scratch), Bool<inPlace>.s,
+          "kFacts", Bool<inPlace>.s,
           Quote<textOrder>.s], ", ") # [{};
       return kSpec;
     }

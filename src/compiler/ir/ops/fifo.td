@@ -46,7 +46,9 @@ class Transfer<string mnemonic, string summary, string step, list<Slot> slots, l
                   !listconcat(options, [Int<"split", required = 1>])> {
   let pipes = !cond(!eq(step, "Push"): "acc>:FIX vec>:MTE3 S", !eq(step, "Pop"): "MTE2",
                     !eq(step, "Alloc"): "MTE3", true: "S");
-  let a5Pipes = !if(!eq(step, "Pop"), "gm:MTE2 vec:S+V mat:S+MTE1 S", pipes);
+  let a5Pipes = !if(!eq(step, "Pop"), "gm:MTE2 S", pipes);
+  let facts = !if(!eq(step, "Pop"), [Touches<A5, "out", "V", "op['out'].In('vec')", "in vec">,
+                                     Touches<A5, "out", "MTE1", "op['out'].In('mat')", "in mat">], []<Fact>);
   let calls = [];
 }
 defvar Pushed = Slot<"entry", TileOrView, "Read">;

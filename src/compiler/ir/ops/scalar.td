@@ -75,6 +75,10 @@ def TPrintOp : TileOp<"tprint", "Drains the pipes, and prints a tile or a view",
     [Pick<"printFormat", "print_format", "width8_precision4">]> {
   let pipes = "ALL";
   let check = "PrintTile";
+  let facts = [
+    Fails<Both, "src.In('mat acc') && (!tmp.given || tmp.rows * tmp.cols < src.pitch * src.height)",
+          "src is printed from a copy in global memory, so tmp must be a view with room for all of it">,
+    Fails<A5, "src.In('mat')", "src cannot be in mat">];
   let calls = ["TPRINT<@printFormat>($src, $tmp)", "TPRINT<@printFormat>($src)"];
 }
 def PrintOp : Instruction<"print", "Prints a scalar, with a format that has one conversion", "Debug",

@@ -84,6 +84,16 @@ def SyncAllOp : Instruction<"syncall", "A barrier over the cores of all blocks",
   let hasCustomAssemblyFormat = 1;
   let pipes = "ALL";
   let check = "SyncAll";
+  defvar Hard = "op.Is('mode', 'hard') && op.Is('core_type', ";
+  defvar Uncounted = "op.Is('mode', 'soft') && !used_cores.given && op.Is('core_type', ";
+  let facts = [
+    CoreFlags<Hard # "'aic_only')", "1 << 11", "a hard aic_only uses the cross-core flag 11">,
+    CoreFlags<Hard # "'mix')", "7 << 11", "a hard mix uses the cross-core flags 11 to 13">,
+    CoreFlags<Hard # "'aiv_only')", "1 << 14", "a hard aiv_only uses the cross-core flag 14">,
+    CalledAs<Both, "SYNCALL<@mode, @core_type>($gm_workspace, static_cast<int32_t>(get_block_num() * get_subblockdim()))",
+             Uncounted # "'aiv_only')", "a soft aiv_only is given its count, as pto-isa counts one vector core a block">,
+    CalledAs<Both, "SYNCALL<@mode, @core_type>($gm_workspace, static_cast<int32_t>(3 * get_block_num()))",
+             Uncounted # "'mix')", "a soft mix is given a count of three a block, as pto-isa's cores disagree on it">];
   let calls = ["SYNCALL<@mode, @core_type>($gm_workspace, $used_cores)",
                "SYNCALL<@mode, @core_type>($gm_workspace)", "SYNCALL<@core_type>()"];
 }

@@ -80,6 +80,8 @@ void wait_flag_dev(pipe_t pipe, int64_t id);
 void wait_flag_dev(int64_t id);
 #endif
 int64_t get_block_idx();
+uint64_t get_ctrl();
+void set_ctrl(uint64_t bits);
 int64_t get_block_num();
 int64_t get_subblockid();
 int64_t get_subblockdim();

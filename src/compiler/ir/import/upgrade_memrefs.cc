@@ -1,7 +1,8 @@
+#include "compiler/ir/import/upgrade_memrefs.h"
+
 #include "compiler/ir/instruction.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/rules.h"
-#include "compiler/passes/passes.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
