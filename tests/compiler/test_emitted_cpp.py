@@ -26,7 +26,7 @@ def test_the_examples(path, arch):
     assert errors_of(text, f"--pto-arch={arch}") == ""
 
 
-@pytest.mark.parametrize("name", ["emit", "round-trip", "structure-control-flow"])
+@pytest.mark.parametrize("name", ["emit", "library-facts", "round-trip", "structure-control-flow"])
 def test_the_lit_programs(name):
     for text in (ROOT / f"tests/compiler/lit/{name}.pto").read_text().split("// -----"):
         assert errors_of(text) == ""

@@ -9,7 +9,8 @@ namespace {
 bool Applies(const Claim& claim, const Instruction& op) {
   using enum FactKind;
   return claim.holds.Maybe() &&
-         !(llvm::is_contained({kFails, kSamePitch, kOverruns, kBorrows, kLimits}, claim.fact->kind) &&
+         !(llvm::is_contained({kFails, kSamePitch, kOverruns, kBorrows, kLimits},
+                              claim.fact->kind) &&
            op.op()->getParentOfType<ModuleOp>()->hasAttr(kRoomyAttr));
 }
 
