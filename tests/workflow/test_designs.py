@@ -20,7 +20,8 @@ def test_the_cases_cover_types_sizes_and_ranks(collective):
     assert len(default) >= 20
     assert {case["ranks"] for case in default} == {2, 3, 4, 8}
     assert all(
-        any(word in case["name"] for case in default) for word in ("ragged", "empty", "repeated")
+        any(word in case["name"] for case in default)
+        for word in ("ragged", "edge", "empty", "repeated")
     )
     kinds = {
         (

@@ -93,6 +93,12 @@ def _fit(limits: Limits, wanted: float, ragged: bool) -> int:
     return min(max(count * step // limits.multiple, lowest), highest) * limits.multiple
 
 
+def _past_a_tile(limits: Limits, extent: int) -> int:
+    """A power of two and the least step more, which leaves the shortest tail after whole tiles."""
+    wanted = ((1 << max(extent.bit_length() - 1, 0)) // limits.multiple + 1) * limits.multiple
+    return wanted if limits.least <= wanted <= extent else extent
+
+
 def _lists(design: Design) -> dict[str, list[Any]]:
     optional = {name: [True, False] for name, tensor in design.inputs.items() if tensor.is_optional}
     return design.options | design.variants | optional
@@ -168,6 +174,10 @@ class _Maker:
         while total(at(scale)) < size and scale < size:
             scale *= 1.05
         extents = [at(scale, rank) for rank in range(ranks)]
+        if kind.startswith("edge"):
+            for each in extents:
+                for name in each.keys() - fixed.keys():
+                    each[name] = _past_a_tile(design.extents[name], each[name])
         if empty:
             for each in extents[: 1 if kind.endswith("-on-one") else ranks]:
                 each[empty] = 0
@@ -217,6 +227,8 @@ def derive(design: Design) -> list[Case]:
         for types in design.types:
             for ranks in counts:
                 maker.add(kind, size, types, ranks, is_default=False)
+    for index, size in enumerate((small, medium, medium, medium)):
+        add(f"edge-{index + 1}", size)
     return list(maker.cases.values())
 
 

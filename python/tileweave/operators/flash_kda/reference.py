@@ -18,6 +18,8 @@ def prepare(arguments: dict[str, Any], case: Any) -> None:
         arguments[name], arguments["layout"] = arguments[name].swapaxes(1, 2), "BSND"
         if case.form == "packed":
             arguments[name], arguments["cu_seqlens"] = packed(arguments[name], lengths)
+            # What follows the last sequence is padding.
+            arguments[name] = np.concatenate([arguments[name], arguments[name][:3]])
 
 
 def flash_kda(

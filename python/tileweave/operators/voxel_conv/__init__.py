@@ -48,8 +48,8 @@ def voxel_conv(
 
     The padding is zeros: (top, bottom, left, right), or one number for each axis, or one for all.
     Unless `direct`, a filter of three rows may go by Winograd's method, in FP32, whose rounding is
-    that of the largest input under the filter times the largest weight. A result that is not finite
-    throughout is computed directly.
+    that of the largest input under the filter times the largest weight. With an infinity or a NaN
+    among those, the result is computed directly.
     """
     check_axes(4, x=x, weight=weight)
     check_floats(x=x, weight=weight)

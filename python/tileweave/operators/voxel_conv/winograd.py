@@ -26,7 +26,7 @@ def three_rows(
 ) -> None:
     """Padded rows of `pitch` lie end to end, so each column of the filter is only a shift.
 
-    Each block also gives the sum of its results, to show whether all are finite.
+    Each block also gives a sum of some results, which is finite only if all inputs and weights are.
     """
     (_, co, ho, wo), (_, kw, _, part) = y.shape, weight.shape
     own, staged, outputs, pairs = (
@@ -66,7 +66,8 @@ def three_rows(
                     m3 += g2.astype(tl.f32) @ (d1 - d3)
             for odd in tl.unroll(range(2)):
                 staged[: shape[0], :count] = m1 - m2 - m3 if odd else m0 + m1 + m2
-                summed += staged[: shape[0], :count].sum(axis=1).sum(axis=0)
+                # An input reaches all channels, and a weight all pixels.
+                summed += staged[:1, :count].sum(axis=1) + staged[: shape[0], :1].sum(axis=0)
                 for row in range(min(rows, (ho + 1 - odd) // 2 - r)):
                     target = y[n, g * outputs + o :, 2 * (r + row) + odd][: shape[0]]
                     target[...] = staged[: shape[0], row * pitch : row * pitch + wo]
