@@ -5,6 +5,7 @@
 #include "compiler/cpu/narrow_floats.h"
 #include "llvm/ADT/APSInt.h"
 #include "llvm/ADT/StringSwitch.h"
+#include "llvm/IR/MDBuilder.h"
 
 namespace tileweave::pto {
 namespace {
@@ -24,7 +25,7 @@ Ssa Polynomial(CodeBuilder& b, Ssa x, ArrayRef<double> coefficients) {
   return sum;
 }
 
-// 2^n · e^r, with |r| at most ln(2)/2. Where the result is 0 no denormal arises, as those are slow.
+// 2^n · e^r, with |r| at most ln(2)/2.
 Ssa Exp(CodeBuilder& b, Ssa given) {
   llvm::Type *floats = given->getType(), *integers = floats->getWithNewType(b.getInt32Ty());
   const auto constant = [&](double value) { return ConstantFP::get(floats, value); };
@@ -37,13 +38,32 @@ Ssa Exp(CodeBuilder& b, Ssa given) {
                             MultiplyAdd(b, n, constant(-kLn2High), x));
   // Twice the series of e^r, so that 2^(n-1) is finite.
   const Ssa twice = Polynomial(b, r, {2. / 5040, 2. / 720, 2. / 120, 2. / 24, 2. / 6, 1, 2, 2});
-  // Below 2^-125 the power is no normal float, so it is applied in two steps.
-  const Ssa tiny = b.CreateFCmpOLT(x, constant(-86.9)), zero = b.CreateFCmpOLT(x, constant(-104));
-  const Ssa bits = b.CreateShl(b.CreateBitCast(shifted, integers), 23);
-  const Ssa power = b.CreateBitCast(
-      b.CreateSelect(tiny, b.CreateAdd(bits, ConstantInt::get(integers, 64 << 23)), bits), floats);
-  const Ssa scaled = b.CreateSelect(zero, constant(0), b.CreateFMul(twice, power));
-  return b.CreateFMul(scaled, b.CreateSelect(tiny, constant(0x1p-64), constant(1)));
+  const auto scaled = [&](Ssa exponent) {
+    return b.CreateFMul(
+        twice, b.CreateBitCast(b.CreateShl(b.CreateBitCast(exponent, integers), 23), floats));
+  };
+  // Below 2^-125 the power is no normal float, so it is applied in two steps. That is seldom
+  // needed.
+  const Ssa tiny = b.CreateFCmpOLT(x, constant(-86.9));
+  const Ssa usual = b.CreateSelect(tiny, constant(0), scaled(shifted));
+  const Ssa denormal = b.CreateAnd(tiny, b.CreateFCmpOGT(x, constant(-104)));
+  llvm::BasicBlock* before = b.GetInsertBlock();
+  const auto make = [&] {
+    return llvm::BasicBlock::Create(b.getContext(), "", before->getParent());
+  };
+  llvm::BasicBlock *rare = make(), *after = make();
+  b.CreateCondBr(b.CreateOrReduce(denormal), rare, after,
+                 llvm::MDBuilder(b.getContext()).createUnlikelyBranchWeights());
+  b.SetInsertPoint(rare);
+  const Ssa mended = b.CreateSelect(
+      denormal, b.CreateFMul(scaled(b.CreateFAdd(shifted, constant(64))), constant(0x1p-64)),
+      usual);
+  b.CreateBr(after);
+  b.SetInsertPoint(after);
+  llvm::PHINode* result = b.CreatePHI(floats, 2);
+  result->addIncoming(usual, before);
+  result->addIncoming(mended, rare);
+  return result;
 }
 
 // n · ln(2) + 2 · atanh((m - 1) / (m + 1)), with m within a factor of √2 of 1.
