@@ -7,11 +7,17 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-import pytest
 
 TARGETS = ["cpu", "a3", "a5"]
-SLOW = pytest.mark.slow
 _RNG = np.random.default_rng(0)
+
+
+def seeds(quick, total):
+    """The others are for the slow tier."""
+    # The ranks' processes do without it.
+    import pytest
+
+    return [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= quick)) for seed in range(total)]
 
 
 def random(shape, dtype=np.float32):

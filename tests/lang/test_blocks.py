@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tileweave.lang as tl
-from lang_checks import SLOW
+from lang_checks import seeds
 
 N = 256
 # The language's functions, for running the same text on NumPy's arrays.
@@ -111,9 +111,7 @@ def random_loop(rng):
     return f"for i in {rng.choice([head, *[f'tl.blocks({head})'] * 4])}:;   {store}"
 
 
-@pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[SLOW] * (seed >= 8)) for seed in range(120)]
-)
+@pytest.mark.parametrize("seed", seeds(6, 120))
 def test_random_loops(tmp_path, seed):
     rng = choices.Random(seed)
     is_alone(*program(tmp_path, "; ".join(random_loop(rng) for _ in range(rng.randint(1, 2)))))

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tileweave.lang as tl
-from lang_checks import TARGETS, assert_close, random, run
+from lang_checks import TARGETS, assert_close, random, run, seeds
 
 
 def random_block(rng, depth, count):
@@ -61,7 +61,7 @@ def body(x, y, n: int):
 """
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", seeds(6, 40))
 def test_random_programs(tmp_path, seed):
     path = tmp_path / "program.py"
     path.write_text(PROGRAM.format("\n".join(random_block(choices.Random(seed), 0, 8))))

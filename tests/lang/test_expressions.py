@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tileweave.lang as tl
-from lang_checks import TARGETS, assert_close, random, run
+from lang_checks import TARGETS, assert_close, random, run, seeds
 
 
 @tl.kernel("m n, m n -> m n")
@@ -109,7 +109,7 @@ def random_expression(rng, depth):
     )
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", seeds(6, 24))
 def test_random_expressions(seed):
     rng = choices.Random(seed)
     f = random_expression(rng, 4)

@@ -98,7 +98,8 @@ def test_libraries_for_c(tmp_path):
     )
 
 
-def test_a_kernel_is_compiled_once(tmp_path):
+@pytest.mark.parametrize("ranks", [1, pytest.param(3, marks=pytest.mark.slow)])
+def test_a_kernel_is_compiled_once(tmp_path, ranks):
     linker = tmp_path / "cc"
     linker.write_text(f'#!/bin/sh\necho >>{tmp_path}/links\nexec cc "$@"\n')
     linker.chmod(0o755)
@@ -108,9 +109,9 @@ def test_a_kernel_is_compiled_once(tmp_path):
     )
     for _ in range(2):
         output = launch(
-            3, sys.executable, "-c", program, TILEWEAVE_CACHE=str(tmp_path), CC=str(linker)
+            ranks, sys.executable, "-c", program, TILEWEAVE_CACHE=str(tmp_path), CC=str(linker)
         )
-        assert output.count("3.0") == output.count("False") == 3
+        assert output.count("3.0") == output.count("False") == ranks
     assert (tmp_path / "links").read_text() == "\n"
 
 
@@ -178,7 +179,7 @@ def test_the_builder_has_the_ops_of_the_records():
     ("name", "ranks", "text"),
     [
         ("1_first_kernel", 1, "TROWMAX"),
-        ("2_over_ranks", 3, "rank 2 has the sum"),
+        pytest.param("2_over_ranks", 3, "rank 2 has the sum", marks=pytest.mark.slow),
         ("3_finding_a_race", 1, "3_finding_a_race.py:"),
     ],
 )
@@ -186,6 +187,7 @@ def test_the_tutorials(name, ranks, text):
     assert text in launch(ranks, sys.executable, ROOT / f"examples/lang/{name}.py")
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_manual(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/language.md").read_text(), re.S)
     (tmp_path / "manual.py").write_text("\n".join(blocks))

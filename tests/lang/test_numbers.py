@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tileweave.lang as tl
-from lang_checks import SLOW, TARGETS, run
+from lang_checks import TARGETS, run, seeds
 
 
 @tl.kernel("n, n -> n!")
@@ -48,9 +48,7 @@ def random_bit_operations(rng, depth, width):
     )
 
 
-@pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[SLOW] * (seed >= 4)) for seed in range(60)]
-)
+@pytest.mark.parametrize("seed", seeds(4, 60))
 def test_random_bit_operations(seed):
     rng, dtype = choices.Random(seed), [np.uint8, np.int8, np.int16, np.int32][seed % 4]
     accepted = 0

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tileweave.lang as tl
-from lang_checks import random
+from lang_checks import random, seeds
 
 
 @tl.kernel("m n -> m n", cpu={"rows": 512})
@@ -123,7 +123,7 @@ assert list(ThreadPoolExecutor(6).map(call, range(6))) == [0, 1] * 3
 """
 
 
-def test_first_calls_from_several_threads(tmp_path):
+@pytest.mark.parametrize("attempt", seeds(1, 10))
+def test_first_calls_from_several_threads(tmp_path, attempt):
     (tmp_path / "first.py").write_text(FIRST_CALLS)
-    for _ in range(3):
-        subprocess.run([sys.executable, tmp_path / "first.py"], check=True)
+    subprocess.run([sys.executable, tmp_path / "first.py"], check=True)

@@ -120,7 +120,7 @@ class Reads:
         return *self.facts, *map(id, self._opaque)
 
     def _test(self, form: str, *terms: Any) -> None:
-        names = [repr(term) if type(term) is str else f"v{id(term)}" for term in terms]
+        names = [f"v{id(term)}" for term in terms]
         self._terms |= zip(names, terms, strict=True)
         self._tests[form.format(*names)] = None
 
