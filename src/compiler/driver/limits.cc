@@ -12,6 +12,10 @@ constexpr size_t kMaxAliasBytes = 1 << 20;
 constexpr size_t kMaxAffineBytes = 1000;
 // In `%x#N` and `%x:N`, and the bits of an integer type.
 constexpr uint64_t kMaxResultNumber = 1 << 16, kMaxIntegerWidth = 128;
+// Reading an integer takes time with the cube of its digits, and a shape with the square of its
+// length. The largest f64 has 309 digits, and the longest takes 1,077 characters.
+constexpr size_t kMaxDigits = 320, kMaxNumberBytes = 1100;
+constexpr size_t kMaxNameBytes = 4096, kMaxStringBytes = 1 << 16;
 
 bool IsNameCharacter(char c) { return llvm::isAlnum(c) || c == '_' || c == '.' || c == '$'; }
 
@@ -47,7 +51,14 @@ class Scanner {
   StringRef Name() {
     const StringRef name = text_.drop_front(at_).take_while(IsNameCharacter);
     at_ += name.size();
+    LimitLength(name, kMaxNameBytes, "name");
     return name;
+  }
+
+  void LimitLength(StringRef token, size_t most, const char* what) {
+    if (token.size() > most)
+      problem_ = fmt::format("this {} has {} characters, but can have at most {}", what,
+                             token.size(), most);
   }
 
   void Reach(size_t depth) {
@@ -77,6 +88,13 @@ class Scanner {
   void Word() {
     --at_;
     const StringRef word = Name();
+    // In a shape, an extent follows an x.
+    if (const StringRef number = word.ltrim('x'); !number.empty() && llvm::isDigit(number[0])) {
+      LimitLength(word, kMaxNumberBytes, "number or shape");
+      if (word.starts_with("0x") || !word.contains('.'))
+        LimitLength(word, kMaxDigits, "number or shape");
+      LimitLength(number.take_while(llvm::isDigit), kMaxDigits, "number");
+    }
     // Outside all brackets, only the name of an op has a dot.
     if (open_.empty() && (word == "module" || (llvm::isAlpha(word[0]) && word.contains('.'))))
       defining_ = nullptr;
@@ -115,6 +133,7 @@ class Scanner {
     const StringRef name =
         text_.drop_front(at_).take_while([](char c) { return IsNameCharacter(c) || c == '-'; });
     at_ += name.size();
+    LimitLength(name, kMaxNameBytes, "name");
     const bool defines = in_label_ || (previous_ != '=' && IsResult());
     if (defines && enclosing_.lookup(name) > 0)
       problem_ = fmt::format("%{} is defined here, but the op around it needs it already", name);
@@ -150,6 +169,7 @@ class Scanner {
       while (at_ < text_.size() && text_[at_] != '"' && text_[at_] != '\n')
         at_ += text_[at_] == '\\' ? 2 : 1;
       at_ = std::min(at_ + 1, text_.size());
+      LimitLength(text_.slice(start_ + 1, at_ - 1), kMaxStringBytes, "string");
     } else if (c == '!' || c == '#') {
       Sigil();
     } else if (c == '%') {

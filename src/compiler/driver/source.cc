@@ -89,14 +89,11 @@ std::string BytecodeToText(const std::string& bytecode, MLIRContext& context,
 std::string ToUtf8(std::string content, const std::string& label) {
   if (llvm::hasUTF16ByteOrderMark({content.data(), content.size()})) {
     std::string converted;
-    Require(content.size() % 2 == 0 &&
-                llvm::convertUTF16ToUTF8String({content.data(), content.size()}, converted),
+    Require(llvm::convertUTF16ToUTF8String({content.data(), content.size()}, converted),
             "{} is damaged UTF-16", label);
     content = std::move(converted);
   }
   if (content.starts_with("\xEF\xBB\xBF")) content.erase(0, 3);
-  // A DOS editor's end of file.
-  if (content.ends_with('\x1A')) content.pop_back();
   Require(content.find('\0') == std::string::npos,
           "{} holds zero bytes, so it is neither UTF-8 text nor MLIR bytecode", label);
   if (content.find('\n') == std::string::npos) std::ranges::replace(content, '\r', '\n');

@@ -11,6 +11,8 @@ using internal::Require;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kMaxArrayRank = 64;
+// All that version 1 can have. Only records need more.
+constexpr size_t kMaxHeaderBytes = 65535;
 constexpr std::array<std::pair<std::string_view, Element>, 4> kNarrowFloats = {{
     {"bfloat16", Element::kBf16},
     {"float8_e4m3fn", Element::kE4M3},
@@ -65,6 +67,8 @@ Array ParseNpy(std::string_view content, std::string_view label) {
   const size_t start = content[6] == 1 ? 10 : 12;
   size_t length = 0;
   for (size_t i = start; i-- > 8;) length = length << 8 | static_cast<uint8_t>(content[i]);
+  Require(length <= kMaxHeaderBytes, "{} has a header of {} bytes, but at most {} are read", label,
+          length, kMaxHeaderBytes);
   Require(length <= content.size() - start, "{} ends within its header", label);
   const StringRef header = content.substr(start, length);
 
