@@ -140,9 +140,10 @@ def run(
     """Simulates the kernel in `file`, as `tileweave sim` does. The arrays are not changed.
 
     An argument is a number, an array, a list with one for each rank, or None for memory that starts
-    unwritten. `outputs` are the positions to return, by default those of all arrays. `flags` are
-    further ones of the command. Raises RuntimeError if the file or an argument is rejected, and at
-    a trap or the step limit; its message then has the findings so far.
+    unwritten. Each gets its own copy of its array; "arg0" makes it the same memory as argument 0.
+    `outputs` are the positions to return, by default those of all arrays. `flags` are further ones
+    of the command. Raises RuntimeError if the file or an argument is rejected, and at a trap or the
+    step limit; its message then has the findings so far.
     """
     _check_flags(flags)
     given = {position: value for position, value in enumerate(arguments) if value is not None}
@@ -154,6 +155,12 @@ def run(
     }
     listed = any(isinstance(value, list | tuple) for value in given.values())
     wanted = list(types if outputs is None else outputs)
+    types |= {
+        position: dtype
+        for owner, dtype in types.items()
+        for position, value in given.items()
+        if isinstance(value, str) and value == f"arg{owner}"
+    }
     with tempfile.TemporaryDirectory(prefix="tileweave-sim-") as name:
         folder = Path(name)
         command = [

@@ -79,7 +79,7 @@ tileweave_add_layer(compiler/sim
     access.cc arguments.cc clock.cc cross_core.cc execute.cc execute_move.cc execute_rearrange.cc
     execute_vector.cc fifo_ops.cc findings.cc handles.cc interpret.cc launch.cc leftovers.cc
     memory.cc npy.cc pipes.cc remote.cc schedule.cc shadow.cc signal_log.cc signal_ops.cc
-    simulate.cc tags.cc timeline.cc
+    simulate.cc tags.cc timeline.cc blank_tiles.cc decided.cc
     library_facts.cc
   USES compiler_ir compute)
 # These are where the time goes. The later flag wins.

@@ -145,6 +145,7 @@ def test_signals_without_arrays(tmp_path, first, second, blocks, kinds):
         ("CLEAR", []),
         (
             "%all = pto.make_tensor_view %slots, shape = [%c8, %c16], strides = [%c16, %c1] : !v;"
+            "%none = arith.constant 0.0 : f32; pto.texpands ins(%none : f32) outs(%t : !t);"
             "pto.tstore ins(%t : !t) outs(%all : !v)",
             [],
         ),

@@ -93,6 +93,41 @@ def test_a_wrong_call(options, error, message):
         sim.run(SOFTMAX, **options)
 
 
+@pytest.mark.parametrize(
+    ("kind", "fits", "too_large"),
+    [("f16", "65504", "1e5"), ("f32", "-inf", "-1e39"), ("f64", "1e308", "9" * 100_000)],
+    ids=lambda value: value[:6],
+)
+def test_a_number_must_fit_its_float(tmp_path, kind, fits, too_large):
+    (tmp_path / "k.pto").write_text(f"func.func @k(%x: {kind}) {{ return }}")
+    assert sim.run(tmp_path / "k.pto", [fits]).finished
+    with pytest.raises(RuntimeError, match=f"is {kind}, but .* is too large"):
+        sim.run(tmp_path / "k.pto", [too_large])
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [
+        ("9" * 60_000, "its shape has the extent"),
+        ("1," * 30_000, "its shape has the extent"),
+        ("1," * 1_000_000, "at most 65535 are read"),
+        (f"{1 << 62}, {1 << 62}", "has 0 bytes of data"),
+    ],
+    ids=lambda value: str(len(value)),
+)
+def test_an_absurd_header_is_refused(tmp_path, shape, message):
+    header = f"{{'descr': '<f4', 'fortran_order': True, 'shape': ({shape})}}".encode()
+    (tmp_path / "x.npy").write_bytes(b"\x93NUMPY\2\0" + len(header).to_bytes(4, "little") + header)
+    assert message in tileweave("sim", SOFTMAX, f"--arg=0={tmp_path}/x.npy", status=1).stderr
+
+
+def test_two_arguments_can_be_one_array(tmp_path):
+    x = np.arange(64).reshape(2, 32).astype(BF16)
+    result = sim.run(copying(tmp_path, BF16), [x, "arg0"], outputs=[1], flags=SYNC)
+    assert result.outputs[1].dtype == x.dtype
+    assert_array_equal(result.outputs[1], x)
+
+
 def test_the_step_limit_leaves_a_report_and_a_timeline(tmp_path):
     words = [*SYNC, "--max-steps=40", "--json", "--trace", tmp_path / "trace.json"]
     report = json.loads(tileweave("sim", SOFTMAX, *words, status=1).stdout)

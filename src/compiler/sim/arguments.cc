@@ -1,4 +1,5 @@
 // Between the user's numbers and arrays, and a kernel's arguments.
+#include <cmath>
 
 #include "base/check.h"
 #include "base/text.h"
@@ -13,6 +14,8 @@ using internal::Require;
 
 // Of an argument whose size is not given.
 constexpr int64_t kMaxGrownBytes = int64_t{2} << 30;
+// Without arrays, only the way in which addresses are made sets a limit.
+constexpr int64_t kMaxMadeUpBytes = int64_t{1} << (kArgumentShift - 1);
 constexpr size_t kMaxArguments = (1 << (kRankShift - kArgumentShift)) - 2;
 constexpr int64_t kMadeUpTrips = 4;
 constexpr std::array<StringRef, 5> kIdentities = {"subblock_idx", "block_idx", "block_num", "ranks",
@@ -100,7 +103,11 @@ Datum ParseScalar(const std::string& text, Type type, const std::string& name) {
     double value = 0;
     Require(llvm::to_float(text, value), "{} is {}, but '{}' is not a number", name, ToText(type),
             internal::Printable(text));
-    return {0, DecodeElement(EncodeElement(value, ElementOf(type)), ElementOf(type))};
+    const double rounded = DecodeElement(EncodeElement(value, ElementOf(type)), ElementOf(type));
+    Require(std::isfinite(rounded) || StringRef(text).contains_insensitive("n"),
+            "{} is {}, but '{}' is too large for that", name, ToText(type),
+            internal::Printable(text));
+    return {0, rounded};
   }
   const int bits = type.isIndex() ? 64 : type.getIntOrFloatBitWidth();
   const std::string lower = StringRef(text).lower();
@@ -121,6 +128,16 @@ ViewHandle WholeView(Type type, int64_t address) {
 }
 
 }  // namespace
+
+size_t OwnerOf(const SimOptions& options, size_t position) {
+  const auto given = options.arguments.find(position);
+  const std::string text =
+      given == options.arguments.end() ? "" : given->second[0].number.value_or("");
+  size_t owner = 0;
+  return text.starts_with("arg") && !StringRef(text).drop_front(3).getAsInteger(10, owner)
+             ? owner
+             : position;
+}
 
 StringRef IdentityOf(const SimOptions& options, BlockArgument argument, int rank) {
   const auto given = options.arguments.find(argument.getArgNumber());
@@ -148,11 +165,18 @@ void BindMemory(Machine& machine, const Launch& launch, std::vector<std::string>
     const bool is_output = llvm::is_contained(options.outputs, position);
     Require(IsGlobal(type) || !is_output, "{} is {}, so it cannot be an output",
             Describe(function, position), ToText(type));
+    if (const size_t owner = OwnerOf(options, position); owner != position && IsGlobal(type)) {
+      Require(owner < count && IsGlobal(function.getArgumentTypes()[owner]) &&
+                  OwnerOf(options, owner) == owner,
+              "{} is to be the memory of argument {}, but that has none of its own",
+              Describe(function, position), owner);
+      continue;
+    }
     for (int rank = 0; rank < options.ranks && IsGlobal(type); ++rank) {
       Memory& memory = machine.global[{rank, position}];
       memory.name = Describe(function, position) +
                     (options.ranks > 1 ? fmt::format(" on rank {}", rank) : "");
-      memory.limit = kMaxGrownBytes;
+      memory.limit = machine.has_data ? kMaxGrownBytes : kMaxMadeUpBytes;
       memory.global = true;
       const Argument* given = Given(machine, position, rank);
       if (given != nullptr && given->array) {
@@ -194,14 +218,20 @@ SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int ra
       Require(
           !machine.has_data || isa<PointerType>(type) || ElementCount(ViewShape(type)) != kDynamic,
           "{} is a view without constant extents, which cannot be given", name);
-      arguments.push_back(IsView(type)
-                              ? Datum::Holding(WholeView(type, GlobalAddress(rank, position)))
-                              : Datum{GlobalAddress(rank, position)});
+      const size_t owner = OwnerOf(options, position);
+      // The other function of a pair may have something else in this place.
+      if (!machine.has_data && !machine.global.contains({rank, owner})) {
+        Memory& memory = machine.global[{rank, owner}];
+        std::tie(memory.name, memory.limit, memory.global) =
+            std::tuple(name, kMaxMadeUpBytes, true);
+      }
+      const int64_t address = GlobalAddress(rank, owner);
+      arguments.push_back(IsView(type) ? Datum::Holding(WholeView(type, address)) : Datum{address});
       continue;
     }
     if (!IsScalar(type)) {
-      Require(!machine.has_data, "{} is {}, which only another function can pass", name,
-              ToText(type));
+      Require(!machine.has_data && given == nullptr,
+              "{} is {}, which only another function can pass", name, ToText(type));
       arguments.emplace_back();
       continue;
     }
@@ -228,6 +258,7 @@ SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int ra
 
 Array OutputOf(Machine& machine, const Launch& launch, size_t position, int rank,
                std::vector<std::string>& remarks) {
+  position = OwnerOf(machine.options, position);
   const Type type = launch.main().getArgumentTypes()[position];
   const Element element = ElementOf(type);
   Memory& memory = machine.global[{rank, position}];

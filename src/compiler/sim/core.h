@@ -107,8 +107,11 @@ class SimCore {
   Grid ViewGrid(Value value);
   Grid ViewGrid(Value value, const ViewHandle& view, int64_t rows, int64_t cols);
   Grid GlobalGrid(int64_t address, Element element);
-  // Reports it unless only sync is checked, where made-up values may be to blame.
-  void OutOfRange(std::string_view kind, const std::string& message);
+  // Whether a fault of the present op is the kernel's, and not that of a made-up value. `causes`
+  // are by default all of its operands.
+  bool IsDecided(ValueRange causes = {});
+  // Reports it if it is.
+  void OutOfRange(std::string_view kind, const std::string& message, ValueRange causes = {});
 
   // pipes.cc
   Clock& Known(Pipe lane) { return known_[static_cast<int>(lane)]; }

@@ -176,7 +176,7 @@ void SimCore::AccessScalar(const Instruction& op) {
 
 void SimCore::Print(const Instruction& op) {
   const auto reason = op_->getAttrOfType<mlir::StringAttr>(kReasonAttr);
-  Expect(!isa<TrapOp>(op_) || !machine_.has_data, op_, "{} has reached this trap{}", Name(),
+  Expect(!isa<TrapOp>(op_) || !IsDecided(), op_, "{} has reached this trap{}", Name(),
          reason ? ": " + reason.str() : "");
   if (isa<TrapOp>(op_)) return;
   std::string text = isa<PrintOp>(op_) ? fmt::format("{}", Number(op["value"])) : "";

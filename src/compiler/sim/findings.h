@@ -1,12 +1,11 @@
 #pragma once
 
+#include <map>
 #include <set>
 
-#include "compiler/ir/support.h"
+#include "compiler/sim/blank_tiles.h"
 
 namespace tileweave::pto {
-
-struct Memory;
 
 using Notes = std::vector<std::pair<Location, std::string>>;
 
@@ -29,6 +28,10 @@ class Findings {
   void ReportUndefined(uint8_t tag, Operation* sink, std::string_view reaching);
 
   int count() const { return count_; }
+
+  // Whether the kernel is to blame, by the op, the calls that lead to it, and the fault's causes.
+  std::map<SmallVector<const void*>, bool> verdicts;
+  BlankTiles blank_tiles;
 
  private:
   int count_ = 0;

@@ -3,6 +3,7 @@
 #include "compiler/ir/room.h"
 #include "compiler/ir/rules.h"
 #include "compiler/sim/core.h"
+#include "compiler/sim/decided.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace tileweave::pto {
@@ -55,8 +56,25 @@ Grid TileHandle::Corner(int64_t rows, int64_t cols) const {
   return grid;
 }
 
-void SimCore::OutOfRange(std::string_view kind, const std::string& message) {
-  if (machine_.has_data)
+bool SimCore::IsDecided(ValueRange causes) {
+  if (machine_.has_data) return true;
+  SmallVector<func::CallOp> calls;
+  SmallVector<const void*> key = {op_};
+  for (const Frame& frame : ArrayRef(frames_).drop_back()) {
+    if (auto call = dyn_cast<func::CallOp>(*std::prev(frame.next)))
+      key.push_back(calls.emplace_back(call).getOperation());
+  }
+  for (const Value cause : causes) key.push_back(cause.getAsOpaquePointer());
+  const auto [verdict, added] = machine_.findings.verdicts.try_emplace(key, false);
+  if (added) {
+    verdict->second = DependsOnlyOnGiven(machine_, calls, op_,
+                                         causes.empty() ? ValueRange(op_->getOperands()) : causes);
+  }
+  return verdict->second;
+}
+
+void SimCore::OutOfRange(std::string_view kind, const std::string& message, ValueRange causes) {
+  if (IsDecided(causes))
     machine_.findings.Stop(kind, op_,
                            fmt::format("{}: {}", op_->getName().getStringRef(), message));
 }
@@ -83,8 +101,10 @@ void SimCore::SetValid(TileHandle& tile, Value rows, Value cols) {
     if (!given) continue;
     const int64_t valid = Integer(given), extent = Extent(tile.type, axis);
     if (valid < 0 || valid > extent)
-      OutOfRange("out-of-bounds", fmt::format("{} {} are to be valid, but that must be 0 to {}",
-                                              valid, pto::Name(axis), extent));
+      OutOfRange("out-of-bounds",
+                 fmt::format("{} {} are to be valid, but that must be 0 to {}", valid,
+                             pto::Name(axis), extent),
+                 given);
     (axis == Axis::kRows ? tile.valid_rows : tile.valid_cols) =
         std::clamp<int64_t>(valid, 0, extent);
   }
@@ -99,13 +119,17 @@ TileHandle SimCore::NewTile(TileType type, Value valid_rows, Value valid_cols) {
 
 void SimCore::PlaceTile(TileHandle& tile, Memory* memory, int64_t address) {
   const int64_t alignment = Alignment(tile.type->space);
+  const ValueRange causes = op_->getOperands().take_front(isa<AllocTileOp>(op_) ? 1 : 2);
   if (address % alignment != 0)
-    OutOfRange("misaligned", fmt::format("the address is {}, but in {} it must be a multiple of {}",
-                                         address, memory->name, alignment));
+    OutOfRange("misaligned",
+               fmt::format("the address is {}, but in {} it must be a multiple of {}", address,
+                           memory->name, alignment),
+               causes);
   if (address < 0 || address > memory->limit - tile.layout.bytes) {
     OutOfRange("out-of-bounds",
                fmt::format("{} bytes at address {} do not fit in {}, which has {}",
-                           tile.layout.bytes, address, memory->name, memory->limit));
+                           tile.layout.bytes, address, memory->name, memory->limit),
+               causes);
     address = std::clamp<int64_t>(address, 0, memory->limit);
   }
   tile.memory = memory;
@@ -117,16 +141,21 @@ void SimCore::MakeSubview(SubviewOp op) {
   TileHandle part = NewTile(op.getType(), op.getValidRow(), op.getValidCol());
   std::array<int64_t, 2> at = {};
   for (const Axis axis : {Axis::kRows, Axis::kCols}) {
-    const int64_t offset = Integer(op.getOffsets()[static_cast<int>(axis)]),
-                  extent = Extent(whole.type, axis);
+    const Value start = op.getOffsets()[static_cast<int>(axis)],
+                given = axis == Axis::kRows ? op.getValidRow() : op.getValidCol();
+    const int64_t offset = Integer(start), extent = Extent(whole.type, axis);
     const int64_t valid = axis == Axis::kRows ? part.valid_rows : part.valid_cols,
                   box = axis == Axis::kRows ? whole.layout.box_rows : whole.layout.box_cols;
     if (offset < 0 || offset > extent - valid)
-      OutOfRange("out-of-bounds", fmt::format("{} {} from {} on are not within the source's {}",
-                                              valid, pto::Name(axis), offset, extent));
+      OutOfRange("out-of-bounds",
+                 fmt::format("{} {} from {} on are not within the source's {}", valid,
+                             pto::Name(axis), offset, extent),
+                 {start, given && offset >= 0 ? given : start});
     if (offset % box != 0)
-      OutOfRange("misaligned", fmt::format("the window starts after {} {}, but a box has {}",
-                                           offset, pto::Name(axis), box));
+      OutOfRange("misaligned",
+                 fmt::format("the window starts after {} {}, but a box has {}", offset,
+                             pto::Name(axis), box),
+                 start);
     at[static_cast<int>(axis)] = std::clamp<int64_t>(offset, 0, extent - valid) / box * box;
   }
   part.layout = whole.layout;
@@ -142,7 +171,8 @@ void SimCore::MakeWindow(PartitionOp op) {
   for (size_t i = 0; i < view.shape.size(); ++i) {
     const int64_t offset = Integer(op.getOffsets()[i]), size = Integer(op.getSizes()[i]);
     if (size < 0)
-      OutOfRange("out-of-bounds", fmt::format("an extent is {}, but cannot be negative", size));
+      OutOfRange("out-of-bounds", fmt::format("an extent is {}, but cannot be negative", size),
+                 op.getSizes()[i]);
     view.address = Advance(view.address, offset, view.strides[i], Bytes(view.element));
     view.room[i] = offset < 0 || view.room[i] < 0 ? -1 : view.room[i] - offset;
     view.shape[i] = std::max<int64_t>(size, 0);
@@ -228,7 +258,8 @@ Grid SimCore::ViewGrid(Value value, const ViewHandle& view, int64_t rows, int64_
                            view.room[d] < 0
                                ? "starts outside its tensor"
                                : fmt::format("needs {} elements, but its tensor has only {} more",
-                                             reach[d], view.room[d])));
+                                             reach[d], view.room[d])),
+               CausesOfReach(op_, value, d, view.room[d] <= 0));
   }
   return grid;
 }
@@ -246,7 +277,8 @@ void SimCore::AccessStack(Operation* op) {
     path.push_back(Integer(index));
     if (path.back() < 0 || path.back() >= extent)
       OutOfRange("out-of-bounds",
-                 fmt::format("the index is {}, but must be 0 to {}", path.back(), extent - 1));
+                 fmt::format("the index is {}, but must be 0 to {}", path.back(), extent - 1),
+                 index);
   }
   Datum::Stack& stack = Object<Datum::Stack>(op->getOperand(0));
   if (stores) {
@@ -254,7 +286,7 @@ void SimCore::AccessStack(Operation* op) {
   } else if (const auto found = stack.find(path); found != stack.end()) {
     values_[op->getResult(0)] = found->second;
   } else {
-    const bool matters = machine_.has_data && !isa<EventIdsType>(type);
+    const bool matters = !isa<EventIdsType>(type) && IsDecided();
     values_[op->getResult(0)] = {.tag = matters ? machine_.findings.TagFor(op, op->getOperand(0))
                                                 : kDefined};
   }
@@ -278,7 +310,8 @@ bool SimCore::MakeHandle(Operation* any) {
         const int64_t slot = Integer(op.getSlot()), count = op.getSource().getType().getCount();
         if (slot < 0 || slot >= count)
           OutOfRange("out-of-bounds",
-                     fmt::format("the slot is {}, but must be 0 to {}", slot, count - 1));
+                     fmt::format("the slot is {}, but must be 0 to {}", slot, count - 1),
+                     op.getSlot());
         allocate(op.getSource().getDefiningOp<AllocMultiTileOp>(), op.getType(),
                  llvm::mod(slot, count));
       })
@@ -320,7 +353,8 @@ bool SimCore::MakeHandle(Operation* any) {
         for (const auto [extent, stride] : llvm::zip(op.getShape(), op.getStrides())) {
           if (Integer(extent) < 0)
             OutOfRange("out-of-bounds",
-                       fmt::format("an extent is {}, but cannot be negative", Integer(extent)));
+                       fmt::format("an extent is {}, but cannot be negative", Integer(extent)),
+                       extent);
           view.shape.push_back(std::max<int64_t>(Integer(extent), 0));
           view.strides.push_back(Integer(stride));
         }
@@ -335,7 +369,8 @@ bool SimCore::MakeHandle(Operation* any) {
         const int64_t dim = Integer(op.getDim()), rank = std::ssize(view.shape);
         if (dim < 0 || dim >= rank)
           OutOfRange("out-of-bounds",
-                     fmt::format("the dimension is {}, but must be 0 to {}", dim, rank - 1));
+                     fmt::format("the dimension is {}, but must be 0 to {}", dim, rank - 1),
+                     op.getDim());
         Return((isa<ViewDimOp>(any) ? view.shape : view.strides)[llvm::mod(dim, rank)]);
       })
       .Case<DeclareGlobalOp, AllocMultiTileOp>([&](Operation*) { Return(0); })

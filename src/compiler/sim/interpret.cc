@@ -273,8 +273,10 @@ void SimCore::Calculate(Operation* op) {
     Return(Wrap(from.isUnsignedInteger() ? Unsigned(integers[0], from) : integers[0], type));
   } else if (type.isIntOrIndex() && from.isIntOrIndex()) {
     const std::optional<int64_t> value = Evaluate(op, integers);
-    Expect(value || tag != kDefined || !machine_.has_data, op, "its result is undefined for {}",
-           fmt::join(integers, " and "));
+    // The divisor or the shift alone is to blame, but for the least number divided by -1.
+    Expect(value || tag != kDefined ||
+               !IsDecided(op->getOperands().take_back(llvm::is_contained(integers, -1) ? 2 : 1)),
+           op, "its result is undefined for {}", fmt::join(integers, " and "));
     Return(value.value_or(0));
   } else if (isa<arith::BitcastOp>(op)) {
     const uint64_t bits = from.isIntOrIndex()
@@ -296,7 +298,8 @@ bool SimCore::Step() {
     return true;
   }
   op_ = &*frame.next++;
-  const DecodedOp& decoded = machine_.decoded.try_emplace(op_, op_, machine_).first->second;
+  const auto [entry, is_new] = machine_.decoded.try_emplace(op_, op_, machine_);
+  const DecodedOp& decoded = entry->second;
   bool ran = true;
   switch (decoded.kind) {
     case DecodedOp::Kind::kTerminator:
@@ -310,6 +313,14 @@ bool SimCore::Step() {
       Calculate(op_);
       break;
     case DecodedOp::Kind::kInstruction:
+      if (BlankTiles& blanks = machine_.findings.blank_tiles;
+          !machine_.has_data && (is_new || !blanks.empty()) &&
+          (id_.kind == Core::kAny || decoded.needed_core == id_.kind) &&
+          frames_.front().block->getParentOp()->isAncestor(op_)) {
+        blanks.Follow(machine_, decoded.instruction, [&](Value value) {
+          return std::get_if<TileHandle>((*this)[value].object.get());
+        });
+      }
       ran = Execute(decoded);
       break;
     case DecodedOp::Kind::kFlag:

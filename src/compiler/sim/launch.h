@@ -24,6 +24,9 @@ void BindMemory(Machine& machine, const Launch& launch, std::vector<std::string>
 SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int rank, int block,
                                  int subblock, std::vector<std::string>* remarks);
 
+// The argument whose memory that at `position` is: itself, unless it is given as `argN`.
+size_t OwnerOf(const SimOptions& options, size_t position);
+
 // Such as "rank" or "subblock_idx", if a scalar argument is each core's own; otherwise empty.
 StringRef IdentityOf(const SimOptions& options, BlockArgument argument, int rank = 0);
 

@@ -1,6 +1,7 @@
 #include "compiler/sim/leftovers.h"
 
 #include "compiler/sim/core.h"
+#include "compiler/sim/launch.h"
 
 namespace tileweave::pto {
 namespace {
@@ -25,7 +26,8 @@ void CheckFifos(Machine& machine) {
 
 void CheckOutputs(Machine& machine) {
   // What is not asked for is a workspace. If nothing is, any argument may be an output.
-  const std::vector<size_t>& outputs = machine.options.outputs;
+  const auto outputs = llvm::map_to_vector(
+      machine.options.outputs, [&](size_t position) { return OwnerOf(machine.options, position); });
   for (auto& [key, memory] : machine.global) {
     if (!memory.tainted ||
         (!outputs.empty() && !llvm::is_contained(outputs, static_cast<size_t>(key.second))))

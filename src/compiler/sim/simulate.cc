@@ -47,7 +47,7 @@ SmallVector<int> RunOnce(ModuleOp top, const SimOptions& options, const Launch& 
   result.remarks.push_back(fmt::format(
       "running @{}{}{}", func::FuncOp(paired ? launch.cube : launch.main()).getSymName(),
       paired ? " and @" + func::FuncOp(launch.vector).getSymName().str() : "",
-      machine.has_data ? "" : " without arrays, so only its sync is checked"));
+      machine.has_data ? "" : " without arrays, so no values are computed for its tiles"));
   BindMemory(machine, launch, result.remarks);
   const std::deque<SimCore> cores = MakeCores(machine, launch, result.remarks);
   try {

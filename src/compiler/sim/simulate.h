@@ -24,7 +24,7 @@ struct SimOptions {
   int ranks = 1, blocks = 1;
   // Ops that all cores together may run.
   int64_t max_steps = 50'000'000;
-  // By position, with one entry for each rank. Without arrays and outputs, only sync is checked.
+  // By position, with one entry for each rank. Without arrays and outputs, tiles hold no values.
   std::map<size_t, std::vector<Argument>> arguments;
   std::vector<size_t> outputs;
   bool trace = false;
