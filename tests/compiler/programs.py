@@ -25,6 +25,11 @@ class Program:
         arrays = [numbers.integers(-2, 3, shape).astype(np.float32) for _ in range(3)]
         self.tensors = [kernel.tensor(array) for array in arrays]
         self.state = dict(zip(self.tensors, (array.copy() for array in arrays), strict=True))
+        if seed % 4 == 0:
+            kernel.arguments[2] = "arg1"
+            self.state[self.tensors[2]] = self.state[self.tensors[1]]
+        elif seed % 2:
+            kernel.parameters = [f"{each} {{llvm.noalias}}" for each in kernel.parameters]
         self.bounds = []
         for _ in range(3):
             value = self.rng.choice([0, 1, 2, 3, 4])

@@ -72,6 +72,7 @@ def test_flags_as_build_scripts_pass_them(cpp):
         ("compile K --bogus", 2, "--bogus"),
         ("compile K -o K", 2, "names the input"),
         ("compile K --enable-insert-sync --enable-bufid_sync", 2, "only one way"),
+        ("compile K --enable-insert-sync=false --explain-sync", 2, "contradicts"),
         ("compile K --pto-backend=vpto", 1, "not supported"),
         ("compile K --enable-op-fusion", 1, "needs --pto-arch=a5"),
         ("compile K -o absent/k.cpp", 1, "absent/k.cpp"),
@@ -81,6 +82,9 @@ def test_flags_as_build_scripts_pass_them(cpp):
         ("sim K --arg 2=1 --arg 2=1", 2, "given twice"),
         ("sim K --arg 7=1", 1, "there is no argument 7"),
         ("sim K --arg 2=many", 1, "many"),
+        ("sim K --arg 2=" + "9" * 100_000, 1, "argument 2"),
+        ("sim K --arg 0=arg1 --arg 1=arg0", 1, "has none of its own"),
+        ("sim K --arg 0=arg2", 1, "has none of its own"),
         ("sim K --arg 0=5 --arg 2=1", 1, "needs an .npy file"),
         (
             "sim K --arg 0=f64.npy --arg 2=1",
@@ -98,6 +102,7 @@ def test_flags_as_build_scripts_pass_them(cpp):
         ("sim K --enable-insert-sync --arg 2=1 --out 1=/dev/null", 1, "(%x) has no array"),
         ("sim K --kernel other", 1, "it has: softmax"),
     ],
+    ids=lambda value: str(value)[:50],
 )
 def test_refusals(tmp_path, words, status, message):
     (tmp_path / "k.pto").write_text(SOFTMAX.read_text())
@@ -107,6 +112,24 @@ def test_refusals(tmp_path, words, status, message):
     command = re.sub(r"\bK\b", "k.pto", words).split()
     assert message in tileweave(*command, status=status, cwd=tmp_path).stderr
     assert len(list(tmp_path.iterdir())) == 4
+
+
+@pytest.mark.parametrize(
+    ("command", "flags"),
+    [
+        ("compile", "--plan-memory-impl=modern --plan-memory-order-by-size --emit-addptr-trace"),
+        ("compile", "--enable-op-fusion --enable-shape-inference --disable-infer-layout"),
+        ("compile", "--cann-output-version=9 --pto-backend=emitc --enable-bufid_sync --color"),
+        ("sim", "--graph-sync-solver-event-id-max=2 --disable-infer-layout"),
+        ("sim", "--enable-graph-sync-solver --blocks=1 --blocks=1"),
+    ],
+)
+def test_an_option_that_is_ignored_says_so(command, flags):
+    words = [command, SOFTMAX, "--pto-arch=a5", *flags.split(), *["--arg=2=0"] * (command == "sim")]
+    names = sorted({flag.partition("=")[0] for flag in flags.split()})
+    assert re.findall(r"warning: (\S+)", tileweave(*words).stderr) == names
+    warnings = json.loads(tileweave(*words, "--json").stdout)["diagnostics"]
+    assert [each["message"].split()[0] for each in warnings] == names
 
 
 def test_arrays_in_any_order_and_for_each_rank(tmp_path):
@@ -153,6 +176,14 @@ def chain(first, step, count):
             "func.func @f() { scf.if %c { } else { %c = arith.constant true }\n return }",
             "needs it already",
         ),
+        ("#a = " + "9" * 100_000 + " : i32", "number has 100000 characters"),
+        ("#a = 0x" + "F" * 400 + " : f32", "number or shape has 402 characters"),
+        ("#a = 0." + "3" * 100_000 + " : f32", "number or shape has 100002 characters"),
+        ("#a = " + "9" * 400 + ".5 : f64", "number has 400 characters"),
+        ("!t = !pto.tensor_view<?x" + "1x" * 1000 + "f32>", "number or shape has"),
+        ("pto." + "t" * 100_000, "name has 100004 characters"),
+        ("func.func @f(%" + "x" * 100_000 + ": i32)", "name has 100000 characters"),
+        ('"pto.' + "t" * 100_000 + '"() : () -> ()', "string has 100004 characters"),
         ("func.func @f(%x: i16000000) { return }", "the width of an integer"),
         (
             chain(

@@ -1,12 +1,14 @@
 """The sync pass and the simulator check each other, and NumPy checks the planner."""
 
 import os
+import random
 import re
 
 import pytest
 from numpy.testing import assert_array_equal
 
-from audit.removal import CAUGHT, audit_program
+from audit.removal import CAUGHT, audit_program, find_pairs
+from audit.text import parse
 from programs import Program
 from tile_kernels import SYNC, tileweave
 from tileweave import sim
@@ -21,20 +23,38 @@ def test_inserted_sync_gives_the_result_of_program_order(tmp_path, event_ids):
         program = Program(seed)
         path.write_text(program.text())
         flags = [*SYNC, f"--graph-sync-solver-event-id-max={event_ids}"]
-        result = sim.run(path, program.kernel.arguments, flags=flags)
+        result = sim.run(path, program.kernel.arguments, outputs=range(3), flags=flags)
         assert not result.findings, f"seed {seed}: {result.findings[0]}"
         for position, expected in enumerate(program.expected()):
             assert_array_equal(result.outputs[position], expected, f"seed {seed}")
 
 
-def test_the_synced_program_passes_the_check_of_flags_and_never_drains(tmp_path):
+def test_the_synced_program_passes_the_check_of_flags_and_needs_nothing_more(tmp_path):
     source, synced = tmp_path / "program.pto", tmp_path / "synced.pto"
-    for seed in range(SEEDS // 8):
+    for seed in range(SEEDS // 4):
+        flags = [f"--graph-sync-solver-event-id-max={[8, 8, 8, 2, 1][seed % 5]}", "--emit-pto-ir"]
         source.write_text(Program(seed).text())
-        tileweave("compile", source, *SYNC, "--emit-pto-ir", "-o", synced)
+        tileweave("compile", source, *flags, "-o", synced)
         assert synced.read_text().count("PIPE_ALL") == 1
-        again = tileweave("compile", synced, *SYNC, "--emit-pto-ir")
-        assert (again.stdout, again.stderr) == (synced.read_text(), "")
+        again = tileweave("compile", synced, *flags)
+        assert (again.stdout, again.stderr) == (synced.read_text(), ""), f"seed {seed}"
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(5), pytest.param(range(5, SEEDS // 4), marks=pytest.mark.slow)], ids=str
+)
+def test_whatever_sync_is_removed_is_made_up_for(tmp_path, seeds):
+    path = tmp_path / "program.pto"
+    for seed in seeds:
+        program, rng = Program(seed), random.Random(seed)
+        path.write_text(program.text())
+        lines = tileweave("compile", path, "--explain-sync", "--emit-pto-ir").stdout.splitlines()
+        parts = [pair.lines for pair in find_pairs(parse(lines))]
+        parts += [{at} for at, line in enumerate(lines) if "pto.barrier" in line]
+        for gone in [*parts, set().union(*rng.sample(parts, len(parts) // 2))]:
+            path.write_text("\n".join(line for at, line in enumerate(lines) if at not in gone))
+            result = sim.run(path, program.kernel.arguments, outputs=[], flags=SYNC)
+            assert not result.findings, f"seed {seed} without {gone}: {result.findings[0]}"
 
 
 def test_without_the_flags_that_follow_loads_every_program_races(tmp_path):

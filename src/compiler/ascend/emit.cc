@@ -1,6 +1,7 @@
 #include "compiler/ascend/emit.h"
 
 #include "compiler/ascend/emitter.h"
+#include "compiler/ir/distinct.h"
 #include "compiler/ir/room.h"
 
 namespace tileweave::pto {
@@ -118,8 +119,18 @@ std::string FunctionEmitter::Signature() {
                         : function_.isExternal() || (visibility && visibility == "external")
                             ? "extern \"C\" "
                             : "";
-  return fmt::format("{}AICORE {} {}({})", linkage, result, file_.function_names[function_],
-                     fmt::join(parameters, ", "));
+  SmallVector<std::string> distinct;
+  for (const BlockArgument argument : function_.getArguments()) {
+    if (IsDeclaredDistinct(argument)) distinct.push_back(Of(argument));
+  }
+  const std::string contract = distinct.empty()
+                                   ? ""
+                                   : fmt::format(
+                                         "// Declared distinct: {}.\n// None of them may overlap "
+                                         "another argument, unless both are only read.\n",
+                                         fmt::join(distinct, ", "));
+  return fmt::format("{}{}AICORE {} {}({})", contract, linkage, result,
+                     file_.function_names[function_], fmt::join(parameters, ", "));
 }
 
 std::string FunctionEmitter::Body() {

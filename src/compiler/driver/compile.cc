@@ -25,6 +25,7 @@ void WriteOutput(const std::string& path, std::string_view content) {
 
 int CompileCommand(ArrayRef<const char*> arguments) {
   PipelineFlags flags;
+  flags.syncs_by_default = true;
   CommandFlag<std::string> output("o", "Where to write; standard output by default", "FILE");
   CommandFlag<bool> emit_ir("emit-pto-ir",
                             "Write the IR, with its addresses and sync, instead of C++");

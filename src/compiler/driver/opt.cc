@@ -52,7 +52,8 @@ int main(int argc, char** argv) {
   static llvm::cl::opt<bool> explain("explain-sync", llvm::cl::desc("For --pto-insert-sync"));
   Register("pto-structure-control-flow", "Turn cf into scf", StructureControlFlow, false);
   Register("pto-verify", "Check the rules of the target", [](ModuleOp) {});
-  Register("pto-check-flags", "Check hand-written flags", CheckFlags);
+  Register("pto-check-flags", "Check hand-written flags",
+           [](ModuleOp top) { CheckFlags(top, true); });
   Register("pto-plan-memory", "Assign addresses",
            [](ModuleOp top) { PlanMemory(top, Addresses::kPlanned); });
   Register("pto-check-addresses", "Check a program of level 3",

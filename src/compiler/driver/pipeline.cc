@@ -47,8 +47,39 @@ void PipelineFlags::Parse(StringRef command, ArrayRef<const char*> arguments, St
     throw UsageError(fmt::format("--{} is '{}', but must be a positive number", event_ids.ArgStr,
                                  internal::Printable(event_ids.getValue())));
   }
+  const bool refuses_sync = insert_sync.getNumOccurrences() > 0 && !insert_sync;
   if (insert_sync + graph_sync + token_sync + drain_always > 1)
     throw UsageError("give only one way of inserting sync");
+  if (refuses_sync && InsertsSync())
+    throw UsageError("--enable-insert-sync=false contradicts a flag that inserts sync");
+}
+
+bool PipelineFlags::InsertsSync() const {
+  return (insert_sync.getNumOccurrences() > 0 ? insert_sync : syncs_by_default) || explain_sync ||
+         graph_sync || token_sync || drain_always;
+}
+
+std::vector<std::string> PipelineFlags::Ignored() const {
+  std::vector<std::string> sentences;
+  for (const auto& [name, option] : llvm::cl::getRegisteredOptions()) {
+    if (option->getNumOccurrences() == 0) continue;
+    const auto say = [&, flag = name](StringRef what) {
+      sentences.push_back(fmt::format("{}{} {}", flag.size() == 1 ? "-" : "--", flag, what));
+    };
+    if ((option == &graph_sync && graph_sync) || (option == &token_sync && token_sync)) {
+      say("is taken as --enable-insert-sync: there is one way to choose flags and barriers");
+    } else if (option->getOptionHiddenFlag() == llvm::cl::ReallyHidden) {
+      // These include the options that LLVM's libraries bring along.
+      say("is accepted for the sake of build scripts, but is ignored");
+    } else if (option == &event_ids && (!InsertsSync() || drain_always)) {
+      say("is ignored, since no flags are inserted");
+    } else if (option->getNumOccurrences() > 1 &&
+               option->getNumOccurrencesFlag() == llvm::cl::Optional) {
+      say("is given more than once, and all but the last are ignored");
+    }
+  }
+  llvm::sort(sentences);
+  return sentences;
 }
 
 Compilation::Compilation(const PipelineFlags& flags)
@@ -86,6 +117,8 @@ void Compilation::ChooseTarget() {
 }
 
 bool Compilation::Read() {
+  for (const std::string& sentence : flags_.Ignored())
+    mlir::emitWarning(mlir::UnknownLoc::get(&context_), sentence);
   const bool read = Then([&] {
     internal::Require(StringRef(flags_.backend).lower() != "vpto",
                       "--pto-backend=vpto is not supported: only C++ for pto-isa is emitted");
@@ -102,12 +135,11 @@ bool Compilation::Run(bool check_flags) {
   return Read() && Then([&] {
            if (Functions(*module_).all().empty())
              throw Refusal{module_->getLoc(), "the file has no function"};
-           if (check_flags) CheckFlags(*module_);
+           if (check_flags) CheckFlags(*module_, flags_.InsertsSync());
+           if (flags_.distinct) DeclareArgumentsDistinct(*module_);
            PlanMemory(*module_, StringRef(flags_.level).lower() == "level3" ? Addresses::kGiven
                                                                             : Addresses::kPlanned);
-           if (!flags_.insert_sync && !flags_.explain_sync && !flags_.graph_sync &&
-               !flags_.token_sync && !flags_.drain_always)
-             return;
+           if (!flags_.InsertsSync()) return;
            unsigned ids = kNumEventIds;
            if (!flags_.event_ids.empty()) ids = std::stoul(flags_.event_ids);
            InsertSync(*module_, {static_cast<int>(std::min<unsigned>(ids, kNumEventIds)),

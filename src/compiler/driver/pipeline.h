@@ -15,7 +15,7 @@ llvm::cl::OptionCategory& FlagCategory();
 
 template <typename T>
 struct CommandFlag : llvm::cl::opt<T> {
-  // One without help is accepted for the sake of existing build scripts.
+  // One without help is accepted for the sake of existing build scripts, and gets a warning.
   CommandFlag(StringRef name, StringRef help, StringRef value = "")
       : llvm::cl::opt<T>(name, llvm::cl::desc(help), llvm::cl::value_desc(value),
                          llvm::cl::cat(FlagCategory()),
@@ -25,6 +25,11 @@ struct CommandFlag : llvm::cl::opt<T> {
 struct PipelineFlags {
   // Reads the command line into these and all other flags that exist. Throws UsageError.
   void Parse(StringRef command, ArrayRef<const char*> arguments, StringRef overview);
+  bool InsertsSync() const;
+  // A sentence for each option on the command line that does not do what it says.
+  std::vector<std::string> Ignored() const;
+
+  bool syncs_by_default = false;
 
   llvm::cl::opt<std::string> file{llvm::cl::Positional, llvm::cl::desc("FILE.pto"),
                                   llvm::cl::Required, llvm::cl::cat(FlagCategory())};
@@ -33,12 +38,15 @@ struct PipelineFlags {
   CommandFlag<std::string> level{"pto-level",
                                  "With level3 the file gives the addresses; level2 by default",
                                  "level1|level2|level3"};
-  CommandFlag<bool> insert_sync{"enable-insert-sync",
-                                "Insert flags and barriers in functions that have no flags"};
+  CommandFlag<bool> insert_sync{
+      "enable-insert-sync", "Insert missing flags and barriers: by default in compile, not in sim"};
   CommandFlag<bool> explain_sync{"explain-sync",
                                  "Insert sync, and say which hazard each flag and barrier is for"};
   CommandFlag<bool> drain_always{"enable-inject-barrier-all-sync",
                                  "Drain all pipes before each instruction instead"};
+  CommandFlag<bool> distinct{
+      "distinct-pointers",
+      "Declare that no output overlaps another argument, as llvm.noalias does"};
   CommandFlag<bool> json{"json", "Print one JSON object instead of text"};
   CommandFlag<std::string> event_ids{"graph-sync-solver-event-id-max",
                                      "Use no more event ids for each pair of pipes", "N"};

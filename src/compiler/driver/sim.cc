@@ -134,7 +134,7 @@ int SimCommand(ArrayRef<const char*> arguments) {
   PipelineFlags flags;
   cl::list<std::string> inputs(
       "arg", cl::desc("An argument, by position; {rank} in a name stands for the rank"),
-      cl::value_desc("INDEX=VALUE|FILE.npy"), cl::cat(FlagCategory()));
+      cl::value_desc("INDEX=VALUE|FILE.npy|argN"), cl::cat(FlagCategory()));
   cl::list<std::string> outputs("out",
                                 cl::desc("Where to write an argument's memory after the run"),
                                 cl::value_desc("INDEX=FILE.npy"), cl::cat(FlagCategory()));

@@ -3,8 +3,6 @@
 namespace tileweave::pto {
 namespace {
 
-// A flag spans at most this many iterations, at one event id for each.
-constexpr int kMaxDistance = 4;
 // An access is compared with this many others at most, which keeps the time linear. If
 // there are more, it waits for the older half of them.
 constexpr int kMaxLookBack = 512;
@@ -42,10 +40,13 @@ bool IsOrdered(const Clocks& known, const Access& earlier, int time, const Acces
 
 class BlockSynchronizer {
  public:
-  BlockSynchronizer(Block* block, ArrayRef<Statement> statements, bool repeats, Places& places)
+  BlockSynchronizer(Block* block, ArrayRef<Statement> statements, bool repeats,
+                    const EventIds& usable, const OpenHazards* open, Places& places)
       : block_(block),
         statements_(statements),
         count_(statements.size()),
+        usable_(usable),
+        open_(open),
         places_(places),
         last_iteration_(repeats ? 1 : 0) {
     for (const Statement& statement : statements) {
@@ -57,10 +58,10 @@ class BlockSynchronizer {
     }
   }
 
-  BlockSync Run(const EventIds& usable) {
+  BlockSync Run() {
     // A round trip of flags orders a pipe against itself, so barriers are chosen last.
     Cover(false);
-    AssignEventIds(edges_, statements_, usable);
+    AssignEventIds(edges_, statements_, usable_);
     Cover(true);
     return {edges_, Summarize()};
   }
@@ -81,6 +82,7 @@ class BlockSynchronizer {
     for (int iteration = 0; iteration <= last_iteration; ++iteration) {
       for (int i = 1; i <= count_; ++i) {
         for (const size_t edge : waiting_[i]) Wait(edges_[edge], iteration);
+        if (const std::optional<Edge>& own = statements_[i - 1].own_flag) Wait(*own, iteration);
         visit(iteration, i);
         const Clocks before = known_;
         for (int y = 0; y < kNumPipes; ++y) {
@@ -96,7 +98,14 @@ class BlockSynchronizer {
   void Wait(const Edge& edge, int iteration) {
     const int time =
         iteration < edge.distance ? 0 : (iteration - edge.distance) * count_ + edge.set_after;
-    Learn(known_[Index(edge.to)], history_[time][Index(edge.from)], Index(edge.from), time);
+    ForEachPipe(SetOf(edge.to), [&](int y) {
+      ForEachPipe(SetOf(edge.from), [&](int x) { Learn(known_[y], history_[time][x], x, time); });
+    });
+  }
+
+  bool IsOpen(const Access& earlier, const Access& later, int iteration) const {
+    return open_ == nullptr ||
+           open_->pairs.contains({earlier.op, later.op, iteration > 0 ? block_ : nullptr});
   }
 
   std::vector<Pending>& List(Space space, int pipe, bool writes) {
@@ -114,6 +123,7 @@ class BlockSynchronizer {
       plain.before = 0;
       if (IsOrdered(known_, plain, pending.time, later)) break;
       if (!IsOrdered(known_, *pending.access, pending.time, later) &&
+          IsOpen(*pending.access, later, iteration) &&
           places_.Overlap(pending.access->place, later.place, block_, distance))
         return pending;
       if (++looked_at == kMaxLookBack) return list[(&pending - list.data()) + kMaxLookBack / 2];
@@ -144,7 +154,9 @@ class BlockSynchronizer {
     if (!worst) return false;
     Edge edge = {worst->access->last,        victim->first, worst->time, i, iteration, {},
                  {{*worst->access, *victim}}};
-    if (same_pipe) {
+    if (!same_pipe && usable_[Index(edge.from)][Index(edge.to)] == 0)
+      edge.from = edge.to = Pipe::kAll;
+    if (edge.from == edge.to) {
       edge.set_after = i - 1;
       edge.distance = 0;
     } else if (iteration > 0) {
@@ -163,7 +175,7 @@ class BlockSynchronizer {
     // What orders this access orders an earlier one of its pipe, unless that depends on its
     // running.
     const auto recent = list.end() - std::min<ptrdiff_t>(list.size(), kMaxLookBack);
-    if (access.before == 0)
+    if (access.before == 0 && open_ == nullptr)
       list.erase(std::remove_if(recent, list.end(),
                                 [&](const Pending& p) { return p.access->place == access.place; }),
                  list.end());
@@ -206,7 +218,7 @@ class BlockSynchronizer {
     }
     for (int pipe = 0; pipe < kNumPipes; ++pipe) summary.waited[pipe] = waited_by(pipe);
 
-    DenseMap<std::tuple<int, int, int, int>, size_t> seen;
+    DenseMap<std::tuple<int, int, int, int, Operation*>, size_t> seen;
     for (auto& [access, time] : accesses) {
       PipeSet before = 0;
       for (int pipe = 0; pipe < kNumPipes; ++pipe)
@@ -215,7 +227,8 @@ class BlockSynchronizer {
       if (places_[access.place].phase.scope == block_)
         access.place = places_.WithPhase(access.place, {});
       const auto [entry, added] =
-          seen.try_emplace({access.place, Index(access.first), Index(access.last), access.writes},
+          seen.try_emplace({access.place, Index(access.first), Index(access.last), access.writes,
+                            open_ != nullptr ? access.op : nullptr},
                            summary.accesses.size());
       if (added) summary.accesses.push_back(access);
       summary.accesses[entry->second].after &= access.after;
@@ -227,6 +240,8 @@ class BlockSynchronizer {
   Block* block_;
   ArrayRef<Statement> statements_;
   int count_;
+  const EventIds& usable_;
+  const OpenHazards* open_;
   Places& places_;
   int last_iteration_;
   std::vector<Edge> edges_;
@@ -242,8 +257,8 @@ class BlockSynchronizer {
 }  // namespace
 
 BlockSync SyncBlock(Block* block, ArrayRef<Statement> statements, bool repeats,
-                    const EventIds& usable, Places& places) {
-  return BlockSynchronizer(block, statements, repeats, places).Run(usable);
+                    const EventIds& usable, const OpenHazards* open, Places& places) {
+  return BlockSynchronizer(block, statements, repeats, usable, open, places).Run();
 }
 
 }  // namespace tileweave::pto

@@ -5,9 +5,13 @@
 // what its own flags order.
 #pragma once
 
+#include "compiler/ir/effects.h"
 #include "compiler/passes/places.h"
 
 namespace tileweave::pto {
+
+// A flag spans at most this many iterations, at one event id for each.
+constexpr int kMaxDistance = 4;
 
 struct Access {
   int place;
@@ -31,12 +35,6 @@ struct Summary {
   EventIds ids = {};
 };
 
-struct Statement {
-  // The op, or for a loop the first and last of the flags around it.
-  Operation *first, *last;
-  Summary summary;
-};
-
 struct Hazard {
   Access earlier, later;
 };
@@ -52,15 +50,36 @@ struct Edge {
   SmallVector<Hazard, 1> hazards = {};
 };
 
+struct Statement {
+  // The op, or for a loop the first and last of the flags around it.
+  Operation *first, *last;
+  Summary summary;
+  // For one of the function's own waits whose set is an earlier statement: that flag.
+  std::optional<Edge> own_flag = {};
+};
+
+// What a function's own sync leaves to be ordered.
+struct OpenHazards {
+  // The earlier op, the later one, and the body of the outermost loop around both that goes round
+  // in between, or null.
+  DenseSet<std::tuple<Operation*, Operation*, Block*>> pairs;
+  DenseSet<Operation*> ops;
+  // The sets that may find their flag set already, and so order nothing.
+  DenseSet<Operation*> repeated_sets;
+  // Work may still be running at the return.
+  bool leaves_work = false;
+};
+
 struct BlockSync {
   std::vector<Edge> edges;
   // Of one run of the block; for a loop's body, with the sets before and the waits after the loop.
   Summary summary;
 };
 
-// With `repeats`, the block is the body of a loop.
+// With `repeats`, the block is the body of a loop. If `open` is not null, only those hazards count.
+// Where no id is usable between two pipes, all pipes are drained instead.
 BlockSync SyncBlock(Block* block, ArrayRef<Statement> statements, bool repeats,
-                    const EventIds& usable, Places& places);
+                    const EventIds& usable, const OpenHazards* open, Places& places);
 
 // Gives each flag its ids. Where they do not suffice, flags are merged or shortened, which orders
 // no less than before.

@@ -30,8 +30,6 @@ class IdAssigner {
  public:
   IdAssigner(ArrayRef<Statement> statements, Pipe from, Pipe to, unsigned usable)
       : count_(statements.size()), usable_(usable) {
-    // The library keeps id 7 between V and S.
-    if ((SetOf(from) | SetOf(to)) == (SetOf(Pipe::kV) | SetOf(Pipe::kS))) usable_ &= 0x7F;
     for (int i = 1; i <= count_; ++i) {
       const unsigned ids =
           statements[i - 1].summary.ids[static_cast<int>(from)][static_cast<int>(to)];
@@ -42,9 +40,6 @@ class IdAssigner {
   }
 
   std::vector<Edge> Run(const std::vector<Edge>& edges) {
-    Expect(usable_ != 0, edges[0].hazards[0].later.op,
-           "it needs a flag from {} to {}, but a caller's own flags may hold every event id",
-           Name(edges[0].from), Name(edges[0].to));
     std::vector<Edge> forward, carried;
     for (const Edge& edge : edges) (edge.distance == 0 ? forward : carried).push_back(edge);
     // Flags within an iteration are left what they need, up to half of the ids.
@@ -153,6 +148,10 @@ void AssignEventIds(std::vector<Edge>& edges, ArrayRef<Statement> statements,
   for (Edge& edge : edges) by_pipes[{edge.from, edge.to}].push_back(std::move(edge));
   edges.clear();
   for (const auto& [pipes, flags] : by_pipes) {
+    if (pipes.first == Pipe::kAll) {
+      llvm::append_range(edges, flags);
+      continue;
+    }
     llvm::append_range(
         edges, IdAssigner(statements, pipes.first, pipes.second,
                           usable[static_cast<int>(pipes.first)][static_cast<int>(pipes.second)])

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "compiler/ir/constants.h"
+#include "compiler/ir/program.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 namespace tileweave::pto {
@@ -10,6 +11,8 @@ namespace {
 
 constexpr int kMaxAnalysisDepth = 64;
 constexpr size_t kMaxTerms = 8;
+// At one end of a loop, before a comparison has settled.
+constexpr int64_t kMaxUnsettledTrips = 4;
 // Products of two such numbers, and sums of a few of those, do not overflow.
 constexpr int64_t kMaxMagnitude = int64_t{1} << 30;
 
@@ -87,8 +90,86 @@ bool IndexAnalysis::IsNonNegative(Value value, int depth) {
          llvm::all_of(op->getOperands(), holds);
 }
 
+std::optional<IndexAnalysis::Offset> IndexAnalysis::OffsetOf(const Affine& affine, bool from_end) {
+  for (const auto& [value, factor] : affine.terms) {
+    scf::ForOp loop = LoopOf(value);
+    if (!loop || value != loop.getInductionVar()) continue;
+    const std::optional<Affine> rest =
+        AddScaled(affine, AffineOf(from_end ? loop.getUpperBound() : loop.getLowerBound()), factor);
+    if (rest && rest->terms.size() == 1) return Offset{loop, factor, rest->constant};
+  }
+  return std::nullopt;
+}
+
+std::optional<Settling> IndexAnalysis::SettlingOf(Value condition) {
+  auto compare = condition.getDefiningOp<arith::CmpIOp>();
+  if (!compare || !IsWide(compare.getLhs()) ||
+      (compare.getPredicate() >= arith::CmpIPredicate::ult &&
+       !(IsNonNegative(compare.getLhs()) && IsNonNegative(compare.getRhs()))))
+    return std::nullopt;
+  const std::optional<Affine> difference =
+      AddScaled(AffineOf(compare.getLhs()), AffineOf(compare.getRhs()), -1);
+  const auto outcome = [&](int64_t sign) { return Evaluate(compare, {sign > 0, sign < 0}); };
+  for (const bool from_end : {false, true}) {
+    std::optional<Offset> offset = difference ? OffsetOf(*difference, from_end) : std::nullopt;
+    const int64_t step = offset ? ConstantOf(offset->loop.getStep()).value_or(0) : 0;
+    if (!offset || step <= 0 || !IsModest(step) || !IsModest(step * offset->factor)) continue;
+    // How far the counter is from the bound in the trip at that end: at least, and at most.
+    int64_t near = from_end ? 1 : 0, far = from_end ? step : 0;
+    if (const auto trips = TripCount(offset->loop); trips && from_end) {
+      near = far = ConstantOf(offset->loop.getUpperBound()).value_or(0) -
+                   ConstantOf(offset->loop.getLowerBound()).value_or(0) - (*trips - 1) * step;
+    }
+    const int64_t slope = from_end ? -offset->factor : offset->factor;
+    Settling result = {offset->loop, from_end, {}};
+    for (int64_t k = 0; k <= kMaxUnsettledTrips && IsModest(far); ++k) {
+      const int64_t a = offset->constant + slope * (near + k * step),
+                    b = offset->constant + slope * (far + k * step);
+      const bool agree =
+          outcome(a) == outcome(b) && ((a < 0) == (b < 0) || outcome(0) == outcome(a));
+      result.values.push_back(agree ? outcome(a) : std::nullopt);
+      const bool is_past = a != 0 && (a > 0) == (slope > 0);
+      if (is_past || (a == 0 && outcome(0) == outcome(slope))) return result;
+    }
+  }
+  return std::nullopt;
+}
+
+SmallVector<int64_t, 4> IndexAnalysis::ValuesOf(Value value) {
+  if (std::optional<Periodic> periodic = PeriodicOf(value)) return periodic->values;
+  const Affine affine = AffineOf(value);
+  if (affine.terms.size() != 1) return {};
+  const auto [base, factor] = affine.terms[0];
+  SmallVector<int64_t, 4> values;
+  if (Operation* op = base.getDefiningOp();
+      isa_and_nonnull<arith::RemSIOp, arith::RemUIOp, arith::AndIOp>(op)) {
+    const int64_t limit = ConstantOf(op->getOperand(1)).value_or(-1);
+    if (limit < 0 || limit > kMaxPeriod ||
+        (isa<arith::RemSIOp>(op) && !IsNonNegative(op->getOperand(0)) &&
+         (factor < 0 || affine.constant >= factor)))
+      return {};
+    llvm::append_range(values, llvm::seq<int64_t>(isa<arith::AndIOp>(op) ? limit + 1 : limit));
+  } else {
+    for (const Value origin : Origins(base, kMaxPeriod + 1)) {
+      const std::optional<int64_t> constant = ConstantOf(origin);
+      if (!constant || !IsModest(*constant) || std::ssize(values) == kMaxPeriod) return {};
+      values.push_back(*constant);
+    }
+  }
+  for (int64_t& each : values) each = affine.constant + factor * each;
+  return values;
+}
+
 std::optional<IndexAnalysis::Counter> IndexAnalysis::CounterOf(Value value, int depth) {
   const Affine affine = AffineOf(value);
+  // The distance from a lower bound that is not constant.
+  if (std::optional<Offset> offset =
+          affine.terms.size() > 1 ? OffsetOf(affine, false) : std::nullopt) {
+    const int64_t step = ConstantOf(offset->loop.getStep()).value_or(-1);
+    if (offset->constant >= 0 && offset->factor > 0 && step > 0 && IsModest(step) &&
+        IsModest(step * offset->factor))
+      return Counter{offset->loop, offset->constant, step * offset->factor};
+  }
   if (affine.terms.size() != 1 || depth == 0) return std::nullopt;
   const auto [base, factor] = affine.terms[0];
   std::optional<Counter> counter;
@@ -107,8 +188,15 @@ std::optional<IndexAnalysis::Counter> IndexAnalysis::CounterOf(Value value, int 
              isa_and_nonnull<arith::DivSIOp, arith::DivUIOp, arith::FloorDivSIOp>(op)) {
     const int64_t divisor = ConstantOf(op->getOperand(1)).value_or(0);
     counter = CounterOf(op->getOperand(0), depth - 1);
-    if (!counter || divisor <= 0 || counter->step % divisor != 0) return std::nullopt;
-    counter = {counter->loop, counter->start / divisor, counter->step / divisor};
+    if (std::optional<Offset> offset = OffsetOf(AffineOf(op->getOperand(0)), false);
+        offset && offset->factor == 1 && offset->constant == 0 &&
+        offset->loop.getStep() == op->getOperand(1)) {
+      counter = {offset->loop, 0, 1};
+    } else if (counter && divisor > 0 && counter->step % divisor == 0) {
+      counter = {counter->loop, counter->start / divisor, counter->step / divisor};
+    } else {
+      return std::nullopt;
+    }
   }
   if (!counter) return std::nullopt;
   counter = {counter->loop, counter->start * factor + affine.constant, counter->step * factor};

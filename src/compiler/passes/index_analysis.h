@@ -20,6 +20,14 @@ struct Periodic {
   SmallVector<int64_t, 4> values;
 };
 
+// A comparison that changes only near one end of `loop`. The trip that is k from that end has
+// values[k], and all further ones have the last.
+struct Settling {
+  scf::ForOp loop;
+  bool from_end;
+  SmallVector<std::optional<int64_t>, 4> values;
+};
+
 class IndexAnalysis {
  public:
   // The slots of a multi-tile.
@@ -27,6 +35,9 @@ class IndexAnalysis {
 
   const Affine& AffineOf(Value value);
   std::optional<Periodic> PeriodicOf(Value value);
+  std::optional<Settling> SettlingOf(Value condition);
+  // Each that it may have, if they are few; otherwise none. Negative ones may be left out.
+  SmallVector<int64_t, 4> ValuesOf(Value value);
 
  private:
   // start + k · step in iteration k of `loop`, and never negative.
@@ -35,7 +46,14 @@ class IndexAnalysis {
     int64_t start, step;
   };
 
+  // factor · (counter − bound) + constant, for one of the bounds of `loop`.
+  struct Offset {
+    scf::ForOp loop;
+    int64_t factor, constant;
+  };
+
   Affine Expand(Value value);
+  std::optional<Offset> OffsetOf(const Affine& affine, bool from_end);
   bool IsNonNegative(Value value, int depth = 8);
   std::optional<Counter> CounterOf(Value value, int depth = 4);
   std::optional<Periodic> FindPeriod(Value value);

@@ -1,37 +1,12 @@
 // Describes each statement to SyncBlock, from the innermost blocks outwards.
 #include "compiler/ir/constants.h"
+#include "compiler/ir/distinct.h"
 #include "compiler/passes/fence_notifies.h"
+#include "compiler/passes/own_sync.h"
 #include "compiler/passes/passes.h"
 
 namespace tileweave::pto {
 namespace {
-
-// What a call does, as far as its caller's sync is concerned.
-struct CallEffect {
-  // It uses other pipes than S, or flags, or notifies. Then the caller drains its pipes first.
-  bool uses_pipes = true;
-  // It leaves no work behind.
-  bool drains = false;
-  // Otherwise: it stores scalars; it makes pointers of its own.
-  bool stores = false, strays = false;
-};
-
-struct Program {
-  explicit Program(ModuleOp top) : functions(top), fifos(top) {}
-
-  Functions functions;
-  Fifos fifos;
-  DenseSet<Operation*> called;
-  // For each function, the ids that its callers' hand-written flags may hold while it runs.
-  DenseMap<Operation*, EventIds> held;
-  DenseMap<Operation*, CallEffect> effects;
-
-  CallEffect EffectOf(func::CallOp call) const {
-    func::FuncOp callee = functions.Callee(call);
-    if (!callee.isExternal()) return effects.lookup(callee);
-    return {.uses_pipes = !llvm::all_of(call.getOperandTypes(), IsScalar)};
-  }
-};
 
 // Moves the `do` region into the first, under the condition, so that the loop has one body.
 void JoinRegions(scf::WhileOp loop) {
@@ -62,109 +37,66 @@ void JoinRegions(scf::WhileOp loop) {
   loop->erase();
 }
 
-// Syncs what one kind of core runs of one function. With kAny, the function has no sections.
+// Whether the nearest op that does any work, from `op` on in one direction, drains all pipes.
+bool MeetsDrain(Operation* op, bool forwards, const CoreView& core) {
+  for (; op != nullptr; op = forwards ? op->getNextNode() : op->getPrevNode()) {
+    if (!core.Runs(op)) continue;
+    if (BarrierOf(op) == Pipe::kAll) return true;
+    if (Instruction(op) || isa<func::CallOp>(op)) return false;
+    if (op->getNumRegions() == 0) continue;
+    if (!isa<CubeSectionOp, VectorSectionOp>(op)) return false;
+    Block& section = op->getRegion(0).front();
+    if (llvm::all_of(section, [](Operation& inner) { return FlagUseOf(&inner); })) continue;
+    return MeetsDrain(forwards ? &section.front() : &section.back(), forwards, core);
+  }
+  return false;
+}
+
+// The drains and fences that do not depend on which bytes are touched.
+void InsertDrains(CoreView& core, const SyncWriter& writer, bool has_own_work, bool always) {
+  const SyncedProgram& program = core.program();
+  for (Operation* op : core.Ops()) {
+    if (always && Instruction(op) && !MeetsDrain(op->getPrevNode(), false, core))
+      writer.Barrier(op, Pipe::kAll, "every instruction is to wait for all before it");
+    auto call = dyn_cast<func::CallOp>(op);
+    if (!call || !program.EffectOf(call).uses_pipes) continue;
+    if (has_own_work && !MeetsDrain(op->getPrevNode(), false, core))
+      writer.Barrier(op, Pipe::kAll, "the called function starts with idle pipes");
+    if (program.functions.Callee(call).isExternal() && !MeetsDrain(op->getNextNode(), true, core))
+      writer.Barrier(op->getNextNode(), Pipe::kAll, "the called function may leave work behind");
+  }
+  FenceNotifies(
+      core.function(), program.called.contains(core.function()),
+      [&](Operation* op) { return core.Runs(op); }, writer);
+}
+
+// Orders what one kind of core runs of one function. `open` may be null, for all hazards.
 class CoreSynchronizer {
  public:
-  CoreSynchronizer(const Program& program, func::FuncOp function, Core core,
-                   const SyncOptions& options, Remarks* remarks)
-      : program_(program),
-        function_(function),
-        core_(core),
-        arch_(TargetOf(function)),
-        options_(options),
-        places_(program.fifos, arch_, program.called.contains(function)),
-        writer_(core, remarks, places_),
-        usable_(program.held.lookup(function)) {
-    for (auto& row : usable_) {
-      for (uint8_t& ids : row) ids = ~ids & ((1U << options.event_ids) - 1);
-    }
-  }
+  CoreSynchronizer(CoreView& core, const SyncWriter& writer, const OpenHazards* open)
+      : core_(core), places_(core.places()), writer_(writer), open_(open) {}
 
-  void Run(bool has_own_work) {
-    for (Operation* op : Descendants(function_)) {
-      if (!Runs(op) || (core_ != Core::kAny && CoreOf(op) != Core::kAny && CoreOf(op) != core_))
-        continue;
-      if (options_.drain_always && Instruction(op))
-        writer_.Barrier(op, Pipe::kAll, "every instruction is to wait for all before it");
-      auto call = dyn_cast<func::CallOp>(op);
-      if (!call || !program_.EffectOf(call).uses_pipes) continue;
-      if (has_own_work)
-        writer_.Barrier(op, Pipe::kAll, "the called function starts with idle pipes");
-      if (!program_.EffectOf(call).drains)
-        writer_.Barrier(op->getNextNode(), Pipe::kAll, "the called function may leave work behind");
+  void Run(int event_ids) {
+    const SyncedProgram& program = core_.program();
+    FlagSet taken = program.flags.lookup(core_.function()).entry;
+    for (Operation* op : core_.Ops()) {
+      if (const std::optional<FlagUse> use = FlagUseOf(op))
+        taken |= FlagsOf(use->from, use->to, PossibleIds(*use, places_.indices()));
+      if (auto call = dyn_cast<func::CallOp>(op))
+        taken |= program.flags.lookup(program.functions.Callee(call)).exit;
     }
-    FenceNotifies(
-        function_, program_.called.contains(function_), [&](Operation* op) { return Runs(op); },
-        writer_);
-    if (!options_.drain_always) Sync(function_.front(), false);
+    // The library keeps id 7 between V and S.
+    taken |= FlagsOf(Pipe::kV, Pipe::kS, 0x80) | FlagsOf(Pipe::kS, Pipe::kV, 0x80);
+    for (auto& row : usable_) {
+      for (uint8_t& ids : row) {
+        ids = (~taken & FlagSet((1U << event_ids) - 1)).to_ulong();
+        taken >>= kNumEventIds;
+      }
+    }
+    Sync(core_.function().front(), false);
   }
 
  private:
-  bool Runs(Operation* op) const {
-    Core core = Core::kAny;
-    if (isa<CubeSectionOp, VectorSectionOp>(op)) core = CoreOf(op);
-    if (const Instruction instruction(op); instruction) core = instruction.NeededCore();
-    return core_ == Core::kAny || core == Core::kAny || core == core_;
-  }
-
-  void Touch(Summary& summary, Operation* op, Value handle, ArrayRef<int> places, Route route,
-             bool writes) const {
-    const bool drains = route.first == Pipe::kAll;
-    if (drains) route = {Pipe::kS, Pipe::kS};
-    for (const int place : places) {
-      const auto add = [&](Pipe first, Pipe last) {
-        const PipeSet after = drains ? kAllPipes : RunsInOrder(first, arch_) ? SetOf(first) : 0;
-        summary.accesses.push_back(
-            {place, first, last, writes, after, drains ? kAllPipes : PipeSet{0}, op, handle});
-      };
-      add(route.first, route.last);
-    }
-  }
-
-  void DescribeFifo(Summary& summary, const Instruction& op, const Route& route) {
-    const FifoEnd& end = program_.fifos.EndOf(op.op());
-    const Value entry = EntryOf(op);
-    // After a free the other core may overwrite the slot. On A2/A3 it never writes a tile's.
-    const bool is_view = entry && IsView(entry.getType());
-    if (op.Is(Family::kFifoFree) && (arch_ == Arch::kA5 || is_view)) {
-      Touch(summary, op.op(), entry, is_view ? places_.Of(entry) : places_.OfSlots(end), route,
-            true);
-    }
-  }
-
-  Summary Describe(const Instruction& op) {
-    Summary summary;
-    const Route route = op.RouteOn(arch_);
-    const Effects effects = EffectsOf(op, arch_);
-    for (const MemoryUse& use : effects.uses) {
-      const size_t first = summary.accesses.size();
-      Touch(summary, op.op(), use.handle,
-            use.handle ? places_.Of(use.handle) : SmallVector<int, 2>{places_.OfVec(use.bytes)},
-            {use.first, use.last}, use.writes);
-      for (Access& access : llvm::drop_begin(summary.accesses, first)) access.after |= use.after;
-    }
-    if (op.Is(Family::kFifoFree)) DescribeFifo(summary, op, route);
-    summary.ids = effects.ids;
-    if (op.Is(Family::kDebug) && route.first == Pipe::kAll) summary.waited.fill(kAllPipes);
-    return summary;
-  }
-
-  Summary Describe(func::CallOp call) {
-    Summary summary;
-    const CallEffect effect = program_.EffectOf(call);
-    const Route scalar = {Pipe::kS, Pipe::kS};
-    if (effect.uses_pipes) {
-      for (auto& ids : summary.ids) ids.fill(0xFF);
-      return summary;
-    }
-    if (effect.strays) Touch(summary, call, {}, places_.AnywhereGlobal(), scalar, effect.stores);
-    for (const Value operand : call.getOperands()) {
-      if (SpaceOf(operand.getType()) != Space::kUnspecified)
-        Touch(summary, call, operand, places_.Of(operand), scalar, effect.stores);
-    }
-    return summary;
-  }
-
   Summary DescribeLoop(Operation* loop) {
     const std::optional<int64_t> trips = isa<scf::WhileOp>(loop) ? 2 : TripCount(loop);
     std::array<PipeSet, kNumPipes> around = {};
@@ -202,20 +134,27 @@ class CoreSynchronizer {
   }
 
   std::optional<Summary> Describe(Operation* op) {
-    if (!Runs(op)) return std::nullopt;
-    if (const Instruction instruction(op); instruction) return Describe(instruction);
-    if (auto call = dyn_cast<func::CallOp>(op)) return Describe(call);
+    if (!core_.Runs(op)) return std::nullopt;
     if (isa<scf::ForOp, scf::WhileOp>(op)) return DescribeLoop(op);
     if (op->getNumRegions() > 0) return DescribeBranch(op);
-    const std::optional<Pipe> barrier = BarrierOf(op);
-    if (!barrier && !isa<FenceOp>(op)) return std::nullopt;
-    Summary summary;
-    if (barrier && barrier != Pipe::kAll) {
-      summary.waited[static_cast<int>(*barrier)] = SetOf(*barrier);
-    } else {
-      summary.waited.fill(barrier ? kAllPipes : kFencedPipes);
-    }
+    if (open_ == nullptr) return core_.Describe(op);
+    std::optional<Summary> summary = FlagUseOf(op) ? Summary() : core_.Describe(op);
+    if (summary && !open_->ops.contains(op)) summary->accesses.clear();
     return summary;
+  }
+
+  // A hazard may be ordered by a new flag and an own one together.
+  void PairOwnFlags(std::vector<Statement>& statements) const {
+    std::map<std::tuple<Pipe, Pipe, std::optional<int>>, int> sets;
+    for (int i = 1; i <= std::ssize(statements); ++i) {
+      Statement& statement = statements[i - 1];
+      const std::optional<FlagUse> use =
+          statement.first == statement.last ? FlagUseOf(statement.first) : std::nullopt;
+      if (!use || !use->id || open_->repeated_sets.contains(statement.first)) continue;
+      int& set = sets[{use->from, use->to, use->id}];
+      if (use->sets) set = i;
+      if (!use->sets && set > 0) statement.own_flag = Edge{use->from, use->to, set, i};
+    }
   }
 
   // `around` receives what the flags around a loop order, even if it never runs.
@@ -229,7 +168,8 @@ class CoreSynchronizer {
                             next != nullptr ? next->getPrevNode() : &block.back(),
                             std::move(*summary)});
     }
-    BlockSync sync = SyncBlock(&block, statements, repeats, usable_, places_);
+    if (open_ != nullptr) PairOwnFlags(statements);
+    BlockSync sync = SyncBlock(&block, statements, repeats, usable_, open_, places_);
     writer_.Write(&block, statements, sync.edges);
     for (const Edge& edge : sync.edges) {
       if (around != nullptr && edge.distance > 0)
@@ -238,102 +178,135 @@ class CoreSynchronizer {
     return std::move(sync.summary);
   }
 
-  const Program& program_;
-  func::FuncOp function_;
-  Core core_;
-  Arch arch_;
-  const SyncOptions& options_;
-  Places places_;
-  SyncWriter writer_;
-  EventIds usable_;
+  CoreView& core_;
+  Places& places_;
+  const SyncWriter& writer_;
+  const OpenHazards* open_;
+  EventIds usable_ = {};
 };
 
-void DrainAtExit(func::FuncOp function, bool has_callers, const SyncWriter& writer) {
-  Operation* exit = function.front().getTerminator();
+void DrainAtExit(CoreView& core, bool has_flags, Remarks* remarks) {
+  func::FuncOp function = core.function();
+  const SyncWriter writer(Core::kAny, remarks, core.places());
+  Operation *exit = function.front().getTerminator(), *last = exit->getPrevNode();
   const auto hint = function->getAttrOfType<mlir::StringAttr>("pto.auto_sync_tail_hint");
-  if (hint && hint == "mte3-to-s-event0" && !has_callers)
-    return writer.FlagPair(exit, Pipe::kMte3, Pipe::kS,
-                           "the stores finish before the kernel returns");
+  if (hint && hint == "mte3-to-s-event0" && !core.program().called.contains(function)) {
+    const std::optional<FlagUse> use = last != nullptr ? FlagUseOf(last) : std::nullopt;
+    if (use && !use->sets && use->from == Pipe::kMte3 && use->to == Pipe::kS) return;
+    if (!has_flags) {
+      return writer.FlagPair(exit, Pipe::kMte3, Pipe::kS,
+                             "the stores finish before the kernel returns");
+    }
+  }
   if (hint && hint != "barrier-all" && hint != "default" && hint != "mte3-to-s-event0") {
     mlir::emitWarning(function.getLoc())
         << "pto.auto_sync_tail_hint is " << hint << ", which is unknown, so all pipes are drained";
   }
-  if (exit->getPrevNode() == nullptr || BarrierOf(exit->getPrevNode()) != Pipe::kAll)
+  if (last == nullptr || BarrierOf(last) != Pipe::kAll)
     writer.Barrier(exit, Pipe::kAll, "all work finishes before the function returns");
 }
 
-CallEffect SyncFunction(const Program& program, func::FuncOp function, const SyncOptions& options,
-                        Remarks* remarks) {
+struct Contents {
+  CallEffect effect = {.uses_pipes = false};
+  // Tokens count as flags.
+  bool has_flags = false, has_own_work = false;
+  SmallVector<Core, 2> cores = {Core::kAny};
+};
+
+Contents Survey(const SyncedProgram& program, func::FuncOp function, ArrayRef<Operation*> ops) {
   const Arch arch = TargetOf(function);
-  const std::vector<Operation*> ops = Descendants(function);
-  CallEffect effect = {.uses_pipes = false, .drains = true};
-  bool has_sections = false, has_own_work = false;
+  Contents contents;
+  CallEffect& effect = contents.effect;
   for (Operation* op : ops) {
-    Expect(!isa<AssignOp>(op), op,
-           "sync cannot be inserted for tiles that move; write the flags by hand");
-  }
-  for (Operation* op : ops) {
-    if (FlagUseOf(op)) {
-      if (options.explain)
-        mlir::emitRemark(op->getLoc())
-            << "@" << function.getSymName() << " has flags of its own, so it is left as it is";
-      return {};
-    }
     if (const Instruction instruction(op); instruction) {
-      has_own_work |= !instruction.Is(Family::kIdentity);
+      contents.has_own_work |= !instruction.Is(Family::kIdentity);
       effect.stores |= instruction.Is(Family::kScalarStore);
       effect.uses_pipes |=
           !instruction.Is(Family::kIdentity) && !instruction.Is(Family::kScalarLoad) &&
           !instruction.Is(Family::kScalarStore) &&
-          (instruction.RouteOn(arch).first != Pipe::kS || !instruction.Is(Family::kDebug));
+          (!instruction.Is(Family::kDebug) || instruction.RouteOn(arch).first != Pipe::kS);
     } else if (auto call = dyn_cast<func::CallOp>(op)) {
       const CallEffect inner = program.EffectOf(call);
-      effect = {effect.uses_pipes || inner.uses_pipes, true, effect.stores || inner.stores,
+      effect = {effect.uses_pipes || inner.uses_pipes, effect.stores || inner.stores,
                 effect.strays || inner.strays};
-      has_own_work |= !inner.uses_pipes;
+      contents.has_own_work |= !inner.uses_pipes;
     }
+    contents.has_flags |= FlagUseOf(op) || isa<GetBufOp, ReleaseBufOp>(op);
     effect.strays |= isa<IntToPtrOp, CastPtrOp>(op);
-    effect.uses_pipes |= isa<AllocTileOp, AllocMultiTileOp>(op);
-    has_sections |= isa<CubeSectionOp, VectorSectionOp>(op) && CoreOf(function) == Core::kAny;
+    effect.uses_pipes |= contents.has_flags || isa<AllocTileOp, AllocMultiTileOp>(op);
+    if (isa<CubeSectionOp, VectorSectionOp>(op) && CoreOf(function) == Core::kAny)
+      contents.cores = {Core::kCube, Core::kVector};
   }
-  const bool has_callers = program.called.contains(function);
-  if (!effect.uses_pipes && (has_callers || function.isPrivate())) return effect;
+  return contents;
+}
+
+CallEffect SyncFunction(const SyncedProgram& program, func::FuncOp function,
+                        const SyncOptions& options, Remarks* remarks) {
+  const std::vector<Operation*> ops = Descendants(function);
+  Contents contents = Survey(program, function, ops);
+  if (!contents.effect.uses_pipes && (program.called.contains(function) || function.isPrivate()))
+    return contents.effect;
+  SmallVector<std::optional<OpenHazards>, 2> open;
+  for (const Core kind : contents.cores) {
+    CoreView core(program, function, kind);
+    InsertDrains(core, SyncWriter(kind, remarks, core.places()), contents.has_own_work,
+                 options.drain_always);
+    if (!contents.has_flags) {
+      open.emplace_back();
+      continue;
+    }
+    // A launch ends only when all pipes are idle, but a caller goes on at once.
+    const bool has_caller = !IsEntry(function) || program.called.contains(function);
+    open.push_back(
+        FindOpenHazards(core, has_caller && !MeetsDrain(&function.front().back(), false, core)));
+  }
+  const auto is_ordered = [](const auto& hazards) { return hazards && hazards->pairs.empty(); };
+  if (!options.drain_always && llvm::all_of(open, is_ordered)) {
+    if (options.explain) {
+      mlir::emitRemark(function.getLoc())
+          << "the flags of @" << function.getSymName() << " order all of its accesses";
+    }
+    if (llvm::any_of(open, [](const auto& hazards) { return hazards && hazards->leaves_work; })) {
+      CoreView core(program, function, Core::kAny);
+      DrainAtExit(core, true, remarks);
+    }
+    return contents.effect;
+  }
   for (Operation* op : llvm::reverse(ops)) {
     if (auto loop = dyn_cast<scf::WhileOp>(op)) JoinRegions(loop);
   }
-  if (has_sections)
-    CoreSynchronizer(program, function, Core::kCube, options, remarks).Run(has_own_work);
-  CoreSynchronizer(program, function, has_sections ? Core::kVector : Core::kAny, options, remarks)
-      .Run(has_own_work);
-  const Places no_places(program.fifos, arch, false);
-  DrainAtExit(function, has_callers, SyncWriter(Core::kAny, remarks, no_places));
-  return effect;
-}
-
-void RecordCalls(Program& program, func::FuncOp caller) {
-  EventIds held = program.held.lookup(caller);
-  for (Operation* op : Descendants(caller)) {
-    if (const auto flag = FlagUseOf(op))
-      held[static_cast<int>(flag->from)][static_cast<int>(flag->to)] |=
-          flag->id ? 1U << *flag->id : 0xFF;
+  for (const auto [kind, hazards] : llvm::zip(contents.cores, open)) {
+    CoreView core(program, function, kind);
+    if (!options.drain_always) {
+      CoreSynchronizer(core, SyncWriter(kind, remarks, core.places()),
+                       hazards ? &*hazards : nullptr)
+          .Run(options.event_ids);
+    }
+    if (kind == contents.cores.back()) DrainAtExit(core, contents.has_flags, remarks);
   }
-  for (const func::CallOp call : All<func::CallOp>(caller)) {
-    const func::FuncOp callee = program.functions.Callee(call);
-    program.called.insert(callee);
-    EventIds& inherited = program.held[callee];
-    for (int from = 0; from < kNumPipes; ++from)
-      std::ranges::transform(held[from], inherited[from], inherited[from].begin(), std::bit_or());
-  }
+  return contents.effect;
 }
 
 }  // namespace
 
+void DeclareArgumentsDistinct(ModuleOp top) {
+  const Functions functions(top);
+  DenseSet<Operation*> called;
+  for (const func::CallOp call : All<func::CallOp>(top)) called.insert(functions.Callee(call));
+  for (func::FuncOp function : functions.all()) {
+    if (function.isExternal() || called.contains(function)) continue;
+    for (const BlockArgument argument : function.getArguments()) {
+      if (SpaceOf(argument.getType()) == Space::kGlobal)
+        function.setArgAttr(argument.getArgNumber(), kDistinctAttr,
+                            mlir::UnitAttr::get(top.getContext()));
+    }
+  }
+}
+
 void InsertSync(ModuleOp top, const SyncOptions& options) {
-  Program program(top);
-  const std::vector<func::FuncOp> order = program.functions.CalleesFirst();
-  for (const func::FuncOp function : llvm::reverse(order)) RecordCalls(program, function);
+  SyncedProgram program(top);
   Remarks remarks;
-  for (const func::FuncOp function : order) {
+  for (const func::FuncOp function : program.functions.CalleesFirst()) {
     const CallEffect effect =
         SyncFunction(program, function, options, options.explain ? &remarks : nullptr);
     program.effects[function] = effect;

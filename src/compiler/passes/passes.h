@@ -10,8 +10,9 @@ namespace tileweave::pto {
 // Turns branches between blocks, and scf.execute_region, into structured control flow.
 void StructureControlFlow(ModuleOp top);
 
-// Refuses a wait for a flag that no path sets, and warns of flags that only some paths balance.
-void CheckFlags(ModuleOp top);
+// Refuses a wait for a flag that no path sets, and a flag that is held across an op which uses its
+// id. Warns of flags that only some paths balance. One that none does is refused if `strict`.
+void CheckFlags(ModuleOp top, bool strict);
 
 // Who gives tiles their addresses: the compiler (levels 1 and 2) or the file (level 3).
 enum class Addresses { kPlanned, kGiven };
@@ -19,6 +20,9 @@ enum class Addresses { kPlanned, kGiven };
 // Refuses what the level does not allow. With kPlanned, adds the scratch tiles that ops need, and
 // assigns all addresses.
 void PlanMemory(ModuleOp top, Addresses addresses);
+
+// Declares that no two arguments of a kernel name the same memory, if it is written.
+void DeclareArgumentsDistinct(ModuleOp top);
 
 struct SyncOptions {
   // Event ids for each pair of pipes.
@@ -29,7 +33,8 @@ struct SyncOptions {
   bool drain_always = false;
 };
 
-// Makes concurrent pipes give the result of program order, in each function that has no flags.
+// Makes concurrent pipes give the result of program order. A function's own flags and barriers
+// stay, and only what they leave unordered gets more.
 void InsertSync(ModuleOp top, const SyncOptions& options);
 
 }  // namespace tileweave::pto

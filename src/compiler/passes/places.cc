@@ -1,6 +1,8 @@
 #include "compiler/passes/places.h"
 
 #include "compiler/ir/constants.h"
+#include "compiler/ir/distinct.h"
+#include "compiler/passes/one_to_one.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -49,23 +51,6 @@ Operation* BinderOf(Value handle) {
   return isa_and_nonnull<AssignOp>(binder) ? nullptr : binder;
 }
 
-// Whether different indices name different elements, unless the strides are computed.
-bool IsOneToOne(MakeViewOp view) {
-  SmallVector<std::pair<int64_t, int64_t>> dimensions;
-  for (const auto [extent, stride] : llvm::zip(view.getShape(), view.getStrides())) {
-    const int64_t count = ConstantOf(extent).value_or(2);
-    if (const auto step = ConstantOf(stride); step && count > 1)
-      dimensions.emplace_back(*step, count);
-  }
-  llvm::sort(dimensions);
-  uint64_t span = 1;
-  for (const auto& [step, count] : dimensions) {
-    if (step < 1 || static_cast<uint64_t>(step) < span) return false;
-    span = llvm::SaturatingMultiplyAdd<uint64_t>(step, count - 1, span);
-  }
-  return true;
-}
-
 }  // namespace
 
 int Places::Number(const Place& place) {
@@ -75,6 +60,12 @@ int Places::Number(const Place& place) {
 }
 
 int Places::AnywhereGlobal() { return Number({Space::kGlobal, nullptr, kEverything}); }
+
+int Places::WithoutWindow(int place) {
+  Place changed = (*this)[place];
+  changed.window = nullptr;
+  return Number(changed);
+}
 
 int Places::WithPhase(int place, const Phase& phase) {
   Place changed = (*this)[place];
@@ -97,7 +88,8 @@ SmallVector<int, 2> Places::OfSlots(const FifoEnd& end) {
 SmallVector<int, 2> Places::GlobalOf(Value handle) {
   auto partition = handle.getDefiningOp<PartitionOp>();
   auto view = partition ? partition.getSource().getDefiningOp<MakeViewOp>() : nullptr;
-  Operation* window = view && IsOneToOne(view) ? partition : nullptr;
+  if (view && !one_to_one_.contains(view)) one_to_one_[view] = IsOneToOne(view);
+  Operation* window = view && one_to_one_[view] ? partition : nullptr;
   SmallVector<int, 2> places;
   llvm::SmallSetVector<Value, 4> seen;
   seen.insert(handle);
@@ -114,9 +106,13 @@ SmallVector<int, 2> Places::GlobalOf(Value handle) {
                                        : nullptr) {
       seen.insert(fifos_.EndOf(binder).global);
     } else {
-      const bool known = isa<BlockArgument>(value) && !arguments_alias_;
-      places.push_back(Number(
-          {Space::kGlobal, known ? value.getAsOpaquePointer() : nullptr, kEverything, window}));
+      const auto argument = arguments_alias_ ? BlockArgument() : dyn_cast<BlockArgument>(value);
+      places.push_back(Number({Space::kGlobal,
+                               argument.getAsOpaquePointer(),
+                               kEverything,
+                               window,
+                               {},
+                               argument && IsDeclaredDistinct(argument)}));
     }
   }
   return places;
@@ -159,6 +155,35 @@ Places::Tiles Places::Allocated(Value handle, Value address, int64_t bytes) {
     tiles.push_back(
         {{WholeSpace(handle).place.space, nullptr, {begin, bytes}, nullptr, PhaseOf(*addresses, k)},
          true});
+  }
+  return tiles;
+}
+
+// A tassign moves a handle, and gives it a further name. It may be at any of its addresses.
+Places::Tiles Places::Assigned(Value handle) {
+  Value first = handle;
+  while (auto assign = first.getDefiningOp<AssignOp>()) first = assign.getSource();
+  auto alloc = first.getDefiningOp<AllocTileOp>();
+  if (!alloc && !first.getDefiningOp<DeclareTileOp>()) return {WholeSpace(handle)};
+  SmallVector<Value> names = {first}, addresses(alloc ? 1 : 0, alloc ? alloc.getAddr() : Value());
+  for (size_t i = 0; i < names.size(); ++i) {
+    for (Operation* user : names[i].getUsers()) {
+      if (names.size() > kMaxAlternatives || isa<PopOp>(user) ||
+          Instruction(user).Is(Family::kBind))
+        return {WholeSpace(handle)};
+      if (auto assign = dyn_cast<AssignOp>(user)) {
+        names.push_back(assign);
+        addresses.push_back(assign.getAddr());
+      }
+    }
+  }
+  Tiles tiles;
+  for (const Value address : addresses) {
+    for (Tile tile :
+         Allocated(handle, address, LayoutOf(cast<TileType>(handle.getType()), arch_).bytes)) {
+      tile.place.phase = {};
+      if (!llvm::is_contained(tiles, tile)) tiles.push_back(tile);
+    }
   }
   return tiles;
 }
@@ -274,6 +299,8 @@ Places::Tiles Places::Narrowed(SubviewOp subview) {
 
 Places::Tiles Places::FindTiles(Value handle) {
   Operation* op = handle.getDefiningOp();
+  if (isa_and_nonnull<AssignOp>(op) || llvm::any_of(handle.getUsers(), llvm::IsaPred<AssignOp>))
+    return Assigned(handle);
   if (!Incoming(handle).empty()) return Passed(handle);
   const auto rebinds = [&](Operation* user) {
     return Instruction(user).Is(Family::kBind) && user->getOperand(1) == handle;
@@ -343,7 +370,8 @@ bool Places::WindowsOverlap(Operation* earlier, Operation* later, scf::ForOp loo
 bool Places::Overlap(int earlier, int later, Block* block, int distance) {
   const Place &a = (*this)[earlier], &b = (*this)[later];
   if (a.space != b.space || !StripesOverlap(a.bytes, b.bytes)) return false;
-  if (a.base != nullptr && b.base != nullptr && a.base != b.base) return false;
+  if (a.base != nullptr && b.base != nullptr && a.base != b.base && (a.distinct || b.distinct))
+    return false;
   if (a.phase.scope != nullptr && a.phase.scope == b.phase.scope && a.phase.fifo == b.phase.fifo &&
       a.phase.modulus == b.phase.modulus) {
     // Going round an inner loop does not change the phase of an outer one.

@@ -32,13 +32,14 @@ struct Phase {
 struct Place {
   // kUnspecified for MX scales.
   Space space;
-  // In global memory, the argument that `bytes` count from; null if it could be any. Different
-  // arguments of a kernel are taken not to overlap.
+  // In global memory, the argument that `bytes` count from; null if it could be any. Different ones
+  // may overlap, unless one of them is declared distinct.
   const void* base = nullptr;
   Stripes bytes;
   // In global memory, the partition_view that narrows `bytes`; may be null.
   Operation* window = nullptr;
   Phase phase = {};
+  bool distinct = false;
 
   auto operator<=>(const Place&) const = default;
 };
@@ -61,6 +62,7 @@ class Places {
     return Number({Space::kVec, nullptr, {bytes.begin, bytes.end - bytes.begin}});
   }
   int AnywhereGlobal();
+  int WithoutWindow(int place);
   int WithPhase(int place, const Phase& phase);
 
   // Whether `earlier` may overlap `later`, in one run of `block` (distance 0), or when the loop
@@ -80,6 +82,7 @@ class Places {
   Tiles TilesOf(Value handle);
   Tiles FindTiles(Value handle);
   Tiles Allocated(Value handle, Value address, int64_t bytes);
+  Tiles Assigned(Value handle);
   Tiles Popped(Operation* pop, Value handle);
   Tiles Passed(Value handle);
   Tiles Narrowed(SubviewOp subview);
@@ -96,6 +99,7 @@ class Places {
   std::vector<const Place*> places_;
   DenseMap<Value, Tiles> tiles_;
   DenseMap<Operation*, Phase> turns_;
+  DenseMap<Operation*, bool> one_to_one_;
   int depth_ = 0;
 };
 
