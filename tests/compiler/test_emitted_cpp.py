@@ -26,7 +26,9 @@ def test_the_examples(path, arch):
     assert errors_of(text, f"--pto-arch={arch}") == ""
 
 
-@pytest.mark.parametrize("name", ["emit", "library-facts", "round-trip", "structure-control-flow"])
+@pytest.mark.parametrize(
+    "name", ["emit", "library-facts", "library-facts-a5", "round-trip", "structure-control-flow"]
+)
 def test_the_lit_programs(name):
     for text in (ROOT / f"tests/compiler/lit/{name}.pto").read_text().split("// -----"):
         assert errors_of(text) == ""

@@ -97,6 +97,15 @@ std::string PointerCpp(Type element, Space space) {
   return fmt::format("{} {}*", kQualifiers[static_cast<int>(space)], ScalarCpp(element));
 }
 
+bool HasPairs(const TileFormat& format, Type element, bool rows) {
+  return IsPair(ElementOf(element)) &&
+         rows == ((format.IsBoxed() ? format.inner : format.outer) == Order::kColMajor);
+}
+
+std::string CountCpp(TileType tile, bool rows, const std::string& count) {
+  return HasPairs(tile.getFormat(), tile.getElementType(), rows) ? fmt::format("2 * ({})", count) : count;
+}
+
 std::string TileCpp(const TileFormat& format, Type element, Arch arch) {
   constexpr std::array kSpaces = {"", "", "Mat", "Left", "Right", "Acc", "Vec", "Bias", "Scaling"};
   constexpr std::array kOrders = {"NoneBox", "RowMajor", "ColMajor"};
@@ -104,13 +113,15 @@ std::string TileCpp(const TileFormat& format, Type element, Arch arch) {
                           ? kSpaces[static_cast<int>(format.space)]
                       : format.IsRowMajor() ? "ScaleLeft"
                                             : "ScaleRight";
-  const auto valid = [](int64_t extent) { return IsPassedAtRunTime(extent) ? -1 : extent; };
+  const auto count = [&](int64_t extent, bool rows) {
+    return IsPassedAtRunTime(extent) ? -1 : HasPairs(format, element, rows) ? 2 * extent : extent;
+  };
   return fmt::format(
       "Tile<TileType::{}, {}, {}, {}, BLayout::{}, {}, {}, SLayout::{}, {}, PadValue::{}, "
       "CompactMode::{}>",
-      space, ScalarCpp(element), format.rows, format.cols,
-      TileLayout(format, 1, arch).row_major ? "RowMajor" : "ColMajor", valid(format.valid_rows),
-      valid(format.valid_cols), kOrders[static_cast<int>(format.inner)], format.fractal,
+      space, ScalarCpp(element), count(format.rows, true), count(format.cols, false),
+      TileLayout(format, 1, arch).row_major ? "RowMajor" : "ColMajor", count(format.valid_rows, true),
+      count(format.valid_cols, false), kOrders[static_cast<int>(format.inner)], format.fractal,
       std::array{"Null", "Zero", "Max", "Min"}[static_cast<int>(format.pad)],
       std::array{"Null", "Normal", "RowPlusOne"}[static_cast<int>(format.compact)]);
 }

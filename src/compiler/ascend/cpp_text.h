@@ -28,6 +28,11 @@ class NameTable {
 std::string ScalarCpp(Type type);
 std::string PointerCpp(Type element, Space space);
 std::string TileCpp(const TileFormat& format, Type element, Arch arch);
+// The IR counts FP4 in pairs, and pto-isa in values. Whether a tile has pairs along its rows, or
+// else along its columns.
+bool HasPairs(const TileFormat& format, Type element, bool rows);
+// An extent or an offset of a tile, as pto-isa counts it.
+std::string CountCpp(TileType tile, bool rows, const std::string& count);
 // The library has no constant 0 for a valid extent, so that too is passed at run time.
 inline bool IsPassedAtRunTime(int64_t valid) { return valid == kDynamic || valid == 0; }
 

@@ -54,14 +54,13 @@ std::array<SmallVector<std::string, 5>, 2> FiveDimensions(ArrayRef<std::string> 
 void FunctionEmitter::DeclareTile(Value tile, std::string valid_rows, std::string valid_cols) {
   const auto type = cast<TileType>(tile.getType());
   SmallVector<std::string, 2> arguments;
-  const auto pass = [&](int64_t valid, int64_t extent, std::string& given) {
-    if (IsPassedAtRunTime(valid))
-      arguments.push_back(valid == 0      ? "0"
-                          : given.empty() ? std::to_string(extent)
-                                          : std::move(given));
+  const auto pass = [&](int64_t valid, int64_t extent, std::string& given, bool rows) {
+    if (!IsPassedAtRunTime(valid)) return;
+    if (valid == 0 || given.empty()) given = std::to_string(valid == 0 ? 0 : extent);
+    arguments.push_back(CountCpp(type, rows, given));
   };
-  pass(type->valid_rows, type->rows, valid_rows);
-  pass(type->valid_cols, type->cols, valid_cols);
+  pass(type->valid_rows, type->rows, valid_rows, true);
+  pass(type->valid_cols, type->cols, valid_cols, false);
   const std::string cpp = TypeCpp(tile);
   if (arguments.empty()) return Line("{} {};", cpp, NameFor(tile));
   Line("{} {}({});", cpp, NameFor(tile), fmt::join(arguments, ", "));
@@ -83,8 +82,9 @@ std::string FunctionEmitter::AddressOf(Value tile) const {
 std::string FunctionEmitter::ValidOf(Value tile, bool rows) const {
   const auto type = cast<TileType>(tile.getType());
   const int64_t valid = rows ? type->valid_rows : type->valid_cols;
-  return valid != kDynamic ? std::to_string(valid)
-                           : fmt::format("{}.GetValid{}()", Of(tile), rows ? "Row" : "Col");
+  if (valid != kDynamic) return std::to_string(valid);
+  return fmt::format("{}.GetValid{}(){}", Of(tile), rows ? "Row" : "Col",
+                     HasPairs(type.getFormat(), type.getElementType(), rows) ? " / 2" : "");
 }
 
 void FunctionEmitter::EmitSubview(SubviewOp op) {
@@ -180,8 +180,19 @@ void FunctionEmitter::ExpectUnitStride(const Instruction& op) const {
          Mention(window), fmt::join(view.strides, ", "));
 }
 
+FunctionEmitter::View FunctionEmitter::CountedInValues(Value value, View view) {
+  if (!IsPair(ElementOf(value.getType()))) return view;
+  const bool down = view.shape.size() > 1 && LayoutCpp(value, view) == "Layout::DN";
+  for (size_t i = 0; i < view.shape.size(); ++i) {
+    std::string& count = i == view.shape.size() - (down ? 2 : 1) ? view.shape[i] : view.strides[i];
+    count = Product("2", count);
+  }
+  return view;
+}
+
 std::string FunctionEmitter::TensorCpp(Value value, const View& view) {
-  auto lists = FiveDimensions(view.shape, view.strides);
+  const View counted = CountedInValues(value, view);
+  auto lists = FiveDimensions(counted.shape, counted.strides);
   for (std::string& entry : llvm::concat<std::string>(lists[0], lists[1])) {
     if (LiteralIn(entry).value_or(-1) < 0) entry = "-1";
   }
@@ -207,7 +218,7 @@ void FunctionEmitter::DefineView(Value value, View view) {
         llvm::all_of(llvm::concat<std::string>(view.shape, view.strides),
                      [](StringRef entry) { return LiteralIn(entry).has_value(); });
     const std::string name = NameFor(value);
-    Line("{} {}({});", TensorCpp(value, view), name, is_static ? view.data : TensorArguments(view));
+    Line("{} {}({});", TensorCpp(value, view), name, is_static ? view.data : TensorArguments(CountedInValues(value, view)));
     if (is_slot || (value.getDefiningOp<PartitionOp>() && view.data.size() > 100))
       view.data = name + ".data()";
   } else if (value.getDefiningOp<PartitionOp>() && view.data.size() > 100) {
@@ -273,8 +284,9 @@ bool FunctionEmitter::EmitHandle(Operation* any) {
       .Case([&](SubviewOp op) { EmitSubview(op); })
       .Case([&](DeclareTileOp op) { DeclareTile(op); })
       .Case([&](SetValidShapeOp op) {
-        Line("{}.SetValidShape({}, {});", Of(op.getSource()), Of(op.getValidRow()),
-             Of(op.getValidCol()));
+        Line("{}.SetValidShape({}, {});", Of(op.getSource()),
+             CountCpp(op.getSource().getType(), true, Of(op.getValidRow())),
+             CountCpp(op.getSource().getType(), false, Of(op.getValidCol())));
       })
       .Case<GetValidShapeOp, ValidRowsOp, ValidColsOp>([&](Operation* op) {
         for (const mlir::OpResult result : op->getResults()) {

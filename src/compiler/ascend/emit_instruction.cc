@@ -155,6 +155,10 @@ void FunctionEmitter::EmitInstruction(const Instruction& op) {
       guard = fmt::format("if ({} > 0 && {} > 0) ", ValidOf(op[claim.fact->slots], true),
                           ValidOf(op[claim.fact->slots], false));
   }
+  if (op.Is(Family::kExtract) && !stand_ins.contains("src")) {
+    stand_ins["row"] = CountCpp(op.Tile("src"), true, Of(op["row"]));
+    stand_ins["col"] = CountCpp(op.Tile("src"), false, Of(op["col"]));
+  }
   const auto expand = [&]() -> std::optional<std::string> {
     for (const std::string_view form : forms) {
       if (std::optional<std::string> call = Expand(op, form, stand_ins)) return call;

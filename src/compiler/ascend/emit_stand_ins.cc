@@ -47,7 +47,9 @@ void FunctionEmitter::PassAs(const Instruction& op, const Fact& fact,
     format.valid_rows = format.valid_cols = kDynamic;
     format.pad = Pad::kNull;
     const std::string name = stand_ins[slot] = names_.Take(slot);
-    Line("{} {}({}, {});", TileCpp(format, element, arch_), name, rows, cols);
+    const auto type = TileType::get(element.getContext(), format, element);
+    Line("{} {}({}, {});", TileCpp(format, element, arch_), name, CountCpp(type, true, rows),
+         CountCpp(type, false, cols));
     Line("TASSIGN({}, {});", name, AddressOf(tile));
   }
 }

@@ -85,6 +85,8 @@ class FunctionEmitter {
   View VariableView(Value value, const std::string& name) const;
   View SlotView(Value value, Value slot) const;
   static std::string LayoutCpp(Value value, const View& view);
+  // For FP4, which pto-isa does not count in pairs.
+  static View CountedInValues(Value value, View view);
   static std::string TensorCpp(Value value, const View& view);
   void ExpectUnitStride(const Instruction& op) const;
   std::string TensorArguments(const View& view) const;

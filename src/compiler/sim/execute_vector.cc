@@ -24,6 +24,12 @@ void SimCore::Map(const Instruction& op) {
     if (slot.role != Role::kScratch && slot.role != Role::kWrite)
       inputs.push_back(Input(op[slot.name], dst.NumRows(), dst.NumCols(), dst.element));
   }
+  if (machine_.arch == Arch::kA3 && IsInteger(dst.element) && op.spec().function == "rem") {
+    for (const Plane& input : inputs) {
+      if (llvm::any_of(input.values, [](double x) { return std::abs(x) > 0x1p24; }))
+        OutOfRange("unsupported", "on A2/A3, integers pass through f32, so must be within 2^24");
+    }
+  }
   Write(dst, MapPlanes(FindScalarFunction(op.spec().function), dst.element, dst.NumRows(),
                        dst.NumCols(), inputs));
 }

@@ -25,6 +25,7 @@ class Staged<string call, string last = ""> {
 class Stages<string view, string tiles = "ping pong"> {
   list<Fact> facts = [
     Events<Both, "MTE2>MTE3 MTE3>MTE2", note = "and 1 with pong", ids = "Amount(0, pong.given)">,
+    Lacks<Both, "ping", "e1m2x2 e2m1x2">,
     PassedAs<Both, tiles,
              !subst("VIEW", view, "!ping.fixed_rows || !ping.fixed_cols || VIEW.rows / VIEW.layers % ping.rows != 0 || "
                                   "VIEW.cols % ping.cols != 0"),

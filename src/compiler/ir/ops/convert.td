@@ -22,6 +22,8 @@ def TCvtOp : TileOp<"tcvt", "Converts each element", "Convert",
     Fails<A3, "!src.row_major || !dst.row_major", "src and dst must be row-major; treshape turns a column into a row">,
     Fails<A5, "(!src.row_major || !dst.row_major) && !(src.row_major == dst.row_major && src.whole && dst.whole)",
           "src and dst must be row-major, or both col-major and all valid">,
+    Fails<A5, "op.IsSet('satmode') && dst.Is('e4m3 e5m2 hif8 e1m2x2 e2m1x2')",
+          "satmode is ignored if dst has floats of 8 or 4 bits; clamp with tmins and tmaxs">,
     NoWindow<A5, "dst", "dst.Is('e1m2x2 e2m1x2')">];
   let calls = ["TCVT($dst, $src, $tmp, @rmode, @satmode)", "TCVT($dst, $src, @rmode, @satmode)"];
 }

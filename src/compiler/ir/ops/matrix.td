@@ -31,7 +31,9 @@ defvar Strides = [
   Fails<Both, "dst.narrowed && !dst.compact && rhs.cols > 16", "dst cannot be a window of fewer rows than its source">];
 defvar Wide = PassedAs<Both, "rhs", "!rhs.compact && Align(rhs.cols, 16) != rhs.all_cols && rhs.all_rows > rhs.block",
                        "if a column of boxes is not valid, N is all the columns of rhs", "own all">;
-defvar ScalesBeside = [Tied<A5, "lhsScale", "lhs", "16">, Tied<A5, "rhsScale", "rhs", "16">]<Fact>;
+defvar ScalesBeside = [Tied<A5, "lhsScale", "lhs", "16">, Tied<A5, "rhsScale", "rhs", "16">,
+    Fails<A5, "lhs.Is('e1m2x2 e2m1x2') && lhsScale.all_cols != rhs.all_rows / 16",
+          "the extents of FP4 count pairs, so lhsScale must have a column for each 16 rows of rhs">]<Fact>;
 
 multiclass Products<string mnemonic, string summary, string check, bit scaled> {
   defvar factors = !if(scaled, Scaled, Plain);

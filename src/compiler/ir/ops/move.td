@@ -61,6 +61,8 @@ def NoLayoutChange : Fails<A5, ToMat # " && !" # Alike<>.s,
 def OneRunToMat : Fails<A5, ToMat # " && If(src.plain, dst.rows > 1 && (src.cols != src.pitch || dst.cols != dst.pitch), "
                             "dst.cols > dst.block && Align(dst.rows, 16) != dst.height)",
     "from vec to mat, all columns of a plain src and dst must be valid, or all rows of boxes of dst">;
+class Fp4AsBytes<string slots, string valid = "own own", string when = Always> : PassedAs<A5, slots,
+    "src.In('vec') && src.Is('e1m2x2 e2m1x2') && " # when, "from vec, pairs of FP4 are passed as bytes", valid, "s8">;
 class Offsets<string part> {
   string single = !subst("PART", part, "(PART.fixed_rows && PART.fixed_cols && PART.rows == 1 && PART.cols == 1)");
   list<Fact> facts = [
@@ -68,7 +70,7 @@ class Offsets<string part> {
     Fails<Both, InVec # " && !" # Alike<>.s, "within vec, src and dst must both be row-major, or both have the boxes of mat">,
     Fails<A3, InVec # " && !" # single # " && (col.number % src.block != 0 || (src.nz && row.number % 16 != 0))",
           "within vec, col must come to a multiple of 32 bytes, and with boxes row must be a multiple of 16">,
-    Lacks<A5, "src", "u8 i16 u32 i64", "src.In('vec')">, NoLayoutChange];
+    Lacks<A5, "src", "u8 i16 u32 i64", "src.In('vec')">, NoLayoutChange, Fp4AsBytes<"src dst">];
 }
 
 let a3Types = A3Stored, a5Types = A5Stored in {
@@ -140,11 +142,15 @@ let a3Types = A3Stored, a5Types = A5Stored in {
       Overruns<A3, "dst", "Min(src.rows, dst.rows)", Common,
                "If(dst.fixed_cols && dst.cols == dst.pitch, dst.cols, Align(" # Common # ", dst.block))",
                InVec # " && dst.plain", "within vec, each row of dst is written up to a multiple of 32 bytes">,
+      Fp4AsBytes<"dst", "all own", "src.plain && dst.nz && dst.In('vec')">, Fp4AsBytes<"src dst">,
       PassedAs<A5, "dst", InVec # " && src.plain && dst.nz && !dst.narrowed && dst.height % 16 == 0 && Align(dst.rows, 16) != dst.height",
                "to be given boxes, dst is passed with all its rows valid, from which their stride is taken", "all own">,
       Fails<A5, InVec # " && src.plain && dst.zn && dst.cols != src.pitch",
             "to be given col_major boxes, dst must have as many valid columns as src has columns">,
       NoLayoutChange, OneRunToMat, NoWindow<Both, "src", "src.In('acc')">,
+      NoWindow<Both, "dst", "src.In('acc') && dst.nz">,
+      Fact<"Overruns", A5, "fp.In('vec') && op.Is('grpAxis', 'axis1') && src.rows % 16 != 0",
+           "where it packs MX scales along axis1, it clears the rows of src up to a multiple of 16", "src">,
       Spoils<A5, "fp", "fp.In('vec') && op.Is('grpAxis', 'axis1')", "where it packs MX scales along axis1">,
       Fails<Both, "dst.In('bias') && (dst.height != 1 || dst.pitch * dst.size % 64 != 0 || dst.Is('f16 bf16') || "
                   "src.Is('i32') != dst.Is('i32'))",
@@ -163,6 +169,12 @@ let a3Types = A3Stored, a5Types = A5Stored in {
       Fails<Both, "dst.In('left right') && src.height > 1 && "
                   "(row.number % If(dst.In('left'), 16, dst.block) != 0 || col.number % If(dst.In('left'), dst.block, 16) != 0)",
             "into left or right, row and col must be at the corner of a box of dst">,
+      Fails<A3, "((dst.In('left') && src.zn) || (dst.In('right') && src.nz)) && "
+                "(row.number % Max(dst.block, 16) != 0 || col.number % Max(dst.block, 16) != 0)",
+            "to transpose boxes, row and col must be multiples of 16, or of 32 for 8-bit elements">,
+      Fails<A5, "op.Is('accToVecMode', 'dual_mode_split_m dual_mode_split_n') && "
+                "(row.number != 0 || col.number != 0 || src.rows * src.cols != 2 * dst.rows * dst.cols)",
+            "all that is valid of src is split between the vector cores, so row and col must be 0, and dst a half">,
       Fails<Both, "dst.In('scaling') && (row.number % (dst.row_major ? 16 : 2) != 0 || col.number % (dst.row_major ? 2 : 16) != 0)",
             "for MX scales, row and col must be at the corner of a box of dst">,
       NoWindow<Both, "dst", "dst.In('left right')">, Lacks<Both, "src", "u8 i16 i32 i64", "dst.In('left right')">,
@@ -212,7 +224,7 @@ def TFillPadOp : TileOp<"tfillpad", "Copies the valid region, and fills the rest
           "in vec, src and dst must be row-major, and dst must have no fewer valid rows">,
     Fails<Both, "dst.In('mat') && (!dst.nz || dst.pad != Pad::kZero)",
           "in mat, dst must be col_major with row_major boxes, and padded with zero">,
-    NoWindow<Both, "dst">];
+    NoWindow<Both, "dst">, Lacks<A5, "dst", "e1m2x2 e2m1x2", "dst.In('vec')">];
   let check = "FillPad";
   let calls = ["TFILLPAD<%dst, @padValue!>($dst, $src)", "TFILLPAD($dst, $src)"];
 }
