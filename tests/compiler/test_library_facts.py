@@ -96,10 +96,12 @@ def test_the_planner_leaves_threads_their_cache(kib, status, words):
     big = f"!pto.tile_buf<vec, {kib}x256xf32>"
     fill = f"pto.texpands ins(%one : f32) outs(%big : {big})"
     body = f"""%big = pto.alloc_tile : {big}; TILE; %idx = pto.alloc_tile : !idx; {fill}
-      pto.mgather ins(%in, %idx : !v, !idx) outs(%t : !t) {{coalesce = #pto<coalesce row>}}; {fill}"""
+      pto.mgather ins(%in, %idx : !v, !idx) outs(%t : !t) {{coalesce = #pto<coalesce row>}}
+      {fill}"""
     text = HEAD + TYPES + function(body)
     said = tileweave("compile", "-", "--pto-arch=a5", input=text, status=status).stderr
-    assert words in said and bool(said) == bool(words)
+    assert words in said
+    assert bool(said) == bool(words)
 
 
 @pytest.mark.parametrize(
@@ -224,7 +226,7 @@ def test_fifos_keep_off_the_flags_of_a_syncall(kind, status):
 def test_large_integers_have_no_remainder_on_a3(tmp_path):
     x, k = np.full((1, 8), 2**24 + 1, np.int32), np.int32(2)
     assert_array_equal(apply(tmp_path, "trems", [x, k], x.shape, np.int32, "a5"), x % 2)
-    with pytest.raises(AssertionError, match="unsupported: .* within 2.24"):
+    with pytest.raises(AssertionError, match=r"unsupported: .* within 2\^24"):
         apply(tmp_path, "trems", [x, k], x.shape, np.int32)
 
 

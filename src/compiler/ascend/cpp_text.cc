@@ -103,7 +103,8 @@ bool HasPairs(const TileFormat& format, Type element, bool rows) {
 }
 
 std::string CountCpp(TileType tile, bool rows, const std::string& count) {
-  return HasPairs(tile.getFormat(), tile.getElementType(), rows) ? fmt::format("2 * ({})", count) : count;
+  return HasPairs(tile.getFormat(), tile.getElementType(), rows) ? fmt::format("2 * ({})", count)
+                                                                 : count;
 }
 
 std::string TileCpp(const TileFormat& format, Type element, Arch arch) {
@@ -120,8 +121,9 @@ std::string TileCpp(const TileFormat& format, Type element, Arch arch) {
       "Tile<TileType::{}, {}, {}, {}, BLayout::{}, {}, {}, SLayout::{}, {}, PadValue::{}, "
       "CompactMode::{}>",
       space, ScalarCpp(element), count(format.rows, true), count(format.cols, false),
-      TileLayout(format, 1, arch).row_major ? "RowMajor" : "ColMajor", count(format.valid_rows, true),
-      count(format.valid_cols, false), kOrders[static_cast<int>(format.inner)], format.fractal,
+      TileLayout(format, 1, arch).row_major ? "RowMajor" : "ColMajor",
+      count(format.valid_rows, true), count(format.valid_cols, false),
+      kOrders[static_cast<int>(format.inner)], format.fractal,
       std::array{"Null", "Zero", "Max", "Min"}[static_cast<int>(format.pad)],
       std::array{"Null", "Normal", "RowPlusOne"}[static_cast<int>(format.compact)]);
 }

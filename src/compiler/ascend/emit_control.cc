@@ -230,7 +230,8 @@ void FunctionEmitter::EmitCall(func::CallOp call) {
         call,
         "{} has {}, which the called function cannot know. Give its load or store that `layout`",
         Mention(operand), layout);
-    Expect(!IsPair(ElementOf(operand.getType())), call, "a view of FP4 cannot be passed to a function; pass its pointer");
+    Expect(!IsPair(ElementOf(operand.getType())), call,
+           "a view of FP4 cannot be passed to a function; pass its pointer");
     arguments.push_back(fmt::format("{{{}}}", TensorArguments(view)));
   }
   const std::string expression =

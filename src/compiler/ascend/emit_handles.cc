@@ -218,7 +218,8 @@ void FunctionEmitter::DefineView(Value value, View view) {
         llvm::all_of(llvm::concat<std::string>(view.shape, view.strides),
                      [](StringRef entry) { return LiteralIn(entry).has_value(); });
     const std::string name = NameFor(value);
-    Line("{} {}({});", TensorCpp(value, view), name, is_static ? view.data : TensorArguments(CountedInValues(value, view)));
+    Line("{} {}({});", TensorCpp(value, view), name,
+         is_static ? view.data : TensorArguments(CountedInValues(value, view)));
     if (is_slot || (value.getDefiningOp<PartitionOp>() && view.data.size() > 100))
       view.data = name + ".data()";
   } else if (value.getDefiningOp<PartitionOp>() && view.data.size() > 100) {
