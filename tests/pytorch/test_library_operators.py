@@ -49,7 +49,11 @@ def check(name, rank, size):
             result = np.zeros(wanted.shape, as_numpy(tensor).dtype)
             result[tuple(map(slice, tensor.shape))] = as_numpy(tensor)
             errors = _compare._errors(result, wanted)
-            assert (errors <= room * expected.bounds(rank, key, errors / room)).all(), (name, who, key)
+            assert (errors <= room * expected.bounds(rank, key, errors / room)).all(), (
+                name,
+                who,
+                key,
+            )
 
     def outputs(way):
         own = {

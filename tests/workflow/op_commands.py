@@ -26,3 +26,10 @@ def edit(path, old, new):
     text = Path(path).read_text()
     assert old in text
     Path(path).write_text(text.replace(old, new))
+
+
+def shrink(local):
+    """Leaves the local template one type and small extents, so that all its cases are quick."""
+    edit(local / "design.toml", ', "bf16", "f16"]', "]")
+    edit(local / "design.toml", 'T = "bf16"', 'T = "f32"')
+    edit(local / "design.toml", "[options]", "[extents]\nm.most = 45\nn.most = 45\n[options]")

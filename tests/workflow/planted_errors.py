@@ -20,7 +20,6 @@ from tileweave.workflow._folder import LIBRARY, Folder
 
 # A slow machine must not pass for a hang that is caught.
 _TIMEOUT = 60
-SEED = 1
 
 
 @contextlib.contextmanager
@@ -78,7 +77,7 @@ def verdict(root, mutant):
     return outcome.status, f"{outcome.case.name}: {outcome.failure.message.splitlines()[0]:.150}"
 
 
-def plant(each, seed=SEED, judge=verdict):
+def plant(each, seed=0, judge=verdict):
     """Counts verdicts. An error that changes no result, or does not compile, yields to the next."""
     counts = collections.Counter()
     draws = {kind: mutants.draw(kind, seed) for kind in mutants.KINDS}
@@ -96,7 +95,7 @@ def plant(each, seed=SEED, judge=verdict):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seed", type=int, default=SEED)
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--each", type=int, default=20, help="errors of each of the 10 kinds")
     parser.add_argument("names", nargs="*", metavar="NAME", help="plant only these")
     flags = parser.parse_args()

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from op_commands import answer, edit, op
+from op_commands import answer, edit, op, shrink
 from tileweave.workflow import _cases, _tune
 from tileweave.workflow._folder import Folder
 
@@ -34,6 +34,7 @@ def test_nothing_wrong_is_timed(local):
 
 
 def test_tune_keeps_the_first_winner_that_passes(local, monkeypatch):
+    shrink(local)
     edit(
         local / "kernel.py", "range(0, m, bm)", "range(0, m - (m % 2 if bm == 32 else 0) * bm, bm)"
     )

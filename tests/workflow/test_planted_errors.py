@@ -23,9 +23,15 @@ def test_each_kind_has_errors_that_change_the_source():
     assert EQUIVALENT.keys() <= names
 
 
-def test_the_clean_copy_passes_and_subtle_errors_fail():
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["rms_norm", "reduce_scatter"])
+def test_the_clean_copy_passes(name):
     with planted_errors.copy_of_library() as root:
-        assert planted_errors.first_failure(root, ["rms_norm"]) is None
+        assert planted_errors.first_failure(root, [name]) is None
+
+
+def test_subtle_errors_fail():
+    with planted_errors.copy_of_library() as root:
         for kind in ("rounding", "small bias", "off by one"):
             mutant = next(each for each in mutants.draw(kind, 0) if "rms_norm" in each.file)
             assert planted_errors.verdict(root, mutant)[0] == "precision", mutant

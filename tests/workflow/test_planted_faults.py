@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from op_commands import answer, edit, op
+from op_commands import answer, edit, op, shrink
 
 SEND = "tl.put(theirs[rank, i : i + size], x[i : i + size], arrived[i // size])"
 WAIT = "tl.wait(arrived[i // size], ranks)"
@@ -20,6 +20,11 @@ def my_op(x, gate, scale):
 """
 
 
+def quick_and_slow(*rows):
+    """The first is in the quick tier."""
+    return [rows[0], *(pytest.param(*row, marks=pytest.mark.slow) for row in rows[1:])]
+
+
 def failure(folder, case, *flags):
     (outcome,) = answer("check", folder, "--case", case, *flags, status=1)["cases"]
     return outcome
@@ -27,7 +32,8 @@ def failure(folder, case, *flags):
 
 @pytest.mark.parametrize(
     ("old", "new", "case", "kind", "text"),
-    [
+    quick_and_slow(
+        ("range(0, m, bm)", "range(0, m, bm - 1)", "f32-medium", "race", "kernel.py:"),
         ("tl.exp(", "tl.erf(", "f32-tiny", "build", "kernel.py:"),
         (
             "import tileweave.lang",
@@ -37,13 +43,7 @@ def failure(folder, case, *flags):
             "kernel.py:1: ModuleNotFoundError",
         ),
         ("* scale", "* x[i + bm, 0]", "f32-medium", "crash", "out-of-bounds"),
-        (
-            "tl.blocks(range(0, m, bm), range(0, n, bn))",
-            "[(0, 0)]",
-            "f32-tiny",
-            "race",
-            "kernel.py:",
-        ),
+        ("range(0, m, bm)", "range(0, m, bm - 1)", "f32-tiny", "race", "kernel.py:"),
         (
             "range(0, m, bm)",
             "range(0, m - bm + 1, bm)",
@@ -52,7 +52,7 @@ def failure(folder, case, *flags):
             "only the tail after whole tiles of bm=8",
         ),
         ("* scale", "* (scale + (i == 16))", "f32-medium", "precision", "in tiles of bm=8: 2"),
-    ],
+    ),
 )
 def test_a_local_kernel(local, old, new, case, kind, text):
     edit(local / "kernel.py", old, new)
@@ -64,14 +64,14 @@ def test_a_local_kernel(local, old, new, case, kind, text):
 
 @pytest.mark.parametrize(
     ("line", "kind", "text"),
-    [
+    quick_and_slow(
         ("ctypes.string_at(0)", "crash", "SIGSEGV"),
         ("os._exit(0)", "crash", "ended with status 0"),
         ("time.sleep(99)", "hang", "line 7 in my_op"),
         ("assert False", "crash", "__init__.py:7: AssertionError"),
         ("x[0] = 0", "precision", "changed its input x"),
         ("y = y.astype('f8')", "build", "y is float64"),
-    ],
+    ),
 )
 def test_a_function_around_it(local, line, kind, text):
     (local / "__init__.py").write_text(WRAPPER.format(line))
@@ -87,6 +87,7 @@ def test_small_results_are_not_lost_in_the_tolerance(local):
     assert failure(local, "bf16-tiny")["status"] == "precision"
 
 
+@pytest.mark.slow
 def test_a_failure_that_needs_earlier_cases_is_repeated_with_them(local):
     (local / "__init__.py").write_text(WRAPPER.format("y += len(my_op.__dict__); my_op.called = 1"))
     _, second = answer("check", local, "--case=f32-medium", "--case=f16-medium", status=1)["cases"]
@@ -95,7 +96,7 @@ def test_a_failure_that_needs_earlier_cases_is_repeated_with_them(local):
 
 @pytest.mark.parametrize(
     ("old", "new", "case", "kind", "text"),
-    [
+    quick_and_slow(
         (WAIT, WAIT.replace("ranks", "ranks + 1"), "f32-tiny-3ranks", "hang", "deadlock"),
         (WAIT, WAIT.replace("ranks", "ranks + 1"), "f32-medium-3ranks", "hang", "on rank"),
         (
@@ -113,7 +114,7 @@ def test_a_failure_that_needs_earlier_cases_is_repeated_with_them(local):
             "precision",
             "ranks that are wrong: 1\n",
         ),
-    ],
+    ),
 )
 def test_a_collective_kernel(collective, old, new, case, kind, text):
     edit(collective / "kernel.py", f"{old}\n", f"{new}\n")
@@ -124,7 +125,7 @@ def test_a_collective_kernel(collective, old, new, case, kind, text):
 
 @pytest.mark.parametrize(
     ("file", "old", "new", "level", "topic"),
-    [
+    quick_and_slow(
         ("kernel.py", "    n, rank", "    assert x.dtype == tl.f32\n    n, rank", "error", "types"),
         ("design.toml", 'y = "n: T"', 'y = "2*n: T"', "error", "design"),
         ("design.toml", "\nsize =", "\nwidth =", "error", "design"),
@@ -148,7 +149,7 @@ def test_a_collective_kernel(collective, old, new, case, kind, text):
             "warning",
             "stalls",
         ),
-    ],
+    ),
 )
 def test_review(collective, file, old, new, level, topic):
     edit(collective / "design.toml", "[2, 3, 4, 8]", "[3]")
@@ -157,6 +158,7 @@ def test_review(collective, file, old, new, level, topic):
     assert (level, topic) in [(each["level"], each["topic"]) for each in remarks]
 
 
+@pytest.mark.slow
 def test_the_collective_template_is_clean(collective):
     assert {each["level"] for each in answer("review", collective)["remarks"]} == {"ok"}
 
@@ -164,6 +166,7 @@ def test_the_collective_template_is_clean(collective):
 def test_a_report_shows_failures_and_keeps_text_as_text(local):
     edit(local / "design.toml", "y = scale", "<script>alert(1)</script>")
     edit(local / "kernel.py", "range(0, m, bm)", "range(0, m - bm + 1, bm)")
+    shrink(local)
     op("report", local, status=1)
     page = Path("my_op.html").read_text()
     assert all(

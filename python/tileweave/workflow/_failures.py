@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tileweave import sim
 from tileweave.lang import KernelError
+from tileweave.lang._blocks import RaceError
 from tileweave.lang._runtime import DeadlineError, LaunchError
 from tileweave.workflow._tables import InputError
 
@@ -43,6 +44,8 @@ class Failure(Exception):  # noqa: N818
             return error
         if isinstance(error, LaunchError):
             return cls("hang" if isinstance(error, DeadlineError) else "crash", str(error))
+        if isinstance(error, RaceError):
+            return cls("race", str(error))
         if isinstance(error, KernelError | InputError):
             # The simulator reports a failed assertion as it does an error of the compiler.
             return cls("crash" if "has reached this trap" in str(error) else "build", str(error))

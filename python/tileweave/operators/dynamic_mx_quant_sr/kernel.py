@@ -30,7 +30,7 @@ def quantize(
     fixed = tl.where(
         magnitude < 2.0**least, (magnitude * 2.0 ** (16 + fraction - least)).astype(tl.i32), normal
     )
-    code = fixed + (noise & 0xFFFF) >> 16 | bits >> 24 & 0x80
+    code = (fixed + (noise & 0xFFFF) >> 16) + (bits >> 24 & 0x80)
     y.view(tl.u8)[...] = tl.where(is_finite, code, 0x7F)
 
 
