@@ -1,6 +1,6 @@
 #include "runtime/thread_pool.h"
 
-#include <latch>
+#include <set>
 
 #include "support/processes.h"
 #include "support/test_matrix.h"
@@ -22,9 +22,14 @@ TEST(ThreadPool, RunsEachTaskOnce) {
 TEST(ThreadPool, WakesSleepingWorkers) {
   ThreadPool pool(3, true, [](int /*thread*/) {});
   SleepFor(0.05);
-  std::latch together(3);
-  pool.Run(3, [&](int /*task*/) { together.arrive_and_wait(); });
-  EXPECT_TRUE(together.try_wait());
+  std::array<std::thread::id, 3> runners;
+  std::atomic<int> begun = 0;
+  pool.Run(3, [&](int task) {
+    runners[task] = std::this_thread::get_id();
+    ++begun;
+    for (const auto start = Clock::now(); begun < 3 && SecondsSince(start) < 5;) SleepFor(0.001);
+  });
+  EXPECT_EQ(std::set(runners.begin(), runners.end()).size(), 3);
 }
 
 TEST(ThreadPool, RethrowsAndNests) {
