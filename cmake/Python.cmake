@@ -8,7 +8,8 @@ install(DIRECTORY src/torch/ DESTINATION ${native}/adapter ${component}
   FILES_MATCHING PATTERN "*.cc" PATTERN "*.h")
 install(DIRECTORY include/tileweave DESTINATION ${native}/include ${component})
 foreach(header base/borrowed_threads.h base/function_ref.h base/unique_fd.h
-    runtime/meeting_point.h bridge/group.h bridge/operators.h bridge/packed.h bridge/request.h)
+    base/hash.h ops/collective.h runtime/meeting_point.h runtime/outer_terms.h
+    bridge/group.h bridge/operators.h bridge/packed.h bridge/request.h)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES src/${header} DESTINATION ${native}/include/${folder} ${component})
 endforeach()

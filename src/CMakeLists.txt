@@ -33,11 +33,14 @@ endif()
 tileweave_add_layer(runtime
   SOURCES
     shm/attach.cc shm/segment.cc shm/shm_transport.cc
-    ucx/inheritance.cc ucx/network_transport.cc ucx/progress_thread.cc ${ucx_worker}
-    allocate.cc available_memory.cc brief_wait.cc call.cc channels.cc connect.cc exchange.cc
+    ucx/inheritance.cc ucx/network_transport.cc ucx/ports.cc ucx/route.cc
+    ucx/progress_thread.cc ${ucx_worker}
+    allocate.cc available_memory.cc cgroups.cc
+    brief_wait.cc call.cc callers.cc channels.cc connect.cc exchange.cc
     frame_stream.cc heap_allocator.cc hosts.cc job.cc launcher_env.cc meeting_point.cc
     notice_board.cc placement.cc region.cc rendezvous.cc runtime.cc settings.cc socket.cc
-    symmetric.cc team.cc team_state.cc thread_pool.cc timeline.cc topology.cc trace.cc tuning.cc
+    symmetric.cc team.cc team_state.cc thread_list.cc thread_pool.cc
+    timeline.cc topology.cc trace.cc tuning.cc
   USES base)
 target_link_libraries(tileweave_runtime PRIVATE PkgConfig::hwloc ${CMAKE_DL_LIBS})
 target_include_directories(tileweave_runtime SYSTEM PRIVATE ${ucx_INCLUDE_DIRS})
@@ -69,7 +72,7 @@ target_include_directories(tileweave PUBLIC
 target_link_libraries(tileweave PRIVATE $<BUILD_INTERFACE:tileweave_options> ${core_libraries})
 
 tileweave_add_layer(bridge
-  SOURCES call_queue.cc group.cc helper_thread.cc mailroom.cc operators.cc packed.cc
+  SOURCES call_queue.cc callback_order.cc group.cc helper_thread.cc mailroom.cc operators.cc packed.cc
   USES ops)
 
 tileweave_add_layer(launch

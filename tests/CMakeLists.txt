@@ -49,9 +49,11 @@ target_link_libraries(test_ranks PUBLIC test_matrices tileweave_ops)
 
 tileweave_add_test_program(runtime_test
   SOURCES
-    runtime/available_memory_test.cc runtime/conformance_test.cc runtime/placement_test.cc
+    runtime/available_memory_test.cc runtime/callers_test.cc runtime/cgroups_test.cc
+    runtime/conformance_test.cc runtime/placement_test.cc
     runtime/settings_test.cc runtime/startup_test.cc runtime/team_test.cc
     runtime/thread_pool_test.cc runtime/timeline_test.cc runtime/tuning_test.cc
+    runtime/ucx_test.cc
   LIBRARIES test_ranks)
 tileweave_add_test_program(ops_test
   SOURCES

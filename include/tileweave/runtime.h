@@ -26,7 +26,8 @@ struct RuntimeOptions {
   std::optional<size_t> heap_bytes = std::nullopt;
   // The deadline of each wait. 300 s by default.
   std::optional<std::chrono::duration<double>> timeout = std::nullopt;
-  // Threads of this rank, the calling one included. By default one for each core of its share.
+  // Threads of this rank, the calling one included. By default one for each core of its share,
+  // within its cgroup's CPU quota.
   std::optional<int> threads = std::nullopt;
   // Whether to bind those threads, and the heap, to the rank's share of the machine. On by default.
   std::optional<bool> bind = std::nullopt;

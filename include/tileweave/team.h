@@ -17,7 +17,8 @@ class TeamState;
 // buffers and signals, is a rank within that team.
 //
 // All members must make the same collective calls in the same order, one at a time. Different
-// threads may use different teams at once.
+// threads may use different teams at once, and may hand one on; if they race for one, the job
+// fails.
 class TILEWEAVE_API Team {
  public:
   // Copies refer to the same team. A handle is never empty, so there is no move.

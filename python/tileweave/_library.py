@@ -5,6 +5,7 @@ import functools
 from pathlib import Path
 
 from tileweave._installed import native_folder
+from tileweave._threads import list_threads
 
 
 def library_path() -> Path:
@@ -16,4 +17,5 @@ def library() -> ctypes.CDLL:
     loaded = ctypes.CDLL(str(library_path()))
     loaded.tileweave_error.restype = ctypes.c_char_p
     loaded.tileweave_cache_folder.restype = ctypes.c_char_p
+    loaded.tileweave_set_thread_lister(list_threads)
     return loaded

@@ -6,6 +6,7 @@
 
 #include "bridge/call_queue.h"
 #include "bridge/mailroom.h"
+#include "bridge/scoped_value.h"
 #include "runtime/access.h"
 #include "runtime/call.h"
 
@@ -18,13 +19,22 @@ void CheckJob(const Team& team) {
   JobOf(team).Check([] { return std::string("waiting for an earlier call"); });
 }
 
-std::unique_ptr<Runtime> Join(RuntimeOptions options, Directory* directory) {
-  if (directory != nullptr) options.rendezvous = "local://unused";
-  const internal::Settings settings = internal::ResolveSettings(options);
-  return internal::Access::MakeRuntime(internal::Join(settings, directory), settings.wait);
+std::shared_ptr<internal::CallQueue> NewQueue(const Team& team) {
+  const auto clash = [team](std::string_view reason) {
+    if (team.size() > 1) JobOf(team).Abort({ErrorKind::kInvalidArgument, std::string(reason)});
+  };
+  return std::make_shared<internal::CallQueue>([team] { CheckJob(team); }, clash);
 }
 
-void RunBody(const Team& team, FunctionRef<void(const Team&)> body, Timeout timeout) {
+// Which thread runs a callback differs between ranks.
+internal::CallerPtr CurrentCaller(const Team& team) {
+  if (internal::CallbackScope::Place()) return internal::Callers::Anyone();
+  return internal::Access::StateOf(team).callers().Current();
+}
+
+void RunBody(const Team& team, const internal::CallerPtr& caller,
+             FunctionRef<void(const Team&)> body, Timeout timeout) {
+  const internal::ScopedValue acting(internal::Access::StateOf(team).context().caller, &caller);
   const internal::ScopedTimeout scope(timeout);
   try {
     body(team);
@@ -43,7 +53,7 @@ struct Group::State {
   explicit State(std::unique_ptr<Runtime> joined)
       : runtime(std::move(joined)),
         team(runtime->world()),
-        queue(std::make_shared<internal::CallQueue>([world = team] { CheckJob(world); })),
+        queue(NewQueue(team)),
         mailroom(std::make_shared<internal::Mailroom>(team)) {}
 
   // A forked child has the locks, but not the threads that may hold them.
@@ -60,7 +70,7 @@ struct Group::State {
 };
 
 Group::Group(const RuntimeOptions& options, Directory* directory)
-    : state_(std::make_unique<State>(Join(options, directory))) {}
+    : state_(std::make_unique<State>(internal::JoinGroup(options, directory))) {}
 
 Group::~Group() {
   Close();
@@ -76,22 +86,24 @@ void Group::SetTimeout(std::chrono::duration<double> timeout) {
 
 void Group::Run(FunctionRef<void(const Team&)> body, Timeout timeout) {
   state_->CheckUsable();
-  state_->queue->Run([&] { RunBody(state_->team, body, timeout); });
+  const internal::CallerPtr caller = CurrentCaller(state_->team);
+  state_->queue->Run([&] { RunBody(state_->team, caller, body, timeout); });
 }
 
 std::shared_ptr<Request> Group::Start(Body body, std::function<void(std::exception_ptr)> done,
                                       Timeout timeout) {
   state_->CheckUsable();
+  const auto error = std::make_shared<std::exception_ptr>();
   return state_->queue->Submit(
-      [team = state_->team, body = std::move(body), done = std::move(done), timeout] {
-        std::exception_ptr error;
+      [team = state_->team, caller = CurrentCaller(state_->team), body = std::move(body), error,
+       timeout] {
         try {
-          RunBody(team, body, timeout);
+          RunBody(team, caller, body, timeout);
         } catch (...) {
-          error = std::current_exception();
+          *error = std::current_exception();
         }
-        done(error);
-      });
+      },
+      [done = std::move(done), error] { done(*error); });
 }
 
 void Group::Refuse(std::string_view name, std::string_view reason) {
@@ -102,15 +114,16 @@ void Group::Refuse(std::string_view name, std::string_view reason) {
   std::terminate();  // A refused call always throws.
 }
 
-std::shared_ptr<Request> Group::Send(const void* data, size_t count, DType dtype, int to, int tag,
-                                     std::shared_ptr<void> owner) {
-  return state_->mailroom->Send({to, data, count, dtype, tag}, std::move(owner));
+std::shared_ptr<Request> Group::Send(const void* data, size_t count, DType dtype, uint8_t subtype,
+                                     int to, int tag, std::shared_ptr<void> owner) {
+  return state_->mailroom->Send({to, data, count, dtype, tag, subtype}, std::move(owner));
 }
 
-std::shared_ptr<Request> Group::Receive(void* data, size_t count, DType dtype, int from, int tag,
-                                        std::shared_ptr<void> owner) {
+std::shared_ptr<Request> Group::Receive(void* data, size_t count, DType dtype, uint8_t subtype,
+                                        int from, int tag, std::shared_ptr<void> owner) {
   return state_->mailroom->Receive(
-      {std::max(from, internal::Mailroom::kAnyMember), data, count, dtype, tag}, std::move(owner));
+      {std::max(from, internal::Mailroom::kAnyMember), data, count, dtype, tag, subtype},
+      std::move(owner));
 }
 
 void Group::Abort(const std::string& reason) {
@@ -120,7 +133,7 @@ void Group::Abort(const std::string& reason) {
 void Group::Close(Timeout patience) {
   if (state_->process != getpid() || state_->closed.exchange(true)) return;
   try {
-    state_->queue->Submit([] {})->Wait(patience);
+    state_->queue->Drain(patience);
   } catch (const Error&) {
     Abort("it closed the group with a call still unfinished");
   }

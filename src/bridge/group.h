@@ -36,8 +36,9 @@ class TILEWEAVE_API Group {
   int size() const;
   void SetTimeout(std::chrono::duration<double> timeout);
 
-  // These two run collective calls in the order in which they are made. If `body` throws anything
-  // but Error, the job fails. `done` gets what it threw, or null, and must not throw.
+  // These two run collective calls in the order in which they are made. The job fails if two
+  // threads race for that order, or if `body` throws anything but Error. `done` gets what it threw,
+  // or null, and must not throw.
   void Run(FunctionRef<void(const Team&)> body, Timeout timeout = std::nullopt);
   std::shared_ptr<Request> Start(Body body, std::function<void(std::exception_ptr)> done,
                                  Timeout timeout);
@@ -45,11 +46,11 @@ class TILEWEAVE_API Group {
   // Takes the place of a collective call that this rank cannot make, so that all ranks throw.
   [[noreturn]] void Refuse(std::string_view name, std::string_view reason);
 
-  // See Mailroom. A negative `from` means any rank.
-  std::shared_ptr<Request> Send(const void* data, size_t count, DType dtype, int to, int tag,
-                                std::shared_ptr<void> owner);
-  std::shared_ptr<Request> Receive(void* data, size_t count, DType dtype, int from, int tag,
-                                   std::shared_ptr<void> owner);
+  // See Mailroom and Channels::Transfer. A negative `from` means any rank.
+  std::shared_ptr<Request> Send(const void* data, size_t count, DType dtype, uint8_t subtype,
+                                int to, int tag, std::shared_ptr<void> owner);
+  std::shared_ptr<Request> Receive(void* data, size_t count, DType dtype, uint8_t subtype, int from,
+                                   int tag, std::shared_ptr<void> owner);
 
   // Fails the job on all ranks.
   void Abort(const std::string& reason);

@@ -76,8 +76,9 @@ Mailroom::Mailroom(const Team& team)
 std::shared_ptr<bridge::Request> Mailroom::Send(const Channels::Transfer<const void>& transfer,
                                                 std::shared_ptr<void> owner) {
   auto message = std::make_shared<Message>();
-  message->transfer = {transfer.member, const_cast<void*>(transfer.data), transfer.count,
-                       transfer.dtype, transfer.tag};
+  message->transfer = {transfer.member, const_cast<void*>(transfer.data),
+                       transfer.count,  transfer.dtype,
+                       transfer.tag,    transfer.subtype};
   message->is_send = true;
   message->owner = std::move(owner);
   return Post("send", std::move(message));
@@ -141,11 +142,12 @@ void Mailroom::Advance() {
 
 void Mailroom::AdvanceSends(Peer& peer, Ended& ended) {
   for (; !peer.outgoing.empty(); peer.outgoing.pop_front()) {
-    const auto& [member, data, count, dtype, tag] = peer.outgoing.front()->transfer;
+    const auto& [member, data, count, dtype, tag, subtype] = peer.outgoing.front()->transfer;
     Channels::Sender& sender =
-        peer.sender ? *peer.sender
-                    : peer.sender.emplace(state_.channels(), Channels::Transfer<const void>{
-                                                                 member, data, count, dtype, tag});
+        peer.sender
+            ? *peer.sender
+            : peer.sender.emplace(state_.channels(), Channels::Transfer<const void>{
+                                                         member, data, count, dtype, tag, subtype});
     while (sender.CanStep()) sender.Step();
     Transport& transport = state_.job().transport();
     if (!sender.done() ||
@@ -199,8 +201,8 @@ void Mailroom::Deliver(Ended& ended) {
     const Channels::Transfer<void>& from = aside->transfer;
     const Channels::Transfer<void>& to = aside->claimant->transfer;
     CheckExpected([&] { return aside->Activity(); },
-                  {state_.WorldRank(from.member), nullptr, from.count, from.dtype},
-                  {state_.WorldRank(state_.rank()), nullptr, to.count, to.dtype});
+                  {state_.WorldRank(from.member), nullptr, from.count, from.dtype, 0, from.subtype},
+                  {state_.WorldRank(state_.rank()), nullptr, to.count, to.dtype, 0, to.subtype});
     CopyBytes(to.data, from.data, aside->storage.size());
     Finish(std::move(aside->claimant), ended);
     return true;

@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "bridge/scoped_value.h"
 #include "ops/fused_call.h"
 #include "ops/moe/operators.h"
 #include "runtime/access.h"
@@ -17,15 +18,15 @@ void RunFused(const Team& team, Fused which, const FusedOperands& operands) {
   const internal::ReductionForm form = {std::max<int64_t>(operands.row_unit, 1),
                                         operands.partial_bias};
   switch (which) {
-    case Fused::kAllGatherMatmul:
+    case Fused::kAllGather:
       return RunAllGatherMatmul(team, arguments, operands.gathered, form.row_unit);
-    case Fused::kMatmulReduceScatter:
+    case Fused::kReduceScatter:
       return RunMatmulReduceScatter(team, arguments, form);
-    case Fused::kMatmulAllReduce:
+    case Fused::kAllReduce:
       return RunMatmulAllReduce(team, arguments, form);
-    case Fused::kAllToAllMatmul:
+    case Fused::kAllToAllOfA:
       return RunAllToAllMatmul(team, arguments, form.row_unit);
-    case Fused::kMatmulAllToAll:
+    case Fused::kAllToAllOfProduct:
       return RunMatmulAllToAll(team, arguments, form.row_unit);
   }
 }
@@ -34,6 +35,16 @@ void RunMoeOutbound(const Team& team, const Routes& routes, const FloatOrQuantiz
                     const Experts* b, const MatrixView& like, const MoeOptions& options,
                     internal::FunctionRef<MatrixView(std::span<const int64_t>)> make_rows) {
   internal::RunMoeOutbound(team, routes, x, b, like, options, &make_rows);
+}
+
+void WithTerms(const Team& team, const OuterTerms& terms, internal::FunctionRef<void()> body) {
+  const OuterTerms*& current = internal::Access::StateOf(team).context().terms;
+  const OuterTerms* outer = current;
+  const auto describe = [&] { return terms.describe() + ", " + outer->describe(); };
+  const OuterTerms both = {terms.hash + (outer != nullptr ? internal::Mix(outer->hash) : 0),
+                           terms.balance, describe};
+  const internal::ScopedValue scope(current, outer != nullptr ? &both : &terms);
+  body();
 }
 
 void RequireSame(const Team& team, std::string_view what, std::string_view bytes) {

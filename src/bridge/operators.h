@@ -6,6 +6,8 @@
 #include <string_view>
 
 #include "base/function_ref.h"
+#include "ops/collective.h"
+#include "runtime/outer_terms.h"
 #include "tileweave/export.h"
 #include "tileweave/matmul.h"
 #include "tileweave/moe.h"
@@ -15,13 +17,8 @@
 // call for.
 namespace tileweave::bridge {
 
-enum class Fused : uint8_t {
-  kAllGatherMatmul,
-  kMatmulReduceScatter,
-  kMatmulAllReduce,
-  kAllToAllMatmul,
-  kMatmulAllToAll
-};
+using Fused = internal::Collective;
+using internal::OuterTerms;
 
 struct FusedOperands {
   FloatOrQuantized a;
@@ -43,6 +40,10 @@ TILEWEAVE_API void RunMoeOutbound(
     const Team& team, const Routes& routes, const FloatOrQuantized& x, const Experts* b,
     const MatrixView& like, const MoeOptions& options,
     internal::FunctionRef<MatrixView(std::span<const int64_t>)> make_rows);
+
+// Adds `terms` to the collective calls of `body`, and to any terms that they have already.
+TILEWEAVE_API void WithTerms(const Team& team, const OuterTerms& terms,
+                             internal::FunctionRef<void()> body);
 
 // Collective. Throws kMismatch on all ranks unless all pass the same bytes, which it calls `what`.
 TILEWEAVE_API void RequireSame(const Team& team, std::string_view what, std::string_view bytes);

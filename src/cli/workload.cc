@@ -8,10 +8,11 @@
 namespace tileweave::cli {
 
 std::string_view Name(Operator op) {
-  constexpr std::array kOperatorNames = {
-      "allgather_matmul", "matmul_reduce_scatter",    "matmul_allreduce",         "alltoall_matmul",
-      "matmul_alltoall",  "alltoallv_grouped_matmul", "grouped_matmul_alltoallv", "moe_ffn"};
-  return kOperatorNames[static_cast<size_t>(op)];
+  constexpr std::array kMoeNames = {"alltoallv_grouped_matmul", "grouped_matmul_alltoallv",
+                                    "moe_ffn"};
+  const auto index = static_cast<size_t>(op);
+  const size_t fused = internal::kFusedNames.size();
+  return index < fused ? internal::kFusedNames[index] : kMoeNames[index - fused];
 }
 
 Matrix::Matrix(DType dtype, int64_t rows, int64_t cols)

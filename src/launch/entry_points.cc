@@ -1,14 +1,15 @@
 // The C functions by which Python, and kernels that were built ahead of time, launch kernels. Each
 // that can fail returns 0, or else 1 + an ErrorKind, and leaves a message for tileweave_error.
-#include <sched.h>
-
 #include <mutex>
 
 #include "base/borrowed_threads.h"
 #include "base/cache_folder.h"
+#include "base/text.h"
 #include "launch/grid.h"
 #include "runtime/access.h"
+#include "runtime/cgroups.h"
 #include "runtime/meeting_point.h"
+#include "runtime/thread_list.h"
 #include "runtime/thread_pool.h"
 
 namespace tileweave::internal {
@@ -30,6 +31,7 @@ struct KernelCall {
 // A framework's process group.
 struct GroupCallbacks {
   int64_t rank, size;
+  double timeout;  // In seconds; 0 if it is not known.
   const char* host;
   // These two return -1 on failure. `get` gives the length, or 0 if the key is absent.
   int64_t (*set)(const char* key, const char* value, int64_t length);
@@ -81,8 +83,7 @@ Executor& LocalThreads() {
   // Other threads may launch while the process exits, so it is never destroyed.
   static auto* const pool = [] {
     const int wanted = ResolveSettings({.rank = 0, .world_size = 1}).threads;
-    cpu_set_t cpus;
-    const int usable = sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
+    const int usable = UsableCpus();
     return new ThreadPool(wanted > 0 ? wanted : usable, wanted <= usable, [](int) {});
   }();
   return *pool;
@@ -129,13 +130,12 @@ std::unique_ptr<Runtime> JoinJob(const GroupCallbacks* group, int (*interrupted)
   // The framework has the threads, and its own job writes the trace.
   options.rank = group->rank;
   options.world_size = group->size;
-  options.rendezvous = "local://unused";
+  if (group->timeout > 0 && !GetEnv("TILEWEAVE_TIMEOUT")) options.timeout = Seconds(group->timeout);
   options.threads = 1;
   options.bind = false;
   options.trace = "";
   CallbackDirectory directory(*group);
-  const Settings settings = ResolveSettings(options);
-  return Access::MakeRuntime(Join(settings, &directory), settings.wait);
+  return JoinGroup(options, &directory);
 }
 
 template <typename Body>
@@ -163,6 +163,8 @@ TILEWEAVE_API const char* tileweave_cache_folder() {
   folder = CacheFolder();
   return folder.c_str();
 }
+
+TILEWEAVE_API void tileweave_set_thread_lister(ThreadLister lister) { SetThreadLister(lister); }
 
 TILEWEAVE_API int tileweave_launch(const KernelCall* call) {
   return Guarded([&] { Launch(*call); });

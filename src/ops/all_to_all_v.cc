@@ -29,9 +29,9 @@ Memory CheckParts(std::string_view name, const void* data, Counts counts, DType 
   return CheckBuffer(name, data, total, dtype);
 }
 
-// Each message of the first round holds all the sender's counts, and its part if that is short. So
-// short parts take one round, in which every rank also learns how long the longest part is and
-// finds the same faults in the counts.
+// Each message of the first round holds the sender's counts and balance, and its part if that is
+// short. So short parts take one round, in which every rank also learns how long the longest part
+// is and finds the same faults in the counts.
 class VariableExchange {
  public:
   VariableExchange(Call& call, const std::byte* in, Counts in_counts, std::byte* out,
@@ -42,7 +42,7 @@ class VariableExchange {
         out_(out),
         out_counts_(out_counts),
         width_(width),
-        header_bytes_(2 * in_counts.size_bytes()),
+        header_bytes_(2 * in_counts.size_bytes() + sizeof(uint64_t)),
         long_bytes_(std::min(kDirectReadBytes, call.part_capacity() - header_bytes_)) {
     for (const size_t count : out_counts) result_bytes_ += count * width;
   }
@@ -56,7 +56,7 @@ class VariableExchange {
     ForEachPart(out_, out_counts_, [&](int member, std::byte* part, size_t bytes) {
       const size_t* sent = CountsOf(first, member);
       if (more) starts.push_back(std::accumulate(sent, sent + call_.rank(), size_t{0}) * width_);
-      if (bytes < long_bytes_) CopyBytes(part, sent + 2 * in_counts_.size(), bytes);
+      if (bytes < long_bytes_) CopyBytes(part, sent + 2 * in_counts_.size() + 1, bytes);
     });
     call_.Close(first);
     if (!more) return;
@@ -78,18 +78,22 @@ class VariableExchange {
     }
   }
 
-  // What the member sends to each rank, then what it expects from each.
+  // What the member sends to each rank, then what it expects from each, then its balance.
   const size_t* CountsOf(Round first, int member) const {
     return reinterpret_cast<const size_t*>(call_.Receive(first, member).data());
   }
 
   void SendShortParts(Round round) {
+    const OuterTerms* terms = call_.team().context().terms;
+    const uint64_t balance = terms != nullptr ? terms->balance : 0;
+    const size_t half = in_counts_.size_bytes();
     size_t offset = 0;
     ForEachPart(in_, in_counts_, [&](int member, const std::byte* part, size_t bytes) {
       if (bytes >= long_bytes_) bytes = 0;
       std::byte* message = call_.Outbox(round) + offset;
-      CopyBytes(message, in_counts_.data(), header_bytes_ / 2);
-      CopyBytes(message + header_bytes_ / 2, out_counts_.data(), header_bytes_ / 2);
+      CopyBytes(message, in_counts_.data(), half);
+      CopyBytes(message + half, out_counts_.data(), half);
+      CopyBytes(message + 2 * half, &balance, sizeof(balance));
       (member == call_.rank() ? CopyBytes : CopyToOutbox)(message + header_bytes_, part, bytes);
       call_.Send(round, member, offset, header_bytes_ + bytes);
       offset += RoundUp(header_bytes_ + bytes, kCacheLine);
@@ -100,8 +104,10 @@ class VariableExchange {
   size_t CompareCounts(Round round) {
     const int size = call_.size();
     size_t longest = 0;
+    uint64_t balance = 0;
     for (int sender = 0; sender < size; ++sender) {
       const size_t* sent = CountsOf(round, sender);
+      balance += sent[2 * size];
       for (int receiver = 0; receiver < size; ++receiver) {
         const size_t expected = CountsOf(round, receiver)[size + sender];
         longest = std::max(longest, expected * width_);
@@ -113,6 +119,7 @@ class VariableExchange {
                                  call_.team().WorldRank(receiver), expected));
       }
     }
+    if (balance != 0) call_.ShowDisagreement(round);
     return longest;
   }
 

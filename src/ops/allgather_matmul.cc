@@ -167,7 +167,7 @@ void RunAllGatherMatmul(const Team& team, const FusedArguments& arguments,
     operands.CheckOutput("gathered", *gathered, out.rows, a.cols());
     CheckDisjoint("gathered", *gathered, "out", out);
   };
-  RunFused(team, "allgather_matmul",
+  RunFused(team, Collective::kAllGather,
            {{"M", a.rows() / row_unit},
             {"K", a.cols()},
             InputTerm("a", a, arguments.options.activations),

@@ -142,7 +142,7 @@ void RunAllToAllMatmul(const Team& team, const FusedArguments& arguments, int64_
             "a has {} rows; they must divide among the {} ranks", a.rows() / row_unit, team.size());
     operands.CheckOutput("out", arguments.out, a.rows() / team.size(), operands.weight().cols());
   };
-  RunFused(team, "alltoall_matmul",
+  RunFused(team, Collective::kAllToAllOfA,
            {{"rows", a.rows() / row_unit},
             {"columns", a.cols()},
             InputTerm("a", a, arguments.options.activations),
@@ -159,7 +159,7 @@ void RunMatmulAllToAll(const Team& team, const FusedArguments& arguments, int64_
             team.size());
     operands.CheckOutput("out", out, team.size() * arguments.a.rows(), cols / team.size());
   };
-  RunFused(team, "matmul_alltoall",
+  RunFused(team, Collective::kAllToAllOfProduct,
            {{"M", arguments.a.rows() / row_unit},
             {"N", out.cols * team.size()},
             TypeTerm(out.dtype, "out"),

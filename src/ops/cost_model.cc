@@ -76,11 +76,8 @@ double ReducingTime(const std::vector<Stage>& stages, double latency) {
 }  // namespace
 
 std::string CallShape::Key() const {
-  constexpr std::array kNames = {"allgather_matmul", "matmul_reduce_scatter", "matmul_allreduce",
-                                 "alltoall_matmul", "matmul_alltoall"};
-  return fmt::format("{} ranks={} hosts={} rows={} width={} bytes={}",
-                     kNames[static_cast<size_t>(collective)], ranks, hosts, rows, width,
-                     element_bytes);
+  return fmt::format("{} ranks={} hosts={} rows={} width={} bytes={}", FusedName(collective), ranks,
+                     hosts, rows, width, element_bytes);
 }
 
 Prediction Predict(const CallShape& shape, int64_t other, const RoundPlan& plan,

@@ -7,18 +7,11 @@
 
 #include "base/format.h"
 #include "base/function_ref.h"
+#include "ops/collective.h"
 #include "runtime/tuning.h"
 
 // Predicts the time of a fused operator across hosts, to choose its rounds.
 namespace tileweave::internal {
-
-enum class Collective : uint8_t {
-  kAllGather,
-  kReduceScatter,
-  kAllReduce,
-  kAllToAllOfA,
-  kAllToAllOfProduct
-};
 
 // Whether it is `a` that travels, rather than the product.
 constexpr bool MovesInput(Collective collective) {

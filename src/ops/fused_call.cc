@@ -84,7 +84,7 @@ Executor& ExecutorOf(const Team& team, Executor* chosen) {
   return chosen != nullptr ? *chosen : Access::StateOf(team).job().executor();
 }
 
-void RunFused(const Team& team, std::string_view name, std::initializer_list<Term> terms,
+void RunFused(const Team& team, Collective which, std::initializer_list<Term> terms,
               const FusedArguments& arguments, FunctionRef<void(const Operands&)> check,
               FunctionRef<void(const FusedCall&)> body) {
   Executor& executor = ExecutorOf(team, arguments.options.executor);
@@ -92,7 +92,7 @@ void RunFused(const Team& team, std::string_view name, std::initializer_list<Ter
   std::optional<Operands> operands;
   const Operands* checked = nullptr;
   Call::Run(
-      Access::StateOf(team), name, terms,
+      Access::StateOf(team), FusedName(which), terms,
       [&] {
         MatmulOptions options = arguments.options;
         options.executor = &executor;

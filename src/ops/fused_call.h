@@ -74,7 +74,7 @@ Executor& ExecutorOf(const Team& team, Executor* chosen);
 
 // Call::Run for a fused operator. `check` adds to the checks on the inputs. In a team of one, a
 // local matmul takes the place of `body`.
-void RunFused(const Team& team, std::string_view name, std::initializer_list<Term> terms,
+void RunFused(const Team& team, Collective which, std::initializer_list<Term> terms,
               const FusedArguments& arguments, FunctionRef<void(const Operands&)> check,
               FunctionRef<void(const FusedCall&)> body);
 

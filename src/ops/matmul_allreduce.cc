@@ -157,7 +157,7 @@ void RunMatmulAllReduce(const Team& team, const FusedArguments& arguments, Reduc
   const Term bias = form.partial_bias        ? Term{"bias", 2, "partial"}
                     : arguments.options.bias ? Term{"bias", 1, "given"}
                                              : Term{"bias", 0, "none"};
-  RunFused(team, "matmul_allreduce",
+  RunFused(team, Collective::kAllReduce,
            {{"M", a.rows()},
             {"N", out.cols},
             InputTerm("a", a, arguments.options.activations),

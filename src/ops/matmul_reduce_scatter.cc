@@ -147,7 +147,7 @@ void RunMatmulReduceScatter(const Team& team, const FusedArguments& arguments, R
                          ShardOf(a.rows(), form.row_unit, team.size(), team.rank()).size,
                          operands.weight().cols());
   };
-  RunFused(team, "matmul_reduce_scatter",
+  RunFused(team, Collective::kReduceScatter,
            {{"M", a.rows() / form.row_unit},
             {"N", out.cols},
             InputTerm("a", a, arguments.options.activations),

@@ -18,6 +18,9 @@ struct Access {
   static std::unique_ptr<Runtime> MakeRuntime(Connection connection, const WaitPolicy& policy);
 };
 
+// Collective. With a directory, the options need no rendezvous.
+std::unique_ptr<Runtime> JoinGroup(RuntimeOptions options, Directory* directory);
+
 // Runs an operation that is not collective. An error in it fails the job, because no other rank
 // could otherwise know not to wait for it.
 template <typename Operation>

@@ -30,6 +30,9 @@ class Bootstrap {
     return {};
   }
 
+  // This rank's IP address, if it reaches others over TCP. Known after the first AllGather.
+  virtual std::string OwnAddress() const { return ""; }
+
   // Throws if a rank is known to have failed. Does not wait.
   virtual void CheckPeers() = 0;
 

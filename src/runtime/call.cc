@@ -16,6 +16,10 @@ namespace {
 // The tag of a member that refuses the call. Its message is the reason. Other tags are odd.
 constexpr uint64_t kRefusal = 0;
 
+// Other tags are a hash of the terms, and above that the label of the calling thread.
+constexpr int kHashBits = 64 - Callers::kLabelBits;
+constexpr uint64_t kHashMask = (uint64_t{1} << kHashBits) - 1;
+
 std::string_view AsText(const Exchange::Message& message) {
   return {reinterpret_cast<const char*>(message.data.data()), message.data.size()};
 }
@@ -25,7 +29,6 @@ std::string_view AsText(const Exchange::Message& message) {
 Call::Call(TeamState& team, std::string_view name, std::initializer_list<Term> terms)
     : team_(team), exchange_(team.exchange()), name_(name), terms_(terms), tag_(Hash(name)) {
   for (const Term& term : terms) tag_ = Mix(tag_ + static_cast<uint64_t>(term.value));
-  tag_ |= 1;
 }
 
 void Call::Run(TeamState& team, std::string_view name, std::initializer_list<Term> terms,
@@ -48,6 +51,10 @@ void Call::Run(TeamState& team, std::string_view name, std::initializer_list<Ter
 
 void Call::Execute(FunctionRef<void()> check, FunctionRef<void(Call&)> body) {
   number_ = team_.CountCall();
+  const TeamState::Context& context = team_.context();
+  tag_ = ((tag_ + (context.terms != nullptr ? context.terms->hash : 0)) & kHashMask) | 1;
+  if (const CallerPtr caller = context.caller ? *context.caller : team_.callers().Current())
+    tag_ |= uint64_t{Callers::BeginCall(*caller, number_)} << kHashBits;
   if (exchange_.oldest_open() != exchange_.next_round()) {  // This rank refused the last call.
     AwaitAll(exchange_.oldest_open());
     exchange_.CloseOldest();
@@ -63,6 +70,7 @@ void Call::Execute(FunctionRef<void()> check, FunctionRef<void(Call&)> body) {
   }
   body(*this);
   team_.workspace().Flush();
+  if (!team_.job().usable()) CheckPeers();  // Another thread may have tried to call meanwhile.
   assert(verified_ && exchange_.oldest_open() == exchange_.next_round());
 }
 
@@ -77,6 +85,8 @@ std::string Call::Describe() const {
     terms += fmt::format("{}{}={}", terms.empty() ? "" : ", ", term.name,
                          term.text.empty() ? std::to_string(term.value) : std::string(term.text));
   }
+  if (const OuterTerms* outer = team_.context().terms)
+    terms += (terms.empty() ? "" : ", ") + outer->describe();
   return fmt::format("{}({})", name_, terms);
 }
 
@@ -95,10 +105,27 @@ Round Call::ShareText(uint64_t tag, std::string_view text) {
 void Call::Verify() {
   exchange_.SendRest(first_, tag_);
   AwaitAll(first_);
-  for (int member = 0; member < size(); ++member) {
-    if (exchange_.Read(first_, member).tag != tag_) Disagree();
-  }
+  uint64_t differences = 0;
+  for (int member = 0; member < size(); ++member)
+    differences |= exchange_.Read(first_, member).tag ^ tag_;
+  const bool refused = (differences & 1) != 0;
+  if (differences >> kHashBits != 0 && !refused) CompareCallers();
+  if ((differences & kHashMask) != 0) Disagree();
   verified_ = true;
+}
+
+void Call::CompareCallers() {
+  std::vector<uint32_t> labels(size());
+  for (int member = 0; member < size(); ++member)
+    labels[member] = exchange_.Read(first_, member).tag >> kHashBits;
+  if (!team_.callers().AreNew(labels)) return;
+  if (const std::optional<int> other = team_.callers().FindCrossing(labels, rank())) {
+    Throw(ErrorKind::kMismatch,
+          "{}: the ranks disagree: rank {} called from one thread and rank {} from another, so "
+          "two threads' calls have crossed; give each thread a team or group of its own",
+          Activity(), team_.WorldRank(*other), team_.WorldRank(rank()));
+  }
+  exchange_.MeetAll([&] { return Activity(); });
 }
 
 void Call::Disagree() {
@@ -111,10 +138,13 @@ void Call::Disagree() {
         first_, ErrorKind::kPeerFailed,
         fmt::format("rank {} refused its arguments: {}", team_.WorldRank(member), AsText(message)));
   }
-  exchange_.CloseOldest();
+  ShowDisagreement(first_);
+}
 
-  // Hashes say that there is a difference. One more round says what it is.
-  const Round round = ShareText(tag_, Describe());
+// Hashes say that there is a difference. One more round says what it is.
+void Call::ShowDisagreement(Round round) {
+  Close(round);
+  round = ShareText(tag_, Describe());
   AwaitAll(round);
   std::vector<std::pair<std::string_view, std::vector<int>>> sides;
   for (int member = 0; member < size(); ++member) {

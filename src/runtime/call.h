@@ -28,7 +28,8 @@ struct Term {
 // The first round's messages carry a hash of the name and terms, so agreement costs no extra
 // message. No data is read, and no later round is sent, before that of all members has been
 // compared. All members therefore see the same disagreement or refusal at the same round: all
-// throw, and the team stays usable. Any other error fails the job.
+// throw, and the team stays usable. Any other error fails the job. So do calls of different threads
+// that have crossed (see Callers), since those threads would stay one call apart.
 class Call {
  public:
   // `check` validates this rank's arguments, and throws Error to refuse the call. `body` opens at
@@ -90,6 +91,9 @@ class Call {
   // open one. The team stays usable.
   [[noreturn]] void Refuse(Round round, ErrorKind kind, std::string_view reason);
 
+  // Refuse for members that differ in their terms, which shows those of each.
+  [[noreturn]] void ShowDisagreement(Round round);
+
   // Call between long computations.
   void CheckPeers();
 
@@ -102,6 +106,7 @@ class Call {
   void AwaitAll(Round round) const;
   Round ShareText(uint64_t tag, std::string_view text);
   void Verify();
+  void CompareCallers();
   [[noreturn]] void Disagree();
 
   TeamState& team_;

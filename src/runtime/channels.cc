@@ -27,7 +27,8 @@ constexpr size_t kMaxNetworkChunkBytes = 256 * kKiB;
 struct Envelope {
   uint64_t count;
   int32_t tag;
-  uint16_t dtype;
+  DType dtype;
+  uint8_t subtype;
   uint16_t direct;  // If set, the data is the address of the whole message in the sender's memory.
 };
 
@@ -81,7 +82,7 @@ void Channels::Sender::Step() {
              region.PeerPointer(transfer_.member) != nullptr;
   const size_t bytes = offered_ ? 0 : std::min(left_, channels_.chunk_bytes_ - kCacheLine);
   const auto label = std::bit_cast<Label>(
-      Envelope{transfer_.count, transfer_.tag, static_cast<uint16_t>(transfer_.dtype), offered_});
+      Envelope{transfer_.count, transfer_.tag, transfer_.dtype, transfer_.subtype, offered_});
   const Payload payload = offered_ ? Payload{static_cast<const void*>(&transfer_.data),
                                              sizeof(transfer_.data), false, label}
                                    : Payload{next_, bytes, false, label};
@@ -110,9 +111,10 @@ void Channels::Receiver::Step() {
   const std::byte* chunk = channels_.Arrived(transfer_.member);
   const Envelope envelope = EnvelopeOf(chunk);
   CheckExpected([&] { return fmt::format("receive #{}", number()); },
-                {region.members[transfer_.member], nullptr, envelope.count,
-                 static_cast<DType>(envelope.dtype)},
-                {region.members[region.rank], nullptr, transfer_.count, transfer_.dtype});
+                {region.members[transfer_.member], nullptr, envelope.count, envelope.dtype, 0,
+                 envelope.subtype},
+                {region.members[region.rank], nullptr, transfer_.count, transfer_.dtype, 0,
+                 transfer_.subtype});
   const size_t bytes = envelope.direct != 0 ? ReadDirectly(chunk) : CopyOut(chunk);
   ++progress_.chunks;
   // Over a network an acknowledgement costs as much as a short message, so several go together.
@@ -145,12 +147,13 @@ size_t Channels::Receiver::ReadDirectly(const std::byte* chunk) const {
 
 void CheckExpected(FunctionRef<std::string()> activity, const Channels::Transfer<void>& sent,
                    const Channels::Transfer<void>& expected) {
-  if (sent.count == expected.count && sent.dtype == expected.dtype) return;
+  const bool alike = sent.count == expected.count && sent.dtype == expected.dtype;
+  if (alike && sent.subtype == expected.subtype) return;
   Throw(ErrorKind::kMismatch,
         "{}: the ranks disagree: rank {} sent count={}, dtype={}; rank {} expected count={}, "
-        "dtype={}",
+        "dtype={}{}",
         activity(), sent.member, sent.count, Name(sent.dtype), expected.member, expected.count,
-        Name(expected.dtype));
+        Name(expected.dtype), alike ? "; but their tensors have different types" : "");
 }
 
 size_t Channels::MinBytes(int members) {
@@ -189,8 +192,8 @@ std::optional<Channels::Transfer<void>> Channels::Peek(int member) const {
   const std::byte* chunk = Arrived(member);
   if (chunk == nullptr) return std::nullopt;
   const Envelope envelope = EnvelopeOf(chunk);
-  return Transfer<void>{member, nullptr, envelope.count, static_cast<DType>(envelope.dtype),
-                        envelope.tag};
+  return Transfer<void>{member,         nullptr,      envelope.count,
+                        envelope.dtype, envelope.tag, envelope.subtype};
 }
 
 void Channels::Run(const std::optional<Transfer<const void>>& send,

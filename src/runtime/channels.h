@@ -24,6 +24,8 @@ class Channels {
     size_t count;
     DType dtype;
     int32_t tag = 0;  // Means nothing here.
+    // Tells apart a framework's types that travel as one `dtype`. Both ends must have the same.
+    uint8_t subtype = 0;
   };
 
   // One message on its way out or in. Nothing waits: Step may be called whenever CanStep is true.

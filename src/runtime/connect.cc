@@ -4,6 +4,8 @@
 
 #include <array>
 #include <fstream>
+#include <map>
+#include <set>
 
 #include <sys/stat.h>
 #include "base/bytes.h"
@@ -11,7 +13,7 @@
 #include "base/hash.h"
 #include "base/output_file.h"
 #include "base/text.h"
-#include "runtime/available_memory.h"
+#include "runtime/cgroups.h"
 #include "runtime/rendezvous.h"
 #include "runtime/shm/attach.h"
 #include "runtime/ucx/network_transport.h"
@@ -19,14 +21,33 @@
 namespace tileweave::internal {
 namespace {
 
-// Followed by the rank's CPU mask, as text.
+// Followed by the rank's limits of memory and of CPU time, and by its CPU mask as text.
 struct Introduction {
   uint64_t machine;
   uint64_t place;  // Ranks that differ in it will not share memory.
+  uint64_t process;
   uint64_t heap_bytes;
   uint64_t heap_is_default;
-  uint64_t available_bytes;
+  uint64_t memory_limits;
+  uint64_t cpu_limits;
 };
+
+using Limits = std::vector<Limit>;
+
+std::string EncodeLimits(const Limits& limits, uint64_t machine) {
+  std::string text;
+  for (const Limit& limit : limits) text += Encode(Limit{limit.owner + machine, limit.amount});
+  return text;
+}
+
+Limits TakeLimits(std::string_view& message, uint64_t count) {
+  Limits limits;
+  for (; count > 0 && message.size() >= sizeof(Limit); --count) {
+    limits.push_back(Decode<Limit>(message));
+    message.remove_prefix(sizeof(Limit));
+  }
+  return limits;
+}
 
 // Equal for processes that compete for one kernel's CPUs and memory, in containers or not.
 uint64_t MachineId() {
@@ -43,24 +64,32 @@ uint64_t PlaceId(const Settings& settings) {
   return Mix(MachineId() + network.st_ino) ^ Mix(Hash(settings.host_label) + geteuid());
 }
 
+uint64_t ProcessId() {
+  struct stat ids{};
+  stat("/proc/self/ns/pid", &ids);
+  return Mix(MachineId() + ids.st_ino) + getpid();
+}
+
 // Every rank checks every rank's figures, so all give the same answer.
-void CheckHeaps(const std::vector<Introduction>& ranks) {
+void CheckHeaps(const std::vector<Introduction>& ranks, const std::vector<Limits>& memory) {
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     if (ranks[rank].heap_bytes == ranks[0].heap_bytes) continue;
     Throw(ErrorKind::kMismatch,
           "start-up: rank 0 has a heap of {} bytes and rank {} one of {} bytes; they must be equal",
           ranks[0].heap_bytes, rank, ranks[rank].heap_bytes);
   }
+  const size_t bytes = ranks[0].heap_bytes;
+  std::map<uint64_t, int64_t> sharers;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
-    const Introduction& one = ranks[rank];
-    const auto heaps = std::ranges::count(ranks, one.machine, &Introduction::machine);
-    const size_t needed = heaps * one.heap_bytes;
-    if (needed <= one.available_bytes) continue;
-    Throw(ErrorKind::kOutOfMemory,
-          "start-up: the host of rank {} cannot hold {} heaps of {}: {} bytes needed, {} bytes "
-          "available; lower TILEWEAVE_HEAP",
-          rank, heaps, FormatBytes(static_cast<double>(one.heap_bytes)), needed,
-          one.available_bytes);
+    for (const Limit& limit : memory[rank]) {
+      int64_t& heaps = sharers[limit.owner];
+      if (heaps == 0) heaps = CountSharers(memory, limit);
+      if (heaps * bytes <= limit.amount) continue;
+      Throw(ErrorKind::kOutOfMemory,
+            "start-up: the host or cgroup of rank {} cannot hold {} heaps of {}: {} bytes needed, "
+            "{} bytes available; lower TILEWEAVE_HEAP",
+            rank, heaps, FormatBytes(static_cast<double>(bytes)), heaps * bytes, limit.amount);
+    }
   }
 }
 
@@ -68,30 +97,41 @@ struct Resources {
   Placement placement;
   size_t heap_bytes;
   bool on_first_machine;
+  bool own_processes;
 };
 
 Resources AgreeOnResources(const Settings& settings, Bootstrap& bootstrap,
                            const Topology& topology) {
-  const Introduction mine = {MachineId(), PlaceId(settings), settings.heap_bytes,
-                             settings.heap_is_default, AvailableMemory()};
+  const Limits own_memory = MemoryLimits();
+  const Limits own_time = CpuLimits();
+  const Introduction mine = {MachineId(),         PlaceId(settings),        ProcessId(),
+                             settings.heap_bytes, settings.heap_is_default, own_memory.size(),
+                             own_time.size()};
   std::vector<Introduction> ranks;
+  std::vector<Limits> memory;
+  std::vector<Limits> time;
+  std::set<uint64_t> processes;
   std::vector<CpuSet> masks;
   int index = 0;
-  for (const std::string& message :
-       bootstrap.AllGather(Encode(mine) + FormatCpus(topology.CurrentCpus()))) {
+  for (const std::string& message : bootstrap.AllGather(
+           Encode(mine) + EncodeLimits(own_memory, mine.machine) +
+           EncodeLimits(own_time, mine.machine) + FormatCpus(topology.CurrentCpus()))) {
     if (std::ssize(ranks) == settings.rank) index = static_cast<int>(masks.size());
-    ranks.push_back(Decode<Introduction>(message));
-    if (ranks.back().machine != mine.machine) continue;
-    masks.push_back(ParseCpus(message.substr(sizeof(Introduction))));
+    const Introduction& rank = ranks.emplace_back(Decode<Introduction>(message));
+    std::string_view rest = std::string_view(message).substr(sizeof(Introduction));
+    memory.push_back(TakeLimits(rest, rank.memory_limits));
+    time.push_back(TakeLimits(rest, rank.cpu_limits));
+    processes.insert(rank.process);
+    if (rank.machine == mine.machine) masks.push_back(ParseCpus(std::string(rest)));
   }
   // Half of a workspace that spans hosts is inboxes.
   const bool spread = std::ranges::count(ranks, mine.place, &Introduction::place) < settings.size;
   if (spread && std::ranges::count(ranks, 0U, &Introduction::heap_is_default) == 0) {
     for (Introduction& rank : ranks) rank.heap_bytes *= 2;
   }
-  CheckHeaps(ranks);
-  return {PlaceRank(topology, masks, index, settings.threads), ranks[0].heap_bytes,
-          mine.machine == ranks[0].machine};
+  CheckHeaps(ranks, memory);
+  return {PlaceRank(topology, masks, index, settings.threads, CpuQuota(time, settings.rank)),
+          ranks[0].heap_bytes, mine.machine == ranks[0].machine, processes.size() == ranks.size()};
 }
 
 // What rank 0 decides for all. Its tuning cache follows, as text.
@@ -125,6 +165,7 @@ Job::Extras AgreeOnExtras(const Settings& settings, Bootstrap& bootstrap, const 
   const auto decisions = Decode<Decisions>(message);
   Job::Extras extras;
   extras.wire = settings.wire;
+  extras.own_processes = resources.own_processes;
   extras.tuning = {ParsePlans(message.substr(sizeof(decisions)), ""),
                    static_cast<int>(decisions.threads),
                    static_cast<double>(decisions.link_bytes_per_second)};

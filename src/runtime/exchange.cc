@@ -141,6 +141,20 @@ void Exchange::MeetNeighbours(FunctionRef<std::string()> activity) {
   region_.job->Wait([&] { return std::ranges::all_of(neighbours, present); }, pending);
 }
 
+// In the next slot, the same signal counts the arrivals of all members.
+void Exchange::MeetAll(FunctionRef<std::string()> activity) {
+  for (int member = 0; member < region_.size(); ++member)
+    region_.job->transport().AtomicAdd(region_.At(member, MailboxOffset(1, member)), 1, nullptr);
+  const uint64_t arrivals = ++full_meetings_ * region_.size();
+  std::byte* signal = peers_[region_.rank] + MailboxOffset(1, region_.rank);
+  const auto pending = [&] {
+    Pending others = {activity(), region_.members, true, ""};
+    others.ranks.erase(others.ranks.begin() + region_.rank);
+    return others;
+  };
+  region_.job->Wait([&] { return LoadSignal(signal) >= arrivals; }, pending);
+}
+
 void Exchange::SendRest(Round round, uint64_t tag) {
   for (int member = 0; member < region_.size(); ++member) {
     if (sent_[round % kSlots][member] == 0) Send(round, member, tag, 0, 0);

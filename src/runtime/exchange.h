@@ -68,6 +68,9 @@ class Exchange {
     return peers_[neighbour] + SlotOffset(round);
   }
 
+  // Waits for all members to call this, whatever rounds are open. A round must close in between.
+  void MeetAll(FunctionRef<std::string()> activity);
+
   // Sends an empty message to each member that has had none.
   void SendRest(Round round, uint64_t tag);
 
@@ -102,6 +105,7 @@ class Exchange {
   Round oldest_ = 0;
   Round next_ = 0;
   uint64_t meetings_ = 0;
+  uint64_t full_meetings_ = 0;
   std::array<std::vector<uint8_t>, kSlots> sent_;
   std::array<Message, kSlots> to_self_{};
 };

@@ -47,6 +47,7 @@ class Job {
     Tuning tuning;
     DType wire = DType::kFp32;
     std::shared_ptr<Trace> trace;
+    bool own_processes = false;  // No two ranks are threads of one.
   };
 
   Job(std::unique_ptr<Transport> transport, WaitPolicy policy, std::unique_ptr<Executor> executor,
@@ -62,6 +63,7 @@ class Job {
 
   Tuning& tuning() { return extras_.tuning; }
   DType wire() const { return extras_.wire; }
+  bool own_processes() const { return extras_.own_processes; }
   Trace* trace() const { return extras_.trace.get(); }  // Null unless the job is traced.
 
   // The deadline of each wait.

@@ -2,8 +2,11 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <climits>
+#include <fstream>
 #include <initializer_list>
+#include <vector>
 
 #include "base/check.h"
 #include "base/hash.h"
@@ -68,6 +71,46 @@ LaunchInfo FromSlurm() {
   return info;
 }
 
+// A file of /proc whose entries each end in a null byte.
+std::vector<std::string> ReadEntries(pid_t process, std::string_view name) {
+  std::ifstream file(fmt::format("/proc/{}/{}", process, name));
+  std::vector<std::string> entries;
+  for (std::string entry; std::getline(file, entry, '\0');) entries.push_back(entry);
+  return entries;
+}
+
+pid_t ParentOf(pid_t process) {
+  std::ifstream status(fmt::format("/proc/{}/status", process));
+  pid_t parent = 0;
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("PPid:")) parent = std::stoi(line.substr(line.find(':') + 1));
+  }
+  return parent;
+}
+
+// The ranks of a host descend from one proxy. It is the nearest ancestor that was started without
+// this rank's variables, since a wrapper script has them too.
+pid_t HydraProxy() {
+  for (pid_t process = getppid();; process = ParentOf(process)) {
+    const std::vector<std::string> variables = ReadEntries(process, "environ");
+    for (const std::string name : {"PMI_RANK", "MPI_LOCALNRANKS"}) {
+      const std::string entry = name + "=" + GetEnv(name.c_str()).value_or("");
+      if (std::ranges::count(variables, entry) == 0) return process;
+    }
+  }
+}
+
+// MPICH's launcher sets no job id. But it tells the proxies of all hosts where it listens.
+LaunchInfo FromHydra() {
+  const pid_t proxy = HydraProxy();
+  if (AreEqual("MPI_LOCALNRANKS", "PMI_SIZE"))
+    return Describe("PMI_RANK", "PMI_SIZE", true, fmt::format("hydra/{}", proxy));
+  const std::vector<std::string> words = ReadEntries(proxy, "cmdline");
+  const auto option = std::ranges::find(words, "--control-port");
+  return Describe("PMI_RANK", "PMI_SIZE", false,
+                  words.end() - option > 1 ? "hydra/" + option[1] : "");
+}
+
 }  // namespace
 
 LaunchInfo ReadLauncherEnvironment() {
@@ -85,12 +128,7 @@ LaunchInfo ReadLauncherEnvironment() {
                     AreEqual("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE"),
                     "ompi/" + JoinEnv({"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"}));
   }
-  if (GetEnv("PMI_RANK") && GetEnv("MPI_LOCALNRANKS")) {
-    // MPICH's launcher sets no job id, but the ranks of a host are children of one proxy.
-    const bool one_host = AreEqual("MPI_LOCALNRANKS", "PMI_SIZE");
-    return Describe("PMI_RANK", "PMI_SIZE", one_host,
-                    one_host ? fmt::format("hydra/{}", getppid()) : "hydra");
-  }
+  if (GetEnv("PMI_RANK") && GetEnv("MPI_LOCALNRANKS")) return FromHydra();
   // A batch script has SLURM_PROCID too, but only srun starts a step.
   if (GetEnv("SLURM_PROCID") && GetEnv("SLURM_STEP_NUM_TASKS")) return FromSlurm();
   return {};

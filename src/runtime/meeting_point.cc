@@ -7,10 +7,6 @@
 namespace tileweave::internal {
 namespace {
 
-bool IsLoopback(std::string_view address) {
-  return address.starts_with("127.") || address.starts_with("[::1]");
-}
-
 class FixedPoint final : public MeetingPoint {
  public:
   FixedPoint(const std::string& url, std::string job_id)

@@ -7,15 +7,17 @@
 
 namespace tileweave::internal {
 
-Placement PlaceRank(const Topology& topology, std::span<const CpuSet> masks, int index,
-                    int threads) {
+Placement PlaceRank(const Topology& topology, std::span<const CpuSet> masks, int index, int threads,
+                    double quota) {
   const CpuSet& mask = masks[index];
   const auto sharers = static_cast<int>(std::ranges::count(masks, mask));
   const auto position = std::ranges::count(masks.first(index), mask);
 
   Placement placement;
   placement.share = topology.Distribute(mask, sharers)[position];
-  if (threads == 0) threads = topology.CountCores(placement.share);
+  // Rounded down: threads work in step, so all wait while the kernel throttles one.
+  const int cores = std::max(topology.CountCores(placement.share), 1);
+  if (threads == 0) threads = static_cast<int>(std::clamp<double>(quota, 1, cores));
 
   std::set<int> host_cpus;
   for (const CpuSet& other : masks) host_cpus.insert(other.begin(), other.end());
@@ -27,6 +29,7 @@ Placement PlaceRank(const Topology& topology, std::span<const CpuSet> masks, int
     return placement;
   }
   placement.threads = topology.Distribute(placement.share, threads);
+  placement.crowded = threads > quota;  // Spinning would use up the quota.
   return placement;
 }
 

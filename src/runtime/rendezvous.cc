@@ -26,6 +26,8 @@ constexpr size_t kMaxStrangers = 128;
 // others wait this much past the deadline, to hear from rank 0 who is missing.
 constexpr Seconds kGrace{1};
 
+constexpr const char* kTaken = "that rank is taken";
+
 struct Hello {
   uint64_t version;  // Ranks share data structures, so they must run the same release.
   uint64_t job;
@@ -74,13 +76,34 @@ class Server final : public Bootstrap {
         policy_(settings.wait),
         members_(settings.size),
         received_(settings.size) {
-    if (size() > 1) point_->Open();
+    if (size() == 1) return;
+    try {
+      point_->Open();
+    } catch (const Error&) {
+      std::string why;  // If the address is another job's, that must not take this one's ranks.
+      FrameStream rival(point_->job_id().empty() ? point_->TryConnect(why) : UniqueFd());
+      if (rival.socket()) rival.Send(FrameType::kHello, Encode(hello_));
+      throw;
+    }
+  }
+
+  std::string OwnAddress() const override {
+    std::string own;
+    for (int rank = 1; rank < size() && (own.empty() || IsLoopback(own)); ++rank)
+      own = OwnAddressOf(members_[rank].socket());
+    return own;
   }
 
   std::vector<std::string> AllGather(const std::string& mine) override {
     received_[0] = mine;
     for (const Deadline deadline(policy_.timeout);; Poll()) {
       Admit();
+      if (doubled_ && point_->job_id().empty()) {
+        Throw(ErrorKind::kMismatch,
+              "start-up: two processes claim to be rank {} at {}, and without job ids their jobs "
+              "cannot be told apart; give each a TILEWEAVE_JOB_ID or an address of its own",
+              *doubled_, point_->url());
+      }
       CheckPeers();
       const std::vector<int> missing = Missing();
       if (missing.empty()) break;
@@ -169,7 +192,7 @@ class Server final : public Bootstrap {
       return fmt::format("its world size is {} and rank 0's is {}", hello.size, size());
     }
     if (hello.rank < 1 || hello.rank >= size() || members_[hello.rank].socket()) {
-      return "that rank is taken";
+      return kTaken;
     }
     return "";
   }
@@ -180,6 +203,7 @@ class Server final : public Bootstrap {
     if (!frame || frame->type != FrameType::kHello) return frame || stranger.ended();
     const auto hello = Decode<Hello>(frame->payload);
     const std::string objection = Objection(hello);
+    if (objection == kTaken) doubled_ = hello.rank;
     if (objection.empty()) {
       members_[hello.rank] = std::move(stranger);
       return true;
@@ -211,6 +235,7 @@ class Server final : public Bootstrap {
   std::deque<FrameStream> strangers_;
   std::vector<FrameStream> members_;
   std::vector<std::optional<std::string>> received_;
+  std::optional<int> doubled_;  // A rank that has come twice.
   bool warned_ = false;
 };
 
@@ -251,6 +276,8 @@ class Client final : public Bootstrap {
     server_.Send(FrameType::kData, mine, patience);
     return {};
   }
+
+  std::string OwnAddress() const override { return OwnAddressOf(server_.socket()); }
 
   void CheckPeers() override { TryReceiveData(server_, 0); }
 

@@ -70,4 +70,10 @@ std::unique_ptr<Runtime> internal::Access::MakeRuntime(Connection connection,
       new Runtime(std::make_unique<Runtime::State>(std::move(connection), policy)));
 }
 
+std::unique_ptr<Runtime> internal::JoinGroup(RuntimeOptions options, Directory* directory) {
+  if (directory != nullptr) options.rendezvous = "local://unused";
+  const Settings settings = ResolveSettings(options);
+  return Access::MakeRuntime(Join(settings, directory), settings.wait);
+}
+
 }  // namespace tileweave

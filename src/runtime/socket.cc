@@ -167,6 +167,14 @@ std::string UrlOf(const UniqueFd& listener) {
   return fmt::format("tcp://{}:{}", host, port);
 }
 
+std::string OwnAddressOf(const UniqueFd& socket) {
+  return IsUnixSocket(socket) ? "" : OwnName(socket).first;
+}
+
+bool IsLoopback(std::string_view address) {
+  return address.starts_with("127.") || address.starts_with("[::1]");
+}
+
 std::string OwnAddressToward(const std::string& host) {
   std::string why;
   for (SocketAddress& address : Resolve(Unbracketed(host), "9", why)) {

@@ -37,6 +37,11 @@ std::string OwnAddressToward(const std::string& host);
 // "tcp://host:port" of a listening socket.
 std::string UrlOf(const UniqueFd& listener);
 
+// The address of this end of a socket, as it is written in a URL; empty for a Unix socket.
+std::string OwnAddressOf(const UniqueFd& socket);
+
+bool IsLoopback(std::string_view address);
+
 // Listens on a free port of one address.
 UniqueFd ListenOnFreePort(const std::string& host);
 

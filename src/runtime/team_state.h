@@ -7,8 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "runtime/callers.h"
 #include "runtime/channels.h"
 #include "runtime/exchange.h"
+#include "runtime/outer_terms.h"
 #include "runtime/region.h"
 
 namespace tileweave::internal {
@@ -46,6 +48,15 @@ class TeamState {
   bool reads_directly() const { return reads_directly_; }
   void StopReadingDirectly() { reads_directly_ = false; }
 
+  Callers& callers() { return callers_; }
+
+  // What a framework adds to the calls that it runs, one at a time, on behalf of its threads.
+  struct Context {
+    const CallerPtr* caller = nullptr;  // Null for the thread that runs the call.
+    const OuterTerms* terms = nullptr;
+  };
+  Context& context() { return context_; }
+
   // Set during a collective call.
   std::atomic<bool>& calling() { return calling_; }
   // Calls are numbered from 1. Any thread may ask, but only the one that is calling counts.
@@ -61,6 +72,8 @@ class TeamState {
   Exchange exchange_;
   Channels channels_;
   std::string label_;
+  Callers callers_{size() > 1 && job().own_processes()};
+  Context context_;
   std::atomic<bool> calling_ = false;
   std::atomic<uint64_t> next_call_ = 1;
   bool reads_directly_ = workspace_->hosts.count() == 1;

@@ -1,5 +1,6 @@
 #include "runtime/thread_pool.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <utility>
@@ -26,6 +27,7 @@ ThreadPool::ThreadPool(int threads, bool spin, const std::function<void(int)>& p
           Await(work_, [&] { return stopping_ || HasTask(); });
         }
       });
+      pthread_setname_np(workers_.back().native_handle(), "tileweave-work");
     }
   } catch (const std::system_error& error) {
     Stop();

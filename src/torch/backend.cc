@@ -30,10 +30,14 @@ Tensors OnlyOrNone(const std::vector<Tensors>& lists) {
   return lists.empty() ? Tensors() : Only(lists);
 }
 
-size_t PairCount(const Tensors& outputs, const Tensors& inputs) {
+void CheckPairs(const Tensors& outputs, const Tensors& inputs) {
   TORCH_CHECK(outputs.size() == inputs.size(), "it was given ", outputs.size(), " outputs for ",
               inputs.size(), " inputs");
-  return inputs.size();
+}
+
+// Bool and the 8-bit floats all travel as bytes.
+uint8_t SubtypeOf(const at::Tensor& tensor) {
+  return static_cast<uint8_t>(c10::toRealValueType(tensor.scalar_type()));
 }
 
 }  // namespace
@@ -44,9 +48,11 @@ Backend::Backend(const c10d::DistributedBackendOptions& options)
                           .world_size = options.group_size,
                           .timeout = options.timeout},
                          options.store, options.global_ranks_in_group)),
-      options_(c10::make_intrusive<Options>(
+      options_(c10::make_intrusive<BackendOptions>(
           "tileweave", std::chrono::duration_cast<std::chrono::milliseconds>(options.timeout))),
-      global_ranks_(options.global_ranks_in_group) {}
+      global_ranks_(options.global_ranks_in_group) {
+  options_->group = group_;
+}
 
 void Backend::setTimeout(std::chrono::milliseconds timeout) {
   TORCH_CHECK(timeout.count() > 0, "the timeout is ", timeout.count(), " ms; it must be positive");
@@ -63,7 +69,7 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
   part.store = store;
   part.group_rank = static_cast<int>(own - ranks.begin());
   part.group_size = static_cast<int>(ranks.size());
-  part.timeout = (options ? options : options_)->timeout;
+  part.timeout = options ? options->timeout : options_->timeout;
   for (const int rank : ranks)
     part.global_ranks_in_group.push_back(global_ranks_.empty() ? rank : global_ranks_.at(rank));
   return c10::make_intrusive<Backend>(part);
@@ -90,7 +96,7 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_
 
 WorkPtr Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
   return Launch("broadcast", OpType::BROADCAST, options,
-                [&] { return PlanBroadcast(Only(tensors), options.rootRank); });
+                [&] { return PlanBroadcast(place(), Only(tensors), options.rootRank); });
 }
 
 WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
@@ -105,15 +111,18 @@ WorkPtr Backend::allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions
 WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
                                      const c10d::AllreduceCoalescedOptions& options) {
   return Launch("all_reduce", OpType::ALLREDUCE_COALESCED, options, [&] {
-    return PlanEach(tensors.size(), [&](size_t i) {
+    return PlanEach(tensors, [&](size_t i) {
       return PlanReduce(Pin(tensors[i]), options.reduceOp, std::nullopt);
     });
   });
 }
 
 WorkPtr Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
-  return Launch("reduce", OpType::REDUCE, options,
-                [&] { return PlanReduce(Only(tensors), options.reduceOp, options.rootRank); });
+  return Launch("reduce", OpType::REDUCE, options, [&] {
+    Plan plan = PlanReduce(Only(tensors), options.reduceOp, options.rootRank);
+    plan.writes = options.rootRank == getRank();
+    return plan;
+  });
 }
 
 WorkPtr Backend::allgather(std::vector<Tensors>& outputs, Tensors& inputs,
@@ -132,8 +141,8 @@ WorkPtr Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
 WorkPtr Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inputs,
                                      const c10d::AllgatherOptions& options) {
   return Launch("all_gather", OpType::ALLGATHER_COALESCED, options, [&] {
-    for (const Tensors& list : outputs) PairCount(list, inputs);
-    return PlanEach(inputs.size(), [&](size_t i) {
+    for (const Tensors& list : outputs) CheckPairs(list, inputs);
+    return PlanEach(inputs, [&](size_t i) {
       Tensors parts;
       for (const Tensors& list : outputs) parts.push_back(list[i]);
       return PlanGather(place(), Pin(parts), Pin(inputs[i]), std::nullopt);
@@ -144,7 +153,8 @@ WorkPtr Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inp
 WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                                  const c10d::AllgatherOptions& options) {
   return Launch("all_gather", OpType::COALESCED, options, [&] {
-    return PlanEach(PairCount(outputs, inputs), [&](size_t i) {
+    CheckPairs(outputs, inputs);
+    return PlanEach(inputs, [&](size_t i) {
       return PlanGather(place(), Pin(outputs[i]), Pin(inputs[i]), std::nullopt);
     });
   });
@@ -189,7 +199,8 @@ WorkPtr Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
 WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                                  const c10d::ReduceScatterOptions& options) {
   return Launch("reduce_scatter", OpType::COALESCED, options, [&] {
-    return PlanEach(PairCount(outputs, inputs), [&](size_t i) {
+    CheckPairs(outputs, inputs);
+    return PlanEach(inputs, [&](size_t i) {
       return PlanReduceScatter(place(), Pin(outputs[i]), Pin(inputs[i]), options.reduceOp);
     });
   });
@@ -210,9 +221,9 @@ WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAl
 }
 
 // The partner could not otherwise know not to wait, so a bad argument fails the job.
-at::Tensor Backend::CheckTransfer(std::string_view name, const Tensors& tensors) {
+at::Tensor Backend::CheckTransfer(std::string_view name, const Tensors& tensors, bool written) {
   try {
-    CheckDense("tensor", Only(tensors));
+    (written ? CheckWritable : CheckDense)("tensor", Only(tensors));
     return Only(tensors);
   } catch (const c10::Error& error) {
     const std::string message = c10::str(name, ": ", Group::Reason(error));
@@ -222,19 +233,21 @@ at::Tensor Backend::CheckTransfer(std::string_view name, const Tensors& tensors)
 }
 
 WorkPtr Backend::send(Tensors& tensors, int to, int tag) {
-  const auto dense = std::make_shared<at::Tensor>(CheckTransfer("send", tensors).contiguous());
+  const auto dense = std::make_shared<at::Tensor>(Plain(CheckTransfer("send", tensors, false)));
   const Elements in = InputElements(*dense);
   auto request = Translated(group_->context(), [&] {
-    return group_->job().Send(in.data, in.count, in.dtype, to, tag, dense);
+    return group_->job().Send(in.data, in.count, in.dtype, SubtypeOf(*dense), to, tag, dense);
   });
   return TrackTransfer(group_, OpType::SEND, std::move(request), tensors[0], nullptr);
 }
 
 WorkPtr Backend::recv(Tensors& tensors, int from, int tag) {
-  const auto staged = std::make_shared<Staged>(CheckTransfer("receive", tensors));
+  const auto staged = std::make_shared<Staged>(CheckTransfer("receive", tensors, true));
+  NoteWrite(tensors[0]);
   const Elements out = staged->elements();
   auto request = Translated(group_->context(), [&] {
-    return group_->job().Receive(out.data, out.count, out.dtype, from, tag, staged);
+    return group_->job().Receive(out.data, out.count, out.dtype, SubtypeOf(tensors[0]), from, tag,
+                                 staged);
   });
   return TrackTransfer(group_, from < 0 ? OpType::RECVANYSOURCE : OpType::RECV, std::move(request),
                        tensors[0], staged);

@@ -10,6 +10,13 @@
 
 namespace tileweave::adapter {
 
+// Also leads to the job, for callers that have the backend only through a wrapper.
+struct BackendOptions final : c10d::Backend::Options {
+  using Options::Options;
+
+  std::weak_ptr<Group> group;
+};
+
 // What dist.init_process_group("tileweave") and dist.new_group make.
 class Backend final : public c10d::Backend {
  public:
@@ -76,10 +83,10 @@ class Backend final : public c10d::Backend {
   WorkPtr Launch(std::string_view name, c10d::OpType type, const CallOptions& options,
                  const MakePlan& make_plan);
 
-  at::Tensor CheckTransfer(std::string_view name, const Tensors& tensors);
+  at::Tensor CheckTransfer(std::string_view name, const Tensors& tensors, bool written);
 
   std::shared_ptr<Group> group_;
-  c10::intrusive_ptr<Options> options_;
+  c10::intrusive_ptr<BackendOptions> options_;
   std::vector<int64_t> global_ranks_;  // Empty for the default group.
   std::atomic<uint64_t> calls_ = 0;
 };

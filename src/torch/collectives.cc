@@ -1,11 +1,12 @@
 #include "collectives.h"
 
-#include <ATen/MemoryOverlap.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/sparse_coo_tensor.h>
 
 #include <algorithm>
 
+#include "agreement.h"
+#include "overlap.h"
 #include "tensors.h"
 #include "tileweave/collectives.h"
 
@@ -13,12 +14,6 @@ namespace tileweave::adapter {
 namespace {
 
 using Counts = std::vector<size_t>;
-
-void CheckWritable(std::string_view name, const at::Tensor& tensor) {
-  CheckDense(name, tensor);
-  TORCH_CHECK(at::has_internal_overlap(tensor) != at::MemOverlap::Yes, name,
-              " is expanded, so several of its elements are one in memory; it cannot be written");
-}
 
 void CheckLike(std::string_view name, const at::Tensor& tensor, const at::Tensor& other) {
   CheckDense(name, tensor);
@@ -31,6 +26,22 @@ void CheckCount(std::string_view name, const at::Tensor& tensor, int64_t count) 
               count, " elements");
 }
 
+// A flat tensor stands for any shape.
+void CheckFits(std::string_view name, const at::Tensor& part, const at::Tensor& like) {
+  CheckCount(name, part, like.numel());
+  const auto is_flat = [](const at::Tensor& x) {
+    return HashShape(x.sizes()) == HashShape(x.numel());
+  };
+  TORCH_CHECK(HashShape(part.sizes()) == HashShape(like.sizes()) || is_flat(part) || is_flat(like),
+              name, " has shape ", part.sizes(), "; it must be ", like.sizes());
+}
+
+void CheckOutputsApart(std::string_view name, const Tensors& outputs) {
+  TORCH_CHECK(!AnyOverlap(outputs), "the tensors of ", name,
+              " are expanded or share memory; each "
+              "element must have its own, so that it can be written");
+}
+
 void CheckList(std::string_view name, const Tensors& parts, Place place, const at::Tensor& like) {
   TORCH_CHECK(std::ssize(parts) == place.size, name, " has ", parts.size(),
               " tensors; it needs one for each of ", place.size, " ranks");
@@ -39,7 +50,7 @@ void CheckList(std::string_view name, const Tensors& parts, Place place, const a
 
 // A contiguous input that overlaps `out` at most as part number `part` of the larger of the two.
 at::Tensor InputApart(const at::Tensor& input, const Elements& out, std::optional<int> part) {
-  const at::Tensor dense = input.contiguous();
+  const at::Tensor dense = Plain(input);
   const auto in_begin = reinterpret_cast<uintptr_t>(dense.const_data_ptr());
   const auto out_begin = reinterpret_cast<uintptr_t>(out.data);
   const size_t out_bytes = out.count * SizeOf(out.dtype);
@@ -53,7 +64,7 @@ at::Tensor InputApart(const at::Tensor& input, const Elements& out, std::optiona
 at::Tensor Joined(const Tensors& parts) {
   Tensors flat;
   for (const at::Tensor& part : parts) flat.push_back(part.reshape(-1));
-  return at::cat(flat);
+  return Plain(at::cat(flat));
 }
 
 at::Tensor RoomFor(const Tensors& parts) {
@@ -102,6 +113,19 @@ Counts CountsOf(std::string_view name, const at::Tensor& tensor, at::IntArrayRef
   Counts counts;
   for (const int64_t part : parts)
     counts.push_back(CountOf(tensor, rows > 0 ? part * (tensor.numel() / rows) : 0));
+  return counts;
+}
+
+Counts ShapesOf(const Tensors& parts) {
+  Counts shapes;
+  for (const at::Tensor& part : parts) shapes.push_back(HashShape(part.sizes()));
+  return shapes;
+}
+
+// For parts that are rows of `tensor`. An empty one has no shape to agree on.
+Counts ShapesOf(const at::Tensor& tensor, Counts counts) {
+  const uint64_t row = HashShape(tensor.sizes().slice(std::min<int64_t>(tensor.dim(), 1)));
+  for (size_t& part : counts) part = part > 0 ? row : 0;
   return counts;
 }
 
@@ -164,21 +188,25 @@ void RunReduce(const Team& team, const at::Tensor& output, const at::Tensor& inp
   const Elements out = wanted ? staged.elements() : Elements{};
   const at::Tensor dense = InputApart(reduction.Scaled(input), out, 0);
   const Elements in = InputElements(dense);
-  root ? Reduce(team, in.data, out.data, in.count, in.dtype, *root, reduction.op())
-       : AllReduce(team, in.data, out.data, in.count, in.dtype, reduction.op());
+  WithShapes(team, input, input, [&] {
+    root ? Reduce(team, in.data, out.data, in.count, in.dtype, *root, reduction.op())
+         : AllReduce(team, in.data, out.data, in.count, in.dtype, reduction.op());
+  });
   if (wanted) staged.WriteBack();
 }
 
-// `output` is undefined on a rank that gets nothing.
+// `output` is undefined on a rank that gets nothing. The ranks agree on the shapes of `shaped`.
 void RunGather(const Team& team, const at::Tensor& output, const at::Tensor& input,
-               std::optional<int> root) {
+               at::TensorList shaped, std::optional<int> root) {
   const std::optional<Staged> staged =
       output.defined() ? std::optional(Staged(output)) : std::nullopt;
   const Elements out = staged ? staged->elements() : Elements{};
   const at::Tensor dense = InputApart(input, out, team.rank());
   const Elements in = InputElements(dense);
-  root ? Gather(team, in.data, out.data, in.count, in.dtype, *root)
-       : AllGather(team, in.data, out.data, in.count, in.dtype);
+  WithShapes(team, input, shaped, [&] {
+    root ? Gather(team, in.data, out.data, in.count, in.dtype, *root)
+         : AllGather(team, in.data, out.data, in.count, in.dtype);
+  });
   if (staged) staged->WriteBack();
 }
 
@@ -212,14 +240,15 @@ void RunSparseSum(const Team& team, const at::Tensor& tensor) {
   const at::Tensor own = tensor.coalesce();
   const int64_t entries = own._nnz();
   std::vector<int64_t> counts(team.size());
-  AllGather(team, &entries, counts.data(), 1, DType::kInt64);
+  WithShapes(team, own, own, [&] { AllGather(team, &entries, counts.data(), 1, DType::kInt64); });
   const auto stacked = [&](const at::Tensor& mine) {
     std::vector<int64_t> sizes = mine.sizes().vec();
     sizes[0] = c10::sum_integers(counts);
     const at::Tensor all = NewTensor(sizes, mine.scalar_type());
     const Tensors parts = all.split_with_sizes(counts);
     parts[team.rank()].copy_(mine);
-    for (int rank = 0; rank < team.size(); ++rank) RunBroadcast(team, parts[rank], rank);
+    for (int rank = 0; rank < team.size(); ++rank)
+      WithShapes(team, all, parts[rank], [&] { RunBroadcast(team, parts[rank], rank); });
     return all;
   };
   const at::Tensor indices = stacked(own._indices().t()).t();
@@ -229,22 +258,34 @@ void RunSparseSum(const Team& team, const at::Tensor& tensor) {
 
 }  // namespace
 
-Plan PlanEach(size_t count, const std::function<Plan(size_t)>& make) {
-  if (count == 1) return make(0);
+Plan PlanEach(const Tensors& inputs, const std::function<Plan(size_t)>& make) {
+  if (inputs.size() == 1) return make(0);
   Tensors outputs;
   std::vector<Plan> plans;
-  for (size_t i = 0; i < count; ++i) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
     plans.push_back(make(i));
+    for (const at::Tensor& earlier : outputs) {
+      const bool dense = !earlier.is_sparse() && !inputs[i].is_sparse();
+      TORCH_CHECK(!dense || !earlier.is_alias_of(inputs[i]) || !Overlap(earlier, inputs[i]),
+                  "input ", i, " shares memory with an earlier output, which would overwrite it");
+    }
     outputs.insert(outputs.end(), plans[i].outputs.begin(), plans[i].outputs.end());
   }
+  CheckOutputsApart("the call", outputs);
   return {outputs, [plans](const Team& team) {
-            for (const Plan& plan : plans) plan.run(team);
+            WithCount(team, plans.size(), [&] {
+              for (const Plan& plan : plans) plan.run(team);
+            });
           }};
 }
 
-Plan PlanBroadcast(const at::Tensor& tensor, int root) {
+// torch.distributed asks only for the same number of elements here.
+Plan PlanBroadcast(Place place, const at::Tensor& tensor, int root) {
   CheckWritable("tensor", tensor);
-  return {{tensor}, [=](const Team& team) { RunBroadcast(team, tensor, root); }};
+  const auto run = [=](const Team& team) {
+    WithShapes(team, tensor, {}, [&] { RunBroadcast(team, tensor, root); });
+  };
+  return {{tensor}, run, place.rank != root};
 }
 
 Plan PlanReduce(const at::Tensor& tensor, const c10d::ReduceOp& op, std::optional<int> root) {
@@ -262,11 +303,11 @@ Plan PlanGather(Place place, const at::Tensor& output, const at::Tensor& input,
                 std::optional<int> root) {
   CheckDense("the input", input);
   if (root && *root != place.rank)
-    return {{}, [=](const Team& team) { RunGather(team, {}, input, root); }};
+    return {{}, [=](const Team& team) { RunGather(team, {}, input, input, root); }};
   CheckWritable("the output", output);
   CheckLike("the output", output, input);
   CheckCount("the output", output, input.numel() * place.size);
-  return {{output}, [=](const Team& team) { RunGather(team, output, input, root); }};
+  return {{output}, [=](const Team& team) { RunGather(team, output, input, input, root); }};
 }
 
 Plan PlanGather(Place place, const Tensors& outputs, const at::Tensor& input,
@@ -274,19 +315,28 @@ Plan PlanGather(Place place, const Tensors& outputs, const at::Tensor& input,
   if (root && *root != place.rank) return PlanGather(place, at::Tensor(), input, root);
   CheckDense("tensor", input);
   CheckList("the output list", outputs, place, input);
-  CheckCount("this rank's tensor of the output list", outputs[place.rank], input.numel());
+  CheckOutputsApart("the output list", outputs);
+  CheckFits("this rank's tensor of the output list", outputs[place.rank], input);
   if (AreEven(outputs)) {
+    // Where the list itself has different shapes, it says what each rank's is.
+    const Counts shapes = ShapesOf(outputs);
+    const bool mixed = !root && std::ranges::count(shapes, shapes[0]) < place.size;
+    for (const at::Tensor& output : mixed ? Tensors() : outputs)
+      CheckFits("a tensor of the output list", output, input);
     return {outputs, [=](const Team& team) {
               const at::Tensor joined = RoomFor(outputs);
-              RunGather(team, joined, input, root);
+              RunGather(team, joined, input, mixed ? at::TensorList(outputs) : input, root);
               Distribute(joined, outputs);
             }};
   }
   TORCH_CHECK(!root, "the tensors of gather_list differ in size; they must all have ",
               input.numel(), " elements");
   return {outputs, [=](const Team& team) {
-            outputs[place.rank].copy_(input.reshape(outputs[place.rank].sizes()));
-            for (int rank = 0; rank < place.size; ++rank) RunBroadcast(team, outputs[rank], rank);
+            const at::Tensor& own = outputs[place.rank];
+            own.copy_((Overlap(own, input) ? input.clone() : input).reshape(own.sizes()));
+            WithShapes(team, input, outputs, [&] {
+              for (int rank = 0; rank < place.size; ++rank) RunBroadcast(team, outputs[rank], rank);
+            });
           }};
 }
 
@@ -294,15 +344,15 @@ Plan PlanScatter(Place place, const at::Tensor& output, const Tensors& inputs, i
   CheckWritable("tensor", output);
   if (place.rank == root) {
     CheckList("scatter_list", inputs, place, output);
-    for (const at::Tensor& input : inputs)
-      CheckCount("a tensor of scatter_list", input, output.numel());
+    for (const at::Tensor& input : inputs) CheckFits("a tensor of scatter_list", input, output);
   }
   return {{output}, [=](const Team& team) {
             const Staged staged(output);
             const Elements out = staged.elements();
             const at::Tensor joined = place.rank == root ? Joined(inputs) : at::Tensor();
-            Scatter(team, joined.defined() ? joined.const_data_ptr() : nullptr, out.data, out.count,
-                    out.dtype, root);
+            const void* in = joined.defined() ? joined.const_data_ptr() : nullptr;
+            WithShapes(team, output, output,
+                       [&] { Scatter(team, in, out.data, out.count, out.dtype, root); });
             staged.WriteBack();
           }};
 }
@@ -313,7 +363,8 @@ Plan PlanReduceScatter(Place place, const at::Tensor& output, const at::Tensor& 
   CheckLike("the input", input, output);
   CheckCount("the input", input, output.numel() * place.size);
   return {{output}, [=, reduction = Reduction(op, output)](const Team& team) {
-            RunReduceScatter(team, output, input, reduction);
+            WithShapes(team, output, {output, input},
+                       [&] { RunReduceScatter(team, output, input, reduction); });
           }};
 }
 
@@ -321,11 +372,16 @@ Plan PlanReduceScatter(Place place, const at::Tensor& output, const Tensors& inp
                        const c10d::ReduceOp& op) {
   CheckWritable("the output", output);
   CheckList("input_list", inputs, place, output);
-  CheckCount("this rank's tensor of input_list", inputs[place.rank], output.numel());
+  CheckFits("this rank's tensor of input_list", inputs[place.rank], output);
   return {{output}, [=, reduction = Reduction(op, output)](const Team& team) {
-            if (AreEven(inputs)) return RunReduceScatter(team, output, Joined(inputs), reduction);
-            for (int rank = 0; rank < place.size; ++rank)
-              RunReduce(team, output, inputs[rank], reduction, rank);
+            WithShapes(team, output, inputs, [&] {
+              if (AreEven(inputs)) return RunReduceScatter(team, output, Joined(inputs), reduction);
+              // Written last, since it may be an input of a later rank's sum.
+              const at::Tensor sum = NewTensor(output.sizes(), output.scalar_type());
+              for (int rank = 0; rank < place.size; ++rank)
+                RunReduce(team, sum, inputs[rank], reduction, rank);
+              output.copy_(sum);
+            });
           }};
 }
 
@@ -336,7 +392,9 @@ Plan PlanAllToAll(Place place, const at::Tensor& output, const at::Tensor& input
   return {{output},
           [=, out_counts = CountsOf("output", output, output_splits, place.size),
            in_counts = CountsOf("input", input, input_splits, place.size)](const Team& team) {
-            RunAllToAll(team, output, input, out_counts, in_counts);
+            const at::Tensor& rows = input.numel() > 0 ? input : output;
+            WithParts(team, output, ShapesOf(rows, in_counts), ShapesOf(rows, out_counts), rows,
+                      [&] { RunAllToAll(team, output, input, out_counts, in_counts); });
           }};
 }
 
@@ -344,9 +402,14 @@ Plan PlanAllToAll(Place place, const Tensors& outputs, const Tensors& inputs) {
   TORCH_CHECK(!inputs.empty(), "input_tensor_list is empty; it needs one tensor for each rank");
   CheckList("input_tensor_list", inputs, place, inputs[0]);
   CheckList("output_tensor_list", outputs, place, inputs[0]);
+  CheckOutputsApart("output_tensor_list", outputs);
   return {outputs, [=](const Team& team) {
             const at::Tensor joined = RoomFor(outputs);
-            RunAllToAll(team, joined, Joined(inputs), CountsOf(outputs), CountsOf(inputs));
+            Tensors both = inputs;
+            both.insert(both.end(), outputs.begin(), outputs.end());
+            WithParts(team, joined, ShapesOf(inputs), ShapesOf(outputs), both, [&] {
+              RunAllToAll(team, joined, Joined(inputs), CountsOf(outputs), CountsOf(inputs));
+            });
             Distribute(joined, outputs);
           }};
 }

@@ -16,14 +16,15 @@ namespace tileweave::adapter {
 struct Plan {
   std::vector<at::Tensor> outputs;
   std::function<void(const Team&)> run;
+  bool writes = true;  // Whether this rank's `outputs` change.
 };
 
 using Tensors = std::vector<at::Tensor>;
 
-// make(0) to make(count - 1), one after the other.
-Plan PlanEach(size_t count, const std::function<Plan(size_t)>& make);
+// make(i) for each of the inputs, one after the other.
+Plan PlanEach(const Tensors& inputs, const std::function<Plan(size_t)>& make);
 
-Plan PlanBroadcast(const at::Tensor& tensor, int root);
+Plan PlanBroadcast(Place place, const at::Tensor& tensor, int root);
 
 // Without a root, an all-reduce, which may be of a sparse tensor.
 Plan PlanReduce(const at::Tensor& tensor, const c10d::ReduceOp& op, std::optional<int> root);

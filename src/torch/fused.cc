@@ -1,8 +1,8 @@
 #include "fused.h"
 
 #include <algorithm>
-#include <array>
 
+#include "agreement.h"
 #include "executor.h"
 #include "registry.h"
 #include "tensors.h"
@@ -12,13 +12,10 @@ namespace tileweave::adapter {
 namespace {
 
 using bridge::Fused;
+using internal::kFusedNames;
 
 // As a `group_rank`, in code that all ranks share.
 constexpr int kAnyRank = -1;
-
-constexpr std::array<std::string_view, 5> kFusedNames = {
-    "allgather_matmul", "matmul_reduce_scatter", "matmul_allreduce", "alltoall_matmul",
-    "matmul_alltoall"};
 
 // Checked inputs, and a new tensor for the result.
 class Product {
@@ -53,7 +50,7 @@ class Product {
     int64_t dim = request.dim < 0 ? request.dim + dims : request.dim;
     TORCH_CHECK(dim >= 0 && dim < dims - 1, "dim is ", request.dim, " and a has shape ", shape,
                 "; it must name a dimension before the last");
-    TORCH_CHECK(request.which != Fused::kAllToAllMatmul || sizes[dim] % place.size == 0,
+    TORCH_CHECK(request.which != Fused::kAllToAllOfA || sizes[dim] % place.size == 0,
                 "a has shape ", shape, "; dimension ", dim, " must divide among the ", place.size,
                 " ranks");
     if (c10::multiply_integers(shape.slice(0, dim)) > 1) {
@@ -64,12 +61,12 @@ class Product {
     operands_.a = a_.Rows();
     operands_.row_unit = c10::multiply_integers(sizes.begin() + dim + 1, sizes.end() - 1);
     const bool stacks =
-        request.which == Fused::kAllGatherMatmul || request.which == Fused::kMatmulAllToAll;
+        request.which == Fused::kAllGather || request.which == Fused::kAllToAllOfProduct;
     sizes[dim] =
         stacks ? sizes[dim] * place.size : ShardOfRows(sizes[dim], place.size, place.rank).count;
-    out_ =
-        Allocate(sizes, weight_.cols() / (request.which == Fused::kMatmulAllToAll ? place.size : 1),
-                 operands_.out);
+    out_ = Allocate(sizes,
+                    weight_.cols() / (request.which == Fused::kAllToAllOfProduct ? place.size : 1),
+                    operands_.out);
     if (request.keep_gathered)
       gathered_ = Allocate(sizes, sizes.back(), operands_.gathered.emplace());
   }
@@ -150,10 +147,10 @@ std::tuple<at::Tensor, at::Tensor> FusedMatmul(const at::Tensor& a, const at::Te
                                                const FusedRequest& request) {
   const std::shared_ptr<Group> group = GroupNamed(request.group_name);
   std::optional<Product> storage;
-  Product* product = group->Checked(kFusedNames[static_cast<size_t>(request.which)], [&] {
+  Product* product = group->Checked(FusedName(request.which), [&] {
     Product& checked =
         storage.emplace(a, b, bias, request.quantization, request.dtype.value_or(a.scalar_type()),
-                        request.which == Fused::kAllToAllMatmul ? group->place().size : 1);
+                        request.which == Fused::kAllToAllOfA ? group->place().size : 1);
     if (request.place) {
       CheckPlace(*request.place, group->place());
       checked.ExchangeRows(request, group->place());
@@ -163,7 +160,13 @@ std::tuple<at::Tensor, at::Tensor> FusedMatmul(const at::Tensor& a, const at::Te
     checked.operands().partial_bias = request.partial_bias;
     return &checked;
   });
-  group->Run([&](const Team& team) { RunFused(team, request.which, product->operands()); });
+  // K may differ between ranks, or else the operator itself compares it.
+  const at::IntArrayRef rows = a.sizes().slice(0, a.dim() - 1);
+  std::optional<int64_t> dim;
+  if (request.place) dim = at::maybe_wrap_dim(request.dim, a.dim());
+  RunOperator(*group, {request.group_name, rows, dim}, [&](const Team& team) {
+    bridge::RunFused(team, request.which, product->operands());
+  });
   return {product->out(), product->gathered()};
 }
 

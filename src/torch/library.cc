@@ -38,7 +38,7 @@ Tensor AllReduceKernel(const Tensor& a, const Tensor& b, const OptionalTensor& b
                        const std::string& group_name, const OptionalTensor& /*order*/) {
   return std::get<0>(FusedMatmul(
       a, b, bias,
-      {.which = Fused::kMatmulAllReduce, .group_name = group_name, .partial_bias = kPartialBias}));
+      {.which = Fused::kAllReduce, .group_name = group_name, .partial_bias = kPartialBias}));
 }
 
 // `which` names a fused operator, or is "matmul" for a local one.
@@ -53,7 +53,7 @@ Tensor QuantizedKernel(std::string_view which, const Tensor& a, const OptionalTe
                           .dim = dim,
                           .quantization = {scales, format, depth},
                           .dtype = dtype};
-  if (request.which != Fused::kMatmulAllReduce) request.place = PlaceOf(rank, size);
+  if (request.which != Fused::kAllReduce) request.place = PlaceOf(rank, size);
   return std::get<0>(FusedMatmul(a, b, bias, request));
 }
 
@@ -139,15 +139,15 @@ TORCH_LIBRARY(tileweave, library) {
   const std::string place =
       "str group_name, int group_rank, int group_size, int dim=-2, Tensor(a!)? order=None) -> ";
 
-  Define<&ShardedKernel<kAllGatherMatmul>>(library, "allgather_matmul", operands + place + "Tensor",
-                                           kGrad);
-  Define<&ShardedKernel<kMatmulReduceScatter>>(library, "matmul_reduce_scatter",
-                                               operands + place + "Tensor", kGrad);
+  Define<&ShardedKernel<kAllGather>>(library, "allgather_matmul", operands + place + "Tensor",
+                                     kGrad);
+  Define<&ShardedKernel<kReduceScatter>>(library, "matmul_reduce_scatter",
+                                         operands + place + "Tensor", kGrad);
   Define<&AllReduceKernel<false>>(library, "matmul_allreduce", operands + group + "Tensor", kGrad);
-  Define<&ShardedKernel<kAllToAllMatmul>>(library, "alltoall_matmul", operands + place + "Tensor",
-                                          kGrad);
-  Define<&ShardedKernel<kMatmulAllToAll>>(library, "matmul_alltoall", operands + place + "Tensor",
-                                          kGrad);
+  Define<&ShardedKernel<kAllToAllOfA>>(library, "alltoall_matmul", operands + place + "Tensor",
+                                       kGrad);
+  Define<&ShardedKernel<kAllToAllOfProduct>>(library, "matmul_alltoall",
+                                             operands + place + "Tensor", kGrad);
 
   // The rest are private.
   const std::string input = "Tensor a, Tensor? scales, str? format, SymInt depth, ";
@@ -182,10 +182,10 @@ TORCH_LIBRARY(tileweave, library) {
                      "(Tensor codes, Tensor scales, str format, SymInt rows) -> Tensor");
   Define<&UnpackCodes>(library, "_unpack_codes",
                        "(Tensor packed, str format, SymInt rows) -> (Tensor, Tensor)");
-  Define<&ShardedKernel<kAllGatherMatmul, true>>(library, "_allgather_and_matmul",
-                                                 operands + place + "(Tensor, Tensor)");
-  Define<&ShardedKernel<kMatmulReduceScatter, false, true>>(library, "_addmm_reduce_scatter",
-                                                            operands + place + "Tensor");
+  Define<&ShardedKernel<kAllGather, true>>(library, "_allgather_and_matmul",
+                                           operands + place + "(Tensor, Tensor)");
+  Define<&ShardedKernel<kReduceScatter, false, true>>(library, "_addmm_reduce_scatter",
+                                                      operands + place + "Tensor");
   Define<&AllReduceKernel<true>>(library, "_addmm_allreduce", operands + group + "Tensor");
   Define<&LocalMatmul>(library, "_matmul", operands + "ScalarType? dtype=None) -> Tensor");
   Define<&ReplicatedKernel>(library, "_replicated_matmul", operands + group + "Tensor", kGrad);

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "agreement.h"
 #include "bridge/operators.h"
 #include "executor.h"
 #include "quantized.h"
@@ -133,7 +134,7 @@ std::tuple<at::Tensor, at::Tensor> MoeOutbound(const at::Tensor& x, const Option
     out = NewTensor({std::reduce(rows.begin(), rows.end()), moe->first.cols()}, dtype);
     return OutputRows(out);
   };
-  group->Run([&](const Team& team) {
+  RunOperator(*group, {group_name}, [&](const Team& team) {
     bridge::RunMoeOutbound(team, moe->routes.routes(), moe->rows,
                            b.empty() ? nullptr : &moe->first.experts(), OutputRows(out),
                            moe->options, make_rows);
@@ -158,7 +159,7 @@ at::Tensor MoeHomebound(const at::Tensor& y, const OptionalTensor& scales, Optio
     return checked;
   });
   const Routes& routes = moe->routes.routes();
-  group->Run([&](const Team& team) {
+  RunOperator(*group, {group_name}, [&](const Team& team) {
     b.empty() ? MoeCombine(team, routes, std::get<ConstMatrixView>(moe->rows), OutputRows(out),
                            moe->options)
               : GroupedMatmulAllToAllV(team, routes, moe->rows, moe->first.experts(),
@@ -190,7 +191,7 @@ at::Tensor MoeFfnKernel(const at::Tensor& x, const OptionalTensor& scales, Optio
     out = NewTensor(checked->input.sizes(), dtype);
     return checked;
   });
-  group->Run([&](const Team& team) {
+  RunOperator(*group, {group_name}, [&](const Team& team) {
     MoeFfn(team, moe->routes.routes(), moe->rows, moe->first.experts(), second->experts(),
            OutputRows(out), activation == "swiglu" ? Gating::kSwiGlu : Gating::kGptOss,
            moe->options);

@@ -10,6 +10,8 @@
 namespace tileweave::adapter {
 namespace {
 
+constexpr std::string_view kNoteMark = " # ";
+
 // The job that accompanies a process group of another backend.
 struct Companion {
   explicit Companion(const c10::intrusive_ptr<c10d::ProcessGroup>& group) : process_group(group) {}
@@ -54,7 +56,14 @@ std::shared_ptr<Group> Accompany(c10d::ProcessGroup& process_group, c10d::Backen
 
 }  // namespace
 
+std::string_view NoteOf(const std::string& name) {
+  const size_t mark = name.find(kNoteMark);
+  return mark == name.npos ? "" : std::string_view(name).substr(mark + kNoteMark.size());
+}
+
 std::shared_ptr<Group> GroupNamed(const std::string& name) {
+  if (const size_t mark = name.find(kNoteMark); mark != name.npos)
+    return GroupNamed(name.substr(0, mark));
   {
     Registry& registry = GetRegistry();
     const std::lock_guard lock(registry.mutex);
@@ -64,6 +73,11 @@ std::shared_ptr<Group> GroupNamed(const std::string& name) {
   const c10::intrusive_ptr<c10d::ProcessGroup> process_group = c10d::resolve_process_group(name);
   const c10::intrusive_ptr<c10d::Backend> backend = process_group->getBackend(at::kCPU);
   if (const auto* own = dynamic_cast<const Backend*>(backend.get())) return own->group();
+  // TORCH_DISTRIBUTED_DEBUG=DETAIL wraps a backend in another, which passes these questions on.
+  if (backend->getBackendName() == "tileweave") {
+    const auto options = backend->getBackendOptions();
+    if (auto own = dynamic_cast<const BackendOptions&>(*options).group.lock()) return own;
+  }
   const std::shared_ptr<Companion> companion = CompanionOf(process_group);
   const std::lock_guard lock(companion->joining);
   if (!companion->group) companion->group = Accompany(*process_group, *backend);

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/cat.h>
 
+#include "agreement.h"
 #include "fused.h"
 #include "registry.h"
 #include "tensors.h"
@@ -15,7 +16,7 @@ at::Tensor SumOverRanks(const at::Tensor& x, const std::string& group_name) {
   const Plan plan = group->Checked("all_reduce", [&] {
     return PlanReduce(x.clone(at::MemoryFormat::Contiguous), c10d::ReduceOp::SUM, std::nullopt);
   });
-  group->Run(plan.run);
+  RunOperator(*group, {group_name, x.sizes()}, plan.run);
   return plan.outputs[0];
 }
 
@@ -34,7 +35,10 @@ at::Tensor JoinShards(const at::Tensor& shard, int64_t total, const std::string&
     padded[place.rank].narrow(dim, 0, length(place.rank)).copy_(shard);
     return PlanGather(place, padded, padded[place.rank], std::nullopt);
   });
-  group->Run(plan.run);
+  at::DimVector whole(shard.sizes());
+  dim = at::maybe_wrap_dim(dim, shard.dim());
+  whole[dim] = total;
+  RunOperator(*group, {group_name, whole, dim}, plan.run);
   Tensors parts;
   for (int rank = 0; rank < place.size; ++rank)
     parts.push_back(plan.outputs[0][rank].narrow(dim, 0, length(rank)));
@@ -53,7 +57,7 @@ void CheckTokens(const at::Tensor& ids, int64_t vocabulary, const std::string& g
     }
     return wide;
   });
-  group->Run([&](const Team& team) {
+  RunOperator(*group, {group_name, ids.sizes()}, [&](const Team& team) {
     bridge::RequireSame(team,
                         "their token ids; a sharded model needs the same input on every rank, and "
                         "the same random seed for sampling",
@@ -72,7 +76,7 @@ at::Tensor TradePieces(const at::Tensor& x, const std::string& group_name, Place
         .clone(at::MemoryFormat::Contiguous);
   });
   const Elements both = OutputElements(pieces);
-  group->Run([&](const Team& team) {
+  RunOperator(*group, {group_name, x.sizes(), dim}, [&](const Team& team) {
     AllToAll(team, both.data, both.data, both.count / place.size, both.dtype);
   });
   return pieces.movedim(0, -2).flatten(-2).contiguous();
@@ -96,7 +100,7 @@ at::Tensor TradeQuantized(const at::Tensor& x, std::string_view format, bool gat
         return ParseQuantizedFormat("format", format);
       });
   const ConstMatrixView rows = InputRows(in);
-  group->Run([&](const Team& team) {
+  RunOperator(*group, {group_name, x.sizes()}, [&](const Team& team) {
     (gathers ? QuantizedAllGather : QuantizedAllToAll)(team, rows, OutputRows(out), parsed);
   });
   return out;

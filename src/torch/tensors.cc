@@ -2,6 +2,8 @@
 
 #include <ATen/EmptyTensor.h>
 
+#include "overlap.h"
+
 namespace tileweave::adapter {
 namespace {
 
@@ -75,6 +77,24 @@ void CheckDense(std::string_view name, const at::Tensor& tensor) {
                                                         tensor.itemsize(), tensor.storage_offset());
   TORCH_CHECK(tensor.numel() == 0 || (tensor.has_storage() && tensor.storage().nbytes() >= reach),
               name, " has shape ", tensor.sizes(), ", but its storage does not hold that much");
+  TORCH_CHECK(tensor.numel() == 0 || tensor.unsafeGetTensorImpl()->storage_initialized(), name,
+              " has no memory of its own; it must be an ordinary dense tensor");
+}
+
+void CheckWritable(std::string_view name, const at::Tensor& tensor) {
+  CheckDense(name, tensor);
+  TORCH_CHECK(!AnyOverlap(tensor), name,
+              " is expanded or overlaps itself, so several of its "
+              "elements are one in memory; it cannot be written");
+}
+
+at::Tensor Plain(const at::Tensor& tensor) {
+  const bool lazy = tensor.is_conj() || tensor.is_neg();
+  return lazy ? tensor.clone(at::MemoryFormat::Contiguous) : tensor.contiguous();
+}
+
+void NoteWrite(const at::Tensor& tensor) {
+  if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
 }
 
 void CheckMatmulInput(std::string_view name, const at::Tensor& tensor) {

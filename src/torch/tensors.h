@@ -23,8 +23,17 @@ std::string_view TypeName(const at::Tensor& tensor);
 // An ordinary CPU tensor.
 void CheckDense(std::string_view name, const at::Tensor& tensor);
 
-// The same, in FP32, BF16 or FP16.
+// The same, and no two of its elements are one in memory.
+void CheckWritable(std::string_view name, const at::Tensor& tensor);
+
+// CheckDense, in FP32, BF16 or FP16.
 void CheckMatmulInput(std::string_view name, const at::Tensor& tensor);
+
+// Contiguous, and with its values in its memory rather than conjugated or negated on reading.
+at::Tensor Plain(const at::Tensor& tensor);
+
+// Tells autograd of a write, so that it refuses to use what it had saved of the tensor.
+void NoteWrite(const at::Tensor& tensor);
 
 at::Tensor NewTensor(at::IntArrayRef sizes, at::ScalarType type);
 
@@ -63,14 +72,14 @@ struct Elements {
 
 DType ElementType(const at::Tensor& tensor);
 
-// The tensor must be contiguous.
+// The tensor must be Plain.
 Elements InputElements(const at::Tensor& tensor);
 Elements OutputElements(const at::Tensor& tensor);
 
-// A contiguous stand-in for a tensor that is to be written: itself, if it is contiguous.
+// A Plain stand-in for a tensor that is to be written: itself, if it is one.
 class Staged {
  public:
-  explicit Staged(const at::Tensor& target) : target_(target), dense_(target.contiguous()) {}
+  explicit Staged(const at::Tensor& target) : target_(target), dense_(Plain(target)) {}
 
   Elements elements() const { return OutputElements(dense_); }
   void WriteBack() const;

@@ -1,5 +1,6 @@
 #include "work.h"
 
+#include <algorithm>
 #include <mutex>
 
 namespace tileweave::adapter {
@@ -72,7 +73,15 @@ class CollectiveWork final : public c10d::Work {
 
   FuturePtr getFuture() override {
     isCompleted();  // Starts the call now, since nobody is going to wait for it here.
-    return outcome_->Future();
+    FuturePtr future = outcome_->Future();
+    if (!request_) return future;
+    request_->Watch([weak = std::weak_ptr(outcome_)](const std::function<void()>& callback) {
+      const std::shared_ptr<Outcome> outcome = weak.lock();
+      if (!outcome || outcome->Future()->completed()) return false;
+      outcome->Future()->addCallback([callback](c10::ivalue::Future&) { callback(); });
+      return true;
+    });
+    return future;
   }
 
  private:
@@ -121,6 +130,7 @@ bridge::Timeout ToTimeout(std::chrono::milliseconds timeout) {
 
 WorkPtr StartCollective(const std::shared_ptr<Group>& group, c10d::OpType type, Plan plan,
                         bool async, bridge::Timeout timeout) {
+  if (plan.writes) std::ranges::for_each(plan.outputs, &NoteWrite);
   const auto outcome = std::make_shared<Outcome>(std::move(plan.outputs));
   auto body = [run = std::move(plan.run)](const Team& team) {
     const at::AutoDispatchBelowADInplaceOrView no_autograd;

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import time
@@ -66,3 +67,22 @@ def test_ranks_do_not_outlive_the_launcher(tmp_path, number):
 def test_a_missing_program_gives_one_message():
     result = tileweave("launch --ranks 4 -- no-such-program", status=1)
     assert result.stderr == "tileweave: error: cannot run 'no-such-program': it is not on PATH\n"
+
+
+def test_ranks_behind_wrappers_find_each_other_under_mpichs_launcher():
+    """Its proxy gives each child these variables, and nothing that names the job."""
+    script = '"$0" run all --m 2 --k 2 --n 2; exit $?'
+    wrappers = [["sh", "-c", script], ["sh", "-c", f"sh -c '{script}' \"$0\"; exit $?"]]
+    shared = {"PMI_SIZE": "2", "MPI_LOCALNRANKS": "2", "TILEWEAVE_TIMEOUT": "20"}
+    ranks = [
+        subprocess.Popen(
+            [*wrapper, TILEWEAVE],
+            env=os.environ | shared | {"PMI_RANK": str(rank)},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for rank, wrapper in enumerate(wrappers)
+    ]
+    outputs = [process.communicate()[0] for process in ranks]
+    assert [process.returncode for process in ranks] == [0, 0]
+    assert "2 ranks" in outputs[0]

@@ -3,10 +3,12 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -45,7 +47,6 @@ def started(hosts, layout, *command, **variables):
             own = {"RANK": rank, "WORLD_SIZE": len(layout), "RENDEZVOUS": f"tcp://{address}"}
             own |= {"TUNING": "/nonexistent", "HOST": "" if hosts else host, **variables}
             env = os.environ | {f"TILEWEAVE_{name}": str(value) for name, value in own.items()}
-            env["UCX_NET_DEVICES"] = DEVICE if hosts else "lo"
             words = [*(hosts.on(host) if hosts else ()), *map(str, command)]
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
             ranks.append(subprocess.Popen(words, env=env, **pipes))
@@ -71,7 +72,10 @@ def test_fused_operators(network, layout):
     assert errors == ""
 
 
-@pytest.mark.parametrize(("layout", "gathered"), [((0, 0, 1, 1), [2, 2]), ((0, 0, 1), [2, 1])])
+@pytest.mark.parametrize(
+    ("layout", "gathered"),
+    [pytest.param((0, 0, 1, 1), [2, 2], marks=pytest.mark.slow), ((0, 0, 1), [2, 1])],
+)
 def test_a_payload_crosses_the_link_once(hosts, layout, gathered):
     program = """
 import os, sys, torch, torch.distributed as dist, tileweave.torch as tw
@@ -134,6 +138,35 @@ def test_tokens_travel_quantized_and_once(hosts, tmp_path, command, mebibytes):
     events = json.loads(path.read_text())["traceEvents"]
     calls = sum(e["name"] == command.split()[0] and e["pid"] == 0 for e in events)
     assert (hosts.bytes_sent()[0] - before) / calls / MIB == pytest.approx(mebibytes, rel=0.1)
+
+
+def test_only_some_hosts_have_rdma(hosts):
+    """The first host shows a device, which makes UCX want other sizes of segments."""
+    script = """
+    if [ $TILEWEAVE_RANK = 0 ]; then
+        mount -t tmpfs none /sys/class && cd /sys/class && mkdir -p net infiniband/mlx5_0/ports/1
+        echo "4: ACTIVE" > infiniband/mlx5_0/ports/1/state && ln -s ../../devices/virtual/net/$1 net
+    fi
+    exec "$0" bench all_reduce --bytes=4M --seconds=0.1
+    """
+    with started(
+        hosts, (0, 1), "unshare", "--mount", "sh", "-ec", script, TILEWEAVE, DEVICE
+    ) as ranks:
+        results = [process.communicate(timeout=120) for process in ranks]
+    assert [process.returncode for process in ranks] == [0, 0], results
+    assert [errors for _, errors in results] == ["", ""]
+
+
+def test_ranks_listen_only_toward_the_other_hosts_and_only_at_first(hosts):
+    words = ["env", "UCX_LOG_LEVEL=debug", "UCX_LOG_FILE=stdout", TILEWEAVE, "run", "all"]
+    words += ["--m=2", "--k=2", "--n=2"]
+    with started(hosts, (0, 0, 1), *words) as ranks, ThreadPoolExecutor() as pool:
+        logs = list(pool.map(lambda process: process.communicate(timeout=120)[0], ranks))
+    addresses = [re.findall(r"listening for connections .* on (.*):\d+", log) for log in logs]
+    assert addresses == [[ADDRESSES[host]] for host in (0, 0, 1)]
+    with started(hosts, (0, 0, 1), *ENDLESS):
+        wait_for(lambda: hosts.bytes_sent()[0] > 20 * MIB)
+        assert [run(*hosts.on(host), "ss", "-Htl").stdout for host in (0, 1)] == ["", ""]
 
 
 def test_under_mpirun(hosts):
@@ -218,6 +251,7 @@ def test_a_cut_link_is_reported_by_the_deadline(hosts):
     assert all("rank 2" in text for text in errors), errors
 
 
+@pytest.mark.slow
 def test_a_slow_link_is_not_taken_for_a_dead_one(hosts):
     """One rank sends for longer than the deadline, and the other's neighbour only waits."""
     hosts.shape(8)

@@ -4,7 +4,7 @@ import zlib
 
 import torch
 
-TOLERANCES = [torch.float32, torch.float16, torch.bfloat16]
+FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 OPERATORS = ["allgather_matmul", "matmul_reduce_scatter", "matmul_allreduce"]
 ALL_OPERATORS = [*OPERATORS, "alltoall_matmul", "matmul_alltoall"]
 

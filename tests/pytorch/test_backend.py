@@ -106,6 +106,7 @@ def every_collective(rank, size, rows, dtype, strided, async_op):
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3])
+@pytest.mark.oldest
 def test_every_collective(ranks):
     @on_ranks(ranks)
     def _(rank, size):
@@ -129,6 +130,7 @@ def test_inputs_that_are_part_of_the_output():
             assert whole[part].unique().tolist() == [rank]
 
 
+@pytest.mark.oldest
 def test_coalesced_functional_object_and_sparse_collectives():
     @on_ranks(3)
     def _(rank, size):
@@ -197,6 +199,7 @@ def test_async_calls_go_on_unattended_and_in_any_order_of_groups():
         assert values[0].mean() == 4
 
 
+@pytest.mark.oldest
 def test_a_callback_may_communicate():
     @on_ranks(3)
     def _(rank, size):
@@ -226,6 +229,7 @@ def test_a_tensor_in_flight_may_be_given_other_memory():
         assert rank == 0 or (sent.min(), summed.min()) == (1, 2)
 
 
+@pytest.mark.oldest
 def test_splitting_a_group():
     @on_ranks(3)
     def _(rank, size):

@@ -20,6 +20,7 @@ def test_schemas():
     ]
 
 
+@pytest.mark.oldest
 def test_a_script_without_a_process_group():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         url = f"tcp://127.0.0.1:{probe.getsockname()[1]}"

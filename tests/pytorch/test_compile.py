@@ -31,6 +31,7 @@ def assert_compiles_alike(function, compiled, *inputs):
     return calls
 
 
+@pytest.mark.oldest
 def test_unused_repeated_and_independent_calls_are_kept_in_order():
     @on_ranks(2)
     def _(rank, size):
@@ -60,6 +61,7 @@ def test_unused_repeated_and_independent_calls_are_kept_in_order():
             )
 
 
+@pytest.mark.oldest
 def test_activation_checkpointing_with_uneven_shards():
     @on_ranks(3)
     def _(rank, size):
@@ -81,6 +83,7 @@ def test_activation_checkpointing_with_uneven_shards():
             assert len(calls) == 7
 
 
+@pytest.mark.slow
 def test_activation_checkpointing_under_inductor():
     @on_ranks(2)
     def _(rank, size):
@@ -105,11 +108,12 @@ def test_activation_checkpointing_under_inductor():
 @pytest.mark.parametrize(
     ("backend", "layout", "expected"),
     [
-        ("tileweave", None, ["_addmm_allreduce"] * 2),
+        pytest.param("tileweave", None, ["_addmm_allreduce"] * 2, marks=pytest.mark.slow),
         ("gloo", Shard(1), ["_allgather_and_matmul", "_addmm_reduce_scatter"] * 2),
     ],
     ids=["tensor_parallel", "sequence_parallel"],
 )
+@pytest.mark.oldest
 def test_fusion_of_dtensor_layers_forward_and_backward(backend, layout, expected):
     @on_ranks(2, backend)
     def _(rank, size):
@@ -162,3 +166,17 @@ def test_fusion_of_hand_written_collectives_leaves_what_it_must():
         fused = sorted(name for name, _ in calls if "matmul" in name or "addmm" in name)
         assert fused == ["_addmm_allreduce", "_addmm_reduce_scatter", *["allgather_matmul"] * 2]
         assert len(calls) == 8
+
+
+@pytest.mark.slow
+def test_ranks_that_fuse_differently_raise():
+    @on_ranks(2)
+    def _(rank, size):
+        def function(x, w):
+            product = x @ w
+            padded = nn.functional.pad(product, (0, 0, 0, 1)) if rank else product
+            return functional.reduce_scatter_tensor(padded, "sum", 0, dist.group.WORLD)
+
+        compiled = torch.compile(function, fullgraph=True, options=tw.fusion_options())
+        with pytest.raises(RuntimeError, match="the ranks disagree"):
+            compiled(torch.ones(4 - rank, 40), torch.ones(40, 36))

@@ -62,6 +62,7 @@ def test_one_ranks_bad_argument_is_named_on_all_and_the_group_goes_on(backend):
         assert tw.matmul_allreduce(A, B).unique().tolist() == [9]
 
 
+@pytest.mark.oldest
 def test_bad_arguments_of_collectives():
     @on_ranks(2)
     def _(rank, size):
@@ -110,6 +111,14 @@ def test_a_message_of_another_size_fails_both_sides():
             dist.recv(torch.ones(3), 0) if rank else dist.send(torch.ones(100_000), 1)
 
 
+def test_a_message_of_another_type_of_that_size_fails_both_sides():
+    @on_ranks(2)
+    def _(rank, size):
+        x = torch.ones(100_000).to([torch.float8_e4m3fn, torch.float8_e5m2][rank])
+        with pytest.raises(DistBackendError, match="tensors have different types"):
+            dist.recv(x, 0) if rank else (dist.send(x, 1), dist.barrier())
+
+
 @pytest.mark.parametrize(
     ("wait", "backend"), [*((w, "tileweave") for w in WAITS), ("fused", "gloo")]
 )
@@ -142,6 +151,7 @@ def test_a_stopped_rank_is_named_after_the_groups_timeout(wait, backend):
             WAITS[wait]()
 
 
+@pytest.mark.oldest
 def test_timeouts_of_single_calls():
     @on_ranks(2)
     def _(rank, size):

@@ -14,8 +14,8 @@ import tileweave.torch as tw
 from ranks import on_ranks
 from references import (
     ALL_OPERATORS,
+    FLOATS,
     OPERATORS,
-    TOLERANCES,
     assert_near,
     normal,
     operands,
@@ -33,7 +33,7 @@ def test_results_for_every_type_packed_or_not(ranks, backend):
     @on_ranks(ranks, backend)
     def _(rank, size):
         shapes = [((1,), 33, 65), ((37,), 515, 70), ((0,), 4, 5), ((5,), 0, 3), ((2,), 3, 0)]
-        for name, dtype, shape in itertools.product(ALL_OPERATORS, TOLERANCES, shapes):
+        for name, dtype, shape in itertools.product(ALL_OPERATORS, FLOATS, shapes):
             inputs = [operands(name, r, *shape, dtype, size=size) for r in range(size)]
             a, b, bias = inputs[rank]
             out = getattr(tw, name)(a, b, bias)
@@ -103,6 +103,7 @@ def test_gradients(name):
 
 
 @pytest.mark.parametrize("name", ALL_OPERATORS)
+@pytest.mark.oldest
 def test_opcheck(name):
     @on_ranks(2)
     def _(rank, size):
@@ -190,6 +191,7 @@ def test_a_waiting_call_lets_other_threads_run():
         late.join()
 
 
+@pytest.mark.oldest
 def test_the_symmetric_memory_operators():
     @on_ranks(3)
     def _(rank, size):

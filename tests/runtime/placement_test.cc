@@ -17,10 +17,10 @@ using internal::Placement;
 using internal::Topology;
 
 // Two sockets of four cores of two threads: CPUs 0-7 and 8-15.
-Placement Place(const std::vector<std::string>& masks, int index, int threads) {
+Placement Place(const std::vector<std::string>& masks, int index, int threads, double quota = 99) {
   std::vector<CpuSet> sets(masks.size());
   std::ranges::transform(masks, sets.begin(), ParseCpus);
-  return PlaceRank(Topology("pack:2 numa:1 core:4 pu:2"), sets, index, threads);
+  return PlaceRank(Topology("pack:2 numa:1 core:4 pu:2"), sets, index, threads, quota);
 }
 
 std::vector<std::string> ThreadCpus(const Placement& placement) {
@@ -52,6 +52,13 @@ TEST(Placement, LeavesACrowdedHostToTheScheduler) {
   const Placement placement = Place({"0-3", "0-3", "0-3"}, 0, 2);
   EXPECT_TRUE(placement.crowded);
   EXPECT_THAT(ThreadCpus(placement), testing::ElementsAre("0-3", "0-3"));
+}
+
+TEST(Placement, StaysWithinACpuQuota) {
+  EXPECT_THAT(ThreadCpus(Place({"0-15"}, 0, 0, 2.5)), testing::ElementsAre("0-7", "8-15"));
+  EXPECT_FALSE(Place({"0-15"}, 0, 0, 2.5).crowded);
+  EXPECT_EQ(Place({"0-15"}, 0, 0, 0.5).threads.size(), 1);
+  EXPECT_TRUE(Place({"0-15"}, 0, 4, 2.5).crowded);
 }
 
 TEST(Placement, BindsRealThreadsAndUndoesIt) {

@@ -91,6 +91,20 @@ TEST(Startup, ListensOnlyWhereToldAndTurnsStrangersAway) {
   EXPECT_FALSE(TryConnect(url));
 }
 
+TEST(Startup, JobsWithoutIdsAtOneAddressFailRatherThanMix) {
+  for (const int doubled : {0, 1}) {
+    JobOptions job = TcpJob(3);
+    job.common.job_id = "";
+    Process zero(Join(job(0)));
+    AwaitCondition(
+        [&] { return static_cast<bool>(TryConnect(job.common.rendezvous.value_or(""))); });
+    Process one(Join(job(1)));
+    Process other(Join(job(doubled)));
+    EXPECT_TRUE(zero.Raises(ErrorKind::kMismatch,
+                            {"two processes claim to be rank " + std::to_string(doubled)}));
+  }
+}
+
 TEST(Startup, NamesARankThatNeverArrives) {
   JobOptions job(3);
   job.common.timeout = std::chrono::seconds(1);

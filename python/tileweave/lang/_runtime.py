@@ -35,6 +35,7 @@ class _Group(ctypes.Structure):
     _fields_ = (
         ("rank", ctypes.c_int64),
         ("size", ctypes.c_int64),
+        ("timeout", ctypes.c_double),
         ("host", ctypes.c_char_p),
         ("set", _Access),
         ("get", _Access),
@@ -104,6 +105,14 @@ def _join(group: _Group | None) -> Job:
     return Job(address.value or 0, place[0], place[1], interrupted)
 
 
+def _timeout_of(group: Any) -> float:
+    try:
+        backend = group._get_backend(sys.modules["torch"].device("cpu"))
+        return float(getattr(backend, "wrapped_pg", backend).options._timeout.total_seconds())
+    except (RuntimeError, AttributeError):  # It has no backend for CPUs, or one without options.
+        return 0
+
+
 def _describe(group: Any) -> _Group:
     store = inner = group.get_group_store()
     while hasattr(inner, "underlying_store"):
@@ -124,6 +133,7 @@ def _describe(group: Any) -> _Group:
     return _Group(
         group.rank(),
         group.size(),
+        _timeout_of(group),
         host.encode(),
         *(_Access(functools.partial(access, writes)) for writes in (True, False)),
     )

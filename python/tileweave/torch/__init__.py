@@ -1,6 +1,6 @@
 """Tileweave for PyTorch. Importing this registers torch.ops.tileweave and the backend."""
 
-from tileweave.torch import _backend, _shapes, _symm_mem  # noqa: F401
+from tileweave.torch import _backend, _lazy_views, _shapes, _symm_mem  # noqa: F401
 from tileweave.torch._checkpoint import full_state_dict
 from tileweave.torch._clipping import clip_grad_norm_
 from tileweave.torch._codes import decode, encode

@@ -4,6 +4,7 @@ import atexit
 import sys
 import threading
 
+from tileweave._library import library
 from tileweave.torch._adapter import adapter
 
 # isort: split
@@ -25,6 +26,7 @@ class _Closer:
 
 
 adapter.set_main_thread(threading.main_thread().ident)
+library()  # Which tells it of Python's threads.
 atexit.register(setattr, _Closer(), "exiting", True)
 dist.Backend.register_backend(
     "tileweave",

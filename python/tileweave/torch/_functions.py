@@ -19,6 +19,7 @@ from tileweave.torch._arguments import (
     refuse,
     require_fit,
 )
+from tileweave.torch._gradients import guard_packed
 from tileweave.torch._groups import resolve
 from tileweave.torch._packed import PackedWeight, as_weight
 from tileweave.torch._quantized import Quantized, as_input
@@ -149,6 +150,10 @@ def _call(
     out_dtype: Any,
 ) -> torch.Tensor:
     if isinstance(b, PackedWeight):
+        if b._drops_gradient:
+            return guard_packed(
+                _call(name, a, b._data, bias, group, dim, activations, out_dtype), b
+            )
         b = b._data
     elif isinstance(b, Quantized):
         b = prepared(name, group, lambda: as_weight("b", b))

@@ -1,12 +1,28 @@
 """What the operators' backward passes share."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tileweave.torch._adapter import ops
+from tileweave.torch._groups import noted
 from tileweave.torch._order import snapshot
+from tileweave.torch._packed import PackedWeight
+
+BACKWARD = "in the backward pass"
+
+
+def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch's once_differentiable lets a second derivative pass as 0 if `grad` is a constant."""
+
+    def checked(ctx: Any, *grads: Any) -> Any:
+        if torch.is_grad_enabled():
+            raise RuntimeError("create_graph is True, but this operator has no second derivative")
+        return backward(ctx, *grads)
+
+    return checked
 
 
 def transposed(b: Tensor, depth: int) -> Tensor:
@@ -42,27 +58,50 @@ def save(ctx: Any, a: Tensor, b: Tensor, where: tuple[Any, ...]) -> None:
 
 
 def where_of(ctx: Any) -> tuple[Any, ...]:
-    return (*ctx.where[:-1], snapshot(ctx.where[-1]))
+    group_name, *place, order = ctx.where
+    return (noted(group_name, BACKWARD), *place, snapshot(order))
+
+
+def note_gradients(group_name: str, **inputs: Sequence[Any]) -> str:
+    """Makes ranks agree on whether each of these lists holds a tensor that needs a gradient.
+
+    Their backward passes would otherwise make different calls, and pair those of different layers.
+    """
+    if not torch.is_grad_enabled():
+        return group_name
+    needed = [
+        name
+        for name, tensors in inputs.items()
+        if any(isinstance(x, Tensor) and x.requires_grad for x in tensors)
+    ]
+    return noted(group_name, f"needs a gradient for {' and '.join(needed)}" if needed else "")
 
 
 _LIBRARY = torch.library.Library("tileweave", "FRAGMENT")
 
 
-def _refuse(_grad: Tensor, _like: Tensor) -> Tensor:
-    raise RuntimeError(
-        "there is no gradient through quantized activations, a quantized collective or out_dtype"
-    )
+_ROUNDED = "there is no gradient through quantized activations, a quantized collective or out_dtype"
+_PACKED = (
+    "a weight needed a gradient when it was packed, and a PackedWeight gets none; pass the weight "
+    "itself to train it, or pack its detach() to freeze it"
+)
+
+
+def _refuse(_grad: Tensor, _like: Tensor, reason: str) -> Tensor:
+    raise RuntimeError(reason)
 
 
 # An operator, so that tracing a backward pass that never runs does not fail.
-_LIBRARY.define("_no_gradient(Tensor grad, Tensor like) -> Tensor")
+_LIBRARY.define("_no_gradient(Tensor grad, Tensor like, str reason) -> Tensor")
 _LIBRARY.impl("_no_gradient", _refuse, "CPU")
-torch.library.register_fake("tileweave::_no_gradient", lambda _, like: torch.empty_like(like))
+torch.library.register_fake("tileweave::_no_gradient", lambda _, like, _why: torch.empty_like(like))
 
 
 def no_gradients(ctx: Any, grad: Tensor, inputs: Any) -> tuple[Any, ...]:
     pairs = zip(inputs, ctx.needs_input_grad, strict=False)
-    return gradients(ctx, *(ops._no_gradient(grad, x) if needed else None for x, needed in pairs))
+    return gradients(
+        ctx, *(ops._no_gradient(grad, x, _ROUNDED) if needed else None for x, needed in pairs)
+    )
 
 
 class WithoutGradient(torch.autograd.Function):
@@ -77,3 +116,24 @@ class WithoutGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         return no_gradients(ctx, grad, ctx.saved_tensors)
+
+
+class _Untrained(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, out: Tensor) -> Any:
+        return out.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return ops._no_gradient(grad, grad, _PACKED)
+
+
+def guard_packed(out: Tensor, *weights: Any) -> Tensor:
+    """`out`, but its backward pass raises if it would silently skip one of these weights."""
+    if not out.requires_grad:
+        return out
+    each = [w for entry in weights for w in (entry if isinstance(entry, list | tuple) else [entry])]
+    if not any(isinstance(weight, PackedWeight) and weight._drops_gradient for weight in each):
+        return out
+    guarded: Tensor = _Untrained.apply(out)
+    return guarded

@@ -21,6 +21,16 @@ def group_named(name: Any) -> dist.ProcessGroup:
     return _resolve_process_group(name)
 
 
+def noted(group_name: str, note: str) -> str:
+    """A name of the same group, with which a call disagrees unless all ranks add the same note."""
+    name = group_name.partition(" # ")[0]
+    return f"{name} # {note}" if note else name
+
+
+def is_noted(group_name: str) -> bool:
+    return " # " in group_name
+
+
 def shard_of(total: int, ranks: int, rank: int, unit: int = 1) -> range:
     """The indices that torch.tensor_split gives to `rank`, if it keeps runs of `unit` together."""
     base, extra = divmod(-(-total // unit), ranks)

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch._compile import _disable_dynamo
 
 from tileweave.torch._arguments import MisfitError, autocast, given, prepared, require_fit
+from tileweave.torch._gradients import guard_packed
 from tileweave.torch._groups import resolve
 from tileweave.torch._moe_ffn import ffn
 from tileweave.torch._moe_gradients import Homebound, Outbound, Routes
@@ -98,7 +99,7 @@ def moe_ffn(
         )
 
     out: Tensor = ffn(*prepared("moe_ffn", ranks, prepare), ranks.group_name)
-    return out
+    return guard_packed(out, w_gate_up, w_down)
 
 
 def _outside_graphs(function: _Function) -> _Function:
@@ -131,7 +132,8 @@ def moe_dispatch(
     def prepare() -> tuple[Any, ...]:
         require_fit(expert_ids=expert_ids, num_experts=num_experts)
         (values, *form), dtype = as_input("x", x, activations, out_dtype)
-        return values, None, form, Routes(expert_ids, num_experts, ranks.group_name), dtype
+        routes = Routes(expert_ids, num_experts, ranks.group_name).needing(inputs=[values])
+        return values, None, form, routes, dtype
 
     rows, counts = Outbound.apply(*prepared("moe_dispatch", ranks, prepare))
     return rows, counts
@@ -154,7 +156,7 @@ def moe_combine(
         "num_experts": num_experts,
     }
     prepared("moe_combine", ranks, lambda: require_fit(**arguments))
-    routes = Routes(expert_ids, num_experts, ranks.group_name)
+    routes = Routes(expert_ids, num_experts, ranks.group_name).needing(inputs=[rows, weights])
     out: Tensor = Homebound.apply(rows, None, weights, (None, None, 0), routes, rows.dtype)
     return out
 
@@ -180,7 +182,9 @@ def _grouped(
     if values.dim() != 2 or (total != len(values) if sends_a else total >= 2**31):
         raise MisfitError(f"a has shape {list(a.shape)}, and counts adds up to {total} rows")
     routes = Routes(torch.repeat_interleave(counts).unsqueeze(1), len(counts), group.group_name)
-    return values, (form, routes, dtype, *_as_projection("b", b))
+    projection = _as_projection("b", b)
+    routes = routes.needing(inputs=[values, bias, *projection], b=projection if sends_a else [])
+    return values, (form, routes, dtype, *projection)
 
 
 @_outside_graphs
@@ -206,7 +210,7 @@ def alltoallv_grouped_matmul(
         lambda: _grouped(a, counts, b, bias, ranks, options, sends_a=True),
     )
     rows, received = Outbound.apply(values, bias, *rest)
-    return rows, received
+    return guard_packed(rows, b), received
 
 
 @_outside_graphs
@@ -231,4 +235,4 @@ def grouped_matmul_alltoallv(
         lambda: _grouped(a, counts, b, bias, ranks, options, sends_a=False),
     )
     out: Tensor = Homebound.apply(values, bias, None, *rest)
-    return out
+    return guard_packed(out, b)

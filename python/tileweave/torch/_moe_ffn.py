@@ -4,10 +4,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from tileweave.torch._adapter import ops
-from tileweave.torch._gradients import gradients, no_gradients, where_of
+from tileweave.torch._gradients import (
+    first_order,
+    gradients,
+    no_gradients,
+    note_gradients,
+    where_of,
+)
 from tileweave.torch._moe_gradients import Grouped, Routes, has_gradient
 from tileweave.torch._operators import with_gradient
 from tileweave.torch._order import snapshot
@@ -113,7 +118,7 @@ class _Ffn(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> Any:
         saved, needs = ctx.saved_tensors, list(ctx.needs_input_grad[:6])
         if not ctx.exact:
@@ -130,7 +135,9 @@ class _Ffn(torch.autograd.Function):
 
 def _apply_ffn(*arguments: Any) -> Any:
     x, _, _, _, _, weights, _, gate_up, gate_up_bias, down, down_bias, *_ = arguments
-    return _Ffn.apply(x, weights, gate_up_bias, down_bias, gate_up[0], down[0], arguments)
+    inputs = x, weights, gate_up_bias, down_bias, gate_up[0], down[0]
+    *leading, group_name, order = arguments
+    return _Ffn.apply(*inputs, (*leading, note_gradients(group_name, inputs=inputs), order))
 
 
 ffn = with_gradient("_moe_ffn", _apply_ffn)

@@ -10,10 +10,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from tileweave.torch._adapter import ops
-from tileweave.torch._gradients import gradients, no_gradients, transposed
+from tileweave.torch._gradients import (
+    BACKWARD,
+    first_order,
+    gradients,
+    no_gradients,
+    note_gradients,
+    transposed,
+)
+from tileweave.torch._groups import noted
 
 _FP32 = torch.float32
 _PLAIN = (None, None, 0)  # The scales, format and depth of an input that is not quantized.
@@ -42,6 +49,13 @@ class Routes:
 
     def return_slots(self, column: Tensor, dtype: torch.dtype) -> Tensor:
         return self._of_slots().combine(column, dtype).reshape(self.ids.shape)
+
+    def needing(self, **inputs: Sequence[Any]) -> "Routes":
+        """See note_gradients."""
+        return Routes(self.ids, self.experts, note_gradients(self.group_name, **inputs))
+
+    def for_backward(self) -> "Routes":
+        return Routes(self.ids, self.experts, noted(self.group_name, BACKWARD))
 
     def _of_slots(self) -> "Routes":
         return Routes(self.ids.reshape(-1, 1), self.experts, self.group_name)
@@ -109,12 +123,12 @@ class Outbound(torch.autograd.Function):
         )
         ctx.exact = has_gradient(form, dtype, x)
         ctx.save_for_backward(x, bias, None, routes.ids, None, *b)
-        ctx.routes, ctx.counts = routes, counts.tolist()
+        ctx.routes, ctx.counts = routes.for_backward(), counts.tolist()
         ctx.mark_non_differentiable(counts)
         return out, counts
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor, _: Any) -> Any:
         x, bias, _, _, _, *b = saved = ctx.saved_tensors
         if not ctx.exact:
@@ -149,11 +163,11 @@ class Homebound(torch.autograd.Function):
         )
         ctx.exact = has_gradient(form, dtype, y)
         ctx.save_for_backward(y, bias, weights, None, routes.ids, None, *b)
-        ctx.routes = routes
+        ctx.routes = routes.for_backward()
         return out
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> Any:
         y, bias, weights, _, _, _, *b = saved = ctx.saved_tensors
         if not ctx.exact:

@@ -4,18 +4,20 @@ A result that is the same on all ranks stands for one value, from which each com
 So its gradient is already complete on each rank, and that of a replicated input is a sum.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from tileweave.torch._adapter import ops
 from tileweave.torch._gradients import (
     WithoutGradient,
     bias_gradient,
+    first_order,
     gradients,
+    note_gradients,
     save,
     transposed,
     weight_gradient,
@@ -46,7 +48,7 @@ class _AllGatherMatmul(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> Any:
         a, b = ctx.saved_tensors
         grad_a = None
@@ -61,7 +63,7 @@ class _MatmulReduceScatter(torch.autograd.Function):
     forward = _saving_operands(ops.matmul_reduce_scatter)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> Any:
         a, b = ctx.saved_tensors
         _, _, size, dim, _ = ctx.where
@@ -82,7 +84,7 @@ class _AllToAllMatmul(torch.autograd.Function):
     forward = _saving_operands(ops.alltoall_matmul)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> Any:
         a, b = ctx.saved_tensors
         grad_a = grad_b = None
@@ -98,7 +100,7 @@ class _MatmulAllToAll(torch.autograd.Function):
     forward = _saving_operands(ops.matmul_alltoall)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> Any:
         a, b = ctx.saved_tensors
         whole = ops._trade_pieces(grad, *where_of(ctx))
@@ -121,7 +123,7 @@ class _WholeRows(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> Any:
         a, b = ctx.saved_tensors
         grad_a = None
@@ -169,21 +171,29 @@ class _JoinShards(torch.autograd.Function):
         return gradients(ctx, grad.tensor_split(size, dim)[rank])
 
 
-def with_gradient(name: str, apply: Any) -> Any:
-    define_python_twin(name, apply)
+def with_gradient(name: str, apply: Any, **deciding: Sequence[int]) -> Any:
+    """`deciding` indexes (a, b, bias): the backward pass's calls depend on their needs."""
+
+    def agreeing(*given: Any) -> Any:
+        needs = {what: [given[index] for index in indices] for what, indices in deciding.items()}
+        return apply(*given[:3], note_gradients(given[3], **needs), *given[4:])
+
+    define_python_twin(name, agreeing if deciding else apply)
     return collective(name)
 
 
-allgather_matmul = with_gradient("allgather_matmul", _AllGatherMatmul.apply)
-matmul_reduce_scatter = with_gradient("matmul_reduce_scatter", _MatmulReduceScatter.apply)
+allgather_matmul = with_gradient("allgather_matmul", _AllGatherMatmul.apply, a=[0])
+matmul_reduce_scatter = with_gradient(
+    "matmul_reduce_scatter", _MatmulReduceScatter.apply, a=[0], operands=[0, 1]
+)
 matmul_allreduce = with_gradient(
     "matmul_allreduce", lambda *given: _WholeRows.apply(*given[:3], False, *given[3:])
 )
 replicated_matmul = with_gradient(
     "_replicated_matmul", lambda *given: _WholeRows.apply(*given[:3], True, *given[3:])
 )
-alltoall_matmul = with_gradient("alltoall_matmul", _AllToAllMatmul.apply)
-matmul_alltoall = with_gradient("matmul_alltoall", _MatmulAllToAll.apply)
+alltoall_matmul = with_gradient("alltoall_matmul", _AllToAllMatmul.apply, a=[0], b=[1])
+matmul_alltoall = with_gradient("matmul_alltoall", _MatmulAllToAll.apply, inputs=[0, 1, 2])
 quantized_matmul = with_gradient(
     "_quantized_matmul", partial(WithoutGradient.apply, ops._quantized_matmul)
 )

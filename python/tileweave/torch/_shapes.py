@@ -5,9 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import UnsupportedOperatorException
 
 from tileweave.torch._adapter import adapter
 from tileweave.torch._arguments import FORMATS
+from tileweave.torch._groups import is_noted
 from tileweave.torch._order import keep_order_in_inductor
 from tileweave.torch._quantized import code_bytes, scale_count
 
@@ -172,6 +174,16 @@ _KERNELS: dict[str, Any] = {
 }
 
 
+def _require_order(name: str, arguments: dict[str, Any]) -> None:
+    """Keeps a call out of a graph that could drop it. Dynamo then makes it eagerly, or raises."""
+    if name.startswith("_") or arguments["order"] is not None or torch.compiler.is_exporting():
+        return
+    # These come from the fusion pass and from gradients, which the compiler no longer prunes.
+    if arguments.get("group_rank") == ANY_RANK or is_noted(arguments["group_name"]):
+        return
+    raise UnsupportedOperatorException(getattr(torch.ops.tileweave, name).default)
+
+
 def _register(name: str) -> None:
     names = [
         argument.name for argument in getattr(torch.ops.tileweave, name).default._schema.arguments
@@ -179,9 +191,10 @@ def _register(name: str) -> None:
     defaults = {"dim": -2}
 
     def kernel(*arguments: Any, **named: Any) -> Any:  # PyTorch passes arguments either way.
+        rest = [named.get(key, defaults.get(key)) for key in names[len(arguments) :]]
         if torch.compiler.is_compiling():
             keep_order_in_inductor()
-        rest = (named.get(key, defaults.get(key)) for key in names[len(arguments) :])
+            _require_order(name, dict(zip(names, [*arguments, *rest], strict=True)))
         return _KERNELS[name](*arguments, *rest)
 
     torch.library.register_fake(f"tileweave::{name}", kernel)

@@ -8,7 +8,8 @@ std::string UcxWorker::Version() {
   Throw(ErrorKind::kSystem, "Tileweave was built without UCX; install libucx-dev and rebuild it");
 }
 
-std::unique_ptr<UcxWorker> UcxWorker::Open(Listener& /*listener*/, int /*ranks*/) {
+std::unique_ptr<UcxWorker> UcxWorker::Open(Listener& /*listener*/, int /*ranks*/,
+                                           const Route& /*route*/) {
   Version();
   return nullptr;
 }

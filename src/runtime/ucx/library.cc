@@ -6,9 +6,9 @@
 #include <csignal>
 
 #include <cstdlib>
-#include <filesystem>
 #include "base/check.h"
 #include "base/text.h"
+#include "runtime/ucx/route.h"
 
 namespace tileweave::internal {
 namespace {
@@ -26,7 +26,7 @@ void* OpenKeepingSignals(const char* name) {
 UcxLibrary LoadUcx() {
   setenv("UCX_LOG_FILE", "stderr", /*overwrite=*/0);  // Or its warnings would go to stdout.
   // UCX patches the process's mmap and malloc to track memory that only RDMA registers.
-  if (!HasRdmaDevice()) setenv("UCX_MEM_EVENTS", "no", /*overwrite=*/0);
+  if (RdmaPorts().empty()) setenv("UCX_MEM_EVENTS", "no", /*overwrite=*/0);
   const std::string name = GetEnv("TILEWEAVE_UCX").value_or("libucp.so.0");
   void* library = OpenKeepingSignals(name.c_str());
   if (library == nullptr) {
@@ -47,11 +47,6 @@ UcxLibrary LoadUcx() {
 }
 
 }  // namespace
-
-bool HasRdmaDevice() {
-  std::error_code error;
-  return !std::filesystem::is_empty("/sys/class/infiniband", error) && !error;
-}
 
 const UcxLibrary& Ucx() {
   static const UcxLibrary library = LoadUcx();

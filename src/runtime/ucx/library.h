@@ -22,8 +22,6 @@ struct UcxLibrary {
 #undef TILEWEAVE_DECLARE
 };
 
-bool HasRdmaDevice();
-
 // Loads the library on the first call. Throws kSystem.
 const UcxLibrary& Ucx();
 

@@ -11,6 +11,7 @@
 #include "base/bytes.h"
 #include "base/text.h"
 #include "runtime/ucx/inheritance.h"
+#include "runtime/ucx/ports.h"
 #include "runtime/ucx/progress_thread.h"
 #include "runtime/ucx/worker.h"
 
@@ -52,13 +53,16 @@ static_assert(sizeof(Message) <= UcxWorker::kMaxHeaderBytes);
 class NetworkTransport final : public Transport, UcxWorker::Listener {
  public:
   NetworkTransport(std::unique_ptr<ShmTransport> local, std::vector<int> hosts,
-                   std::shared_ptr<Trace> trace)
+                   std::shared_ptr<Trace> trace, const Route& route)
       : Transport(local->rank(), local->size(), local->heap_bytes()),
         local_(std::move(local)),
         hosts_(std::move(hosts)),
         trace_(std::move(trace)),
         links_(size()),
-        worker_(UcxWorker::Open(*this, size())) {}
+        ports_([&] {
+          worker_ = UcxWorker::Open(*this, size(), route);
+          return worker_->Address();
+        }) {}
 
   ~NetworkTransport() override { Abandon(); }
 
@@ -86,6 +90,7 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
             rank(), FormatRanks(silent));
     }
     bootstrap.AllGather("");  // The others have made their connections to this rank, too.
+    ports_.Close(bootstrap);
     const std::lock_guard lock(mutex_);
     KeepSocketsFromChildren(worker_->events());
   }
@@ -355,6 +360,7 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
   std::vector<Reply> replies_;
   std::unique_ptr<UcxWorker> worker_;
   std::unique_ptr<ProgressThread> thread_;
+  UcxPorts ports_;
 };
 
 }  // namespace
@@ -362,10 +368,11 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
 std::unique_ptr<Transport> ConnectHosts(Bootstrap& bootstrap, std::unique_ptr<ShmTransport> local,
                                         std::vector<int> hosts, const WaitPolicy& policy,
                                         std::shared_ptr<Trace> trace) {
+  const Route route = AgreeOnRoute(bootstrap);
   std::unique_ptr<NetworkTransport> transport;
   try {
-    transport =
-        std::make_unique<NetworkTransport>(std::move(local), std::move(hosts), std::move(trace));
+    transport = std::make_unique<NetworkTransport>(std::move(local), std::move(hosts),
+                                                   std::move(trace), route);
   } catch (const Error& error) {
     Throw(error.kind(), "start-up: some ranks cannot share memory, and {}", error.what());
   }

@@ -21,7 +21,9 @@ void CheckStatus(ucs_status_t status, std::string_view action) {
     Throw(ErrorKind::kSystem, "UCX cannot {}: {}", action, Ucx().ucs_status_string(status));
 }
 
-ucp_context_h OpenContext(int ranks) {
+ucp_context_h OpenContext(int ranks, const Route& route) {
+  if (route.interface.empty() && !GetEnv("UCX_NET_DEVICES"))
+    Throw(ErrorKind::kSystem, "no interface leads to the other hosts; set UCX_NET_DEVICES");
   ucp_config_t* config = nullptr;
   CheckStatus(Ucx().ucp_config_read(nullptr, nullptr, &config), "read its settings");
   const auto prefer = [&](const std::string& name, const char* value, const char* key = nullptr) {
@@ -29,7 +31,13 @@ ucp_context_h OpenContext(int ranks) {
       Ucx().ucp_config_modify(config, key != nullptr ? key : name.c_str(), value);
   };
   prefer("TLS", "^sm");  // Ranks that can share memory never come here.
-  if (!HasRdmaDevice()) {
+  std::string devices = route.interface;
+  for (const std::string& port : route.rdma_ports) devices += "," + port;
+  prefer("NET_DEVICES", devices.c_str());
+  if (!route.rdma_ports.empty()) {
+    prefer("WARN_INVALID_CONFIG", "n");  // A container may see ports that it cannot open.
+  } else {
+    // A segment that is longer than its receiver's aborts that process, so all ranks agree on this.
     // UCX's segments of 8 KiB reach a fifth of the speed. Over TCP, a rendezvous only adds a round
     // trip.
     const std::string segment =
@@ -52,8 +60,11 @@ ucp_context_h OpenContext(int ranks) {
 
 class ActiveMessages final : public UcxWorker {
  public:
-  ActiveMessages(Listener& listener, int ranks)
-      : listener_(listener), context_(OpenContext(ranks), ucx_.ucp_cleanup), peers_(ranks) {
+  ActiveMessages(Listener& listener, int ranks, const Route& route)
+      : listener_(listener),
+        key_(route.key),
+        context_(OpenContext(ranks, route), ucx_.ucp_cleanup),
+        peers_(ranks) {
     ucp_worker_params_t params{};
     params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
@@ -122,8 +133,9 @@ class ActiveMessages final : public UcxWorker {
     params.cb.send = &OnSent;
     params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
     params.flags = kind == Data::kEager ? UCP_AM_SEND_FLAG_EAGER : 0;
-    void* request = ucx_.ucp_am_send_nbx(peers_[peer].endpoint, kMessageId, transfer.header.data(),
-                                         header.size(), data.data(), data.size(), &params);
+    void* request =
+        ucx_.ucp_am_send_nbx(peers_[peer].endpoint, kMessageId, &transfer.keyed,
+                             sizeof(key_) + header.size(), data.data(), data.size(), &params);
     if (!UCS_PTR_IS_PTR(request)) OnSent(nullptr, UCS_PTR_STATUS(request), &transfer);
   }
 
@@ -139,12 +151,17 @@ class ActiveMessages final : public UcxWorker {
     ucp_ep_h endpoint = nullptr;
   };
 
+  struct KeyedHeader {
+    Route::Key key;
+    std::array<std::byte, kMaxHeaderBytes> header;
+  };
+
   // What UCX may read until a send or a receive has completed.
   struct Transfer {
     ActiveMessages* owner = nullptr;
     std::list<Transfer>::iterator position;
     int peer = 0;
-    std::array<std::byte, kMaxHeaderBytes> header{};
+    KeyedHeader keyed{};
     size_t header_bytes = 0;
     Buffer copy;
     size_t copied = 0;
@@ -158,7 +175,8 @@ class ActiveMessages final : public UcxWorker {
     transfer.position = busy_.begin();
     transfer.peer = peer;
     transfer.header_bytes = header.size();
-    CopyBytes(transfer.header.data(), header.data(), header.size());
+    transfer.keyed.key = key_;
+    CopyBytes(transfer.keyed.header.data(), header.data(), header.size());
     return transfer;
   }
 
@@ -193,15 +211,24 @@ class ActiveMessages final : public UcxWorker {
     Transfer& transfer = *static_cast<Transfer*>(argument);
     ActiveMessages& self = *transfer.owner;
     if (status == UCS_OK && !self.closing_)
-      self.listener_.Arrived({transfer.header.data(), transfer.header_bytes}, bytes);
+      self.listener_.Arrived({transfer.keyed.header.data(), transfer.header_bytes}, bytes);
     self.Finish(request, transfer);
+  }
+
+  // Takes as long for any wrong key.
+  bool HasKey(Bytes keyed) const {
+    Route::Key key;
+    if (keyed.size() < sizeof(key)) return false;
+    CopyBytes(key.data(), keyed.data(), sizeof(key));
+    return ((key[0] ^ key_[0]) | (key[1] ^ key_[1])) == 0;
   }
 
   static ucs_status_t OnMessage(void* argument, const void* header_data, size_t header_bytes,
                                 void* data, size_t bytes, const ucp_am_recv_param_t* how) {
     auto& self = *static_cast<ActiveMessages*>(argument);
-    const Bytes header(static_cast<const std::byte*>(header_data), header_bytes);
-    if (self.closing_ || header_bytes > kMaxHeaderBytes) return UCS_OK;
+    const Bytes keyed(static_cast<const std::byte*>(header_data), header_bytes);
+    if (self.closing_ || header_bytes > sizeof(KeyedHeader) || !self.HasKey(keyed)) return UCS_OK;
+    const Bytes header = keyed.subspan(sizeof(Route::Key));
     std::byte* place = self.listener_.Place(header, bytes);
     if (place == nullptr) return UCS_OK;
     if ((how->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0) {
@@ -219,6 +246,7 @@ class ActiveMessages final : public UcxWorker {
 
   const UcxLibrary& ucx_ = Ucx();
   Listener& listener_;
+  Route::Key key_;
   std::unique_ptr<ucp_context, void (*)(ucp_context_h)> context_;
   std::vector<Peer> peers_;
   std::list<Transfer> busy_;
@@ -233,8 +261,8 @@ class ActiveMessages final : public UcxWorker {
 
 std::string UcxWorker::Version() { return Ucx().ucp_get_version_string(); }
 
-std::unique_ptr<UcxWorker> UcxWorker::Open(Listener& listener, int ranks) {
-  return std::make_unique<ActiveMessages>(listener, ranks);
+std::unique_ptr<UcxWorker> UcxWorker::Open(Listener& listener, int ranks, const Route& route) {
+  return std::make_unique<ActiveMessages>(listener, ranks, route);
 }
 
 }  // namespace tileweave::internal

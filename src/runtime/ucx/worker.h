@@ -6,10 +6,13 @@
 #include <span>
 #include <string>
 
+#include "runtime/ucx/route.h"
+
 namespace tileweave::internal {
 
 // Active messages between ranks: all that Tileweave uses of UCX. Not thread-safe.
 //
+// Each message carries the key of the sender's route, and one with another key is dropped unread.
 // UCX is loaded when the first worker is made, so a job on one host never needs it.
 class UcxWorker {
  public:
@@ -37,7 +40,7 @@ class UcxWorker {
   static constexpr size_t kMaxHeaderBytes = 72;
 
   // Throws kSystem, saying why UCX cannot be used.
-  static std::unique_ptr<UcxWorker> Open(Listener& listener, int ranks);
+  static std::unique_ptr<UcxWorker> Open(Listener& listener, int ranks, const Route& route);
   static std::string Version();
 
   // Drops whatever has not been sent.
