@@ -107,7 +107,7 @@ def random_loop(rng):
     target = rng.choice([f"i + {offset}", "i", "i", f"n - {step} - i", str(offset)])
     source = rng.choice(["x[i", "x[i", "y[i", f"y[i + {offset}", f"y[{first}"])
     store = f"y[{target} :][:4] {rng.choice(['=', '+='])} {source} :][:4] + i"
-    head = f"range({first}, {rng.choice(['n - 32', '64', '128'])}, {step})"
+    head = f"range({first}, {rng.choice(['n - 32', '80', '128'])}, {step})"
     return f"for i in {rng.choice([head, *[f'tl.blocks({head})'] * 4])}:;   {store}"
 
 

@@ -156,6 +156,8 @@ def test_the_ir_builder(tmp_path):
         with b.at(b.for_(zero, n, one)[0]) as (counter,):
             b.tmul(t, t, t)
         b.tstore(t, window)
+        with pytest.raises(ValueError, match="must be an integer"):
+            b.constant(2.5)
         with pytest.raises(ValueError, match="cannot be used outside"):
             b.addptr(x, counter, x.type)
     (tmp_path / "k.pto").write_text(str(b))

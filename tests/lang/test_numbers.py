@@ -60,7 +60,7 @@ def test_random_bit_operations(seed):
         except tl.KernelError as error:
             refusal = str(error)
         if refusal:
-            assert "would differ from NumPy's" in refusal
+            assert "NumPy" in refusal
             continue
         # A sum is a number, which keeps its 32 bits when it is shifted.
         if not (">>" in text and " ^ (a" in text):

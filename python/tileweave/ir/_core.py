@@ -150,8 +150,12 @@ class CoreBuilder:
             text = f"0x{struct.unpack('<I', struct.pack('<f', value))[0]:08X}"
         elif kind == "f64":
             text = f"0x{struct.unpack('<Q', struct.pack('<d', value))[0]:016X}"
+        elif "f" in kind:
+            text = f"{value:.17e}"
+        elif value % 1 == 0:
+            text = str(int(value))
         else:
-            text = f"{value:.17e}" if "f" in kind else str(int(value))
+            raise ValueError(f"the constant is {value}, but one of type {kind} must be an integer")
         return self.op("arith.constant", [], [kind], value=Verbatim(f"{text} : {kind}"))[0]
 
     def for_(

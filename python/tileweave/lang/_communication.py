@@ -9,7 +9,8 @@ from typing import Any
 from tileweave import ir
 from tileweave.lang._dtypes import DType, as_dtype, i32
 from tileweave.lang._scalars import as_index, formula, lower
-from tileweave.lang._tensors import Tensor, dense_strides
+from tileweave.lang._slices import dense_strides
+from tileweave.lang._tensors import Tensor
 from tileweave.lang._trace import Shared, Symbolic, current
 
 

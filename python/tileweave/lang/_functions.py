@@ -27,7 +27,7 @@ from tileweave.lang._scalars import (
     require,
     to_float,
 )
-from tileweave.lang._tensors import room_for
+from tileweave.lang._slices import room_for
 from tileweave.lang._trace import Symbolic, current
 from tileweave.lang._values import Operand, Tile
 

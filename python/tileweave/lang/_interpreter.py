@@ -16,9 +16,10 @@ import numpy as np
 
 from tileweave import ir
 from tileweave.lang import _advice, _control, _functions, _products, _source
+from tileweave.lang._builtins import BUILTINS
 from tileweave.lang._communication import Signals
 from tileweave.lang._control import Lost, Variables
-from tileweave.lang._scalars import Scalar, kind_of, lower, require, same, to_float, to_integer
+from tileweave.lang._scalars import Scalar, lower, require, same
 from tileweave.lang._tensors import Tensor
 from tileweave.lang._trace import Deal, KernelError, Symbolic, current
 from tileweave.lang._values import Tile
@@ -53,35 +54,6 @@ _MUTATORS = {
     "sort",
     "update",
 }
-# What these do if an argument is known only at run time.
-_BUILTINS: dict[Any, Callable[..., Any]] = {
-    range: _functions.Range.of,
-    int: lambda x: to_integer(_number(x)),
-    float: lambda x: to_float(_number(x)),
-    bool: lambda x: Scalar(lower(_number(x), "i1")),
-    len: lambda x: x.shape[-1 if getattr(x, "_is_flat", False) else 0],
-    isinstance: lambda x, kinds: (
-        isinstance(x, kinds)
-        or (
-            isinstance(x, Scalar)
-            and issubclass({"i1": bool, "index": int}.get(kind_of(x), float), kinds)
-        )
-    ),
-    min: lambda *given: _extreme("min", _functions.minimum, given),
-    max: lambda *given: _extreme("max", _functions.maximum, given),
-}
-
-
-def _number(given: Any) -> Scalar:
-    if not isinstance(given, Scalar):
-        raise TypeError(f"{given!r} is no number; use astype(), or item() for its one element")
-    return given
-
-
-def _extreme(name: str, function: Callable[[Any, Any], Any], given: Sequence[Any]) -> Any:
-    if len(given) < 2:
-        raise TypeError(f"{name}() takes two or more values; for a tile's, write x.{name}(axis)")
-    return functools.reduce(function, given)
 
 
 class _Jump(Exception):  # noqa: N818
@@ -391,8 +363,8 @@ class Frame:
         if isinstance(function, MethodType) and not isinstance(function.__self__, Symbolic):
             function, arguments = function.__func__, (function.__self__, *arguments)
         symbolic = any(isinstance(each, Symbolic) for each in (*arguments, *keywords.values()))
-        if symbolic and any(function is builtin for builtin in _BUILTINS):
-            return _BUILTINS[function](*arguments, **keywords)
+        if symbolic and any(function is builtin for builtin in BUILTINS):
+            return BUILTINS[function](*arguments, **keywords)
         if symbolic and isinstance(function, np.ufunc):
             raise TypeError(
                 f"NumPy's {function.__name__}() cannot take run-time values; "

@@ -20,7 +20,8 @@ from tileweave.lang._origins import Origin
 from tileweave.lang._reads import Reads
 from tileweave.lang._scalars import MAX_EXTENT, Scalar, formula, of_kind, same
 from tileweave.lang._signature import Signature, Types
-from tileweave.lang._tensors import Tensor, dense_strides
+from tileweave.lang._slices import dense_strides
+from tileweave.lang._tensors import Tensor
 from tileweave.lang._trace import CURRENT, KernelError, Shared, Trace
 
 _MAX_RANKS = 1024
@@ -98,12 +99,14 @@ def _refuse_unwritten(source: Source, state: Trace, values: Mapping[str, Any]) -
     written = {access.tensor for access in state.accesses if access.writes}
     used = {access.tensor for access in state.accesses}
     rebound = _source.assignments(source.definition.body)[0]
+    named = {node.id for node in ast.walk(source.definition) if isinstance(node, ast.Name)}
     for spec in source.signature.outputs:
         tensor = values[spec.name]
         if tensor._pointer in written or any(same(extent, 0) for extent in tensor.shape):
             continue
         is_rebound = spec.name in rebound
-        if not spec.is_updated or (is_rebound and tensor._pointer not in used) or not used:
+        is_slip = tensor._pointer not in used if is_rebound else not used and spec.name not in named
+        if is_slip or not spec.is_updated:
             raise KernelError(
                 "{}:{}:{}: error: ".format(*state.builder.location or ("", 0, 0))
                 + f"the output {spec.name} is never written"

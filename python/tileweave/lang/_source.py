@@ -52,7 +52,7 @@ def _text_of(function: FunctionType) -> str:
         with contextlib.suppress(SyntaxError):
             if code in codes_in(compile(each, file, "exec", dont_inherit=True)):
                 return each
-    return text
+    return text or known[-1]
 
 
 def definition_of(function: FunctionType) -> ast.FunctionDef | None:

@@ -24,68 +24,13 @@ from tileweave.lang._scalars import (
     require,
     same,
 )
+from tileweave.lang._slices import clip, dense_strides, position_of, room_for, step_of
 from tileweave.lang._storage import Room, Shape, allocate, next_slot, tile_type
 from tileweave.lang._trace import Access, current
 from tileweave.lang._values import Mask, Operand, Tile
 
 _MAX_SLOTS = 16
 _STAGING: Room = (4, 1024)
-
-
-def room_for(extent: Index, what: str) -> int:
-    most = bounds(extent)[1]
-    if most > MAX_TILE_EXTENT:
-        raise ValueError(
-            f"{what} has no constant bound, so it does not fit a tile. Slice it, as in x[i : i + "
-            "64]"
-        )
-    if most < 1:
-        raise ValueError(f"{what} is always {extent}, but a tile needs room for an element")
-    return int(most)
-
-
-def dense_strides(shape: Sequence[Index]) -> tuple[Index, ...]:
-    return tuple(math.prod(shape[axis + 1 :], start=1) for axis in range(len(shape)))
-
-
-def _position(given: Any, extent: Index) -> Index:
-    if isinstance(given, Operand | Mask):
-        raise TypeError(
-            "only the first index can be a tile, of integers; use take() to pick columns, and "
-            "where() for a mask"
-        )
-    position = as_index(given, "an index")
-    return extent + position if isinstance(position, int) and position < 0 else position
-
-
-def _clip(part: slice, extent: Index) -> tuple[Index, Index, Index]:
-    """The start, the stop and the length, as in Python, but for the step."""
-    first = 0 if part.start is None else as_index(part.start, "the start of a slice")
-    last = extent if part.stop is None else as_index(part.stop, "the stop of a slice")
-    for given in (first, last):
-        require(
-            isinstance(given, int) or given >= 0,
-            "out-of-bounds: only a constant can count from the end of an axis",
-        )
-    start, stop = (
-        combine("max", _position(given, extent), 0) if isinstance(given, int) else given
-        for given in (first, last)
-    )
-    length = combine("min", combine("max", stop - start, 0), combine("max", extent - start, 0))
-    if isinstance(length, Scalar):
-        length = copy.copy(length)
-        length._most = min(
-            length._most,
-            bounds(extent)[1],
-            -first if isinstance(first, int) and first < 0 else length._most,
-        )
-    return start, stop, length
-
-
-def _step(part: slice) -> Any:
-    step = 1 if part.step is None else as_index(part.step, "the step of a slice")
-    require(step > 0, "the step of a slice must be positive")
-    return combine("min", combine("max", step, 1), MAX_EXTENT)
 
 
 class Tensor(Operand):
@@ -204,14 +149,14 @@ class Tensor(Operand):
             at = next(axes)
             extent, stride = self.shape[at], self._strides[at]
             if isinstance(part, slice):
-                (start, stop, length), step = _clip(part, extent), _step(part)
+                (start, stop, length), step = clip(part, extent), step_of(part)
                 is_dense = same(step, 1)
                 kept.append(
                     (length if is_dense else (length + step - 1) // step, stride * step, at)
                 )
                 footprint = footprint.narrowed(at, start, [stop], None if is_dense else step)
             else:
-                start = _position(part, extent)
+                start = position_of(part, extent)
                 require(
                     combine("and_", start >= 0, start < extent),
                     f"out-of-bounds: an index lies outside {self}",
