@@ -173,6 +173,12 @@ def test_wrong_double_buffering_is_mended(tmp_path, body):
     assert completed(tmp_path, None, text=distinct(body))
 
 
+def test_a_long_function_needs_nothing_more():
+    body = "; ".join([f"{LOOP}; TILE; LOAD; ADD; STORE; }}"] * 2000)
+    synced = compiled(distinct(body)).stdout
+    assert compiled(synced).stdout == synced
+
+
 def test_new_flags_avoid_the_ids_of_own_ones(tmp_path):
     body = "TILE; MTE2>V+; LOAD; ADD; MTE2>V-"
     assert "<PIPE_V>, <EVENT_ID1>" in compiled(HEAD + function(body)).stdout

@@ -41,7 +41,7 @@ def test_the_synced_program_passes_the_check_of_flags_and_needs_nothing_more(tmp
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(5), pytest.param(range(5, SEEDS // 4), marks=pytest.mark.slow)], ids=str
+    "seeds", [range(3), pytest.param(range(3, SEEDS // 4), marks=pytest.mark.slow)], ids=str
 )
 def test_whatever_sync_is_removed_is_made_up_for(tmp_path, seeds):
     path = tmp_path / "program.pto"
@@ -55,6 +55,33 @@ def test_whatever_sync_is_removed_is_made_up_for(tmp_path, seeds):
             path.write_text("\n".join(line for at, line in enumerate(lines) if at not in gone))
             result = sim.run(path, program.kernel.arguments, outputs=[], flags=SYNC)
             assert not result.findings, f"seed {seed} without {gone}: {result.findings[0]}"
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(20), pytest.param(range(20, SEEDS), marks=pytest.mark.slow)], ids=str
+)
+def test_flags_in_the_wrong_places_leave_no_race(tmp_path, seeds):
+    """They may move into and out of loops and branches, and so also hang or be lost."""
+    path, mended = tmp_path / "program.pto", 0
+    for seed in seeds:
+        program, rng = Program(seed), random.Random(seed)
+        path.write_text(program.text())
+        synced = tileweave("compile", path, "--emit-pto-ir").stdout.splitlines()
+        for _ in range(4):
+            lines = synced.copy()
+            at = rng.choice([at for at, line in enumerate(lines) if "_flag[" in line])
+            places = [at for at, line in enumerate(lines) if re.match(r" *pto\.t|.*scf.for", line)]
+            to = rng.choice(sorted(places, key=lambda place: abs(place - at))[:5])
+            lines.insert(to, lines[at])
+            del lines[at + (to <= at)]
+            path.write_text("\n".join(lines))
+            before, after = (
+                {f.kind for f in sim.run(path, program.kernel.arguments, flags=flags).findings}
+                for flags in ([], SYNC)
+            )
+            assert after <= before - {"race"}, f"seed {seed}: line {at + 1} before {to + 1}"
+            mended += "race" in before
+    assert mended > len(seeds) // 2
 
 
 def test_without_the_flags_that_follow_loads_every_program_races(tmp_path):

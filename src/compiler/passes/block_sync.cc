@@ -122,7 +122,8 @@ class BlockSynchronizer {
       Access plain = *pending.access;
       plain.before = 0;
       if (IsOrdered(known_, plain, pending.time, later)) break;
-      if (!IsOrdered(known_, *pending.access, pending.time, later) &&
+      if ((pending.access->before == 0 ||
+           !IsOrdered(known_, *pending.access, pending.time, later)) &&
           IsOpen(*pending.access, later, iteration) &&
           places_.Overlap(pending.access->place, later.place, block_, distance))
         return pending;

@@ -8,7 +8,11 @@ namespace tileweave::pto {
 namespace {
 
 // Nodes passed, for all accesses together: a few seconds.
-constexpr int64_t kMaxFollowedNodes = 100'000'000;
+constexpr int64_t kMaxFollowedNodes = 50'000'000;
+// At every so many nodes, a state from which no hazard was found is kept, up to some number. So
+// accesses to one place need not each be followed to the end.
+constexpr int kCheckpointSpacing = 61;
+constexpr size_t kMaxCheckpoints = 500'000;
 // So many trips later stands for any number.
 constexpr int kManyTrips = kMaxDistance + 1;
 
@@ -31,14 +35,21 @@ struct Spread {
   bool operator==(const Spread&) const = default;
 };
 
-// The outermost loop around both the access and the node that has gone round in between, and how
-// often. Null if there is none.
+// `loop` is the innermost one around the access that has not ended since, and has gone round
+// `trips` times. It may be null.
 struct Whereabouts {
   int trips, node;
   Operation* loop;
 
   auto operator<=>(const Whereabouts&) const = default;
 };
+
+Operation* LoopAround(Operation* op) {
+  do {
+    op = op->getParentOp();
+  } while (op != nullptr && !isa<scf::ForOp, scf::WhileOp>(op));
+  return op;
+}
 
 class HazardFinder {
   using Kind = FlowNode::Kind;
@@ -119,11 +130,12 @@ class HazardFinder {
         space != places_[later.place].space ||
         (!earlier.writes && !later.writes && (space != Space::kAcc || earlier.last == later.first)))
       return;
-    Block* body = at.loop != nullptr ? &at.loop->getRegion(0).front() : nullptr;
+    Block* body = at.trips > 0 ? &at.loop->getRegion(0).front() : nullptr;
     if (body == nullptr ? places_.Overlap(earlier.place, later.place, nullptr, 0)
                         : places_.Overlap(PlaceAcross(earlier.place, at.loop),
                                           PlaceAcross(later.place, at.loop), body,
                                           at.trips == kManyTrips ? INT_MAX : at.trips)) {
+      ++hazards_;
       open_.pairs.insert({earlier.op, later.op, body});
       open_.ops.insert(earlier.op);
       open_.ops.insert(later.op);
@@ -163,14 +175,10 @@ class HazardFinder {
         if ((spread.stale_tokens & node.ids) == 0) spread.knowing |= SetOf(node.to);
         break;
       case Kind::kAgain:
-        if (at.loop == node.op) {
-          at.trips = std::min(at.trips + 1, kManyTrips);
-        } else if (node.op->isAncestor(at.loop != nullptr ? at.loop : access.op)) {
-          at = {1, at.node, node.op};
-        }
+        if (at.loop == node.op) at.trips = std::min(at.trips + 1, kManyTrips);
         break;
       case Kind::kLeave:
-        if (at.loop == node.op) at = {0, at.node, nullptr};
+        if (at.loop == node.op) at = {0, at.node, LoopAround(node.op)};
     }
   }
 
@@ -179,7 +187,9 @@ class HazardFinder {
     PipeSet concerned = Users(access, true) | (excludes_readers ? Users(access, false) : 0);
     if (to_the_end_ && !open_.leaves_work) concerned |= SetOf(Pipe::kS);
     if (RunsInOrder(access.last, arch_)) concerned &= ~SetOf(access.last);
-    // Only where paths part or join.
+    std::map<Whereabouts, Spread>& safe = safe_[{access.place, access.last, access.writes}];
+    const int64_t hazards_before = hazards_;
+    // Only at checkpoints, and where paths part or join.
     std::map<Whereabouts, Spread> reached;
     std::set<Whereabouts> work;
     const auto leave = [&](Whereabouts at, const Spread& spread) {
@@ -187,23 +197,32 @@ class HazardFinder {
                            (concerned & ~spread.knowing & SetOf(Pipe::kS)) != 0;
       for (const int next : graph_.nodes[at.node].next) {
         at.node = next;
+        if (const auto known = next % kCheckpointSpacing == 0 ? safe.find(at) : safe.end();
+            known != safe.end() && !Spread(known->second).Meet(spread))
+          continue;
         const auto [entry, added] = reached.try_emplace(at, spread);
         if (added || entry->second.Meet(spread)) work.insert(at);
       }
     };
-    leave({0, source, nullptr}, {access.before, set});
+    leave({0, source, LoopAround(access.op)}, {access.before, set});
     while (!work.empty()) {
       Whereabouts at = work.extract(work.begin()).value();
       for (Spread spread = reached.at(at); (concerned & ~spread.knowing) != 0; ++followed_) {
         Pass(access, at, spread);
         const ArrayRef<int> next = graph_.nodes[at.node].next;
-        if (next.size() != 1 || graph_.nodes[next[0]].predecessors != 1) {
+        if (next.size() != 1 || graph_.nodes[next[0]].predecessors != 1 ||
+            next[0] % kCheckpointSpacing == 0) {
           leave(at, spread);
           followed_ += 10;
           break;
         }
         at.node = next[0];
       }
+    }
+    for (const auto& [at, spread] : reached) {
+      if (hazards_ == hazards_before && at.node % kCheckpointSpacing == 0 &&
+          checkpoints_ < kMaxCheckpoints)
+        checkpoints_ += safe.insert_or_assign(at, spread).second ? 1 : 0;
     }
   }
 
@@ -215,7 +234,10 @@ class HazardFinder {
   // For each node that a path reaches, the flags that may be set there.
   std::vector<std::optional<FlagSet>> set_before_;
   std::array<std::array<PipeSet, 2>, kNumSpaces> users_ = {};
-  int64_t followed_ = 0;
+  // By an access's place, its last pipe, and whether it writes.
+  std::map<std::tuple<int, Pipe, bool>, std::map<Whereabouts, Spread>> safe_;
+  size_t checkpoints_ = 0;
+  int64_t followed_ = 0, hazards_ = 0;
   OpenHazards open_;
 };
 
