@@ -120,7 +120,7 @@ def test_refusals(tmp_path, words, status, message):
         ("compile", "--plan-memory-impl=modern --plan-memory-order-by-size --emit-addptr-trace"),
         ("compile", "--enable-op-fusion --enable-shape-inference --disable-infer-layout"),
         ("compile", "--cann-output-version=9 --pto-backend=emitc --enable-bufid_sync --color"),
-        ("sim", "--graph-sync-solver-event-id-max=2 --disable-infer-layout"),
+        ("sim", "--graph-sync-solver-event-id-max=2 --disable-infer-layout --distinct-pointers"),
         ("sim", "--enable-graph-sync-solver --blocks=1 --blocks=1"),
     ],
 )

@@ -71,7 +71,7 @@ std::vector<std::string> PipelineFlags::Ignored() const {
     } else if (option->getOptionHiddenFlag() == llvm::cl::ReallyHidden) {
       // These include the options that LLVM's libraries bring along.
       say("is accepted for the sake of build scripts, but is ignored");
-    } else if (option == &event_ids && (!InsertsSync() || drain_always)) {
+    } else if ((option == &event_ids || option == &distinct) && (!InsertsSync() || drain_always)) {
       say("is ignored, since no flags are inserted");
     } else if (option->getNumOccurrences() > 1 &&
                option->getNumOccurrencesFlag() == llvm::cl::Optional) {

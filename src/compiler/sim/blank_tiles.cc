@@ -74,7 +74,8 @@ void BlankTiles::Follow(Machine& machine, const Instruction& op, Handles handles
   };
   uint8_t tag = kDefined;
   for (const SlotSpec& slot : op.spec().slots) {
-    const Value input = slot.role == Role::kRead ? op[slot.name] : Value();
+    // A move may use the tile for its scales as scratch.
+    const Value input = slot.role == Role::kRead && slot.name != "fp" ? op[slot.name] : Value();
     if (const TileHandle* tile = input ? handles(input) : nullptr; holds_data(tile))
       tag = std::max(tag, TagOf(machine, op, input, *tile));
   }
