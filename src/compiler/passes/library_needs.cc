@@ -37,16 +37,18 @@ void GiveScratch(const Instruction& op, const Claim& claim, Arch arch, bool allo
   op.op()->setOperand(op.Slot(SlotIndex(op, "tmp")).getBeginOperandIndex(), tile);
 }
 
-// Lets the op read a copy with `pitch` columns, or with its own, unless no copy would do.
-void CopyInput(const Instruction& op, StringRef slot, Arch arch, int64_t pitch = 0) {
+// Lets the op read a copy with the extents and layout of `format`, unless no copy would do.
+void CopyInput(const Instruction& op, StringRef slot, Arch arch, TileFormat format) {
   const Shape input = Shapes(op)[slot];
   const TileType type = op.Tile(slot);
   // A flat index may name any element, valid or not.
   const bool indexed = op.Is(Family::kGather) || op.Is(Family::kGatherBytes);
   const Amount all_valid = input.rows == input.height && input.cols == input.pitch;
-  TileFormat format = type.getFormat();
-  if (pitch > 0) format.cols = pitch;
-  if (!input.plain || (indexed && !all_valid.Surely()) || format.cols < format.valid_cols) return;
+  std::tie(format.space, format.valid_rows, format.valid_cols) =
+      std::tuple(type->space, type->valid_rows, type->valid_cols);
+  if (!input.plain || (indexed && !all_valid.Surely()) || format.rows < format.valid_rows ||
+      format.cols < format.valid_cols)
+    return;
   OpBuilder builder(op.op());
   const Location at = op.op()->getLoc();
   Value rows, cols;
@@ -169,16 +171,23 @@ std::pair<int64_t, Operation*> TopOfVec(ArrayRef<Operation*> ops, Arch arch) {
 
 void MeetLibraryNeeds(const Instruction& op, Arch arch, bool allocates) {
   using enum FactKind;
+  // Only a move within vec makes boxes.
+  if (allocates && arch == Arch::kA5 && op.Is(Family::kMove) &&
+      op.Tile("src")->space == Space::kVec && op.Tile("dst")->space == Space::kMat &&
+      op.Tile("dst")->IsNz() && !op["fp"])
+    CopyInput(op, "src", arch, op.Tile("dst").getFormat());
   for (const Claim& claim : ClaimsOf(op, arch, {kScratch, kApart, kSpoils, kSamePitch, kCompact})) {
     const Fact& fact = *claim.fact;
     if (claim.Is(kScratch)) GiveScratch(op, claim, arch, allocates);
     if (claim.Is(kCompact) && (allocates || claim.holds.Surely())) MakeCompact(op[fact.slots]);
     for (const StringRef slot : Words(allocates ? fact.slots : "")) {
       if (!IsInput(op, slot)) continue;
-      if (claim.Is(kSamePitch)) CopyInput(op, slot, arch, Shapes(op)[fact.detail].pitch.least);
-      if ((claim.Is(kApart) && op[fact.detail] && MayShare(op[slot], op[fact.detail], arch)) ||
+      TileFormat format = op.Tile(slot).getFormat();
+      if (claim.Is(kSamePitch)) format.cols = StorageFormat(op[fact.detail]).cols;
+      if (claim.Is(kSamePitch) ||
+          (claim.Is(kApart) && op[fact.detail] && MayShare(op[slot], op[fact.detail], arch)) ||
           (claim.Is(kSpoils) && ReadOfSpoiled(op, slot, arch)))
-        CopyInput(op, slot, arch);
+        CopyInput(op, slot, arch, format);
     }
   }
 }

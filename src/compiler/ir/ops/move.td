@@ -58,9 +58,10 @@ defvar ToMat = "src.In('vec') && dst.In('mat')";
 class Alike { string s = "((src.plain && dst.plain) || (src.nz && dst.nz))"; }
 def NoLayoutChange : Fails<A5, ToMat # " && !" # Alike<>.s,
     "the way from vec to mat changes no layout, so src must have that of dst; tmov within vec makes boxes">;
-def OneRunToMat : Fails<A5, ToMat # " && If(src.plain, dst.rows > 1 && (src.cols != src.pitch || dst.cols != dst.pitch), "
-                            "dst.cols > dst.block && Align(dst.rows, 16) != dst.height)",
-    "from vec to mat, all columns of a plain src and dst must be valid, or all rows of boxes of dst">;
+class OneRunToMat<string boxes> : Fails<A5,
+    ToMat # " && If(src.plain, dst.rows > 1 && (src.cols != src.pitch || dst.cols != dst.pitch), "
+            "dst.cols > dst.block && " # boxes # ")",
+    "from vec to mat, all columns of a plain src and dst must be valid, and boxes must lie as far apart in both">;
 class Fp4AsBytes<string slots, string valid = "own own", string when = Always> : PassedAs<A5, slots,
     "src.In('vec') && src.Is('e1m2x2 e2m1x2') && " # when, "from vec, pairs of FP4 are passed as bytes", valid, "s8">;
 class Offsets<string part> {
@@ -142,12 +143,14 @@ let a3Types = A3Stored, a5Types = A5Stored in {
       Overruns<A3, "dst", "Min(src.rows, dst.rows)", Common,
                "If(dst.fixed_cols && dst.cols == dst.pitch, dst.cols, Align(" # Common # ", dst.block))",
                InVec # " && dst.plain", "within vec, each row of dst is written up to a multiple of 32 bytes">,
-      Fp4AsBytes<"dst", "all own", "src.plain && dst.nz && dst.In('vec')">, Fp4AsBytes<"src dst">,
+      Fp4AsBytes<"dst", "all own", "dst.nz">, Fp4AsBytes<"src dst">,
       PassedAs<A5, "dst", InVec # " && src.plain && dst.nz && !dst.narrowed && dst.height % 16 == 0 && Align(dst.rows, 16) != dst.height",
                "to be given boxes, dst is passed with all its rows valid, from which their stride is taken", "all own">,
       Fails<A5, InVec # " && src.plain && dst.zn && dst.cols != src.pitch",
             "to be given col_major boxes, dst must have as many valid columns as src has columns">,
-      NoLayoutChange, OneRunToMat, NoWindow<Both, "src", "src.In('acc')">,
+      PassedAs<A5, "dst", ToMat # " && dst.nz && Align(dst.rows, 16) != dst.height",
+               "from vec to boxes in mat, all rows are moved, since they go in one run", "all own">,
+      NoLayoutChange, OneRunToMat<"(dst.narrowed || Align(src.height, 16) != dst.height)">, NoWindow<Both, "src", "src.In('acc')">,
       NoWindow<Both, "dst", "src.In('acc') && dst.nz">,
       Fact<"Overruns", A5, "fp.In('vec') && op.Is('grpAxis', 'axis1') && src.rows % 16 != 0",
            "where it packs MX scales along axis1, it clears the rows of src up to a multiple of 16", "src">,
@@ -165,7 +168,8 @@ let a3Types = A3Stored, a5Types = A5Stored in {
     let a5Pipes = pipes # " mat>scales:MTE1 vec>mat:MTE3 acc>vec:FIX";
     let common = !listconcat(FromAcc, Offsets<"dst">.facts);
     let facts = [
-      Touches<A5, "src dst", "FIX", ToMat, "from vec to mat">, OneRunToMat,
+      Touches<A5, "src dst", "FIX", ToMat, "from vec to mat">,
+      OneRunToMat<"Align(dst.rows, 16) != dst.height">,
       Fails<Both, "dst.In('left right') && src.height > 1 && "
                   "(row.number % If(dst.In('left'), 16, dst.block) != 0 || col.number % If(dst.In('left'), dst.block, 16) != 0)",
             "into left or right, row and col must be at the corner of a box of dst">,
