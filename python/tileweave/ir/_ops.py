@@ -247,7 +247,7 @@ class Ops(CoreBuilder):
         )
 
     def tload(self, src: Value, dst: Value, *, layout: str | None = None) -> None:
-        """Copies a window of global memory into a tile's valid region, and pads each row to 32 bytes"""
+        """Copies a window of global memory into a tile's valid region, padding to 32 bytes"""
         self._add("pto.tload", [src, dst], [], {"layout": self._choice("layout", layout)})
 
     def tmov(

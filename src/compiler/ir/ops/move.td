@@ -77,7 +77,7 @@ class Offsets<string part> {
 let a3Types = A3Stored, a5Types = A5Stored in {
   let pipes = "MTE2", check = "Load" in {
     def TLoadOp : TileOp<"tload",
-        "Copies a window of global memory into a tile's valid region, and pads each row to 32 bytes", "Load",
+        "Copies a window of global memory into a tile's valid region, padding to 32 bytes", "Load",
         [ViewIn<"src", "*">, Out<spaces = "vec mat">], [Pick<"layout", "layout">]> {
       defvar Boxing = "dst.In('mat') && dst.boxed && !src.boxed && dst.rows > 0 && dst.cols > 0";
       let common = Runs<"dst", "src">.facts;
