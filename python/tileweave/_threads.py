@@ -23,8 +23,7 @@ def _awaits_work(frame: FrameType) -> bool:
     return modules <= _PLUMBING and not modules.isdisjoint(_POOLS)
 
 
-@ctypes.CFUNCTYPE(None, ctypes.POINTER(_ThreadInfo), ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
-def list_threads(out: Any, room: int, count: Any) -> None:
+def _list_threads(out: Any, room: int, count: Any) -> None:
     """The number in a name such as "Thread-3 (serve)" gives the order, and the rest the kind."""
     frames = sys._current_frames()
     threads = [
@@ -40,3 +39,8 @@ def list_threads(out: Any, room: int, count: Any) -> None:
         kind = type(thread).__name__ + re.sub(r"\d+", "", thread.name)
         out[index] = _ThreadInfo(thread.native_id or 0, zlib.crc32(ascii(kind).encode()), 0)
     count[0] = len(threads)
+
+
+_Count = ctypes.POINTER(ctypes.c_int64)
+_Lister = ctypes.CFUNCTYPE(None, ctypes.POINTER(_ThreadInfo), ctypes.c_int64, _Count)
+list_threads = _Lister(_list_threads)

@@ -1,6 +1,6 @@
 """What the operators' backward passes share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -62,6 +62,11 @@ def where_of(ctx: Any) -> tuple[Any, ...]:
     return (noted(group_name, BACKWARD), *place, snapshot(order))
 
 
+def gradient_note(needed: Iterable[str]) -> str:
+    names = " and ".join(needed)
+    return f"needs a gradient for {names}" if names else ""
+
+
 def note_gradients(group_name: str, **inputs: Sequence[Any]) -> str:
     """Makes ranks agree on whether each of these lists holds a tensor that needs a gradient.
 
@@ -74,7 +79,7 @@ def note_gradients(group_name: str, **inputs: Sequence[Any]) -> str:
         for name, tensors in inputs.items()
         if any(isinstance(x, Tensor) and x.requires_grad for x in tensors)
     ]
-    return noted(group_name, f"needs a gradient for {' and '.join(needed)}" if needed else "")
+    return noted(group_name, gradient_note(needed))
 
 
 _LIBRARY = torch.library.Library("tileweave", "FRAGMENT")

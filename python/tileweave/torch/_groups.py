@@ -1,5 +1,6 @@
 """Process groups, and how things are divided among their ranks."""
 
+import functools
 from typing import Any
 
 import torch.distributed as dist
@@ -21,6 +22,7 @@ def group_named(name: Any) -> dist.ProcessGroup:
     return _resolve_process_group(name)
 
 
+@functools.cache
 def noted(group_name: str, note: str) -> str:
     """A name of the same group, with which a call disagrees unless all ranks add the same note."""
     name = group_name.partition(" # ")[0]

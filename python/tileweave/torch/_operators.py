@@ -5,7 +5,7 @@ So its gradient is already complete on each rank, and that of a replicated input
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -16,13 +16,14 @@ from tileweave.torch._gradients import (
     WithoutGradient,
     bias_gradient,
     first_order,
+    gradient_note,
     gradients,
-    note_gradients,
     save,
     transposed,
     weight_gradient,
     where_of,
 )
+from tileweave.torch._groups import noted
 from tileweave.torch._order import collective, define_python_twin
 
 
@@ -171,20 +172,32 @@ class _JoinShards(torch.autograd.Function):
         return gradients(ctx, grad.tensor_split(size, dim)[rank])
 
 
-def with_gradient(name: str, apply: Any, **deciding: Sequence[int]) -> Any:
-    """`deciding` indexes (a, b, bias): the backward pass's calls depend on their needs."""
-
-    def agreeing(*given: Any) -> Any:
-        needs = {what: [given[index] for index in indices] for what, indices in deciding.items()}
-        return apply(*given[:3], note_gradients(given[3], **needs), *given[4:])
-
-    define_python_twin(name, agreeing if deciding else apply)
+def with_gradient(name: str, apply: Any) -> Any:
+    define_python_twin(name, apply)
     return collective(name)
 
 
-allgather_matmul = with_gradient("allgather_matmul", _AllGatherMatmul.apply, a=[0])
+def _agreeing(apply: Any, **deciding: Sequence[int]) -> Any:
+    """`deciding` indexes (a, b, bias): the backward pass's calls depend on their needs."""
+
+    @cache
+    def name_for(group_name: str, *needs: bool) -> str:
+        needed = [what for what, places in deciding.items() if any(needs[i] for i in places)]
+        return noted(group_name, gradient_note(needed))
+
+    def call(a: Tensor, b: Tensor, bias: Tensor | None, name: str, *place: Any) -> Any:
+        if a is not None and b is not None and torch.is_grad_enabled():
+            name = name_for(
+                name, a.requires_grad, b.requires_grad, bias is not None and bias.requires_grad
+            )
+        return apply(a, b, bias, name, *place)
+
+    return call
+
+
+allgather_matmul = with_gradient("allgather_matmul", _agreeing(_AllGatherMatmul.apply, a=[0]))
 matmul_reduce_scatter = with_gradient(
-    "matmul_reduce_scatter", _MatmulReduceScatter.apply, a=[0], operands=[0, 1]
+    "matmul_reduce_scatter", _agreeing(_MatmulReduceScatter.apply, a=[0], operands=[0, 1])
 )
 matmul_allreduce = with_gradient(
     "matmul_allreduce", lambda *given: _WholeRows.apply(*given[:3], False, *given[3:])
@@ -192,8 +205,10 @@ matmul_allreduce = with_gradient(
 replicated_matmul = with_gradient(
     "_replicated_matmul", lambda *given: _WholeRows.apply(*given[:3], True, *given[3:])
 )
-alltoall_matmul = with_gradient("alltoall_matmul", _AllToAllMatmul.apply, a=[0], b=[1])
-matmul_alltoall = with_gradient("matmul_alltoall", _MatmulAllToAll.apply, inputs=[0, 1, 2])
+alltoall_matmul = with_gradient("alltoall_matmul", _agreeing(_AllToAllMatmul.apply, a=[0], b=[1]))
+matmul_alltoall = with_gradient(
+    "matmul_alltoall", _agreeing(_MatmulAllToAll.apply, inputs=[0, 1, 2])
+)
 quantized_matmul = with_gradient(
     "_quantized_matmul", partial(WithoutGradient.apply, ops._quantized_matmul)
 )
