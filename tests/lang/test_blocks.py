@@ -19,6 +19,7 @@ PLAIN = SimpleNamespace(
     blocks=lambda *ranges: ranges[0] if len(ranges) == 1 else itertools.product(*ranges),
     zeros=lambda shape: np.zeros(shape, np.float32),
     cdiv=lambda a, b: -(-a // b),
+    unroll=tuple,
     i32=np.int32,
 )
 EACH = "for i in tl.blocks(range(0, n, 16)):;   "
@@ -66,6 +67,7 @@ def is_alone(kernel, plain):
         "for t in range(k):;   for i in tl.blocks(range(0, n - 64, 16)):;     y[i + t * 16] = t",
         # Trips that meet.
         f"{EACH}y[0] += x[i]",
+        f"y[0] = 0; {EACH}for j in tl.unroll(range(48)):;     y[i + j % 16] += j",
         f"{EACH}y[int(x[i])] += 1",
         f"{EACH}y[i // 32] = i",
         f"{EACH}y[i // 16 % 5] = i",
@@ -94,6 +96,7 @@ def test_work_that_depends_on_other_work_is_left_to_one_block(tmp_path, body):
         "a = n // 64; for t in tl.blocks(range(4 * a)):;   y.reshape(-1, 4)[t][:4] += 1",
         "for t in tl.blocks(range(16)):;   y[t // 4 * 64 + t % 4 * 16 :][:16] += t",
         "for i, j in tl.blocks(range(4), range(k)):;   if j == 0:;     y[i] = 1",
+        f"{EACH}for j in tl.unroll(range(48)):;     y[i + j % 16] += j",
         f"{EACH}y.view(tl.i32)[i : i + 16] ^= 1",
     ],
 )

@@ -71,6 +71,7 @@ def kernel_of(folder, body, **options):
         ("t = (x[:8, :8] > 0).sum() #", "astype(i32)"),
         ("t = max(x[:8, :8]) #", "x.max(axis)"),
         ("t = float(x[:8, :8]) #", "item()"),
+        ("t = 2 @ x[:8, :8] #", "`@` takes two tiles"),
         ("t = k << 1 #", "* 2**count"),
         ("tl.symmetric((8, 8), tl.f32) #", "For scratch memory"),
         # These show only at run time.

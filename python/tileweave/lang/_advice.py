@@ -40,6 +40,15 @@ def for_name(name: str) -> str:
     return _FUNCTIONS.get(name, "docs/language.md lists all that there is")
 
 
+def explained(error: Exception) -> str:
+    """With advice, if the message is Python's or NumPy's own."""
+    if "does not support ufuncs" in str(error):
+        return "NumPy's functions cannot take run-time values; use those of tileweave.lang"
+    if str(error).startswith(("unsupported operand type", "bad operand type")):
+        return f"{error}; an operand must be a tile, a window or a number, and `@` takes two tiles"
+    return str(error)
+
+
 def refusal(message: str) -> Callable[..., Any]:
     """A method for an operator that there is not."""
 

@@ -21,6 +21,8 @@ from tileweave.lang._polynomials import Algebra
 from tileweave.lang._trace import Access, Deal, KernelError, Trace
 
 _NOTIFY, _WAIT = "pto.comm.tnotify", "pto.comm.twait"
+# Of one tensor. With more, there are too many pairs to look at each.
+_MAX_ACCESSES = 32
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,8 @@ class _Analysis:
             if op.name == _NOTIFY and self._deal(op) is None:
                 yield Cause.at(op, "this signal is given outside blocks()")
         for accesses in self._tensors.values():
+            if len(accesses) > _MAX_ACCESSES and not self._signals:
+                accesses = _overlaps.merged(self._algebra, accesses)
             for a, b in itertools.combinations(accesses, 2):
                 if (a.writes or b.writes) and self._may_meet(a, b):
                     yield Cause.at(

@@ -157,7 +157,8 @@ class Frame:
             except (_Jump, KernelError):
                 raise
             except Exception as error:
-                raise KernelError("{}:{}:{}: error: {}".format(*at, error)) from error
+                message = _advice.explained(error)
+                raise KernelError("{}:{}:{}: error: {}".format(*at, message)) from error
 
     # Statements, by the names of their nodes.
 

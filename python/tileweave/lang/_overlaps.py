@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tileweave import ir
+from tileweave.lang._footprints import Footprint, Span
 from tileweave.lang._polynomials import Algebra, Assumed, Atom, Polynomial, as_constant, total
 from tileweave.lang._trace import Access, Deal
 
@@ -38,6 +40,44 @@ def are_apart(algebra: Algebra, a: Access, b: Access, assumed: Assumed) -> bool:
         if any(algebra.is_never_negative(gap, assumed) for gap in gaps):
             return True
     return False
+
+
+def _hull(algebra: Algebra, spans: Sequence[Span]) -> Span:
+    """Of spans that differ only in their constants."""
+    first = spans[0]
+    lows = [algebra.of_sum(span.start).get((), 0) for span in spans]
+    ends = []
+    for index, end in enumerate(first.ends):
+        highs = [algebra.of_sum(span.ends[index]).get((), 0) for span in spans]
+        ends.append((*end, (max(highs) - highs[0],)))
+    return Span((*first.start, (min(lows) - lows[0],)), tuple(ends))
+
+
+def merged(algebra: Algebra, accesses: Sequence[Access]) -> list[Access]:
+    """One for those that differ only by constant offsets, as the copies of an unrolled loop do."""
+    groups: dict[object, list[Access]] = defaultdict(list)
+    for access in accesses:
+        forms = [
+            frozenset(term for term in algebra.of_sum(each).items() if term[0])
+            for span in access.footprint.spans
+            for each in (span.start, *span.ends)
+        ]
+        counts = [len(span.ends) for span in access.footprint.spans]
+        groups[(access.writes, *algebra.flow.around[access.op], *counts, *forms)].append(access)
+    return [
+        replace(
+            group[0],
+            footprint=Footprint(
+                tuple(
+                    _hull(algebra, spans)
+                    for spans in zip(*(each.footprint.spans for each in group), strict=True)
+                ),
+                (),
+                is_exact=False,
+            ),
+        )
+        for group in groups.values()
+    ]
 
 
 def _decomposed(algebra: Algebra, digit: ir.Value) -> list[ir.Value]:

@@ -73,7 +73,7 @@ class Scalar(Symbolic):
         raise TypeError(
             f"{self._formula or self._value.name or 'this number'} is known only at run time, but "
             "a constant is needed here. Make it a "
-            "keyword-only parameter, or loop over unroll(...)"
+            "keyword-only parameter, loop over unroll(...), or use the language's own functions"
         )
 
     def __bool__(self) -> bool:
