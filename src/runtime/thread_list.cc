@@ -33,7 +33,7 @@ std::vector<ThreadInfo> ListKernelThreads() {
     if (name == inherited || counts[name] == 1) threads.push_back({id, Hash(name), counts[name]});
   }
   // Ids grow from the process's own, and then wrap around.
-  std::ranges::stable_partition(threads, [](const ThreadInfo& one) { return one.id > getpid(); });
+  std::ranges::rotate(threads, std::ranges::upper_bound(threads, getpid(), {}, &ThreadInfo::id));
   return threads;
 }
 
