@@ -130,7 +130,8 @@ class Expected:
         if not 0 < tolerance <= most:
             return ceiling
 
-        info, noise = ml_dtypes.finfo(_data.numpy_type(dtype)), self._noise(size.size)
+        info = ml_dtypes.finfo(_data.numpy_type(dtype))  # type: ignore[no-untyped-call]
+        noise = self._noise(size.size)
         # A result of 16 bits may have terms of 16 bits, as the factors of a product must be.
         step = max(noise, float(info.eps))
         # What cancels within a formula, as in 1 - tanh(x), no probe of the inputs can show.
