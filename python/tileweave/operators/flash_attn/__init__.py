@@ -95,7 +95,7 @@ def flash_attn(
 
     PyTorch's default for the scale is 1 / sqrt(D). Masks align the last live query with the last
     live key, and `window` is how many keys before and after its own a query sees. A row that is not
-    live, or sees no key, gives zeros, and +inf in lse, which is [B, N, S] or [N, T].
+    live, or has no score above -inf, gives zeros, and +inf in lse, which is [B, N, S] or [N, T].
     """
     attention = _attention(
         q,

@@ -34,5 +34,5 @@ def flash_mla_with_kvcache(
                 out[:, token], top, total = attention(
                     scale * wide(q[token]) @ seen.T, seen[:, :value_width]
                 )
-                lse[:, token] = top + np.log(total)
+                lse[:, token] = np.where(total == 0, np.inf, top + np.log(total))
     return out, lse

@@ -76,7 +76,7 @@ def sparse_flash_attention(
             scores = queries @ keys.T
             if q_rope is not None and k_rope is not None:
                 scores += q_rope[token, h : h + bq] @ k_rope[at].T
-            scores = scores * scale + tl.where(seen, 0.0, -math.inf)
+            scores = tl.minimum(scores * scale, tl.where(seen, math.inf, -math.inf))
             top, weight, total = absorb(top, weight, total, scores, keys)
         out[token, h : h + bq] = tl.where(weight != 0, total * (1 / weight), 0)
         maxima[token, h : h + bq] = tl.where(weight != 0, top, 0)
