@@ -21,6 +21,19 @@ void Attach(Users& users, Value handle, Operation* user) {
   }
 }
 
+// Scales that are filled before tget_scale_addr moves their handle must lie at that address
+// already.
+bool IsUsedBeforeItIsBound(Value scales) {
+  const auto binds = [](Operation* user) { return Instruction(user).Is(Family::kBind); };
+  return llvm::any_of(scales.getUsers(), [&](Operation* user) {
+    return !binds(user) && llvm::all_of(scales.getUsers(), [&](Operation* other) {
+      if (!binds(other)) return true;
+      Operation* beside = other->getBlock()->findAncestorOpInBlock(*user);
+      return beside != nullptr && beside->isBeforeInBlock(other);
+    });
+  });
+}
+
 // The library or the program keeps the address, and uses it later unseen.
 bool KeepsAddress(Operation* op) {
   const Instruction instruction(op);
@@ -161,7 +174,8 @@ Liveness::Liveness(Operation* function, Arch arch) : ops(Descendants(function)) 
       const int tied = number_of(op[claim.fact->slots]), lead = number_of(op[claim.fact->detail]);
       if (tied < 0 || lead < 0 || tied == lead) continue;
       Buffer &a = buffers[tied], &b = buffers[lead];
-      if (claim.bound.least > 1 && StaysAsMade(a.op->getResult(0))) {
+      const Value tile = a.op->getResult(0);
+      if (claim.bound.least > 1 && (StaysAsMade(tile) || IsUsedBeforeItIsBound(tile))) {
         a.scales_of = lead;
         std::tie(b.first, b.last) = std::pair(std::min(a.first, b.first), std::max(a.last, b.last));
       } else if (a.first < i && a.last == i && b.first == i && a.bytes == b.bytes) {
