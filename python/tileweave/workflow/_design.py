@@ -85,7 +85,8 @@ class Design:
     tune: dict[str, list[Any]]
 
     def dtype(self, tensor: TensorDesign, types: dict[str, Any]) -> DType:
-        return BY_NAME[types.get(tensor.type, tensor.type)]
+        # An option or an extent may have a type's name, and does not stand for that type.
+        return BY_NAME[types[tensor.type] if tensor.type in self.types[0] else tensor.type]
 
 
 def _among(table: Table, key: str, values: list[Any], allowed: Collection[Any]) -> list[Any]:

@@ -26,16 +26,19 @@ void Learn(Clock& learner, const Clock& source, int pipe, int time) {
 }
 
 bool KnowsComplete(const Clocks& known, int pipe, const Access& access, int time) {
-  bool knows = (access.before >> pipe & 1) != 0;
-  ForEachPipe(access.before | SetOf(access.last), [&](int x) { knows |= known[pipe][x] > time; });
-  return knows;
+  if ((access.before >> pipe & 1) != 0) return true;
+  for (unsigned rest = access.before | SetOf(access.last); rest != 0; rest &= rest - 1) {
+    if (known[pipe][__builtin_ctz(rest)] > time) return true;
+  }
+  return false;
 }
 
 bool IsOrdered(const Clocks& known, const Access& earlier, int time, const Access& later) {
-  bool ordered = (later.after & SetOf(earlier.last)) != 0;
-  ForEachPipe(later.after | SetOf(later.first),
-              [&](int x) { ordered |= KnowsComplete(known, x, earlier, time); });
-  return ordered;
+  if ((later.after & SetOf(earlier.last)) != 0) return true;
+  for (unsigned rest = later.after | SetOf(later.first); rest != 0; rest &= rest - 1) {
+    if (KnowsComplete(known, __builtin_ctz(rest), earlier, time)) return true;
+  }
+  return false;
 }
 
 class BlockSynchronizer {
