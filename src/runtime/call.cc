@@ -122,7 +122,8 @@ void Call::CompareCallers() {
   if (const std::optional<int> other = team_.callers().FindCrossing(labels, rank())) {
     Throw(ErrorKind::kMismatch,
           "{}: the ranks disagree: rank {} called from one thread and rank {} from another, so "
-          "two threads' calls have crossed; give each thread a team or group of its own",
+          "two threads' calls have crossed; give each thread a team or group of its own, or, if "
+          "the two are counterparts, a name that no other thread has",
           Activity(), team_.WorldRank(*other), team_.WorldRank(rank()));
   }
   exchange_.MeetAll([&] { return Activity(); });
