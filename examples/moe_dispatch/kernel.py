@@ -33,7 +33,7 @@ def moe_dispatch(
     arrived = tl.signals(ranks)
 
     # A counting sort for each target, which places the rows straight in its inbox.
-    for hop in tl.blocks(range(ranks)):
+    for hop in tl.blocks(range(ranks), independent=True):
         target = (rank + 1 + hop) % ranks
         cursor = cursors[target]
         for e in range(experts):
@@ -64,7 +64,7 @@ def moe_dispatch(
                     labels.peer(target)[rank, row, 1] = token * top_k + k
         tl.notify(arrived.peer(target)[rank])
 
-    for e in tl.blocks(range(experts)):
+    for e in tl.blocks(range(experts), independent=True):
         first = 0
         for source in range(ranks):
             tl.wait(arrived[source])

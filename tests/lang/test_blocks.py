@@ -16,13 +16,14 @@ from lang_checks import seeds
 N = 256
 # The language's functions, for running the same text on NumPy's arrays.
 PLAIN = SimpleNamespace(
-    blocks=lambda *ranges: ranges[0] if len(ranges) == 1 else itertools.product(*ranges),
+    blocks=lambda *ranges, **_: ranges[0] if len(ranges) == 1 else itertools.product(*ranges),
     zeros=lambda shape: np.zeros(shape, np.float32),
     cdiv=lambda a, b: -(-a // b),
     unroll=tuple,
     i32=np.int32,
 )
 EACH = "for i in tl.blocks(range(0, n, 16)):;   "
+PROMISED = "for i in tl.blocks(range(0, n, 16), independent=True):;   "
 
 
 def program(folder, body, **options):
@@ -74,6 +75,18 @@ def is_alone(kernel, plain):
         f"{EACH}y[i // 16 % k] = i",
         f"{EACH}if i > 0:;     y[i] = y[i - 16] + 1",
         "for i, j in tl.blocks(range(4), range(k)):;   y[i] = j",
+        # Stores that are not known to be apart.
+        f"{EACH}if x[i] > 0:;     y[0] = i",
+        f"{EACH}if k == 4:;     y[0] = x[i]",
+        f"{EACH}y[i : i + 32 : 2] = i",
+        f"{EACH}y[i // 16 & 7] = i",
+        f"{EACH}y[min(i, 100)] = i",
+        f"{EACH}y[int(x[i])] = i",
+        "for i in tl.blocks(range(0, n, k)):;   y[i : i + 8] = i",
+        # What a promise does not cover.
+        f"t = 0; {PROMISED}t += 1;   y[i] = t",
+        f"{PROMISED}y[i] = 1; {PROMISED}y[n - 16 - i] += i",
+        f"for t in range(k):;   {PROMISED}  y[(i + t * 16) % n] = t",
     ],
 )
 def test_work_that_depends_on_other_work_is_left_to_one_block(tmp_path, body):
@@ -95,13 +108,35 @@ def test_work_that_depends_on_other_work_is_left_to_one_block(tmp_path, body):
         "for i in tl.blocks(range(0, n, k)):;   y[i : i + k][:4] += 1",
         "a = n // 64; for t in tl.blocks(range(4 * a)):;   y.reshape(-1, 4)[t][:4] += 1",
         "for t in tl.blocks(range(16)):;   y[t // 4 * 64 + t % 4 * 16 :][:16] += t",
-        "for i, j in tl.blocks(range(4), range(k)):;   if j == 0:;     y[i] = 1",
+        "for i, j in tl.blocks(range(4), range(k), independent=True):;   if j == 0:;     y[i] = 1",
         f"{EACH}for j in tl.unroll(range(48)):;     y[i + j % 16] += j",
         f"{EACH}y.view(tl.i32)[i : i + 16] ^= 1",
+        f"{PROMISED}for j in range(i, i + int(x[i])):;     y[j] += 1",
+        f"for t in range(2):;   {PROMISED}  y[t * 128 :][:128][(i // 16 * 5) % 16] += 1",
     ],
 )
 def test_independent_work_stays_shared(tmp_path, body):
     assert not is_alone(*program(tmp_path, body))
+
+
+def test_the_promise_is_named_and_checked(tmp_path):
+    kernel, _ = program(tmp_path, f"{EACH}y[int(x[i])] = i")
+    assert any("independent=True" in each for each in kernel.simulate(*inputs()).remarks)
+    kernel, _ = program(tmp_path, f"{PROMISED}y[int(x[i])] = i")
+    assert {each.kind for each in kernel.simulate(*inputs()).findings} == {"race"}
+
+
+def test_a_signal_does_not_order_the_puts_of_one_loop(tmp_path):
+    kernel, _ = program(
+        tmp_path,
+        "inbox, sent = tl.symmetric((16,), tl.f32), tl.signals(); "
+        f"{EACH}tl.put(inbox.peer(0), x[i : i + 16], sent); tl.wait(sent, n // 16); y[:16] = inbox",
+        collective=True,
+    )
+    x, y = inputs()
+    run = kernel.simulate(x, y, blocks=3)
+    assert any("one block does all" in remark for remark in run.remarks)
+    assert_array_equal(kernel(x, y, blocks=5)[:16], x[-16:])
 
 
 def random_loop(rng):
@@ -133,6 +168,8 @@ def test_a_kernel_without_blocks_runs_once_at_any_size(tmp_path):
     [
         (f"{EACH}y[i : i + 17] += 1", "longer than their step"),
         (f"{EACH}out = y[i : i + 32];   for _ in range(k):;     out[...] = 1", "longer than"),
+        (f"{EACH}y[i:][:17] = 1", "longer than their step"),
+        (f"{PROMISED}y[0] = i", "several trips write the same"),
         ("y[0] = tl.block_index()", "every block writes its own value"),
         ("y[0] += 1; y[1 + tl.block_index()] = 1", "every block writes these elements"),
         (f"y[64 + tl.block_index()] = 1; {EACH}y[0] = i", "several trips write the same"),

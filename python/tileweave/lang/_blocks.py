@@ -96,12 +96,24 @@ class _Analysis:
                 if (value := holder()) is not None and value in self._flow.live:
                     yield deal, name, value
 
-    def collisions(self) -> Iterator[_overlaps.Collision]:
-        for accesses, deal in itertools.product(self._tensors.values(), self._trace.deals):
-            writes = [each for each in accesses if each.writes and self._deal(each.op) is deal]
-            is_ordered = self._signals_in(deal) == {_NOTIFY, _WAIT}
-            if writes and not is_ordered and not self._is_on_first_block(deal):
-                yield from _overlaps.collisions(self._algebra, writes, deal)
+    def overlaps(self) -> Iterator[Cause]:
+        """The sure ones. If a window stays where it is, one block can do all."""
+        for write in (each for each in self._trace.accesses if each.writes):
+            deal = self._deal(write.op)
+            if deal is None or len(self._signals_in(deal)) == 2:
+                continue
+            for moves in _overlaps.sure_overlaps(self._algebra, write, deal):
+                if moves:
+                    yield Cause.at(
+                        write.op,
+                        f"the trips of blocks() overlap in {write.name}, since this window is "
+                        "longer than their step. Make the two equal, or loop over a plain range",
+                    )
+                elif self.asks or deal.is_independent:
+                    yield Cause.at(
+                        write.op,
+                        f"several trips write the same elements of {write.name}. Give each its own",
+                    )
 
     def _is_signalled(self, a: Access, b: Access) -> bool:
         """Whether the kernel orders the two itself, which the simulator checks."""
@@ -110,7 +122,7 @@ class _Analysis:
             return False
         if first is second:
             used = self._signals_in(first)
-            return len(used) == 2 or (bool(used) and a.is_symmetric)
+            return len(used) == 2 or (bool(used) and a.is_symmetric and a.writes != b.writes)
         return any(
             op.name == _NOTIFY and self._deal(op) is first and position[op] > position[a.op]
             for op in self._signals
@@ -119,11 +131,18 @@ class _Analysis:
             for op in self._signals
         )
 
+    def _is_promised(self, a: Access, b: Access, deal: Deal) -> bool:
+        """The promise is for one pass of the loops around it."""
+        if not deal.is_independent:
+            return False
+        outer = [op for op, _ in self._flow.around[deal.loop] if op.name == "scf.for"]
+        counters = [op.regions[0].arguments[0] for op in outer]
+        return not counters or _overlaps.differ_with(self._algebra, a, b, counters, counters)
+
     def _may_meet(self, a: Access, b: Access) -> bool:
         """On different blocks, if the first makes the stores outside blocks()."""
         first, second = self._deal(a.op), self._deal(b.op)
-        if first is not None and first is second and a.writes and b.writes:
-            # No block sees what another wrote, and the addresses may well come from the data.
+        if first is not None and first is second and self._is_promised(a, b, first):
             return False
         if all(
             self._is_on_first_block(deal) or (deal is None and each.writes)
@@ -148,12 +167,16 @@ class _Analysis:
         for accesses in self._tensors.values():
             if len(accesses) > _MAX_ACCESSES and not self._signals:
                 accesses = _overlaps.merged(self._algebra, accesses)
-            for a, b in itertools.combinations(accesses, 2):
+            for a, b in itertools.combinations_with_replacement(accesses, 2):
                 if (a.writes or b.writes) and self._may_meet(a, b):
+                    deal = self._deal(a.op)
+                    can_promise = deal and deal is self._deal(b.op) and not deal.is_independent
                     yield Cause.at(
                         b.op,
                         f"this may {'write' if b.writes else 'read'} elements of {b.name} that "
-                        f"another block {'writes' if a.writes else 'reads'} in {_line(a.op)}",
+                        f"another block {'writes' if a.writes else 'reads'} in {_line(a.op)}"
+                        + ". If no trip does, say blocks(..., independent=True)"
+                        * bool(can_promise),
                     )
 
     @functools.cached_property
@@ -222,20 +245,10 @@ def _leave_to_first(trace: Trace, stores: Sequence[Access]) -> None:
 def settle(trace: Trace, body: ir.Block, flow: Flow, extents: Sequence[ir.Value]) -> Sharing:
     """Changes the program so that its blocks cannot race, unless it gives a race."""
     analysis = _Analysis(trace, flow, extents)
-    reason = None
-    for collision in analysis.collisions():
-        op, name = collision.second.op, collision.second.name
-        if collision.is_sliding:
-            text = (
-                f"the trips of blocks() overlap in {name}, since this window is longer than their "
-                "step. Make the two equal, or loop over a plain range"
-            )
-            return Sharing(race=Cause.at(op, text))
-        reason = reason or Cause.at(op, f"several trips write the same elements of {name}")
-        if collision.is_repeated and analysis.asks:
-            return Sharing(race=Cause.at(op, f"{reason.text}. Give each its own"))
+    if race := next(analysis.overlaps(), None):
+        return Sharing(race=race)
     if not analysis.asks:
-        reason = (reason or next(analysis.dependences(), None)) if trace.deals else None
+        reason = next(analysis.dependences(), None) if trace.deals else None
         if reason or not trace.deals:
             _leave_all_to_first(trace, body)
             return Sharing(is_alone=True, reason=reason)

@@ -49,12 +49,13 @@ class Footprint:
         return replace(self, axes=tuple(None if at is None else self.axes[at] for at in axes))
 
     def narrowed(self, at: int, start: Any, stop: Sequence[Any], step: Any = None) -> Footprint:
-        """`stop` is a sum."""
+        """`stop` is a sum, or empty for the end of the axis."""
         if (axis := self.axes[at]) is None:
             return self
         spans, old = list(self.spans), self.spans[axis.along]
         end = (*old.start, *((*axis.step, term) for term in stop))
-        spans[axis.along] = Span((*old.start, (*axis.step, start)), (*old.ends, end))
+        ends = (*old.ends, end) if stop else old.ends
+        spans[axis.along] = Span((*old.start, (*axis.step, start)), ends)
         if step is None:
             return replace(self, spans=tuple(spans))
         axes = (*self.axes[:at], Axis(axis.along, (*axis.step, step)), *self.axes[at + 1 :])

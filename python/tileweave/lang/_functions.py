@@ -69,6 +69,7 @@ class Range(Symbolic):
 @dataclass(frozen=True, eq=False)
 class Blocks(Symbolic):
     ranges: list[Range]
+    is_independent: bool
 
 
 def as_range(given: Any) -> Range | None:
@@ -77,12 +78,17 @@ def as_range(given: Any) -> Range | None:
     return given if isinstance(given, Range) else None
 
 
-def blocks(*ranges: range) -> Iterable[Any]:
-    """All combinations of the ranges, dealt out to the blocks in turn. The last varies fastest."""
+def blocks(*ranges: range, independent: bool = False) -> Iterable[Any]:
+    """All combinations of the ranges, dealt out to the blocks in turn. The last varies fastest.
+
+    `independent` promises that no trip touches what another writes, where that cannot be proved.
+    """
+    if not isinstance(independent, bool):
+        raise TypeError(f"independent is {independent!r}, but must be True or False")
     checked = [each for each in map(as_range, ranges) if each is not None]
     if not ranges or len(checked) < len(ranges):
         raise TypeError(f"blocks() takes one or more ranges, not {ranges}")
-    return Blocks(checked)
+    return Blocks(checked, independent)
 
 
 def unroll(items: Iterable[_Item]) -> tuple[_Item, ...]:

@@ -309,7 +309,7 @@ class Frame:
                     "give one blocks() both ranges"
                 )
             ranges = [(each, each.trips()) for each in items.ranges]
-            deal = Deal([trips for _, trips in ranges])
+            deal = Deal([trips for _, trips in ranges], items.is_independent)
             over = _functions.own_share(functools.reduce(operator.mul, deal.trips))
         if over is None:
             return self._repeat(node, iter(items))

@@ -154,7 +154,8 @@ class Tensor(Operand):
                 kept.append(
                     (length if is_dense else (length + step - 1) // step, stride * step, at)
                 )
-                footprint = footprint.narrowed(at, start, [stop], None if is_dense else step)
+                end = [] if part.stop is None else [stop]
+                footprint = footprint.narrowed(at, start, end, None if is_dense else step)
             else:
                 start = position_of(part, extent)
                 require(

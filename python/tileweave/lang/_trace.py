@@ -40,6 +40,8 @@ class Deal:
 
     #: For each range: its number of trips, and the value that counts them.
     trips: list[Any]
+    #: The kernel promises that no trip touches what another writes.
+    is_independent: bool
     digits: list[ir.Value] = field(default_factory=list)
     #: The variables that it assigns, each with what gives the value or buffer that carries it.
     carried: list[tuple[str, Callable[[], ir.Value | None]]] = field(default_factory=list)

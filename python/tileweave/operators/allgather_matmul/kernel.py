@@ -11,12 +11,12 @@ def allgather_matmul(
     inbox = tl.symmetric((ranks, m, k), a.dtype)
     arrived = tl.signals(ranks, tl.cdiv(m, bm))
 
-    for hop, i in tl.blocks(range(1, ranks), range(0, m, bm)):
+    for hop, i in tl.blocks(range(1, ranks), range(0, m, bm), independent=True):
         theirs = inbox.peer((rank + hop) % ranks)
         tl.put(theirs[rank, i : i + bm], a[i : i + bm], arrived[rank, i // bm])
 
     # This rank's own rows come first, while the others are on their way.
-    for hop, i, j in tl.blocks(range(ranks), range(0, m, bm), range(0, n, bn)):
+    for hop, i, j in tl.blocks(range(ranks), range(0, m, bm), range(0, n, bn), independent=True):
         source = (rank - hop) % ranks
         out = c[source * m : (source + 1) * m][i : i + bm, j : j + bn]
         if hop == 0:

@@ -10,7 +10,7 @@ def alltoallv(
     lengths = tl.symmetric((ranks, 16), tl.i32)
     arrived = tl.signals(ranks)
 
-    for hop in tl.blocks(range(ranks)):
+    for hop in tl.blocks(range(ranks), independent=True):
         target = (rank + hop) % ranks
         first, count = 0, counts[target]
         for earlier in range(target):
@@ -20,7 +20,7 @@ def alltoallv(
         tl.put(lengths.peer(target)[rank, :1], count, arrived[rank])
         tl.put(inbox.peer(target)[rank, :count], x[first : first + count], arrived[rank])
 
-    for source in tl.blocks(range(ranks)):
+    for source in tl.blocks(range(ranks), independent=True):
         first = 0
         for earlier in range(source):
             tl.wait(arrived[earlier])

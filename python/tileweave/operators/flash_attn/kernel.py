@@ -48,7 +48,7 @@ def attend(
     """`is_finite` is assumed of the values. If it is wrong, one of `sums` is not finite."""
     step = absorb if is_finite else absorb_any
     (_, bq, _), dv, ps = parts.shape, v.shape[3], max(k.shape[2], 1)
-    for core in tl.blocks(range(parts.shape[0] // 2)):
+    for core in tl.blocks(range(parts.shape[0] // 2), independent=True):
         summed = tl.zeros((1, 1))
         for row in range(plan[1 + core, 0], plan[1 + core, 1]):
             work = read(plan, row, WIDTH)
@@ -137,7 +137,7 @@ def merge(
 ) -> None:
     """Joins the pieces of the tiles that were cut along their keys."""
     times: Any = operator.mul if is_finite else shrunk
-    for core in tl.blocks(range(parts.shape[0] // 2)):
+    for core in tl.blocks(range(parts.shape[0] // 2), independent=True):
         if plan[1 + core, 3] > 0:
             work = read(plan, plan[1 + core, 2], 5)
             target = rows_of(out, work[:4], bq, across_heads)

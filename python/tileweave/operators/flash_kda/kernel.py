@@ -85,7 +85,7 @@ def flash_kda(
             out[b, h, i, j : j + bv] = 0
         return (state * 0).sum(axis=1).sum(axis=0).item() == 0
 
-    for sequence, h, j in tl.blocks(range(batch), range(heads), range(0, dv, bv)):
+    for sequence, h, j in tl.blocks(range(batch), range(heads), range(0, dv, bv), independent=True):
         # A token that is not finite spoils the state, but in a chunk also the tokens before it.
         # So a second attempt takes them one by one.
         step = chunk

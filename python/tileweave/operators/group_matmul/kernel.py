@@ -47,7 +47,9 @@ def clear_rest(
     start = 0
     for g in range(group_list.shape[0]):
         start = end_of(group_list, g, start, y.shape[0], counts)
-    for i, j in tl.blocks(range(start, y.shape[0], size), range(0, y.shape[1], size)):
+    for i, j in tl.blocks(
+        range(start, y.shape[0], size), range(0, y.shape[1], size), independent=True
+    ):
         y[i : i + size, j : j + size] = 0
 
 

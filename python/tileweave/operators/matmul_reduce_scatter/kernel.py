@@ -22,7 +22,7 @@ def matmul_reduce_scatter(
     arrived = tl.signals(tl.cdiv(n, bn), tl.cdiv(most, bm))
 
     # This rank's own rows come last, while the others are on their way.
-    for hop, i, j in tl.blocks(range(ranks), range(0, most, bm), range(0, n, bn)):
+    for hop, i, j in tl.blocks(range(ranks), range(0, most, bm), range(0, n, bn), independent=True):
         owner = (rank + 1 + hop) % ranks
         first = owner * (m // ranks) + min(owner, m % ranks)
         theirs = a[first : first + (m + ranks - 1 - owner) // ranks]

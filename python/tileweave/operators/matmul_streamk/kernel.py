@@ -27,7 +27,7 @@ def multiply(
 ) -> None:
     cores, steps = partial.shape[0], max(tl.cdiv(a.shape[1], step), 1)
     whole, rest = leftover(c, cores, bm, bn)
-    for core in tl.blocks(range(cores)):
+    for core in tl.blocks(range(cores), independent=True):
         for tile in range(core, whole, cores):
             i, j = corner(c, tile, bm, bn)
             c[i : i + bm, j : j + bn] = product(a[i : i + bm], b[:, j : j + bn], bk)
@@ -46,7 +46,7 @@ def add_up(
 ) -> None:
     cores = partial.shape[0]
     whole, rest = leftover(c, cores, bm, bn)
-    for tile, r in tl.blocks(range(rest), range(0, bm, rows)):
+    for tile, r in tl.blocks(range(rest), range(0, bm, rows), independent=True):
         i, j = corner(c, whole + tile, bm, bn)
         out = c[i : i + bm, j : j + bn][r : r + rows]
         total = tl.zeros(out.shape)

@@ -12,7 +12,7 @@ def reduce_scatter(x: tl.Tensor, y: tl.Tensor, *, op: str = "sum", size: int = 4
     inbox = tl.symmetric((ranks, copies, n), tl.i8)
     arrived = tl.signals(copies, tl.cdiv(n, size))
 
-    for hop, c, i in tl.blocks(range(ranks), range(copies), range(0, n, size)):
+    for hop, c, i in tl.blocks(range(ranks), range(copies), range(0, n, size), independent=True):
         owner = (rank + 1 + hop) % ranks
         theirs = x[c, owner * n : (owner + 1) * n]
         tl.put(

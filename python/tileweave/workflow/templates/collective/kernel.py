@@ -9,7 +9,8 @@ def my_operator(x: tl.Tensor, y: tl.Tensor, *, size: int = 2048) -> None:
     arrived = tl.signals(tl.cdiv(n, size))
 
     # Send everything before waiting for anything. Each rank starts with another peer.
-    for hop, i in tl.blocks(range(ranks), range(0, n, size)):
+    # That no two trips write the same place cannot be proved here, so it is promised.
+    for hop, i in tl.blocks(range(ranks), range(0, n, size), independent=True):
         theirs = inbox.peer((rank + 1 + hop) % ranks)
         tl.put(theirs[rank, i : i + size], x[i : i + size], arrived[i // size])
 
