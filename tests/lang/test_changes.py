@@ -19,6 +19,7 @@ import numpy as np
 import tileweave.lang as tl
 
 SCALE, LIST, TABLE, ARRAY = 2.0, [[2.0]], {"by": 2.0}, np.array([2.0])
+AT, KEY, PAIR = 0, 'by', np.array([2.0, 3.0])
 config = types.SimpleNamespace(by=2.0, inner=types.SimpleNamespace(by=2.0), calls=0)
 module = types.ModuleType("settings")
 module.by = 2.0
@@ -93,6 +94,11 @@ def traces(monkeypatch):
         ("LIST[0][0]", "LIST[0][0] = 3.0"),
         ("len(LIST) + 1", "LIST.append(0)"),
         ("TABLE.get('new', 2.0)", "TABLE['new'] = 3.0"),
+        ("TABLE.get('by')", "TABLE['by'] = 3.0"),
+        ("TABLE.get('inner', config).by", "config.by = 3.0"),
+        ("TABLE[KEY]", "TABLE['by'] = 3.0"),
+        ("PAIR[AT]", "AT = 1"),
+        ("PAIR[AT]", "PAIR[0] = 3"),
         ("ARRAY[0]", "ARRAY[0] = 3"),
         ("ARRAY.sum()", "ARRAY[0] = 3"),
         ("sum(LIST[len(LIST) - 1])", "LIST[0].append(1)"),
@@ -144,6 +150,28 @@ def test_what_is_not_read_or_comes_back_is_not_compiled_again(tmp_path, traces):
         names["config"].by = float(2 + step % 2)
         assert names["scaled"](ONE) == 2 + step % 2
     assert len(traces) == 2
+
+
+@pytest.mark.parametrize(
+    ("expression", "harmless", "change"),
+    [
+        ("weight.size(0)", "weight += 1", "weight.resize_(3)"),
+        ("weight.size()[0]", "weight += 1", "weight.resize_(3)"),
+        ("weight.numel()", "weight += 1", "weight.resize_(3)"),
+        ("len(weight)", "weight += 1", "weight.resize_(3)"),
+        ("weight.dim() + 1", "weight += 1", "weight.unsqueeze_(0)"),
+        ("TABLE.get('by')", "TABLE['calls'] = 1", "TABLE['by'] = 3.0"),
+        ("float(PAIR[AT])", "PAIR[1] = 7", "PAIR[0] = 3"),
+    ],
+)
+def test_only_the_part_that_is_read_is_guarded(tmp_path, expression, harmless, change):
+    names = module_with(tmp_path, expression)
+    names["weight"] = importlib.import_module("torch").zeros(2)
+    reads = names["scaled"]._source.reads({})
+    exec(harmless, names)
+    assert reads.are_unchanged()
+    exec(change, names)
+    assert not reads.are_unchanged()
 
 
 def test_an_object_that_has_every_attribute(tmp_path):

@@ -5,17 +5,21 @@ from __future__ import annotations
 import dis
 import functools
 import keyword
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import NamedTuple
 
 from tileweave.lang._source import codes_in
 
-#: Each step is the Python for it, with {} for what it starts from: "{}.a", "{}[0]" or "len({})".
+#: Each step is the Python for it, with {} for what it starts from: "{}.a", "{}[0]", "len({})"
+#: or "{}(0)". But "@name" indexes by that global.
 Path = tuple[str, ...]
 
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
+_CALLS = ("CALL", "CALL_FUNCTION", "CALL_METHOD")
 _FILLERS = ("EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP")
+# The methods whose calls with constants are steps.
+_QUERIES = ("{}.size", "{}.numel", "{}.dim", "{}.get")
 
 
 class Mentions(NamedTuple):
@@ -30,20 +34,40 @@ def naming(text: object) -> list[Path]:
     return [(f"{{}}.{text}",)] * is_name
 
 
+def _step_at(steps: Sequence[dis.Instruction], at: int, path: list[str]) -> tuple[str, int] | None:
+    """An index or a call that goes on with the path, and the number of its instructions."""
+    end = at
+    while steps[end].opname == "LOAD_CONST" and type(steps[end].argval) in (int, float, str):
+        end += 1
+    given = ", ".join(repr(step.argval) for step in steps[at:end])
+    if path[0] and path[-1] in _QUERIES and steps[end].opname in _CALLS:
+        found = f"{{}}({given})" if steps[end].argval == end - at else None
+    elif path[0] and steps[at].opname == "LOAD_GLOBAL":
+        end = at + 1
+        found = f"@{steps[at].argval}" if steps[end].opname == "BINARY_SUBSCR" else None
+    else:
+        found = f"{{}}[{given}]" if end == at + 1 and steps[end].opname == "BINARY_SUBSCR" else None
+    if not found or set("{}") & set(given) or any(x.is_jump_target for x in steps[at : end + 1]):
+        return None
+    return found, end + 1 - at
+
+
 def _paths(code: CodeType, outer: tuple[str, ...]) -> Iterator[list[str]]:
     """Each begins with a name, or with nothing, and goes on growing after it is given."""
-    steps = list(dis.get_instructions(code))
+    steps = [x for x in dis.get_instructions(code) if x.is_jump_target or x.opname not in _FILLERS]
     path: list[str] = []
     callee: list[str] = []
-    skips = False
-    for step, following in zip(steps, [*steps[1:], steps[-1]], strict=True):
+    resume = 0
+    for at, step in enumerate(steps):
+        if at < resume:
+            continue
         if step.is_jump_target:
             path = []
-        if step.opname in _FILLERS:
-            continue
-        is_key = step.opname == "LOAD_CONST" and type(step.argval) in (int, str)
-        if skips:
-            skips = False
+        if path and (found := _step_at(steps, at, path)):
+            path.append(found[0])
+            resume = at + found[1]
+            if step.opname == "LOAD_GLOBAL":
+                yield [step.argval]
         elif step.opname == "LOAD_GLOBAL" or (step.opname == "LOAD_DEREF" and step.argval in outer):
             callee, path = path, [step.argval]
             yield path
@@ -52,12 +76,8 @@ def _paths(code: CodeType, outer: tuple[str, ...]) -> Iterator[list[str]]:
                 callee, path = [], [""]
                 yield path
             path.append(f"{{}}.{step.argval}")
-        elif path and is_key and following.opname == "BINARY_SUBSCR":
-            skips = not following.is_jump_target and not set("{}") & set(str(step.argval))
-            path += [f"{{}}[{step.argval!r}]"] * skips
-            path = path if skips else []
         else:
-            if path and callee == ["len"] and step.opname in ("CALL", "CALL_FUNCTION"):
+            if path and callee == ["len"] and step.opname in _CALLS:
                 path += ["len({})"] * (step.argval == 1)
             path = []
 

@@ -62,6 +62,24 @@ def _get(owner: Any, step: str) -> Any:
         return _MISSING
 
 
+def _resolved(step: str, names: Mapping[str, Any]) -> str:
+    """The global itself is guarded as any other."""
+    key = names.get(step[1:]) if step.startswith("@") else None
+    return f"{{}}[{key!r}]" if type(key) in (int, str) and not set("{}") & set(str(key)) else step
+
+
+def _can_take(owner: Any, step: str) -> bool:
+    """An attribute, or what runs nobody's code."""
+    if step.startswith("{}."):
+        return owner is not os.environ
+    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+    if step.startswith("{}("):
+        return isinstance(owner, BuiltinMethodType) and isinstance(owner.__self__, (dict, tensor))
+    if step == "len({})" and isinstance(owner, tensor):
+        return True
+    return type(owner) in _INDEXED and not step.startswith("@")
+
+
 def _contents(data: Any) -> object:
     if not isinstance(data, np.ndarray | bytearray | array.array):
         flat = _get(data, "{}.detach().cpu().resolve_neg().resolve_conj().contiguous().reshape(-1)")
@@ -135,6 +153,7 @@ class Reads:
         for name, path in named:
             self._reflects |= not _REFLECTION.isdisjoint([name, *(step[3:] for step in path)])
             self.facts.append(name)
+            path = tuple(_resolved(step, names) for step in path)
             if name in cells:
                 self._follow(cells[name], ("{}.cell_contents", *path))
             elif name in names:
@@ -149,7 +168,7 @@ class Reads:
             if _is_plain(value) or (isinstance(value, ModuleType) and _is_ours(value.__name__)):
                 break
             found = _MISSING
-            if value is not os.environ and (step.startswith("{}.") or type(value) in _INDEXED):
+            if _can_take(value, step):
                 found = self._step(value, step)
             if found is _MISSING:
                 # It is computed from what its owner holds, or is not there.
