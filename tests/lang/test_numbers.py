@@ -180,6 +180,9 @@ FORMULAS = [
     lambda t, p, q, k: 1 - t.exp(k * t.log(p)),
     lambda t, p, q, k: t.sqrt(p) - q**0.5,
     truncated,
+    lambda t, p, q, k: 2.0 - (p < 0.999999 + 1e-12),
+    lambda t, p, q, k: 2.0 - (abs(-p) == 0.999999 + 1e-12),
+    lambda t, p, q, k: p * 1e-60 * 1e60,
     lambda t, p, q, k: 1 / abs(p * 0) > 0 if t is tl else 1,
 ]
 
@@ -221,6 +224,8 @@ def test_doubles_in_loops_and_for_other_hosts(tmp_path):
         corrected.to_ascend(tl.f32)
     cpp = computed.to_ascend(tl.f32, f=lambda t, p, q, k: (1 - p) * q)
     assert "The host computes derived0 in double: (1 - p)" in cpp
+    header = computed.build(tmp_path / "other", tl.f32, f=lambda t, p, q, k: abs(q) * (p < 1))
+    assert "double /*p*/, float /*q*/" in header.with_name("computed.h").read_text()
     assert "derived" not in computed.to_ascend(tl.f32, f=lambda t, p, q, k: p / q)
 
     corrected.build(tmp_path, tl.f32)

@@ -1,7 +1,8 @@
 """Where a double comes from, and what an NPU, which has none, does about it.
 
-Products and quotients lose little in FP32. A difference can lose everything, as in `1 - beta`, so
-the host computes such a number, and passes it as a further argument.
+Products and quotients lose little in FP32. A difference can lose everything, as in `1 - beta`, and
+so can a comparison, or a constant beyond FP32's range. The host computes such a number, and passes
+it as a further argument.
 """
 
 from __future__ import annotations
@@ -19,6 +20,8 @@ _MAX_RECIPE = 4000
 _NAMES = {
     "float": np.float64,
     "int": int,
+    "abs": abs,
+    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
     "exp": np.exp,
     "log": np.log,
     "sqrt": np.sqrt,

@@ -30,7 +30,7 @@ _BIT_OPS = {"and_": "andi", "or_": "ori", "xor": "xori"}
 COMPARISONS = {"eq": (0, 1), "ne": (1, 13), "lt": (2, 4), "le": (3, 5), "gt": (4, 2), "ge": (5, 3)}
 _FORMULAS = {"add": "({} + {})", "sub": "({} - {})", "mul": "({} * {})"}
 _RECIPES = _FORMULAS | {"truediv": "(float({}) / {})", "min": "min({}, {})", "max": "max({}, {})"}
-_LARGEST_F32 = float.fromhex("0x1.ffffffp127")
+_LEAST_F32, _LARGEST_F32 = 2.0**-126, float.fromhex("0x1.ffffffp127")
 
 _LEAST, _MOST = -(1 << 63), (1 << 63) - 1
 #: Of a tensor, and of a tile.
@@ -84,8 +84,11 @@ class Scalar(Symbolic):
 
     def __abs__(self) -> Any:
         larger = combine("max", self, -self)
+        if not is_real(self):
+            return larger
         # That may be -0.0.
-        return select(self == 0, 0.0, larger) if is_real(self) else larger
+        result = select(_compare("eq", self, 0, self._kind), 0.0, larger)
+        return of_kind(result._value, self._kind, Origin.of("abs({})", [self._origin]))
 
     def __pos__(self) -> Any:
         return self * 1
@@ -230,7 +233,7 @@ def common_kind(*given: Any) -> str:
     return next((kind for kind in ("f32", "f64", "index") if kind in kinds), "i1")
 
 
-def select(condition: Scalar, x: Any, y: Any) -> Scalar:
+def select(condition: Scalar | bool, x: Any, y: Any) -> Scalar:
     kind = common_kind(x, y, 0)
     operands = [lower(condition, "i1"), lower(x, kind), lower(y, kind)]
     value = current().pure("arith.select", operands, stored_as(kind))
@@ -319,13 +322,19 @@ def _compare(name: str, a: Any, b: Any, kind: str) -> Scalar | bool:
     return Scalar(current().pure(op, [lower(a, kind), lower(b, kind)], "i1", predicate=predicate))
 
 
+def _is_beyond_f32(number: Any) -> bool:
+    size = 0 if isinstance(number, Scalar) else abs(float(number))
+    return 0 < size < _LEAST_F32 or _LARGEST_F32 <= size < math.inf
+
+
 def _combine_floats(name: str, a: Any, b: Any, kind: str) -> Scalar:
     if name not in _FLOAT_OPS:
         raise TypeError(
             f"{name.rstrip('_')} needs integers, but was given a float; convert it with int()"
         )
     origin = Origin.of(_RECIPES[name], [origin_of(a), origin_of(b)])
-    if kind == "f64" and name in ("add", "sub") and origin.arguments:
+    is_delicate = name in ("add", "sub") or any(map(_is_beyond_f32, (a, b)))
+    if kind == "f64" and is_delicate and origin.arguments:
         if (given := from_host(origin, kind)) is not None:
             return given
         if name == "sub" and origin.is_carried and not current().for_cpu:
@@ -355,6 +364,10 @@ def combine(name: str, a: Any, b: Any) -> Any:
     if "f" not in kind:
         kind, a, b = "index", to_integer(a), to_integer(b)
     if name in COMPARISONS:
+        if kind == "f64":
+            origin = Origin.of(f"int({name}({{}}, {{}}))", [origin_of(a), origin_of(b)])
+            if origin.arguments and (given := from_host(origin, "index")) is not None:
+                return given != 0
         return _compare(name, a, b, kind)
     if kind == "index":
         return _combine_integers(name, a, b)
@@ -370,7 +383,8 @@ def to_integer(number: Any) -> Index:
         return int(number)
     if not is_real(number):
         return number if kind_of(number) == "index" else Scalar(lower(number))
-    require(abs(number) < 2.0**63, "int() needs a finite number that fits in 64 bits")
+    fits = _compare("lt", abs(number), 2.0**63, number._kind)
+    require(fits, "int() needs a finite number that fits in 64 bits")
     given = from_host(Origin.of("int({})", [number._origin]), "index")
     return Scalar(lower(number)) if given is None else given
 
