@@ -142,7 +142,7 @@ def test_sums_through_nested_loops_and_branches(target):
 
 @pytest.mark.parametrize("blocks", [None, 1, 3, 500])
 def test_each_point_of_a_grid_runs_once(blocks):
-    @tl.kernel("m n -> m n")
+    @tl.kernel("m n -> m n!")
     def count(x, y):
         for i, j in tl.blocks(range(x.shape[0] - 1, -1, -1), range(1, x.shape[1], 2)):
             y[i, j] += 1

@@ -127,7 +127,7 @@ def test_what_an_npu_cannot_take_still_runs_here(tmp_path, body, message):
 )
 def test_findings_name_their_line(tmp_path, body, kind):
     kernel, place = kernel_of(tmp_path, body, collective=True)
-    (finding,) = kernel.simulate(random((10, 10)), ranks=2).findings
+    (finding,) = kernel.simulate(random((8, 8)), ranks=2).findings
     assert str(finding).startswith(place)
     assert finding.kind == kind
 
@@ -186,6 +186,46 @@ def test_an_output_that_is_never_written():
             with pytest.raises(tl.KernelError, match=message):
                 attempt(x, x.copy())
     assert (tl.kernel("n -> n, n!")(writes_one)(x, z=x.copy())[1] == x).all()
+
+
+def test_an_output_that_is_read_before_any_store():
+    def adds(x, y):
+        for _ in range(2):
+            y[:8] += x[:8]
+
+    def spelled_out(x, y):
+        for i in tl.blocks(range(0, len(x), 4)):
+            y[i : i + 4] = y[i : i + 4] + 2 * x[i : i + 4]
+
+    def other_half(x, y):
+        y[:4] = 3
+        y[4:8] += 2 * x[4:8]
+
+    def running_sum(x, y):
+        for i in range(len(x)):
+            so_far = 0.0
+            if i > 0:
+                so_far = y[i - 1]
+            y[i] = so_far + x[i]
+
+    x = np.ones(8, np.float32)
+    for body in (adds, spelled_out, other_half):
+        with pytest.raises(tl.KernelError, match=r"test_errors.py:\d+.*before any store.*`!`"):
+            tl.kernel("n -> n")(body)(x)
+        assert (tl.kernel("n -> n!")(body)(x, x.copy()) == 3).all()
+    assert (tl.kernel("n -> n")(running_sum)(x) == x.cumsum()).all()
+
+
+def test_a_name_that_is_looked_up():
+    def in_globals(x, y):
+        y[0] = globals()["A"][0, 0]
+
+    def in_dict(x, y):
+        y[0] = {"a": 1}["b"]
+
+    for body, message in ((in_globals, "cannot use globals"), (in_dict, "there is no key 'b'")):
+        with pytest.raises(tl.KernelError, match=message):
+            tl.kernel("1 -> 1")(body)(random(1))
 
 
 @pytest.mark.parametrize(

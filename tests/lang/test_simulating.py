@@ -31,9 +31,22 @@ def test_the_constants_of_a_cpu_are_checked_too():
         assert not doubled.simulate(x, rows=8, **fault).findings
 
 
-def test_elements_that_are_left_out_get_a_remark():
-    (remark,) = doubled.simulate(random((20, 30)), rows=8, height=7).remarks[-1:]
-    assert remark.startswith("60 elements of y are not written")
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_elements_that_are_left_out(dtype):
+    x = np.ones((20, 30), dtype)
+    (finding,) = doubled.simulate(x, rows=8, height=7).findings
+    assert finding.kind == "uninitialized"
+    assert finding.message.startswith("60 elements of y are not written")
+    assert not doubled.simulate(x, x.copy(), rows=8, height=7).findings
+
+
+def test_a_result_may_have_all_bits_set():
+    @tl.kernel("8 -> 8")
+    def copied(x, y):
+        y[:] = x[:]
+
+    for dtype in (np.float32, np.int32):
+        assert not copied.simulate(np.full(8, -1, np.int32).view(dtype)).findings
 
 
 def test_a_failure_that_only_a_cpu_meets():

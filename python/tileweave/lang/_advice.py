@@ -46,7 +46,7 @@ def explained(error: Exception) -> str:
         return "NumPy's functions cannot take run-time values; use those of tileweave.lang"
     if str(error).startswith(("unsupported operand type", "bad operand type")):
         return f"{error}; an operand must be a tile, a window or a number, and `@` takes two tiles"
-    return str(error)
+    return f"there is no key {error}" if isinstance(error, KeyError) else str(error)
 
 
 def refusal(message: str) -> Callable[..., Any]:

@@ -66,20 +66,7 @@ class _Analysis:
 
     @functools.cached_property
     def _algebra(self) -> Algebra:
-        trace = self._trace
-        digits = {
-            digit: trips
-            for deal in trace.deals
-            for digit, trips in zip(deal.digits, deal.trips, strict=True)
-        }
-        changing = [result for access in trace.accesses for result in access.op.results]
-        # An access to a peer's tensor meets those that the peer makes.
-        changing += [trace.place[0]._value] if trace.place and self._has_peers() else []
-        extents = [*self._extents, *trace.indices, *trace.counts]
-        return Algebra(self._flow, digits, extents, changing + trace.indices)
-
-    def _has_peers(self) -> bool:
-        return any(access.peer is not None for access in self._trace.accesses)
+        return _overlaps.algebra_of(self._trace, self._flow, self._extents)
 
     def _deal(self, op: Operation) -> Deal | None:
         return next((self._deals[at] for at, _ in self._flow.around[op] if at in self._deals), None)

@@ -9,6 +9,7 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -211,12 +212,11 @@ class Frame:
             )
         self._check_thawed(old)
         sums = isinstance(node.target, ast.Name) and _source.adds_product(node, node.target.id)
-        self._bind(
-            node.target,
-            (_products.accumulate if sums else _OPERATORS[type(node.op)])(
-                old, self._evaluate(node.value)
-            ),
-        )
+        apply = _products.accumulate if sums else _OPERATORS[type(node.op)]
+        new, accesses = apply(old, self._evaluate(node.value)), current().accesses
+        known = len(accesses)
+        self._bind(node.target, new)
+        accesses[known:] = [replace(each, is_update=True) for each in accesses[known:]]
 
     def _bind(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
@@ -371,6 +371,8 @@ class Frame:
                 f"NumPy's {function.__name__}() cannot take run-time values; "
                 + _advice.for_name(function.__name__)
             )
+        if function is globals or function is locals:
+            raise TypeError(f"a kernel cannot use {function.__name__}(); name the variable itself")
         if function is print and symbolic:
             raise TypeError("print() runs at compile time, when run-time values do not exist yet")
         if function is next and current().scope != current().prologue._scope:

@@ -8,9 +8,25 @@ from dataclasses import replace
 from typing import Any
 
 from tileweave import ir
+from tileweave.lang._flow import Flow
 from tileweave.lang._footprints import Footprint, Span
 from tileweave.lang._polynomials import Algebra, Assumed, Atom, Polynomial, as_constant, total
-from tileweave.lang._trace import Access, Deal
+from tileweave.lang._trace import Access, Deal, Trace
+
+
+def algebra_of(trace: Trace, flow: Flow, extents: Sequence[ir.Value]) -> Algebra:
+    digits = {
+        digit: trips
+        for deal in trace.deals
+        for digit, trips in zip(deal.digits, deal.trips, strict=True)
+    }
+    changing = [result for access in trace.accesses for result in access.op.results]
+    # An access to a peer's tensor meets those that the peer makes.
+    if trace.place and any(access.peer is not None for access in trace.accesses):
+        changing.append(trace.place[0]._value)
+    return Algebra(
+        flow, digits, [*extents, *trace.indices, *trace.counts], changing + trace.indices
+    )
 
 
 def are_apart(algebra: Algebra, a: Access, b: Access, assumed: Assumed) -> bool:
@@ -112,6 +128,20 @@ def meet_only_within_a_block(algebra: Algebra, a: Access, b: Access, deals: Sequ
         return True
     parts = [part for digit in first.digits for part in _decomposed(algebra, digit)]
     return first is second and parts != first.digits and differ_with(algebra, a, b, parts, parts)
+
+
+def may_precede(algebra: Algebra, store: Access, read: Access, deals: Sequence[Deal]) -> bool:
+    """Whether the read may get what the store has written."""
+    flow, digits = algebra.flow, {deal.loop: deal.digits for deal in deals}
+    if flow.position[store.op] < flow.position[read.op]:
+        return not are_apart(algebra, store, read, {})
+    counters = [
+        counter
+        for op, arm in flow.around[read.op]
+        if op.name == "scf.for" and (op, arm) in flow.around[store.op]
+        for counter in digits.get(op, op.regions[0].arguments[:1])
+    ]
+    return not differ_with(algebra, store, read, counters, counters)
 
 
 def sure_overlaps(algebra: Algebra, write: Access, deal: Deal) -> Iterator[bool]:

@@ -12,7 +12,7 @@ from types import FunctionType
 from typing import Any
 
 from tileweave import ir
-from tileweave.lang import _blocks, _source
+from tileweave.lang import _blocks, _overlaps, _source
 from tileweave.lang._dtypes import u8
 from tileweave.lang._flow import Flow
 from tileweave.lang._interpreter import Frame
@@ -115,6 +115,28 @@ def _refuse_unwritten(source: Source, state: Trace, values: Mapping[str, Any]) -
             )
 
 
+def _refuse_undefined(
+    state: Trace, flow: Flow, extents: Sequence[ir.Value], fresh: Sequence[ir.Value]
+) -> None:
+    """The outputs without `!` start undefined."""
+    reads = [each for each in state.accesses if each.tensor in fresh and not each.writes]
+    # After a wait, a block may see what another writes further down.
+    if not reads or any(op.name == "pto.comm.twait" for op in flow.around):
+        return
+    algebra = _overlaps.algebra_of(state, flow, extents)
+    stores = [each for each in state.accesses if each.writes and not each.is_update]
+    for read in reads:
+        if not any(
+            store.tensor is read.tensor and _overlaps.may_precede(algebra, store, read, state.deals)
+            for store in stores
+        ):
+            raise KernelError(
+                "{}:{}:{}: error: ".format(*read.op.location or ("", 0, 0))
+                + f"this reads elements of {read.name} before any store to them, but an output "
+                "starts undefined. To keep what the caller passes, end its shape in `!`"
+            )
+
+
 def trace(
     source: Source,
     target: str,
@@ -213,6 +235,8 @@ def _trace(
     _refuse_unwritten(source, state, values)
     extents = [values[name]._value for name in words if values[name]._least >= 0]
     flow = Flow(body)
+    fresh = [values[spec.name]._pointer for spec in signature.outputs if not spec.is_updated]
+    _refuse_undefined(state, flow, extents, fresh)
     derived = _take_derived(state, body, flow, words)
     sharing = _blocks.settle(state, body, Flow(body) if derived else flow, extents)
     return Program(

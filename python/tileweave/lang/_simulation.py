@@ -14,10 +14,13 @@ import numpy as np
 from tileweave import sim
 from tileweave.lang import _arrays, _origins, _program, _split
 from tileweave.lang._arguments import Arguments, OutputCheck
-from tileweave.lang._dtypes import DType, bf16, f16, f32
+from tileweave.lang._blocks import Cause
+from tileweave.lang._dtypes import DType
 from tileweave.lang._native import exactly, shape_of
 from tileweave.lang._program import Program, Source
 from tileweave.lang._trace import KernelError
+
+_OTHER_FILLER = 0xA5
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,8 @@ def unwritten(shape: Sequence[int], dtype: DType, byte: int = 0xFF) -> Any:
     return bits.view(_arrays.native_dtype(dtype, for_torch=False)).reshape(shape)
 
 
-def _is_unwritten(array: Any) -> Any:
-    return (array.reshape(-1, 1).view(np.uint8) == 0xFF).all(axis=1)
+def _is_unwritten(array: Any, byte: int = 0xFF) -> Any:
+    return (array.reshape(-1, 1).view(np.uint8) == byte).all(axis=1)
 
 
 def _each_rank(source: Source, bound: Mapping[str, Any], ranks: int) -> list[Arguments]:
@@ -57,13 +60,13 @@ def _each_rank(source: Source, bound: Mapping[str, Any], ranks: int) -> list[Arg
     return found
 
 
-def _values(program: Program, arguments: Arguments) -> list[Any]:
+def _values(program: Program, arguments: Arguments, filler: int) -> list[Any]:
     """The tensors and the words of one rank."""
     signature, sizes = arguments.signature, arguments.sizes
     tensors = [
         _arrays.as_numpy(sizes[spec.name], spec.name)
         if given
-        else dtype and unwritten(spec.shape(sizes), dtype)
+        else dtype and unwritten(spec.shape(sizes), dtype, filler)
         for spec, given, dtype in zip(
             signature.tensors, arguments.given, arguments.dtypes, strict=True
         )
@@ -81,6 +84,7 @@ def _run(
     blocks: int,
     detours: int = 0,
     trace: Path | None = None,
+    filler: int = 0xFF,
 ) -> sim.Result:
     signature, first = source.signature, each_rank[0]
     for shared in program.tensors + program.signals + program.agreed:
@@ -92,7 +96,7 @@ def _run(
             )
     arguments: list[Any] = [
         None if values[0] is None else list(values)
-        for values in zip(*(_values(program, each) for each in each_rank), strict=True)
+        for values in zip(*(_values(program, each, filler) for each in each_rank), strict=True)
     ]
     arguments += [None] * len(program.tensors)
     arguments += [
@@ -118,14 +122,26 @@ def _run(
     if race and all(finding.kind != "race" for finding in result.findings):
         result.findings.append(sim.Finding("race", *race.location, race.text))
     if reason:
-        result.remarks.append(
-            "{}:{}:{}: one block does all the work, since {}".format(*reason.location, reason.text)
-        )
+        result.remarks.append(_why_alone(reason))
     return result
 
 
+def _why_alone(reason: Cause) -> str:
+    return "{}:{}:{}: one block does all the work, since {}".format(*reason.location, reason.text)
+
+
+def _in_definition(source: Source, text: str) -> sim.Finding:
+    place = source.function.__code__.co_filename, source.definition.lineno, 1
+    return sim.Finding("uninitialized", *place, text)
+
+
 def _run_for_npu(
-    source: Source, each_rank: list[Arguments], arch: str, blocks: int, trace: Path | None
+    source: Source,
+    each_rank: list[Arguments],
+    arch: str,
+    blocks: int,
+    trace: Path | None,
+    filler: int = 0xFF,
 ) -> sim.Result:
     specialised = source, arch, each_rank[0].dtypes, each_rank[0].constants
     program = _program.trace(*specialised)
@@ -137,10 +153,10 @@ def _run_for_npu(
                 f"{error}\nWith arch='a5', the simulator runs such a kernel on a single core"
             ) from None
         # Only A5 has the paths for one core to do all.
-        result = _run(source, _program.trace(*specialised), each_rank, blocks, 0, trace)
+        result = _run(source, _program.trace(*specialised), each_rank, blocks, 0, trace, filler)
         result.remarks.append(f"it has run on a single core: {error}".replace(" error:", "", 1))
         return result
-    return _run(source, program, each_rank, blocks, len(detours), trace)
+    return _run(source, program, each_rank, blocks, len(detours), trace, filler)
 
 
 def _check_native(
@@ -165,22 +181,35 @@ def _check_native(
         if not cpu[0].given[position] and any(
             x.shape == y.shape and (_is_unwritten(x) & ~_is_unwritten(y)).any() for x, y in pairs
         ):
-            place = source.function.__code__.co_filename, source.definition.lineno, 1
             text = f"elements of {signature.tensors[position].name} are not written"
-            found.append(sim.Finding("uninitialized", *place, text))
+            found.append(_in_definition(source, text))
     result.findings.extend(replace(each, message=each.message + suffix) for each in found)
-    alone = [x for x in native.remarks if "one block does" in x and x not in result.remarks]
-    result.remarks.extend(each + suffix for each in alone)
+    if (reason := program.sharing.reason) and _why_alone(reason) not in result.remarks:
+        result.remarks.append(_why_alone(reason) + suffix)
 
 
-def _left_out(arguments: Arguments, result: sim.Result) -> Iterator[str]:
-    """Of the outputs that a call would allocate. In other types, any bits may be a result."""
-    for position, arrays in result.outputs.items():
-        if arguments.given[position] or arguments.dtypes[position] not in (f32, f16, bf16):
-            continue
-        if count := sum(int(_is_unwritten(each).sum()) for each in arrays):
-            name = arguments.signature.tensors[position].name
-            yield f"{count} elements of {name} are not written, so a call leaves them undefined"
+def _left_out(
+    source: Source, each_rank: list[Arguments], arch: str, blocks: int, result: sim.Result
+) -> Iterator[str]:
+    """Of the outputs that a call would allocate. Any bits may be a result, so a second run starts
+    from others."""
+    suspects = {
+        position: arrays
+        for position, arrays in result.outputs.items()
+        if not each_rank[0].given[position] and any(_is_unwritten(each).any() for each in arrays)
+    }
+    if not suspects:
+        return
+    again = _run_for_npu(source, each_rank, arch, blocks, None, _OTHER_FILLER).outputs
+    for position in sorted(suspects.keys() & again.keys()):
+        pairs = zip(suspects[position], again[position], strict=True)
+        masks = (_is_unwritten(x) & _is_unwritten(y, _OTHER_FILLER) for x, y in pairs)
+        if count := sum(int(mask.sum()) for mask in masks):
+            name = source.signature.tensors[position].name
+            yield (
+                f"{count} elements of {name} are not written, so a call leaves them undefined. If "
+                "that is meant, pass it"
+            )
 
 
 def simulate(
@@ -191,8 +220,10 @@ def simulate(
     blocks: int,
     trace: Path | None = None,
     native: Mapping[str, Any] | None = None,
+    is_compared: bool = False,
 ) -> Simulation:
-    """`native` is what a call on this CPU would have bound."""
+    """`native` is what a call on this CPU would have bound. If the outputs are compared with a
+    reference, that decides which of their elements must be written."""
     signature, each_rank = source.signature, _each_rank(source, bound, ranks)
     on_cpu = []
     if native is not None:
@@ -204,7 +235,9 @@ def simulate(
         for layouts in {each.layouts for each in on_cpu if set(each.layouts) != {None}}:
             _program.trace(source, "cpu", on_cpu[0].dtypes, on_cpu[0].constants, layouts)
     result = _run_for_npu(source, each_rank, arch, blocks, trace)
-    result.remarks.extend(_left_out(each_rank[0], result))
+    if not is_compared:
+        texts = _left_out(source, each_rank, arch, blocks, result)
+        result.findings.extend(_in_definition(source, text) for text in texts)
     if on_cpu:
         _check_native(source, each_rank, on_cpu, blocks, result)
     outputs = [each if ranks > 1 else each[0] for each in result.outputs.values()]

@@ -58,6 +58,8 @@ class Access:
     writes: bool
     is_symmetric: bool
     peer: Any
+    #: A store such as `+=`, which has read its elements first.
+    is_update: bool = False
 
     @property
     def name(self) -> str:

@@ -80,6 +80,7 @@ class Simulator:
                 len(requests),
                 min(requests[0].blocks or _BLOCKS, _BLOCKS),
                 trace if self._traces else None,
+                is_compared=True,
             )
             if trace.exists():
                 self.timelines.append(json.loads(trace.read_text()))
