@@ -156,8 +156,8 @@ class _Analysis:
                 accesses = _overlaps.merged(self._algebra, accesses)
             for a, b in itertools.combinations_with_replacement(accesses, 2):
                 if (a.writes or b.writes) and self._may_meet(a, b):
-                    deal = self._deal(a.op)
-                    can_promise = deal and deal is self._deal(b.op) and not deal.is_independent
+                    loop = self._deal(a.op)
+                    can_promise = loop and loop is self._deal(b.op) and not loop.is_independent
                     yield Cause.at(
                         b.op,
                         f"this may {'write' if b.writes else 'read'} elements of {b.name} that "
