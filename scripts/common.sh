@@ -74,4 +74,9 @@ make_environment() {
   fi
   site_packages=$("$folder/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
   echo "$PWD/python" >"$site_packages/tileweave.pth"
+  # The entry point of pyproject.toml, as a wheel would install it.
+  mkdir -p "$site_packages/tileweave.egg-info"
+  printf 'Name: tileweave\nVersion: 0\n' >"$site_packages/tileweave.egg-info/PKG-INFO"
+  sed -n 's/^entry-points\."\(.*\)"\.\(.*\) = "\(.*\)"$/[\1]\n\2 = \3/p' pyproject.toml \
+    >"$site_packages/tileweave.egg-info/entry_points.txt"
 }

@@ -18,7 +18,7 @@ def mlp(whole, sequence_parallel=False):
 
 
 def is_packed(layer):
-    return type(layer.weight) is not nn.Parameter
+    return layer.weight._store.packing is not None
 
 
 def test_training_matches_one_process():
@@ -55,7 +55,7 @@ def test_new_layers_are_shards_of_what_one_process_would_draw():
         layer = tw.ColumnParallelLinear(5, 10, gather_output=True)
         torch.manual_seed(0)
         whole, x = nn.Linear(5, 10), normal(4, 5, key=0)
-        assert torch.equal(layer.weight, whole.weight.tensor_split(size)[rank])
+        assert torch.equal(layer.weight.to_local(), whole.weight.tensor_split(size)[rank])
         torch.manual_seed(0)
         layer.to_empty(device="cpu").reset_parameters()
         assert_near(layer(x), whole.double()(x.double()))
@@ -64,26 +64,29 @@ def test_new_layers_are_shards_of_what_one_process_would_draw():
 
 
 def reload(layer):
-    layer.load_state_dict({"weight": torch.full((3, 4), 2.0)})
+    layer.load_state_dict({"weight": torch.full((6, 4), 2.0)})
 
 
 def replace(layer):
-    layer.weight = nn.Parameter(torch.full((3, 4), 2.0))
+    layer.weight = nn.Parameter(torch.full((6, 4), 2.0))
 
 
 def descend(layer):
-    layer.weight.grad = torch.full((3, 4), -1.0)
+    layer.weight.grad = torch.full((6, 4), -1.0)
     torch.optim.SGD(layer.parameters(), 1, foreach=True).step()
 
 
 CHANGES = [
     lambda layer: layer.weight.mul_(2),
     lambda layer: layer.weight.data.mul_(2),
-    lambda layer: layer.weight.detach().numpy().fill(2),
+    lambda layer: layer.weight.to_local().detach().numpy().fill(2),
+    lambda layer: layer.weight.t()[1:3].add_(2),
+    lambda layer: layer.weight.data.__setitem__(slice(None), 2),
+    lambda layer: layer.weight.copy_(torch.tensor(2)),
     lambda layer: layer.state_dict()["weight"].fill_(2),
-    lambda layer: setattr(layer.weight, "data", torch.full((3, 4), 2.0)),
+    lambda layer: setattr(layer.weight, "data", torch.full((6, 4), 2.0)),
     lambda layer: nn.init.constant_(layer.weight, 2),
-    lambda layer: torch.add(torch.ones(3, 4), 1, out=layer.weight),
+    lambda layer: torch.add(torch.ones(6, 4), 1, out=layer.weight),
     lambda layer: torch.distributed.all_reduce(layer.weight),
     reload,
     replace,
@@ -113,7 +116,7 @@ def test_a_weight_that_something_else_refers_to_is_not_packed():
     @on_ranks(1)
     def _(rank, size):
         layer, x = tw.RowParallelLinear(4, 3, bias=False).eval(), torch.ones(1, 4)
-        alias = layer.weight.data
+        alias = layer.weight.detach().to_local()
         with torch.no_grad():
             layer(x)
             alias.fill_(3)
@@ -170,12 +173,12 @@ def test_packed_layers_compile(gradients):
                 sharded(x)
             with torch.set_grad_enabled(gradients):
                 out = compiled(x)
-            assert is_packed(sharded[0]) != gradients
+            assert gradients or is_packed(sharded[0])
             assert_near(out, whole(x).double())
             if gradients:
                 out.sum().backward()
                 whole(x).sum().backward()
-                assert_near(sharded[0].weight.grad, whole[0].weight.grad.tensor_split(size)[rank])
+                assert_near(sharded[0].weight.grad.full_tensor(), whole[0].weight.grad)
             del out
             for model in (whole, sharded):
                 model[0].weight.data.mul_(2)

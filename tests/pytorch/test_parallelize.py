@@ -1,55 +1,29 @@
 import copy
 import itertools
+import pickle
 
 import pytest
 import torch
-import transformers
 from torch import nn
 
 import tileweave.torch as tw
 from ranks import on_ranks
 from references import assert_near
-from tileweave.torch._heads import divide_heads
-
-IDS = torch.tensor([[5, 60, 17, 0, 33], [1, 2, 3, 59, 44]])
-# Those that docs/pytorch.md promises.
-MODEL_TYPES = [
-    "llama",
-    "mistral",
-    "qwen2",
-    "qwen3",
-    "qwen3_moe",
-    "mixtral",
-    "smollm3",
-    "granite",
-    "gpt2",
-]
+from tiny_models import IDS, build, configure
+from tileweave.torch.parallel._heads import divide_heads
 
 
-def configure(model_type, heads=4, key_value=2, **more):
+def shaped(model_type, heads=4, key_value=2, **more):
     shape = {"hidden_size": 8 * heads, "num_attention_heads": heads, "num_hidden_layers": 2}
-    shape |= {"vocab_size": 61, "initializer_range": 0.2}
-    shape |= {"pad_token_id": 0, "bos_token_id": None, "eos_token_id": None}
     if model_type == "gpt2":
-        shape |= {"n_inner": 50, "attn_pdrop": 0, "resid_pdrop": 0, "embd_pdrop": 0}
+        shape = {"n_embd": 8 * heads, "n_head": heads, "n_layer": 2}
     else:
-        shape |= {"intermediate_size": 50, "num_key_value_heads": key_value, "head_dim": 8}
+        shape |= {"num_key_value_heads": key_value, "head_dim": 8}
+    if model_type.startswith("qwen"):
+        shape["layer_types"] = None
     if model_type == "qwen3_moe":
-        shape |= {"num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 11}
-        shape |= {"mlp_only_layers": [0]}
-    if model_type in ("qwen3_moe", "mixtral"):
-        shape |= {"experts_implementation": "eager"}
-    config = transformers.AutoConfig.for_model(model_type, **shape | more)
-    transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]  # Imported before ranks are forked.
-    return config
-
-
-def build(config):
-    model = transformers.AutoModelForCausalLM.from_config(config)
-    for name, parameter in model.named_parameters():
-        if name.endswith("bias"):
-            nn.init.normal_(parameter)
-    return model.eval()
+        shape |= {"num_experts": 7, "num_experts_per_tok": 3, "mlp_only_layers": [0]}
+    return configure(model_type, **shape | {"initializer_range": 0.2} | more)
 
 
 def test_every_head_is_computed_once_with_its_own_keys():
@@ -71,7 +45,7 @@ def test_every_head_is_computed_once_with_its_own_keys():
 @pytest.mark.parametrize(
     ("ranks", "model_type", "options"),
     [
-        *((3, name, {}) for name in MODEL_TYPES),
+        *((3, name, {}) for name in ("qwen3_moe", "gpt2")),
         (2, "llama", {"heads": 9, "key_value": 3, "tie_word_embeddings": True}),
         (2, "llama", {"attention_bias": True, "mlp_bias": True, "attn_implementation": "eager"}),
         (3, "qwen2", {"heads": 2, "key_value": 1}),
@@ -81,20 +55,18 @@ def test_every_head_is_computed_once_with_its_own_keys():
     ids=str,
 )
 def test_inference_and_training_match_one_process(ranks, model_type, options):
-    config = configure(model_type, **options)
+    config = shaped(model_type, **options)
 
     @on_ranks(ranks, "gloo" if ranks == 2 else "tileweave")
     def _(rank, size):
         whole = build(config)
         model = tw.parallelize(copy.deepcopy(whole))
-        held, total = (
-            sum(p.numel() for p in m.parameters() if p.shape[0] < 999) for m in (model, whole)
-        )
-        assert held < total * (1 / size + 0.2)
+        parts = (p.to_local() if isinstance(p, tw.ShardedTensor) else p for p in model.parameters())
+        assert sum(part.numel() for part in parts) < whole.num_parameters() * (1 / size + 0.2)
         greedy = {"max_new_tokens": 8, "do_sample": False, "attention_mask": IDS != 0}
         assert torch.equal(model.generate(IDS, **greedy), whole.generate(IDS, **greedy))
         layers = [m for m in model.modules() if isinstance(m, tw.ColumnParallelLinear)]
-        assert not any(type(layer.weight) is nn.Parameter for layer in layers)
+        assert all(layer.weight._store.packing for layer in layers)
 
         before = copy.deepcopy(whole.double().state_dict())
         for each in (whole, model):
@@ -119,38 +91,18 @@ def test_inference_and_training_match_one_process(ranks, model_type, options):
             assert_near(model.eval()(IDS).logits, whole(IDS).logits.double())
 
 
-def test_ranks_sample_and_drop_alike_whatever_their_seeds():
-    config = configure("gpt2", heads=3, attn_pdrop=0.3, resid_pdrop=0.3)
-
-    @on_ranks(2)
-    def _(rank, size):
-        model = build(config)
-        torch.manual_seed(rank)
-        tw.parallelize(model)
-        tokens = model.generate(IDS, max_new_tokens=10, do_sample=True)
-        model.train().gradient_checkpointing_enable()
-        model(IDS, labels=IDS).loss.backward()
-        seen = [None] * size
-        torch.distributed.all_gather_object(seen, (tokens, model.transformer.wpe.weight.grad))
-        torch.testing.assert_close(*seen, rtol=0, atol=0)
-
-        torch.manual_seed(rank)
-        with pytest.raises(RuntimeError, match="ranks 0 and 1 differ in their token ids"):
-            model.eval().generate(IDS, max_new_tokens=10, do_sample=True)
-        with pytest.raises(RuntimeError, match="a token id is 61; it must be from 0 to 60"):
-            model(IDS + rank)
-
-
 @pytest.mark.oldest
 def test_bf16_static_caches_and_compilation():
-    config = configure("llama", heads=3, key_value=3, tie_word_embeddings=True)
+    config = shaped("llama", heads=3, key_value=3, tie_word_embeddings=True)
 
     @on_ranks(2)
     def _(rank, size):
         whole = build(config)
         model = tw.parallelize(copy.deepcopy(whole))
         greedy = {"max_new_tokens": 5, "do_sample": False, "cache_implementation": "static"}
-        assert torch.equal(model.generate(IDS, **greedy), whole.generate(IDS, **greedy))
+        expected = whole.generate(IDS, **greedy)
+        assert torch.equal(model.generate(IDS, **greedy, prefill_chunk_size=3), expected)
+        assert torch.equal(model.generate(IDS, **greedy), expected)
         with torch.no_grad():
             expected = whole(IDS).logits
             compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
@@ -161,46 +113,8 @@ def test_bf16_static_caches_and_compilation():
         assert own < 1.5 * theirs
 
 
-@pytest.mark.oldest
-def test_only_a_whole_model_is_saved(tmp_path):
-    config = configure("gpt2")
-
-    @on_ranks(2)
-    def _(rank, size):
-        whole = build(config)
-        model = tw.parallelize(copy.deepcopy(whole))
-        for each, state in [(model, None), (model.base_model, None), (model, model.state_dict())]:
-            with pytest.raises(RuntimeError, match="full_state_dict"):
-                each.save_pretrained(tmp_path, state_dict=state)
-        model.save_pretrained(tmp_path, state_dict=tw.full_state_dict(model))
-        torch.distributed.barrier()
-        loaded = type(whole).from_pretrained(tmp_path)
-        torch.testing.assert_close(loaded.state_dict(), whole.state_dict(), rtol=0, atol=0)
-        torch.testing.assert_close(tw.parallelize(loaded)(IDS).logits, model(IDS).logits)
-
-
-def test_whole_states_and_own_shards_load_and_others_do_not():
-    config = configure("gpt2")
-
-    @on_ranks(2)
-    def _(rank, size):
-        model, other = tw.parallelize(build(config)), build(config)
-        states = [None] * size
-        torch.distributed.all_gather_object(states, model.state_dict())
-        before = model(IDS).logits
-        model.load_state_dict(other.state_dict())
-        assert_near(model(IDS).logits, other(IDS).logits.double())
-        model.load_state_dict(states[rank])
-        assert torch.equal(model(IDS).logits, before)
-        with pytest.raises(RuntimeError, match=f"shards of rank {1 - rank} of 2"):
-            model.load_state_dict(states[1 - rank])
-        model.transformer.ln_f.weight.data += rank
-        with pytest.raises(RuntimeError, match=r"ln_f\.weight have drifted"):
-            tw.full_state_dict(model)
-
-
 def test_compiled_training_of_a_copy_with_shared_heads():
-    config = configure("qwen3", heads=2, key_value=1, num_hidden_layers=1, attention_dropout=1e-9)
+    config = shaped("qwen3", heads=2, key_value=1, num_hidden_layers=1, attention_dropout=1e-9)
 
     @on_ranks(2)
     def _(rank, size):
@@ -214,26 +128,122 @@ def test_compiled_training_of_a_copy_with_shared_heads():
 
 
 def test_what_cannot_be_sharded_is_refused_on_all_ranks_and_left_whole():
-    config, unknown = configure("llama"), configure("opt", ffn_dim=8)
+    config, unplanned = shaped("llama"), configure("opt", ffn_dim=8, word_embed_proj_dim=64)
 
     @on_ranks(2)
     def _(rank, size):
-        for model in (build(unknown), nn.Linear(2, 2)):
-            with pytest.raises(RuntimeError, match=r"does not know .* llama.*from_linear"):
-                tw.parallelize(model)
         model = build(config)
-        odd = copy.deepcopy(model)
-        odd.model.layers[1].mlp.up_proj = nn.Sequential()
-        with pytest.raises(RuntimeError, match=r"mlp\.up_proj is a Sequential"):
-            tw.parallelize(odd if rank else model)
-        with pytest.raises(RuntimeError, match=r"is torch\.float64"):
-            tw.parallelize(copy.deepcopy(model).double())
-        torch.manual_seed(rank)
-        with pytest.raises(RuntimeError, match="ranks 0 and 1 hold different values of"):
-            tw.parallelize(build(config))
+        odd, last_byte, other_epsilon, watched = (copy.deepcopy(model) for _ in range(4))
+        odd._tp_plan["model.layers.*.mlp.up_proj"] = "diagonal" if rank else "colwise"
+        last_byte.lm_head.weight.data.view(torch.uint8)[-1, -4] ^= rank
+        other_epsilon.config.rms_norm_eps += rank
+        if rank:
+            watched.model.layers[1].mlp.act_fn.register_forward_hook(print)
+        for each, message in [
+            (nn.Linear(2, 2), "Linear is no Transformers model"),
+            (build(unplanned), "OPTForCausalLM has no tensor-parallel plan"),
+            (odd, r"mlp\.up_proj the style 'diagonal'"),
+            (copy.deepcopy(model).double(), r"is torch\.float64"),
+            (last_byte, r"ranks 0 and 1 differ in the values of lm_head\.weight"),
+            (other_epsilon, "differ in the configuration's rms_norm_eps"),
+            (watched, r"differ in the code or hooks of model\.layers\.1\.mlp"),
+        ]:
+            with pytest.raises(RuntimeError, match=message):
+                tw.parallelize(each)
+            assert all(type(p) is nn.Parameter for p in each.parameters())
         tw.parallelize(model)
         with pytest.raises(RuntimeError, match="sharded already"):
             tw.parallelize(model)
+
+
+def test_a_model_without_a_plan_takes_the_user_s():
+    config = configure("opt", ffn_dim=50, word_embed_proj_dim=64, dropout=0.0)
+
+    @on_ranks(3)
+    def _(rank, size):
+        whole = build(config)
+        model, block = copy.deepcopy(whole), "model.decoder.layers.*"
+        model._tp_plan = {f"{block}.self_attn.{n}_proj": "colwise" for n in "qkv"}
+        model._tp_plan |= {f"{block}.self_attn.out_proj": "rowwise"}
+        model._tp_plan |= {f"{block}.fc1": "colwise", f"{block}.fc2": "rowwise"}
+        assert_near(tw.parallelize(model)(IDS).logits, whole(IDS).logits.double())
+
+
+class Doubled(nn.Linear):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+def ramp(x):
+    """It depends on each feature's place in the whole."""
+    return x * torch.linspace(0, 2, x.shape[-1])
+
+
+def alter_layers(model):
+    attention, mlp = model.model.layers[0].self_attn, model.model.layers[0].mlp
+    attention.k_proj.register_forward_hook(lambda _, x, y: ramp(y))
+    attention.o_proj.register_forward_pre_hook(lambda _, x: ramp(x[0]))
+    attention.q_proj.weight.register_hook(lambda grad: ramp(grad))
+    attention.v_proj = nn.Sequential(attention.v_proj, nn.Softmax(-1))
+    mlp.down_proj.register_forward_pre_hook(lambda _, x: ramp(x[0]))
+    mlp.gate_proj.weight.requires_grad_(False)
+    model.model.embed_tokens.register_forward_hook(lambda _, x, y: ramp(y))
+    model.lm_head.register_forward_hook(lambda _, x, y: ramp(y))
+    torch.manual_seed(1)
+    model.model.layers[1].self_attn.k_proj = Doubled(32, 16)
+    model.model.layers[1].mlp.up_proj.weight = nn.Parameter(torch.randn(50, 32) / 8)
+    nn.utils.parametrizations.weight_norm(model.model.layers[1].mlp.down_proj)
+
+
+def alter_blocks(model):
+    model.model.layers[0].mlp.act_fn.register_forward_hook(lambda _, x, y: ramp(y))
+    model.model.layers[1].mlp.act_fn = nn.Softmax(-1)
+    model.model.layers[1].self_attn.q_norm.register_forward_hook(lambda _, x, y: y.flip(-2))
+
+
+@pytest.mark.parametrize(
+    ("alter", "first"), [(alter_layers, True), (alter_layers, False), (alter_blocks, True)]
+)
+def test_what_a_user_attached_or_changed_survives(alter, first):
+    config = shaped("qwen3", tie_word_embeddings=True)
+
+    @on_ranks(3)
+    def _(rank, size):
+        whole = build(config)
+        model = copy.deepcopy(whole)
+        alter(whole)
+        if first:
+            alter(model)
+        model.lm_head.weight.label, earlier = "kept", model(IDS).logits
+        tw.parallelize(model)
+        if not first:
+            alter(model)
+        assert model.lm_head.weight is model.model.embed_tokens.weight
+        assert model.lm_head.weight.label == "kept"
+        for each in (whole, model):
+            each(IDS, labels=IDS).loss.backward()
+        assert_near(model(IDS).logits, whole(IDS).logits.double())
+        for own, theirs in zip(model.parameters(), whole.parameters(), strict=True):
+            torch.testing.assert_close(own.grad, theirs.grad, rtol=1e-4, atol=1e-5)
+        with pytest.raises(RuntimeError, match="before the model was sharded"):
+            earlier.sum().backward()
+
+
+@pytest.mark.parametrize("model_type", ["gemma2", "gpt2", "phi"])
+def test_resizing_copying_and_pickling(model_type):
+    config = configure(model_type)
+
+    @on_ranks(2)
+    def _(rank, size):
+        whole = build(config)
+        model = tw.parallelize(copy.deepcopy(whole))
+        other, expected = copy.deepcopy(model), whole(IDS).logits.double()
+        for each in (whole, model):
+            torch.manual_seed(1)
+            each.resize_token_embeddings(70, mean_resizing=False)
+        assert model.get_output_embeddings().weight.to_local().shape == (35, 64)
+        assert_near(model(IDS + 9).logits, whole(IDS + 9).logits.double())
+        assert_near(pickle.loads(pickle.dumps(other))(IDS).logits, expected)
 
 
 def assert_rounds_to_int8(model, whole):
@@ -244,15 +254,21 @@ def assert_rounds_to_int8(model, whole):
 
     def check(layer, inputs, out):
         (x,) = inputs
-        scales = x.abs().amax(-1, keepdim=True).clamp(min=2**-100) / 127
-        expected = (x / scales).round().double() * scales @ layer.weight.dequantize().double()
-        if isinstance(layer, tw.RowParallelLinear):
-            torch.distributed.all_reduce(expected)
-        assert_near(out, expected if layer.bias is None else expected + layer.bias)
+        weight = layer.weight.full_tensor().double()
+        weight = weight.t() if isinstance(layer, nn.Linear) else weight
+        shard, expected = layer._features, 0 if layer.bias is None else layer.bias
+        for part in [(range(len(weight)),)] if layer._IS_COLUMN else shard.parts:
+            own = x[..., list(part[0])]  # Each rank rounds its own features.
+            if own.numel():
+                scales = own.abs().amax(-1, keepdim=True).clamp(min=2**-100) / 127
+                expected = (
+                    expected + (own / scales).round().double() * scales @ weight[list(part[0])]
+                )
+        assert_near(out, expected)
         checked.append(layer)
 
     for layer in model.modules():
-        if isinstance(getattr(layer, "weight", None), tw.PackedWeight):
+        if getattr(getattr(layer, "weight", None), "format", None) == "int8":
             layer.register_forward_hook(check)
     assert model(IDS).logits.isfinite().all()
     assert len(checked) >= 8
@@ -263,7 +279,9 @@ def assert_rounds_to_int8(model, whole):
 )
 def test_a_weight_format_equals_the_whole_model_with_rounded_weights(model_type, format):
     sizes = {"n_inner": 170} if model_type == "gpt2" else {"intermediate_size": 170, "head_dim": 32}
-    config = configure(model_type, **sizes, hidden_size=128)
+    config = shaped(
+        model_type, **sizes, **{"n_embd" if model_type == "gpt2" else "hidden_size": 128}
+    )
 
     @on_ranks(3)
     def _(rank, size):
@@ -276,12 +294,17 @@ def test_a_weight_format_equals_the_whole_model_with_rounded_weights(model_type,
                 if w.dim() > 1 and any(part in name for part in ("proj", "c_attn", "c_fc")):
                     b = w if model_type == "gpt2" else w.mT
                     b.copy_(tw.pack_weight(b, format).dequantize())
-        assert not any("proj.weight" in name for name, _ in model.named_parameters())
+        assert not any("proj.weight" in n and p.requires_grad for n, p in model.named_parameters())
         assert_near(model(IDS).logits, whole(IDS).logits.double())
         state = tw.full_state_dict(model)
         torch.testing.assert_close(state, whole.state_dict(), rtol=0, atol=0)
         other = tw.parallelize(build(config), weight_format=format)
         other.load_state_dict(state)
         assert torch.equal(copy.deepcopy(other)(IDS).logits, model(IDS).logits)
+        formats = [getattr(p, "format", None) for p in other.bfloat16().parameters()]
+        assert format in formats
+        assert other(IDS).logits.dtype == torch.bfloat16
+        with pytest.raises(RuntimeError, match=f"a weight in {format} cannot be trained"):
+            other.requires_grad_()(IDS)
         with pytest.raises(RuntimeError, match="weight_format is 'fp4'"):
             tw.parallelize(whole, weight_format="fp4" if rank == 1 else "mxfp4")

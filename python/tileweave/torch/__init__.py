@@ -1,8 +1,6 @@
 """Tileweave for PyTorch. Importing this registers torch.ops.tileweave and the backend."""
 
 from tileweave.torch import _backend, _lazy_views, _shapes, _symm_mem  # noqa: F401
-from tileweave.torch._checkpoint import full_state_dict
-from tileweave.torch._clipping import clip_grad_norm_
 from tileweave.torch._codes import decode, encode
 from tileweave.torch._functions import (
     allgather_matmul,
@@ -14,7 +12,6 @@ from tileweave.torch._functions import (
     quantized_all_gather,
     quantized_all_to_all,
 )
-from tileweave.torch._linear import ColumnParallelLinear, RowParallelLinear
 from tileweave.torch._moe import (
     alltoallv_grouped_matmul,
     grouped_matmul_alltoallv,
@@ -23,8 +20,14 @@ from tileweave.torch._moe import (
     moe_ffn,
 )
 from tileweave.torch._packed import PackedWeight, pack_weight
-from tileweave.torch._parallelize import parallelize
 from tileweave.torch._quantized import Int8Tensor, MXTensor, int8_quantize, mx_quantize
+from tileweave.torch.parallel import _integrations  # noqa: F401
+from tileweave.torch.parallel._linear import ColumnParallelLinear, RowParallelLinear
+from tileweave.torch.parallel._loading import from_pretrained
+from tileweave.torch.parallel._parallelize import parallelize
+from tileweave.torch.parallel._saving import full_state_dict
+from tileweave.torch.parallel._training import clip_grad_norm_
+from tileweave.torch.tensors._sharded import ShardedTensor
 
 __all__ = [
     "ColumnParallelLinear",
@@ -32,12 +35,14 @@ __all__ = [
     "MXTensor",
     "PackedWeight",
     "RowParallelLinear",
+    "ShardedTensor",
     "allgather_matmul",
     "alltoall_matmul",
     "alltoallv_grouped_matmul",
     "clip_grad_norm_",
     "decode",
     "encode",
+    "from_pretrained",
     "full_state_dict",
     "fusion_options",
     "grouped_matmul_alltoallv",

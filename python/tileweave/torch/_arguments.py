@@ -38,8 +38,8 @@ def describe_misfit(name: str, value: object) -> str | None:
         return f"{name} is on {value.device}; it must be on the CPU"
     if value.layout != torch.strided or value.is_nested or value.is_quantized:
         return f"{name} is sparse, nested or quantized; it must be an ordinary dense tensor"
-    if type(value).__name__ == "DTensor":
-        return f"{name} is a DTensor; pass its to_local()"
+    if type(value).__name__ in ("DTensor", "ShardedTensor"):
+        return f"{name} is a {type(value).__name__}; pass its to_local()"
     return None
 
 

@@ -1,6 +1,7 @@
 """Registers the torch.distributed backend, and leaves every job in good order at exit."""
 
 import atexit
+import functools
 import sys
 import threading
 
@@ -25,12 +26,18 @@ class _Closer:
         adapter.close_all(None if error is None else text)
 
 
+@functools.cache
+def register() -> None:
+    """Also the entry point through which init_process_group finds the backend."""
+    dist.Backend.register_backend(
+        "tileweave",
+        lambda options, _: adapter.create_backend(options),
+        extended_api=True,
+        devices=["cpu"],
+    )
+
+
 adapter.set_main_thread(threading.main_thread().ident)
 library()  # Which tells it of Python's threads.
 atexit.register(setattr, _Closer(), "exiting", True)
-dist.Backend.register_backend(
-    "tileweave",
-    lambda options, _: adapter.create_backend(options),
-    extended_api=True,
-    devices=["cpu"],
-)
+register()

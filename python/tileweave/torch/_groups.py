@@ -1,10 +1,41 @@
 """Process groups, and how things are divided among their ranks."""
 
 import functools
-from typing import Any
+import os
+import uuid
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 from torch._C._distributed_c10d import _resolve_process_group
+
+from tileweave.torch._adapter import adapter
+
+_ALONE = "tileweave.alone"
+_ALONE_HEAP = 16 << 20
+
+
+class Place(NamedTuple):
+    """A rank of a group, by the group's name: the group itself can be neither copied nor pickled."""
+
+    group: str
+    rank: int
+    size: int
+
+
+def place_in(group: dist.ProcessGroup | None) -> Place:
+    group = resolve(group)
+    return Place(group.group_name, group.rank(), group.size())
+
+
+def place_alone() -> Place:
+    """That of a process that works by itself, with no process group."""
+    _open_alone(os.getpid())
+    return Place(_ALONE, 0, 1)
+
+
+@functools.cache
+def _open_alone(_process: int) -> None:
+    adapter.open_standalone(_ALONE, 0, 1, _ALONE_HEAP, f"local://{uuid.uuid4().hex}")
 
 
 def resolve(group: dist.ProcessGroup | None) -> dist.ProcessGroup:

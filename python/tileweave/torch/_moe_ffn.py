@@ -20,7 +20,7 @@ from tileweave.torch._order import snapshot
 _LIBRARY = torch.library.Library("tileweave", "FRAGMENT")
 
 
-def _gating(gate_up: Tensor, activation: str, grad: Tensor) -> tuple[Tensor, Tensor]:
+def gating(gate_up: Tensor, activation: str, grad: Tensor) -> tuple[Tensor, Tensor]:
     """Its result, and the gradient of its input."""
     result = torch.empty_like(gate_up)
     if activation == "swiglu":
@@ -60,7 +60,7 @@ def _ffn_backward(
     first, second = Grouped(gate_up, counts), Grouped(down, counts)
     projected = first.multiply(rows, gate_up_bias)
     grad_hidden = second.input_gradient(grad_rows, projected.shape[1] // 2)
-    hidden, grad_projected = _gating(projected, activation, grad_hidden * factors)
+    hidden, grad_projected = gating(projected, activation, grad_hidden * factors)
     products = (grad_hidden * hidden).sum(1, keepdim=True)
     if down_bias is not None:
         biases = down_bias.repeat_interleave(torch.tensor(counts, dtype=torch.int64), 0)

@@ -1,0 +1,1 @@
+"""Layers and whole Transformers models that are divided among the ranks."""

@@ -1,0 +1,214 @@
+"""What Trainer, Accelerate, PEFT and Transformers' own tensor parallelism are told of Tileweave.
+
+Importing them takes seconds, so each is adapted when the program imports it. Nothing changes for a
+model that is not sharded here, or a mesh of another backend.
+"""
+
+import functools
+import importlib.abc
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from tileweave.torch import _operators
+from tileweave.torch._arguments import FORMATS, autocast
+from tileweave.torch.parallel._lockstep import on_all_ranks
+from tileweave.torch.parallel._methods import place_of
+from tileweave.torch.parallel._modules import mix_into
+from tileweave.torch.parallel._saving import check_replicas, gathered, save_whole
+
+
+class _OneCopy:
+    """An Accelerator whose processes all work on one copy of the model, and so on one batch."""
+
+    num_processes = 1
+
+    def prepare_model(self: Any, model: nn.Module, *_: Any, **__: Any) -> Any:
+        return super().prepare_model(model, device_placement=False, evaluation_mode=True)  # type: ignore[misc]
+
+    def prepare_data_loader(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with (
+            mock.patch.object(type(self), "process_index", 0),
+            mock.patch.object(self.dataloader_config, "dispatch_batches", False),
+        ):
+            return super().prepare_data_loader(*args, **kwargs)  # type: ignore[misc]
+
+    def gather(self, tensor: Any) -> Any:
+        return torch.utils._pytree.tree_map_only(Tensor, torch.atleast_1d, tensor)
+
+    def gather_for_metrics(self, *args: Any, **kwargs: Any) -> Any:
+        with mock.patch("accelerate.accelerator.gather_object", lambda own: own):
+            return super().gather_for_metrics(*args, **kwargs)  # type: ignore[misc]
+
+
+class _ShardedTrainer:
+    """Its checkpoints are those that one process would write."""
+
+    def get_total_train_batch_size(self: Any, args: Any) -> int:
+        return int(super().get_total_train_batch_size(args) // args.world_size)  # type: ignore[misc]
+
+    def save_model(self: Any, *args: Any, **kwargs: Any) -> None:
+        model, writes, save = self.model, self.args.should_save, super().save_model  # type: ignore[misc]
+        check_replicas(model, "save_model")
+        state = model.state_dict()
+        whole = gathered(state, writes, _saved_of(model, state))
+
+        def write(folder: Any = None, state_dict: Any = None) -> None:
+            type(self)._save(self, folder, state_dict=whole)
+
+        with mock.patch.object(self, "_save", write):
+            _written_by_one(model, writes, lambda: save(*args, **kwargs))
+
+    def _save_optimizer_and_scheduler(self: Any, output_dir: str) -> None:
+        writes, save = self.args.should_save, super()._save_optimizer_and_scheduler  # type: ignore[misc]
+        whole = gathered(self.optimizer.state_dict(), writes)
+        with mock.patch.object(self.optimizer, "state_dict", lambda: whole):
+            _written_by_one(self.model, writes, lambda: save(output_dir))
+
+
+def _written_by_one(model: nn.Module, writes: bool, write: Callable[[], None]) -> None:
+    place = place_of(model)
+    assert place is not None
+    on_all_ranks(place, "saving", write if writes else lambda: None)
+
+
+def _adapt_trainer(module: Any) -> None:
+    create = module.Trainer.create_accelerator_and_postprocess
+
+    @functools.wraps(create)
+    def create_for_shards(trainer: Any) -> None:
+        create(trainer)
+        if (place := place_of(trainer.model)) is not None and place.size > 1:
+            _take_over(trainer, place.size)
+
+    def check_new_model(trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        model = call_model_init(trainer, *args, **kwargs)
+        if (place := place_of(model)) is not None and place.size > 1:
+            raise RuntimeError("give Trainer a sharded model as model=, not through model_init=")
+        return model
+
+    call_model_init = module.Trainer.call_model_init
+    module.Trainer.create_accelerator_and_postprocess = create_for_shards
+    module.Trainer.call_model_init = check_new_model
+
+
+def _take_over(trainer: Any, ranks: int) -> None:
+    args = trainer.args
+    if ranks != dist.get_world_size() or trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
+        raise RuntimeError(
+            "Trainer needs a model that is sharded over all ranks, without FSDP or DeepSpeed: "
+            "Accelerate has no device mesh on CPUs. Write a loop to add data parallelism"
+        )
+    if args.world_size != ranks or args.device.type != "cpu":
+        raise RuntimeError(
+            f"Trainer sees {args.world_size} of the {ranks} ranks, on {args.device}; pass "
+            "use_cpu=True to TrainingArguments, and start the ranks with torchrun"
+        )
+    mix_into(trainer, _ShardedTrainer)
+    mix_into(trainer.accelerator, _OneCopy)
+    trainer.gather_function = trainer.accelerator.gather_for_metrics
+
+
+def _saved_of(model: Any, state: dict[str, Any], **options: Any) -> list[Any]:
+    """The tensors that `save_pretrained` stores. Of a PEFT model, those are few."""
+    peft = sys.modules.get("peft")
+    if peft is None or not isinstance(model, peft.PeftModel):
+        return list(state.values())
+    select = functools.partial(peft.get_peft_model_state_dict, model, state, **options)
+    return [x for name in model.peft_config for x in select(adapter_name=name).values()]
+
+
+def _adapt_peft(module: Any) -> None:
+    save = module.PeftModel.save_pretrained
+
+    @functools.wraps(save)
+    def save_shards(model: Any, save_directory: Any, *args: Any, **kwargs: Any) -> None:
+        if (place := place_of(model)) is None:
+            return save(model, save_directory, *args, **kwargs)  # type: ignore[no-any-return]
+        options = (
+            dict(zip(list(inspect.signature(save).parameters)[2:], args, strict=False)) | kwargs
+        )
+        state = options.pop("state_dict", None) or model.state_dict()
+        embeddings = options.get("save_embedding_layers", "auto")
+        needed = _saved_of(model, state, save_embedding_layers=embeddings)
+        writes = options.pop("is_main_process", True) and place.rank == 0
+
+        def write(folder: Any, whole: dict[str, Any]) -> None:
+            save(model, str(folder), state_dict=whole, **options)
+
+        return save_whole(place, save_directory, state, needed, write, writes)
+
+    module.PeftModel.save_pretrained = save_shards
+
+
+class _FusedStyle:
+    """For Transformers' "colwise" and "rowwise". Its DTensors stay; the products are ours."""
+
+    is_column: bool
+
+    def install_forward(self, module: Any, mesh: Any, *args: Any, **kwargs: Any) -> Any:
+        is_plain = type(module) is nn.Linear and "forward" not in vars(module)
+        result = super().install_forward(module, mesh, *args, **kwargs)  # type: ignore[misc]
+        if is_plain and mesh.ndim == 1 and dist.get_backend(mesh.get_group()) == "tileweave":
+            where = (mesh.get_group().group_name, self.is_column, module.forward)
+            module.forward = functools.partial(_fused_forward, module, *where)
+        return result
+
+
+def _fused_forward(layer: Any, group: str, is_column: bool, theirs: Any, x: Any) -> Any:
+    weight, bias = layer.weight, layer.bias
+    if type(x) is not Tensor or not hasattr(weight, "to_local") or weight.dtype not in FORMATS:
+        return theirs(x)
+    b, bias = weight.to_local().t(), bias.to_local() if hasattr(bias, "to_local") else bias
+    if torch.is_autocast_enabled("cpu"):
+        x, b = autocast(x), autocast(b)
+    multiply = _operators.replicated_matmul if is_column else _operators.matmul_allreduce
+    return multiply(x, b, bias, group)
+
+
+def _adapt_styles(module: Any) -> None:
+    for name in ("colwise", "rowwise"):
+        if (style := getattr(module, "ALL_PARALLEL_STYLES", {}).get(name)) is not None:
+            mix_into(style, _FusedStyle)
+            style.is_column = name == "colwise"
+
+
+_ADAPTERS = {
+    "transformers.trainer": _adapt_trainer,
+    "transformers.distributed.tensor_parallel": _adapt_styles,
+    "peft.peft_model": _adapt_peft,
+}
+
+
+class _AfterImport(importlib.abc.MetaPathFinder):
+    def __init__(self) -> None:
+        self._awaited = _ADAPTERS.keys() - sys.modules.keys()
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        if name not in self._awaited:
+            return None
+        others = (
+            finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self
+        )
+        if (spec := next(filter(None, others), None)) is not None:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def execute_and_adapt(module: Any) -> None:
+                execute(module)
+                _ADAPTERS[name](module)
+
+            loader.exec_module = execute_and_adapt
+        return spec
+
+
+sys.meta_path.insert(0, _AfterImport())
+for _name in _ADAPTERS.keys() & sys.modules.keys():
+    _ADAPTERS[_name](sys.modules[_name])

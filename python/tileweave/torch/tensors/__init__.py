@@ -1,0 +1,1 @@
+"""Tensors of which a rank holds only a part, or nothing yet."""

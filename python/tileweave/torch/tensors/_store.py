@@ -1,0 +1,65 @@
+"""The memory of a rank's shard, which holds it either as ordinary values or packed."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tileweave.torch._adapter import ops
+from tileweave.torch._arguments import FORMATS
+
+
+class Packing(NamedTuple):
+    format: str
+    shape: tuple[int, ...]  # Of the values.
+    transposed: bool  # They are [...,N,K], as a linear layer's.
+    frozen: bool  # They have been rounded to `format`, and stay in it.
+
+
+class Store:
+    """All aliases of a shard have one store, and it has one copy. So none can go stale."""
+
+    def __init__(self, held: Tensor, packing: Packing | None = None) -> None:
+        self.held = held
+        self.packing = packing
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.packing is not None and self.packing.frozen
+
+    def pack(self, transposed: bool) -> None:
+        """Packs without loss, unless something else could read or write the values."""
+        if self.packing is not None or not self.held.is_cpu or self.held.dtype not in FORMATS:
+            return
+        storage = self.held.untyped_storage()
+        references = torch._C._storage_Use_Count(storage._cdata) - 1  # Without `storage` itself.
+        if references == 1 and self.held._use_count() == 1 and self.held.numel() > 0:
+            shape = tuple(self.held.shape)
+            self._hold(self.held, Packing(FORMATS[self.held.dtype], shape, transposed, False))
+
+    def freeze(self, values: Tensor, format: str, transposed: bool) -> None:
+        self._hold(values, Packing(format, tuple(values.shape), transposed, True))
+
+    def _hold(self, values: Tensor, packing: Packing) -> None:
+        with torch.inference_mode(False), torch.no_grad():
+            b = values.mT if packing.transposed else values
+            self.held, self.packing = ops._pack_weight.default(b, packing.format), packing
+
+    def values(self, dtype: torch.dtype) -> Tensor:
+        """The memory itself, unpacked for good. Of a frozen shard, or while tracing, a copy."""
+        if (packing := self.packing) is None:
+            return self.held
+        with torch.inference_mode(False), torch.no_grad():
+            depth = packing.shape[-1 if packing.transposed else -2]
+            b: Tensor = ops._unpack_weight.default(self.held, depth, dtype)
+            values = (b.mT if packing.transposed else b).contiguous()
+        if not packing.frozen and type(values) is Tensor:
+            self.held, self.packing = values, None
+        return values
+
+    def written(self, values: Tensor) -> None:
+        """To be called with what `values()` gave, once that has been changed."""
+        if self.packing is not None:
+            self._hold(values, self.packing)
+        elif type(values) is Tensor and not values.is_inference():
+            torch.autograd.graph.increment_version(values)
