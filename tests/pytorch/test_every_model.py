@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from tiny_models import IDS, build, configure, types_with_a_plan
 
 import tileweave.torch as tw
 from ranks import on_ranks
+from tiny_models import IDS, build, configure, types_with_a_plan
 
 TABLE = Path(__file__).parents[2] / "docs" / "models.md"
 SPREAD = ["llama", "qwen3", "qwen3_moe", "qwen4_exp_text", "gemma3_text", "gemma4_text", "phi3"]

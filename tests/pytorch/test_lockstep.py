@@ -168,5 +168,6 @@ def test_continuous_batching_samples_in_step():
 
         assert torch.equal(tokens(model, False), tokens(whole, False))
         torch.manual_seed(rank)
-        assert (sampled := tokens(model, True)).shape == (2, 6)
+        sampled = tokens(model, True)
+        assert sampled.shape == (2, 6)
         assert_same_on_all(sampled)

@@ -9,8 +9,8 @@ from torch import nn
 import tileweave.torch as tw
 from ranks import on_ranks
 from references import assert_near
-from tiny_models import IDS, build, configure
 from tileweave.torch.parallel._heads import divide_heads
+from tiny_models import IDS, build, configure
 
 
 def shaped(model_type, heads=4, key_value=2, **more):

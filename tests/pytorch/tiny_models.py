@@ -9,8 +9,9 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 IDS = torch.tensor([[5, 60, 17, 0, 33, 8, 9], [1, 2, 3, 59, 44, 21, 4]])
 
 _SIZES = {
-    64: "hidden_size n_embd max_position_embeddings n_positions embed_dim adapter_in_dim adapter_out_dim "
-    "adapter_input_size ext_pw_out_channel depthwise_separable_out_channel nemo_conv_channels",
+    64: "hidden_size n_embd max_position_embeddings n_positions embed_dim adapter_in_dim "
+    "adapter_out_dim adapter_input_size ext_pw_out_channel depthwise_separable_out_channel "
+    "nemo_conv_channels",
     61: "vocab_size vocab_size_per_layer_input unpadded_vocab_size",
     50: "intermediate_size n_inner intermediate_size_mlp ffn_hidden_size dense_intermediate_size "
     "first_dense_intermediate_size mlp_only_intermediate_size shared_experts_intermediate_size",
@@ -26,7 +27,8 @@ _SIZES = {
     "swa_num_attention_heads linear_num_heads",
     2: "num_key_value_heads num_experts_per_tok moe_topk moe_k top_k_experts n_group num_layers "
     "linear_num_key_heads index_n_heads swa_num_key_value_heads",
-    1: "topk_group first_k_dense_replace num_dense_layers mamba_n_groups n_groups depth num_blocks bos_token_id n_shared_experts",
+    1: "topk_group first_k_dense_replace num_dense_layers mamba_n_groups n_groups depth "
+    "num_blocks bos_token_id n_shared_experts",
     0: "pad_token_id num_kv_shared_layers attn_pdrop resid_pdrop embd_pdrop",
     None: "eos_token_id",
     0.1: "initializer_range",

@@ -15,7 +15,7 @@ _ALONE_HEAP = 16 << 20
 
 
 class Place(NamedTuple):
-    """A rank of a group, by the group's name: the group itself can be neither copied nor pickled."""
+    """A rank of a group. It has the name, since a group can be neither copied nor pickled."""
 
     group: str
     rank: int

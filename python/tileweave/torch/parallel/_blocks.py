@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import nn
 
+from tileweave.torch.parallel._block_plan import Block
 from tileweave.torch.parallel._modules import Override, call_with, shard_parameter
-from tileweave.torch.parallel._plan import Block
 from tileweave.torch.parallel._slots import OwnDropout, give_slots
 from tileweave.torch.tensors._shard import Shard
 from tileweave.torch.tensors._sharded import part_of

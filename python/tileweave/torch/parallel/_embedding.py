@@ -25,8 +25,9 @@ class VocabularyParallelEmbedding(ShardedModule, nn.Embedding):
         if table.dtype == torch.uint8:
             rows = ops._gather_columns.default(table, self.embedding_dim, index, weight.dtype)
         else:
-            is_own = padding is not None and own.start <= padding < own.stop
-            rows = nn.functional.embedding(index, table.mT, padding - own.start if is_own else None)  # type: ignore[operator]
+            if padding is not None:
+                padding = padding - own.start if own.start <= padding < own.stop else None
+            rows = nn.functional.embedding(index, table.mT, padding)
         out: Tensor = sum_over_ranks(rows.masked_fill((index != local).unsqueeze(-1), 0), group)
         return out
 

@@ -105,11 +105,8 @@ def _gating_of(experts: Any) -> str | None:
 def divide_experts(experts: Any, own: Shard) -> None:
     kind = _gating_of(experts)
     mix_into(experts, _OtherExperts if kind is None else _FusedExperts)
-    experts._shard, experts._gating, experts._transposed = (
-        own,
-        kind,
-        not getattr(experts, "is_transposed", True),
-    )
+    experts._shard, experts._gating = own, kind
+    experts._transposed = not getattr(experts, "is_transposed", True)
     for parameter in experts.parameters():
         shard_parameter(parameter, own)
     if kind is None:

@@ -10,7 +10,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 import torch
@@ -24,38 +24,44 @@ from tileweave.torch.parallel._methods import place_of
 from tileweave.torch.parallel._modules import mix_into
 from tileweave.torch.parallel._saving import check_replicas, gathered, save_whole
 
+# These are put in front of another package's classes.
+if TYPE_CHECKING:
+    _Mixin = Any
+else:
+    _Mixin = object
 
-class _OneCopy:
+
+class _OneCopy(_Mixin):
     """An Accelerator whose processes all work on one copy of the model, and so on one batch."""
 
     num_processes = 1
 
-    def prepare_model(self: Any, model: nn.Module, *_: Any, **__: Any) -> Any:
-        return super().prepare_model(model, device_placement=False, evaluation_mode=True)  # type: ignore[misc]
+    def prepare_model(self, model: nn.Module, *_: Any, **__: Any) -> Any:
+        return super().prepare_model(model, device_placement=False, evaluation_mode=True)
 
-    def prepare_data_loader(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def prepare_data_loader(self, *args: Any, **kwargs: Any) -> Any:
         with (
             mock.patch.object(type(self), "process_index", 0),
             mock.patch.object(self.dataloader_config, "dispatch_batches", False),
         ):
-            return super().prepare_data_loader(*args, **kwargs)  # type: ignore[misc]
+            return super().prepare_data_loader(*args, **kwargs)
 
     def gather(self, tensor: Any) -> Any:
         return torch.utils._pytree.tree_map_only(Tensor, torch.atleast_1d, tensor)
 
     def gather_for_metrics(self, *args: Any, **kwargs: Any) -> Any:
         with mock.patch("accelerate.accelerator.gather_object", lambda own: own):
-            return super().gather_for_metrics(*args, **kwargs)  # type: ignore[misc]
+            return super().gather_for_metrics(*args, **kwargs)
 
 
-class _ShardedTrainer:
+class _ShardedTrainer(_Mixin):
     """Its checkpoints are those that one process would write."""
 
-    def get_total_train_batch_size(self: Any, args: Any) -> int:
-        return int(super().get_total_train_batch_size(args) // args.world_size)  # type: ignore[misc]
+    def get_total_train_batch_size(self, args: Any) -> int:
+        return int(super().get_total_train_batch_size(args) // args.world_size)
 
-    def save_model(self: Any, *args: Any, **kwargs: Any) -> None:
-        model, writes, save = self.model, self.args.should_save, super().save_model  # type: ignore[misc]
+    def save_model(self, *args: Any, **kwargs: Any) -> None:
+        model, writes, save = self.model, self.args.should_save, super().save_model
         check_replicas(model, "save_model")
         state = model.state_dict()
         whole = gathered(state, writes, _saved_of(model, state))
@@ -66,10 +72,10 @@ class _ShardedTrainer:
         with mock.patch.object(self, "_save", write):
             _written_by_one(model, writes, lambda: save(*args, **kwargs))
 
-    def _save_optimizer_and_scheduler(self: Any, output_dir: str) -> None:
-        writes, save = self.args.should_save, super()._save_optimizer_and_scheduler  # type: ignore[misc]
+    def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
+        writes, save = self.args.should_save, super()._save_optimizer_and_scheduler
         whole = gathered(self.optimizer.state_dict(), writes)
-        with mock.patch.object(self.optimizer, "state_dict", lambda: whole):
+        with mock.patch.object(self.optimizer, "state_dict", return_value=whole):
             _written_by_one(self.model, writes, lambda: save(output_dir))
 
 
@@ -131,10 +137,10 @@ def _adapt_peft(module: Any) -> None:
     @functools.wraps(save)
     def save_shards(model: Any, save_directory: Any, *args: Any, **kwargs: Any) -> None:
         if (place := place_of(model)) is None:
-            return save(model, save_directory, *args, **kwargs)  # type: ignore[no-any-return]
-        options = (
-            dict(zip(list(inspect.signature(save).parameters)[2:], args, strict=False)) | kwargs
-        )
+            save(model, save_directory, *args, **kwargs)
+            return
+        names = list(inspect.signature(save).parameters)[2:]
+        options = dict(zip(names, args, strict=False)) | kwargs
         state = options.pop("state_dict", None) or model.state_dict()
         embeddings = options.get("save_embedding_layers", "auto")
         needed = _saved_of(model, state, save_embedding_layers=embeddings)
@@ -143,19 +149,19 @@ def _adapt_peft(module: Any) -> None:
         def write(folder: Any, whole: dict[str, Any]) -> None:
             save(model, str(folder), state_dict=whole, **options)
 
-        return save_whole(place, save_directory, state, needed, write, writes)
+        save_whole(place, save_directory, state, needed, write, writes)
 
     module.PeftModel.save_pretrained = save_shards
 
 
-class _FusedStyle:
+class _FusedStyle(_Mixin):
     """For Transformers' "colwise" and "rowwise". Its DTensors stay; the products are ours."""
 
     is_column: bool
 
     def install_forward(self, module: Any, mesh: Any, *args: Any, **kwargs: Any) -> Any:
         is_plain = type(module) is nn.Linear and "forward" not in vars(module)
-        result = super().install_forward(module, mesh, *args, **kwargs)  # type: ignore[misc]
+        result = super().install_forward(module, mesh, *args, **kwargs)
         if is_plain and mesh.ndim == 1 and dist.get_backend(mesh.get_group()) == "tileweave":
             where = (mesh.get_group().group_name, self.is_column, module.forward)
             module.forward = functools.partial(_fused_forward, module, *where)

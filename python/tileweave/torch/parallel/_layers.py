@@ -28,4 +28,4 @@ def rejoin_layer(module: nn.Module) -> None:
         module.__class__ = vars(module).pop("_whole_class")
         for parameter in module.parameters(recurse=False):
             if isinstance(parameter, ShardedTensor):
-                become(parameter, parameter.detach().full_tensor())  # type: ignore[attr-defined]
+                become(parameter, parameter._detached().full_tensor())

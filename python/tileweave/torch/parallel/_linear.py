@@ -26,11 +26,12 @@ class _Product(ShardedModule):
     _serves_slots = True
     _slot: Features | None = None
     _IS_COLUMN: bool
+    weight: Tensor
     sequence_parallel = False
 
     def _divide(self, features: Shard) -> None:
         self._features = features
-        self._shard = features.along(int(self._IS_COLUMN != self._transposed))
+        self._shard = features.along(int(self._transposed != self._IS_COLUMN))
         self._place = features.place
         shard_parameter(self.weight, self._shard)
         if self._IS_COLUMN and self.bias is not None:
@@ -69,7 +70,7 @@ class _Product(ShardedModule):
         raise NotImplementedError
 
     def extra_repr(self) -> str:
-        shape = list(self.weight.shape)  # type: ignore[arg-type]
+        shape = list(self.weight.shape)
         shape[self._shard.dim] = self._shard.count
         format = getattr(self.weight, "format", None)
         facts = [super().extra_repr(), f"shard={shape}", format and f"format={format}"]

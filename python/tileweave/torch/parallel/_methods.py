@@ -32,7 +32,7 @@ def override_methods(root: Any, place: Place) -> None:
 def place_of(model: Any) -> Place | None:
     """That of the sharded model within `model`, if there is one."""
     modules = model.modules() if isinstance(model, torch.nn.Module) else ()
-    return next((m._lockstep.place for m in modules if "_lockstep" in vars(m)), None)  # type: ignore[union-attr]
+    return next((vars(m)["_lockstep"].place for m in modules if "_lockstep" in vars(m)), None)
 
 
 def _forward(model: Any, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -61,9 +61,8 @@ class _StopTogether:
 
     def __call__(self, input_ids: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         own: Tensor = super().__call__(input_ids, *args, **kwargs)  # type: ignore[misc]
-        return torch.tensor(gather_numbers(self.place, "asks whether to stop", *own.tolist())).any(
-            0
-        )
+        every = gather_numbers(self.place, "asks whether to stop", *own.tolist())
+        return torch.tensor(every).any(0)
 
 
 def _stopping_criteria(model: Any, make: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -99,10 +98,8 @@ def _unknown_cache_shape(*_: Any) -> None:
 
 
 def _resize(model: Any, resize: Any, /, *args: Any, **kwargs: Any) -> Any:
-    place, ends = (
-        model._lockstep.place,
-        (model.get_input_embeddings(), model.get_output_embeddings()),
-    )
+    place = model._lockstep.place
+    ends = (model.get_input_embeddings(), model.get_output_embeddings())
     for layer in [layer for end in ends if end is not None for layer in end.modules()]:
         rejoin_layer(layer)
     take_first_random_state(place)

@@ -154,14 +154,15 @@ def _each(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def _view(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """It is put off until the view is used, so that a write through it reaches the shards."""
-    x, *rest = args
+    x: ShardedTensor = args[0]
+    rest = args[1:]
 
     def viewed(index: int | None) -> Tensor:
         def step(whole: Tensor) -> Any:
             result = op(whole, *rest, **kwargs)
             return result if index is None else result[index]
 
-        return x._alias(x._form._replace(views=(*x._form.views, step)))  # type: ignore[no-any-return]
+        return x._alias(x._form._replace(views=(*x._form.views, step)))
 
     like = op(x._form.meta(), *rest, **kwargs)
     if not isinstance(like, Tensor):

@@ -110,7 +110,10 @@ class ShardedTensor(Tensor):
         with torch.inference_mode(self.is_inference()):
             return ShardedTensor(self._store, form)
 
-    @property  # type: ignore[override]
+    def _detached(self) -> "ShardedTensor":
+        return cast(ShardedTensor, self.detach())
+
+    @property
     def data(self) -> Tensor:
         return self._alias(self._form)
 
@@ -118,20 +121,22 @@ class ShardedTensor(Tensor):
     def data(self, value: Tensor) -> None:
         if (value.shape, value.dtype) != (self.shape, self.dtype):
             raise RuntimeError(
-                f"a sharded {self.dtype} {list(self.shape)} cannot take the data of a {value.dtype} "
-                f"{list(value.shape)}; call the module's to(), or give it a new parameter"
+                f"a sharded {self.dtype} {list(self.shape)} cannot take the data of a "
+                f"{value.dtype} {list(value.shape)}; call the module's to(), or give it a new "
+                "parameter"
             )
         if not isinstance(value, ShardedTensor) or value._store is not self._store:
             # New memory, as for any tensor: `kept = w.data; w.data = other` leaves `kept` alone.
             self._store = Store(self._store.held.clone(), self._store.packing)
-        if getattr(value, "_store", None) is not self._store or value._form.views:  # type: ignore[attr-defined]
-            self.data.copy_(value.detach())
+        elif not value._form.views:
+            return
+        self.data.copy_(value.detach())
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
         _, rank, size = self._form.shard.place
         facts = [str(list(self.shape)), str(self.dtype), f"rank {rank} of {size}"]
         facts.append("a view" if self._shard is None else repr(self._shard))
-        return f"ShardedTensor({', '.join(facts + [self.format] * bool(self.format))})"  # type: ignore[operator]
+        return f"ShardedTensor({', '.join(filter(None, [*facts, self.format]))})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ShardedTensor":
         store = copy.deepcopy(self._store, memo)
@@ -143,10 +148,10 @@ class ShardedTensor(Tensor):
         """Stores this rank's shard, and whose it is. Alone, a rank stores an ordinary tensor."""
         own, is_parameter = self._form.shard, isinstance(self, nn.Parameter)
         if own.place.size == 1:
-            whole = self.detach().full_tensor()
+            whole = self._detached().full_tensor()
             plain = nn.Parameter(whole, self.requires_grad) if is_parameter else whole
             return plain.__reduce_ex__(protocol)
-        state = {"version": _PICKLE_VERSION, "values": self.detach().to_local()}  # type: ignore[attr-defined]
+        state = {"version": _PICKLE_VERSION, "values": self._detached().to_local()}
         state |= {"dim": own.dim, "total": own.total, "place": tuple(own.place)}
         state |= {"parts": [[(run.start, run.stop) for run in part] for part in own.parts]}
         packing = self._store.packing
@@ -174,7 +179,7 @@ class ShardedTensor(Tensor):
 
     def _chunks(self) -> dict[torch.Size, Tensor]:
         """By their offsets in the whole. They are views of `to_local()`."""
-        own, values = self._form.shard, self.detach().to_local()  # type: ignore[attr-defined]
+        own, values = self._form.shard, self._detached().to_local()
         pieces = values.split([len(run) for run in own.runs], own.dim)
         return {
             torch.Size(run.start * (dim == own.dim) for dim in range(self.dim())): piece

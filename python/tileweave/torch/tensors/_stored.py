@@ -50,10 +50,11 @@ class StoredTensor(Tensor):
         like = op(*metas, **kwargs | ({"device": "meta"} if "device" in kwargs else {}))
         if isinstance(like, Tensor):
             return StoredTensor(like, _reader_of(op, args, kwargs, like))
-        return [
-            StoredTensor(each, lambda box, files, i=i: _cut(_run(op, args, kwargs, files)[i], box))  # type: ignore[misc]
-            for i, each in enumerate(like)
-        ]
+
+        def reader(index: int) -> Reader:
+            return lambda box, files: _cut(_run(op, args, kwargs, files)[index], box)
+
+        return [StoredTensor(each, reader(index)) for index, each in enumerate(like)]
 
 
 def _meta(x: Tensor) -> Tensor:
