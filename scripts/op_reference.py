@@ -36,15 +36,10 @@ FACTS = """## What pto-isa does inside
 These facts come from reading pto-isa's device headers of August 2026. The verifier, the planner,
 sync and the simulator all follow them. The simulator checks a rule that depends on computed values.
 
-These are not checked:
-
-- On A2/A3, pto-isa does not compile a `tmov` between tiles of different extents. Its debug build
-  aborts in `tshls` and `tshrs` unless the valid shape is square, and in some ops on an empty tile.
-  `tquant.mx` with `exp_zz` compiles only in its CPU mode, and `tprint` there or in a debug build.
-- On A5, its FIFO starts with credits beyond its slots, so a producer may get further ahead than the
-  simulator lets it.
-- `mgather` and `mscatter` of single elements pass through a cache, as `load_scalar` does.
-- Whether a float out of range wraps to `s8` or `s16` depends on a scratch tile, or on A5 the shape.
+Some ops that are accepted here fail loudly in pto-isa. On A2/A3 it does not compile a `tmov`
+between tiles of different extents. Its debug build aborts in `tshls` and `tshrs` unless the valid
+shape is square, and in some ops on an empty tile. `tquant.mx` with `exp_zz` compiles only in its
+CPU mode, and `tprint` there or in a debug build.
 """
 # By kind of fact: a heading, and a sentence that the note completes.
 KINDS = {

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from shorthand import HEAD, LOOP, STRAIGHT, X, findings, function, simulate
-from tile_kernels import SYNC
+from tile_kernels import SYNC, tileweave
 
 
 def test_blocks_race_unless_a_barrier_orders_them(tmp_path):
@@ -49,6 +49,14 @@ def test_an_argument_that_tells_the_vector_cores_apart(tmp_path):
     assert findings(tmp_path, body, n=0) == []
     (race,) = simulate(tmp_path, HEAD + function(body), n="subblock_idx")[0].findings
     assert "ffts_mode = 1" in race.message
+
+
+@pytest.mark.parametrize("form", ["--emit-pto-ir", "--emit-bytecode"])
+def test_the_ir_keeps_the_argument_that_tells_them_apart(tmp_path, form):
+    text = HEAD + function(f"%unused = arith.addi %n, %n : index; TILE; {STRAIGHT}")
+    written = tmp_path / "written.pto"
+    tileweave("compile", "-", form, "-o", written, input=text.replace("%n", "%subblock_idx"))
+    assert "ffts_mode = 1" in tileweave("sim", written, status=1).stderr
 
 
 def test_the_vector_cores_signal_each_other(tmp_path):

@@ -1,6 +1,8 @@
 """What pto-isa does inside its ops: the simulator sees it, and the compiler works around it."""
 
+import os
 import re
+import subprocess
 
 import numpy as np
 import pytest
@@ -228,6 +230,188 @@ def test_large_integers_have_no_remainder_on_a3(tmp_path):
     assert_array_equal(apply(tmp_path, "trems", [x, k], x.shape, np.int32, "a5"), x % 2)
     with pytest.raises(AssertionError, match=r"unsupported: .* within 2\^24"):
         apply(tmp_path, "trems", [x, k], x.shape, np.int32)
+
+
+# Counts the credits of a FIFO whose consumer frees a batch only when the producer waits for it.
+CREDITS = """
+#include <cassert>
+#include <cstdint>
+#define AICORE
+#define __gm__
+enum class TileSplitAxis { kAny };
+uint32_t credits, freed;
+template <uint32_t kSlots>
+struct Counted {
+  static constexpr uint32_t SyncPeriod = kSlots > 2 ? kSlots / 2 : kSlots;
+  struct Producer {
+    uint32_t tileIndex = 0;
+    template <TileSplitAxis> void allocate() {
+      if (credits > 0) --credits; else freed += SyncPeriod;
+      assert(freed <= tileIndex);
+    }
+  } prod;
+  Counted(void*, uint32_t, uint32_t) { credits = SyncPeriod, freed = 0; }
+  ~Counted() { assert(false); }
+};
+HELPER
+template <uint32_t kSlots> void Check() {
+  constexpr uint32_t kBatch = Counted<kSlots>::SyncPeriod;
+  for (uint32_t count = 0; count < 40; ++count) {
+    {
+      BoundedFifo<Counted<kSlots>, kSlots, TileSplitAxis::kAny> fifo(nullptr, 0, 0);
+      for (uint32_t& i = fifo.pipe.prod.tileIndex; i < count; ++i) {
+        fifo.BeforeClaim();
+        if (i >= kSlots && i % kBatch == 0) fifo.pipe.prod.template allocate<TileSplitAxis::kAny>();
+        assert(i < freed + kSlots);
+      }
+    }
+    assert(credits == 0 && freed == count / kBatch * kBatch);
+  }
+}
+int main() { Check<1>(), Check<2>(), Check<3>(), Check<4>(), Check<8>(); }
+"""
+
+
+def test_a_producer_on_a5_stays_within_the_slots(tmp_path):
+    cpp = tileweave("compile", "-", "--pto-arch=a5", input=fifo_pair("a5")).stdout
+    assert not errors_in(cpp)
+    assert len(re.findall(r"(\w+)\.BeforeClaim\(\);\s+TPUSH<decltype\(\1\.pipe\)", cpp)) == 1
+    helper = re.search(r"template <typename Pipe.*?\n};", cpp, re.DOTALL)[0]
+    build = [os.environ.get("CXX", "c++"), "-xc++", "-", "-o", tmp_path / "count"]
+    subprocess.run(build, input=CREDITS.replace("HELPER", helper), text=True, check=True)
+    subprocess.run([tmp_path / "count"], check=True)
+    assert "BoundedFifo" not in tileweave("compile", "-", input=fifo_pair("a3")).stdout
+
+
+@pytest.mark.parametrize(
+    ("pitch", "n", "words"),
+    [
+        ("%c16", 0, ""),
+        ("%c32", 0, "error: pto.talloc_to_aic: the rows of a slot are 32"),
+        ("%n", 16, ""),
+        ("%n", 32, "error: unsupported: "),
+    ],
+)
+def test_the_lower_half_of_a_slot_is_found_by_its_extents(pitch, n, words):
+    half = "!pto.tensor_view<4x16xf32>"
+    body = f"""%c32 = arith.constant 32 : index
+      %ring = pto.make_tensor_view %slots, shape = [%c8, %c16], strides = [{pitch}, %c1] : !v
+      pto.aiv_initialize_pipe {{dir_mask = 2, slot_size = 1024}} (gm_slot_tensor = %ring : !v)
+      %slot = pto.talloc_to_aic {{split = 1}} -> {half}
+      pto.tpush_to_aic(%slot : {half}) {{split = 1}}"""
+    done = tileweave("sim", "-", f"--arg=2={n}", input=HEAD + function(body), status=bool(words))
+    assert words in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arch", "coalesce", "calls"),
+    [
+        ("a3", "row", "MGATHER MSCATTER"),
+        ("a3", "elem", "dcci MGATHER dcci MSCATTER dcci dsb"),
+        ("a5", "elem", "dcci MGATHER dcci MSCATTER dcci dsb"),
+    ],
+)
+def test_indexed_transfers_leave_nothing_in_the_cache(arch, coalesce, calls):
+    kind, how = "!idx" if coalesce == "row" else "!i", f"{{coalesce = #pto<coalesce {coalesce}>}}"
+    body = f"""TILE; %i = pto.alloc_tile : {kind}
+      pto.mgather ins(%in, %i : !v, {kind}) outs(%t : !t) {how}
+      pto.mscatter ins(%t, %i : !t, {kind}) outs(%out : !v) {how}"""
+    text = HEAD + TYPES + function(body)
+    cpp = tileweave("compile", "-", f"--pto-arch={arch}", input=text).stdout
+    assert re.findall(r"\b(dcci|dsb|MGATHER|MSCATTER)\b", cpp) == calls.split()
+    assert not errors_in(cpp)
+
+
+@pytest.mark.parametrize(
+    ("arch", "apart", "races"), [("a3", 8, True), ("a3", 16, False), ("a5", 8, False)]
+)
+def test_blocks_that_scatter_into_one_cache_line(tmp_path, arch, apart, races):
+    row = "!pto.tile_buf<vec, 1x8xf32>"
+    body = f"""%b = pto.get_block_idx; %k = arith.trunci %b : i64 to i32
+      %apart = arith.index_cast %n : index to i32; %first = arith.muli %k, %apart : i32
+      %i = pto.alloc_tile : !idx; pto.tci ins(%first : i32) outs(%i : !idx)
+      %r = pto.alloc_tile : {row}; pto.texpands ins(%one : f32) outs(%r : {row})
+      pto.mscatter ins(%r, %i : {row}, !idx) outs(%out : !v) {{coalesce = #pto<coalesce elem>}}"""
+    flags = ["--enable-insert-sync", f"--pto-arch={arch}"]
+    result, _ = simulate(tmp_path, HEAD + TYPES + function(body), n=apart, blocks=2, flags=flags)
+    assert ["cache lines" in finding.message for finding in result.findings] == [True] * races
+
+
+def test_floats_out_of_range_wrap_only_where_the_library_sees_to_it(tmp_path):
+    x = np.resize(np.float32([40000, -70000, 5, 32767]), (2, 16))
+    wrapped = x.astype(np.int32).astype(np.int16)
+    for arch, part in [("a3", np.s_[:, :13]), ("a5", np.s_[:, :]), ("a5", np.s_[:1, :13])]:
+        given = x[part].copy()
+        assert_array_equal(apply(tmp_path, "tcvt", [given], given.shape, "i2", arch), wrapped[part])
+    with pytest.raises(AssertionError, match=r"unsupported: .* all columns valid"):
+        apply(tmp_path, "tcvt", [x[:, :13].copy()], (2, 13), "i2", "a5")
+    huge = np.resize(np.float32([3e9, -3e9]), (1, 16))
+    assert_array_equal(apply(tmp_path, "tcvt", [huge], huge.shape, "i2"), -1 * (huge > 0))
+
+
+@pytest.mark.parametrize(("factor", "kinds"), [(1, []), (1000, [("unsupported", "pto.tcvt")])])
+def test_floats_do_not_wrap_without_scratch(tmp_path, factor, kinds):
+    short = "!pto.tile_buf<vec, 8x16xi16>"
+    body = placed(t=("!t", 0), s=(short, 512)) + f"LOAD; pto.tcvt ins(%t : !t) outs(%s : {short})"
+    assert findings(tmp_path, body, x=X * factor, flags=LEVEL3) == kinds
+
+
+def test_remainders_and_powers_take_the_librarys_steps(tmp_path):
+    x = np.float32(1e9) + 64 * np.arange(16, dtype=np.float32)[None]
+    y, precise = np.full_like(x, 7), "{precisionType = #pto<fmod_precision high_precision>}"
+    rough = x - np.trunc(x / y) * y
+    assert (rough != np.fmod(x, y)).any()
+    for arch in ("a3", "a5"):
+        assert_array_equal(apply(tmp_path, "tfmod", [x, y], x.shape, "f4", arch), rough)
+    got = apply(tmp_path, "trem", [x, y], x.shape, "f4")
+    assert_array_equal(got, np.where(rough < 0, rough + y, rough))
+    got = apply(tmp_path, "tfmod", [x, y], x.shape, "f4", "a5", attributes=precise)
+    assert_array_equal(got, np.fmod(x, y))
+    base, power = np.linspace(-9, 9, 16, dtype=np.float32)[None], np.float32(31)
+    logarithm = power * np.log(np.abs(base), dtype=float).astype("f4")
+    expected = np.copysign(np.exp(logarithm, dtype=float), base).astype("f4")
+    assert_array_equal(apply(tmp_path, "tpows", [base, power], base.shape, "f4"), expected)
+
+
+@pytest.mark.parametrize(("algorithm", "exponent"), [("ocp", 247), ("nv", 254)])
+def test_the_mx_exponent_of_an_infinity(tmp_path, algorithm, exponent):
+    x = np.ones((8, 128), np.float32)
+    x[0, 3], x[0, 40] = -np.inf, np.nan
+    kernel = Kernel("a5")
+    codes, exponents = kernel.tile(x.shape, np.int8), kernel.tile((1, 32), np.uint8)
+    others = [kernel.tile((1, 32), np.float32, storage=(1, 64)) for _ in range(2)]
+    rule = f"quantScaleAlg = #pto<quant_scale_alg {algorithm}>"
+    how = f"{{quant_type = #pto<quant_type MXFP8>, {rule}}}"
+    kernel.op("tquant.mx", [kernel.load(x)], [codes, exponents, *others], how)
+    position = kernel.store(exponents, (1, 32), np.uint8)
+    assert list(kernel.run(tmp_path)[position][0, :2]) == [exponent, 255]
+
+
+def test_a_spare_row_is_no_part_of_the_strides():
+    whole, part = (f"!pto.tile_buf<vec, {rows}x16xf32, compact=2>" for rows in (8, 4))
+    body = placed(t=(whole, 0), u=("!t", 256)) + (
+        f"""%c4 = arith.constant 4 : index
+        %p = pto.subview %t[%c4, %c0] sizes [4, 16] : {whole} -> {part}
+        pto.texpands ins(%one : f32) outs(%p : {part}); pto.barrier <PIPE_ALL>
+        %d = pto.treshape %u : !t -> !pto.tile_buf<vec, 8x16xf32, valid=4x16>
+        %w = pto.partition_view %out, offsets = [%c0, %c0], sizes = [%c4, %c16] : !v -> !half
+        pto.tstore ins(%d : !pto.tile_buf<vec, 8x16xf32, valid=4x16>) outs(%w : !half)"""
+    )
+    text = "!half = !pto.partition_tensor_view<4x16xf32>" + HEAD + function(body)
+    tileweave("sim", "-", *LEVEL3, input=text)
+
+
+def test_a_merge_leaves_the_tail_that_is_no_four_runs(tmp_path):
+    indices = np.arange(160, dtype=np.uint32)[None]
+    x = np.sin(indices, dtype=np.float32)
+    runs = apply(tmp_path, "tsort32", [x, indices], (1, 320), np.float32)
+    kernel = Kernel()
+    merged = kernel.load(np.zeros_like(runs))
+    kernel.op("tmrgsort", [kernel.load(runs), kernel.constant(64, "i32")], [merged])
+    position = kernel.store(merged, runs.shape, np.float32)
+    assert_array_equal(
+        kernel.run(tmp_path)[position][0, ::2], np.pad(-np.sort(-x[0, :128]), (0, 32))
+    )
 
 
 def test_a_softmax_that_fills_vec():

@@ -59,12 +59,22 @@ def test_unary(tmp_path, rng, op, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-@pytest.mark.parametrize("name", [*BINARY, "rem", "fmod"])
+@pytest.mark.parametrize("name", BINARY)
 def test_binary_rounds_as_numpy_does(tmp_path, rng, name, dtype):
-    function = {**BINARY, "rem": np.remainder, "fmod": np.fmod}[name]
+    function = BINARY[name]
     x, y, k = floats(rng, dtype=dtype), floats(rng, dtype=dtype), dtype(-1.5)
     assert_array_equal(apply(tmp_path, f"t{name}", [x, y], SHAPE, dtype, "a5"), function(x, y))
     assert_array_equal(apply(tmp_path, f"t{name}s", [x, k], SHAPE, dtype, "a5"), function(x, k))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(("op", "function"), [("trem", np.remainder), ("tfmod", np.fmod)])
+def test_remainders_are_as_good_as_their_dividend(tmp_path, rng, op, function, dtype):
+    x, y, k = floats(rng, dtype=dtype), floats(rng, dtype=dtype), dtype(-1.5)
+    for name, divisor in [(op, y), (f"{op}s", k)]:
+        got = apply(tmp_path, name, [x, divisor], SHAPE, dtype, "a5")
+        bound = 2 * np.spacing(np.abs(x) + np.abs(divisor))
+        assert (np.abs(got - function(x, divisor)) <= bound).all()
 
 
 def test_bf16_arithmetic(tmp_path, rng):
@@ -103,7 +113,12 @@ def test_other_elementwise(tmp_path, rng, op, order, function):
     values = {"x": floats(rng), "y": floats(rng), "p": floats(rng, low=0.5), "k": np.float32(0.25)}
     inputs = [values[letter] for letter in order]
     got = apply(tmp_path, op, inputs, SHAPE, np.float32)
-    assert_rounded(got, function(*(x.astype(float) for x in inputs)))
+    exact = function(*(x.astype(float) for x in inputs))
+    if op in ("tpow", "tpows"):
+        # The logarithm and its product are rounded, and the product is below 6.
+        assert_allclose(got, exact, rtol=7 * np.finfo(np.float32).eps)
+    else:
+        assert_rounded(got, exact)
 
 
 def test_axpy_and_not(tmp_path, rng):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from shorthand import HEAD, X, findings, function, simulate
+from shorthand import HEAD, LOOP, X, findings, function, simulate
 from tile_kernels import EXAMPLES, SYNC, peak_memory, tileweave
 from tileweave import sim
 
@@ -83,18 +83,64 @@ def test_collectives(tmp_path):
     assert_array_equal(simulate(tmp_path, HEAD + function(body))[0].outputs[1], X)
 
 
-def test_an_asynchronous_copy_must_be_awaited(tmp_path):
-    flat = "!pto.tensor_view<128xf32>"
-    body = f"""
-      TILE; %c128 = arith.constant 128 : index
-      %a = pto.make_tensor_view %x, shape = [%c128], strides = [%c1] : {flat}
-      %b = pto.make_tensor_view %y, shape = [%c128], strides = [%c1] : {flat}
-      %s = pto.comm.build_async_session(%t, %slots : !t, !pto.ptr<f32>) -> !pto.async_session
-      %e = pto.comm.tput_async(%b, %a, %s : {flat}, {flat}, !pto.async_session) -> !pto.async_event
-      WAIT; pto.tload ins(%out : !v) outs(%t : !t)"""
-    wait = "%done = pto.comm.wait_async_event(%e, %s : !pto.async_event, !pto.async_session) -> i1"
-    assert findings(tmp_path, body.replace("WAIT", wait)) == []
-    assert findings(tmp_path, body.replace("WAIT", "")) == [("race", "pto.tload")]
+FLAT = "!pto.tensor_view<128xf32>"
+SESSION = f"""
+  TILE; %scratch = pto.alloc_tile : !t; %c128 = arith.constant 128 : index
+  %a = pto.make_tensor_view %x, shape = [%c128], strides = [%c1] : {FLAT}
+  %b = pto.make_tensor_view %y, shape = [%c128], strides = [%c1] : {FLAT}
+  %s = pto.comm.build_async_session(%scratch, %slots : !t, !pto.ptr<f32>) -> !pto.async_session
+"""
+
+
+def copy(verb, event="%e", views="%b, %a"):
+    types = f"{FLAT}, {FLAT}, !pto.async_session"
+    return f"{event} = pto.comm.t{verb}_async({views}, %s : {types}) -> !pto.async_event"
+
+
+def completion(verb, event="%e"):
+    types = "!pto.async_event, !pto.async_session"
+    return f"%done = pto.comm.{verb}_async_event({event}, %s : {types}) -> i1"
+
+
+@pytest.mark.parametrize(
+    ("arch", "body", "races"),
+    [
+        ("a3", f"{copy('put')}; {completion('wait')}", False),
+        ("a3", copy("put"), True),
+        ("a3", f"{copy('put')}; {completion('test')}", True),
+        ("a5", copy("put"), False),
+        ("a5", copy("get"), True),
+        ("a5", f"{copy('get')}; {copy('put', '%f', '%c, %a')}; {completion('wait', '%f')}", True),
+    ],
+)
+def test_an_asynchronous_copy_must_be_awaited(tmp_path, arch, body, races):
+    third = f"""%far = pto.addptr %slots, %c128 : !pto.ptr<f32> -> !pto.ptr<f32>
+      %c = pto.make_tensor_view %far, shape = [%c128], strides = [%c1] : {FLAT}"""
+    body, target = f"{SESSION}; {third}; {body}; READ", f"--pto-arch={arch}"
+    assert findings(tmp_path, body, flags=[target]) == [("race", "pto.tload")] * races
+    assert findings(tmp_path, body, flags=[target, *SYNC]) == []
+
+
+@pytest.mark.parametrize(
+    ("body", "order"),
+    [
+        (f"{copy('put')}; LOAD; READ", ["TPUT_ASYNC", "TLOAD", "Wait", "TLOAD"]),
+        (f"{copy('put')}; LOAD", ["TPUT_ASYNC", "TLOAD", "Wait"]),
+        (f"{copy('put')}; {completion('wait')}; READ", ["TPUT_ASYNC", "Wait", "TLOAD"]),
+        (f"{LOOP}; READ; {copy('put')}; }}", ["TLOAD", "TPUT_ASYNC", "Wait"]),
+    ],
+)
+def test_sync_awaits_a_copy_where_it_is_needed(body, order):
+    text = HEAD + function(f"{SESSION}; {body}")
+    once = tileweave("compile", "-", "--distinct-pointers", "--emit-pto-ir", input=text).stdout
+    cpp = tileweave("compile", "-", input=once).stdout
+    assert re.findall(r"\b(TPUT_ASYNC|TLOAD|Wait)\b", cpp) == order
+
+
+def test_a_session_keeps_using_its_scratch():
+    body = f"{SESSION.replace('(%scratch', '(%t')}; LOAD; {copy('put')}; STORE"
+    said = tileweave("compile", "-", input=HEAD + function(body), status=1).stderr
+    assert "overwrites the scratch of its session (%t)" in said
 
 
 SIGNAL = """

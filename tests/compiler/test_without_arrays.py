@@ -105,6 +105,37 @@ def test_a_tile_that_nothing_has_written(body, reader):
     assert f"uninitialized: {reader} reads elements of %t" in errors if reader else errors == ""
 
 
+PART = "!pto.tile_buf<vec, 4x16xf32>"
+COLUMN = "!pto.tile_buf<vec, 8x1xf32, blayout=col_major>"
+ROW = "!pto.tile_buf<vec, 1x16xf32>"
+UPPER = f"""%p = pto.subview %t[%c0, %c0] sizes [4, 16] : !t -> {PART}
+  pto.texpands ins(%one : f32) outs(%p : {PART}); %c4 = arith.constant 4 : index"""
+STORE_UPPER = f"""%w = pto.partition_view %out, offsets = [%c0, %c0], sizes = [%c4, %c16] \
+  : !v -> !pto.partition_tensor_view<4x16xf32>
+  pto.tstore ins(%p : {PART}) outs(%w : !pto.partition_tensor_view<4x16xf32>)"""
+
+
+def spread(axis, kind):
+    return f"""%r = pto.alloc_tile : {kind}; pto.t{axis}max ins(%t : !t) outs(%r : {kind})
+      pto.t{axis}expand ins(%r : {kind}) outs(%t : !t)"""
+
+
+@pytest.mark.parametrize(
+    ("body", "reader"),
+    [
+        ("STORE", "pto.tstore"),
+        ("ADD; STORE", "pto.tadds"),
+        (f"ADD; {STORE_UPPER}", None),
+        (f"{spread('row', COLUMN)}; {STORE_UPPER}", None),
+        (f"{spread('col', ROW)}; {STORE_UPPER}", "pto.tcolmax"),
+        ("ADD; LOAD; STORE", None),
+    ],
+)
+def test_a_tile_of_which_only_the_upper_half_is_written(body, reader):
+    errors = said(f"TILE; {UPPER}; {body}")
+    assert f"uninitialized: {reader} reads elements of %t" in errors if reader else errors == ""
+
+
 def test_memory_that_is_made_up_has_any_size():
     far = "%far = arith.constant 4000000000 : index"
     assert said(f"{far}; %s = pto.load_scalar %x[%far] : !pto.ptr<f32> -> f32") == ""

@@ -29,7 +29,7 @@ constexpr StringRef kReservedWords =
     "Direction "
     "TileSplitAxis RoundMode SaturationMode CmpMode AtomicType ReluPreMode AccToVecMode AccPhase "
     "STPhase "
-    "MaskPattern GatherAxis ScatterAxis Coalesce QuantType BitCast Random";
+    "MaskPattern GatherAxis ScatterAxis Coalesce QuantType BitCast BoundedFifo Random";
 
 bool IsLibraryType(StringRef name) {
   return name.ends_with("_t") &&

@@ -17,6 +17,34 @@ static AICORE inline To BitCast(From from) {
   return bits.to;
 }
 )"},
+    {"BoundedFifo",
+     R"(// TPipe starts with credits for slots that it does not have. This takes them before the first
+// slot is used again, and at the end takes just the credits that are left.
+template <typename Pipe, uint32_t Slots, TileSplitAxis Split>
+struct BoundedFifo {
+  union {
+    Pipe pipe;
+  };
+  AICORE inline BoundedFifo(__gm__ void* global, uint32_t to_vector, uint32_t to_cube)
+      : pipe(global, to_vector, to_cube) {}
+#ifdef __CPU_SIM
+  void BeforeClaim() {}
+  ~BoundedFifo() { pipe.~Pipe(); }
+#else
+  AICORE inline void Take(uint32_t credits) {
+    for (uint32_t i = 0; i < credits; ++i) pipe.prod.template allocate<Split>();
+  }
+  AICORE inline void BeforeClaim() {
+    if (pipe.prod.tileIndex == Slots) Take(Pipe::SyncPeriod);
+  }
+  AICORE inline ~BoundedFifo() {
+    const uint32_t count = pipe.prod.tileIndex, batch = Pipe::SyncPeriod;
+    Take(count > Slots ? count / batch - (count - Slots + batch - 1) / batch
+                       : count / batch + batch);
+  }
+#endif
+};
+)"},
     {"Random", R"(template <uint16_t Rounds, typename Destination>
 static AICORE inline void Random(Destination& dst, uint32_t key0, uint32_t key1, uint32_t counter0,
                                  uint32_t counter1, uint32_t counter2, uint32_t counter3) {

@@ -2,6 +2,16 @@
 #include "compiler/ascend/emitter.h"
 
 namespace tileweave::pto {
+namespace {
+
+// On A5 the library's own count of credits lets a producer overwrite slots that are in use.
+bool NeedsBound(const FifoEnd& end, Arch arch) {
+  return arch == Arch::kA5 && llvm::any_of(end.uses, [](const Instruction& use) {
+           return use.Is(Family::kFifoPush) || use.Is(Family::kFifoAlloc);
+         });
+}
+
+}  // namespace
 
 void FunctionEmitter::EmitCoreFlag(Operation* op) {
   const bool sets = isa<SyncSetOp, SetCrossBlockOp, SetIntraBlockOp>(op);
@@ -62,9 +72,17 @@ void FunctionEmitter::EmitFifoOpen(const FifoEnd& end) {
   // On A5 a pointer alone is a leftover from A2/A3, and does not change the path.
   const bool detours = arch_ == Arch::kA5 && end.global &&
                        (IsView(end.global.getType()) || isa<GlobalFifoOp>(end.op));
-  Line("TPipe<{}, Direction::DIR_{}{}, {}, {}, {}, {}> {}({}, {}, {});", end.flag_base,
-       std::array{"", "C2V", "V2C", "BOTH"}[end.dir_mask], detours ? "_GM" : "", end.slot_bytes,
-       end.slots, end.local_slots, end.no_split, name, global, buffer(kToVector), buffer(kToCube));
+  std::string type =
+      fmt::format("TPipe<{}, Direction::DIR_{}{}, {}, {}, {}, {}>", end.flag_base,
+                  std::array{"", "C2V", "V2C", "BOTH"}[end.dir_mask], detours ? "_GM" : "",
+                  end.slot_bytes, end.slots, end.local_slots, end.no_split);
+  if (NeedsBound(end, arch_)) {
+    file_.helpers.insert("BoundedFifo");
+    type = fmt::format("BoundedFifo<{}, {}, TileSplitAxis::TILE_{}>", type, end.slots,
+                       end.no_split ? "NO_SPLIT" : "UP_DOWN");
+    fifo_names_[&end] += ".pipe";
+  }
+  Line("{} {}({}, {}, {});", type, name, global, buffer(kToVector), buffer(kToCube));
 }
 
 void FunctionEmitter::EmitConvertingPush(const FifoEnd& end, const Instruction& push) {
@@ -88,8 +106,12 @@ void FunctionEmitter::EmitFifoUse(const Instruction& op) {
     fifo_scales_[{&end, op.op()->getBlock()}] = op["value"];
     return;
   }
-  if (op.Is(Family::kFifoPush) && end.epilogue) return EmitConvertingPush(end, op);
   const Value entry = EntryOf(op);
+  // A view has its slot when it is pushed.
+  if (NeedsBound(end, arch_) &&
+      (op.Is(Family::kFifoAlloc) || (op.Is(Family::kFifoPush) && !IsView(entry.getType()))))
+    Line("{}.BeforeClaim();", StringRef(fifo_names_[&end]).split('.').first);
+  if (op.Is(Family::kFifoPush) && end.epilogue) return EmitConvertingPush(end, op);
   if (op.op()->getNumResults() > 0 && IsView(entry.getType())) {
     DefineView(entry, SlotView(entry, end.global));
   } else if (op.op()->getNumResults() > 0) {

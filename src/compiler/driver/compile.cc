@@ -5,9 +5,24 @@
 #include "compiler/ascend/emit.h"
 #include "compiler/driver/commands.h"
 #include "compiler/driver/pipeline.h"
+#include "compiler/sim/launch.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
 
 namespace tileweave::pto {
+namespace {
+
+void KeepIdentities(ModuleOp top) {
+  for (func::FuncOp function : All<func::FuncOp>(top)) {
+    if (function.isExternal()) continue;
+    for (const BlockArgument argument : function.getArguments()) {
+      if (const StringRef name = IdentityOf({}, argument); !name.empty())
+        function.setArgAttr(argument.getArgNumber(), kIdentityAttr,
+                            mlir::StringAttr::get(top.getContext(), name));
+    }
+  }
+}
+
+}  // namespace
 
 void WriteOutput(const std::string& path, std::string_view content) {
   std::error_code error;
@@ -43,6 +58,7 @@ int CompileCommand(ArrayRef<const char*> arguments) {
   const bool ok = compilation->Run() && compilation->Then([&] {
     std::string text;
     llvm::raw_string_ostream stream(text);
+    if (emit_bytecode || emit_ir) KeepIdentities(compilation->module());
     if (emit_bytecode) {
       internal::Require(succeeded(mlir::writeBytecodeToFile(compilation->module(), stream)),
                         "cannot write bytecode");

@@ -37,6 +37,17 @@ void AddEffects(const Instruction& op, const Claim& claim, Route route, Effects&
   }
 }
 
+bool RunsOnDma(const Instruction& op, Arch arch) {
+  return op.Is(Family::kAsyncCopy) &&
+         (arch != Arch::kA5 || op.op()->getName().stripDialect() != "comm.tput_async");
+}
+
+Value SessionScratch(const Instruction& op) {
+  if (!op.Is(Family::kAsyncCopy) && !op.Is(Family::kAsyncWait)) return {};
+  const Instruction maker(op["session"].getDefiningOp());
+  return maker ? maker["scratch"] : Value();
+}
+
 Effects EffectsOf(const Instruction& op, Arch arch) {
   using enum FactKind;
   const Route route = op.RouteOn(arch);
@@ -58,6 +69,8 @@ Effects EffectsOf(const Instruction& op, Arch arch) {
   }
   if ((op.Is(Family::kFifoPop) || op.Is(Family::kFifoAlloc)) && op.op()->getNumResults() > 0)
     effects.uses.push_back({op.op()->getResult(0), {}, true, route.first, route.last});
+  if (const Value scratch = SessionScratch(op))
+    effects.uses.push_back({scratch, {}, true, route.first, route.last});
   for (const Claim& claim : claims) AddEffects(op, claim, route, effects);
   return effects;
 }

@@ -31,6 +31,12 @@ struct Effects {
   EventIds ids = {};
 };
 
+// Whether it is a copy that goes on after the op. On A5 a put runs on the pipes, which are drained.
+bool RunsOnDma(const Instruction& op, Arch arch);
+
+// The tile in which an op's DMA session works; null if there is none, or it is not known.
+Value SessionScratch(const Instruction& op);
+
 // For a verified op.
 Effects EffectsOf(const Instruction& op, Arch arch);
 

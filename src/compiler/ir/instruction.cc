@@ -124,6 +124,11 @@ std::optional<Route> Instruction::FindRoute(Arch arch) const {
   return std::nullopt;
 }
 
+bool Instruction::Reads(const SlotSpec& slot) const {
+  return slot.role == Role::kRead && !(Is(Family::kMove) && slot.name == "fp" && Tile("fp") &&
+                                       Tile("fp")->space == Space::kVec);
+}
+
 Route Instruction::RouteOn(Arch arch) const {
   return FindRoute(arch).value_or(Route{Pipe::kAll, Pipe::kAll});
 }

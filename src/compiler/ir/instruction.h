@@ -31,6 +31,8 @@ class Instruction {
   ValueRange Operands(std::string_view slot) const;
   Value operator[](std::string_view slot) const;
   TileType Tile(std::string_view slot) const;
+  // Whether what a slot holds goes into the result. A move uses an `fp` in vec only as scratch.
+  bool Reads(const SlotSpec& slot) const;
   // The first output; else the result; else the first operand.
   Value Destination() const;
   void SetOptional(std::string_view slot, Value value) const;

@@ -28,6 +28,7 @@ void DescribeTile(TileType type, Shape& shape) {
   shape.nz = type->IsNz();
   shape.zn = type->IsZn();
   shape.compact = type->compact == Compact::kNormal;
+  shape.spare_rows = type->compact == Compact::kRowPlusOne ? 1 : 0;
   shape.pad = type->pad;
   Value rows, cols;
   auto alloc = shape.value.getDefiningOp<AllocTileOp>();

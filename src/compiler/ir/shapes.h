@@ -33,6 +33,8 @@ struct Shape {
   bool fixed_rows = false, fixed_cols = false, whole = false;
   // For a view, `boxed` says that it has the layout nz or that of MX scales.
   bool row_major = false, boxed = false, plain = false, nz = false, zn = false, compact = false;
+  // 1 with compact=row_plus_one.
+  int64_t spare_rows = 0;
   Pad pad = Pad::kNull;
   Amount address = Amount::Unknown();
 

@@ -73,6 +73,24 @@ void VerifyOddSplit(const FifoEnd& end, const Instruction& use) {
   }
 }
 
+// pto-isa finds the second vector core's half of a slot by the entry's extents, not by strides.
+void VerifyHalf(const FifoEnd& end, const Instruction& use, ArrayRef<int64_t> shape) {
+  if (shape.size() < 2) return;
+  const bool by_rows = use.Integer("split") % 2 == 1;
+  if (ViewShape(end.global.getType()).size() != shape.size()) {
+    Expect(by_rows || shape.end()[-2] == 1, use.op(),
+           "to be split into columns, a slot needs the rank of the entry, which takes its strides");
+    return;
+  }
+  auto maker = end.global.getDefiningOp<MakeViewOp>();
+  if (!maker || maker.getStrides().size() < 2) return;
+  const int64_t pitch = ConstantOf(maker.getStrides().take_back(2)[0]).value_or(shape.back());
+  Expect(!by_rows || pitch == shape.back(), use.op(),
+         "the rows of a slot are {} elements apart, but pto-isa finds the lower half as if they "
+         "were {}, as wide as the entry",
+         pitch, shape.back());
+}
+
 void VerifyUse(const FifoEnd& end, const Instruction& use) {
   Operation* op = use.op();
   Operation* opener = end.op;
@@ -107,6 +125,8 @@ void VerifyUse(const FifoEnd& end, const Instruction& use) {
                ElementCount(shape) != kDynamic,
            op, "the entry is {}, but pto-isa finds a vector core's half by its constant extents",
            entry.getType());
+    if (use.Integer("split") != 0 && end.core == Core::kVector && !use.Is(Family::kFifoFree))
+      VerifyHalf(end, use, shape);
     return;
   }
   Expect(TargetOf(op) == Arch::kA3 || !end.global ||

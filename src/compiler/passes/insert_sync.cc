@@ -1,6 +1,7 @@
 // Describes each statement to SyncBlock, from the innermost blocks outwards.
 #include "compiler/ir/constants.h"
 #include "compiler/ir/distinct.h"
+#include "compiler/passes/await_copies.h"
 #include "compiler/passes/fence_notifies.h"
 #include "compiler/passes/own_sync.h"
 #include "compiler/passes/passes.h"
@@ -249,6 +250,7 @@ CallEffect SyncFunction(const SyncedProgram& program, func::FuncOp function,
   SmallVector<std::optional<OpenHazards>, 2> open;
   for (const Core kind : contents.cores) {
     CoreView core(program, function, kind);
+    AwaitCopies(core);
     InsertDrains(core, SyncWriter(kind, remarks, core.places()), contents.has_own_work,
                  options.drain_always);
     if (!contents.has_flags) {

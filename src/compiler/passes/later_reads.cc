@@ -79,7 +79,7 @@ class Search {
       return std::nullopt;
     }
     for (const SlotSpec& slot : instruction.spec().slots) {
-      const bool reads = slot.role == Role::kRead ||
+      const bool reads = instruction.Reads(slot) ||
                          (slot.role == Role::kUpdate && instruction.Is(Family::kElementwise));
       const Value handle = instruction[slot.name];
       if (reads && handle && Meets(handle, left)) return LaterRead{op, handle};

@@ -1,6 +1,7 @@
 #include "compiler/passes/library_needs.h"
 
 #include "compiler/ir/constants.h"
+#include "compiler/ir/effects.h"
 #include "compiler/passes/later_reads.h"
 
 namespace tileweave::pto {
@@ -12,7 +13,7 @@ size_t SlotIndex(const Instruction& op, StringRef name) {
 }
 
 bool IsInput(const Instruction& op, StringRef slot) {
-  return op.Tile(slot) && op.spec().slots[SlotIndex(op, slot)].role == Role::kRead;
+  return op.Tile(slot) && op.Reads(op.spec().slots[SlotIndex(op, slot)]);
 }
 
 Value Allocate(OpBuilder& builder, Operation* user, StringRef name, TileType type, Value rows = {},
@@ -152,6 +153,15 @@ void CheckLoan(Operation* op, const LibraryMemory::Loan& loan, Arch arch) {
          loan.fact->note);
 }
 
+void CheckSessionScratch(const Instruction& op, Arch arch) {
+  const Value scratch = SessionScratch(op);
+  if (!scratch) return;
+  const std::optional<LaterRead> read = FindLaterRead(op.op(), FootprintsOf(scratch, arch), arch);
+  if (!read || isa<func::ReturnOp, func::CallOp>(read->op)) return;
+  Refuse(op.op(), "it overwrites the scratch of its session ({}), which line {} still reads",
+         Mention(scratch), LineOf(read->op));
+}
+
 // Where the highest of a function's tiles and buffers in vec ends, and the op that makes it.
 std::pair<int64_t, Operation*> TopOfVec(ArrayRef<Operation*> ops, Arch arch) {
   std::pair<int64_t, Operation*> top = {0, nullptr};
@@ -249,6 +259,7 @@ void CheckLibraryNeeds(func::FuncOp function, const LibraryMemory& memory) {
       if (loan.bytes.begin < top) CheckLoan(op, loan, arch);
     }
     const Instruction instruction(op);
+    CheckSessionScratch(instruction, arch);
     if (!instruction ||
         llvm::none_of(instruction.spec().facts, [&](const Fact& fact) { return IsOn(fact, arch); }))
       continue;

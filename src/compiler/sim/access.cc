@@ -28,6 +28,8 @@ std::string Remedy(const Touch& earlier, const Touch& later, Pipe later_pipe,
   const auto either_is = [&](Family family) {
     return Instruction(earlier.op).Is(family) || Instruction(later.op).Is(family);
   };
+  if (earlier.fills_line || later.fills_line)
+    return "mscatter writes back whole cache lines of 64 bytes, so give each core lines of its own";
   if (first.index != second.index && (either_is(Family::kNotify) || either_is(Family::kAwait)))
     return Instruction(earlier.op).Is(Family::kNotify) && Instruction(later.op).Is(Family::kNotify)
                ? "let a signal only count upwards, or put a barrier on each side of its reset"
@@ -64,6 +66,7 @@ std::string Remedy(const Touch& earlier, const Touch& later, Pipe later_pipe,
 
 void SimCore::ReportRace(const Grid& grid, const Touch& earlier, const Touch& later,
                          ByteRun bytes) {
+  if ((earlier.fills_line || later.fills_line) && earlier.epoch.core == later.epoch.core) return;
   const bool spoilt = earlier.spoils && later.how == Touching::kRead;
   if ((!spoilt && KeepsOrder(earlier, later)) ||
       !machine_.findings.IsNew("race", earlier.op, later.op))

@@ -143,6 +143,11 @@ StringRef IdentityOf(const SimOptions& options, BlockArgument argument, int rank
   const auto given = options.arguments.find(argument.getArgNumber());
   StringRef name = argument.getType().isIntOrIndex() ? SourceName(argument) : "";
   name.consume_front("__pypto_spmd_");
+  auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
+  if (const auto kept =
+          function.getArgAttrOfType<mlir::StringAttr>(argument.getArgNumber(), kIdentityAttr);
+      kept && argument.getType().isIntOrIndex())
+    name = kept.getValue();
   const std::string text =
       given == options.arguments.end() ? name.str() : given->second[rank].number.value_or("");
   const auto* identity = llvm::find(kIdentities, text);

@@ -240,7 +240,9 @@ bool SimCore::Execute(const DecodedOp& decoded) {
       values_[op_->getResult(0)] = Datum::Holding(Clock(id_.index));
       break;
     case Family::kAsyncWait:
-      Stall(Object<Clock>(op["event"]));
+      // A test tells nothing unless its answer is looked at.
+      if (op_->getName().stripDialect() == "comm.wait_async_event" || !op_->use_empty())
+        Stall(Object<Clock>(op["event"]));
       Return(1);
       break;
     case Family::kIdentity:
@@ -259,7 +261,10 @@ bool SimCore::Execute(const DecodedOp& decoded) {
   }
   if (!decoded.facts.claims.empty()) FollowFacts(op, decoded.facts, true);
   End();
-  if (family == Family::kAsyncCopy) values_[op_->getResult(0)] = Datum::Holding(Drained(kDma));
+  if (family != Family::kAsyncCopy) return true;
+  const bool goes_on = route_.first == kDma;
+  if (!goes_on) Stall(DrainedAll());
+  values_[op_->getResult(0)] = Datum::Holding(goes_on ? Drained(kDma) : Clock(id_.index));
   return true;
 }
 

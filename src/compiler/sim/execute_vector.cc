@@ -1,6 +1,7 @@
 // Arithmetic on tiles.
 #include <cmath>
 
+#include "compiler/ir/room.h"
 #include "compiler/sim/core.h"
 #include "llvm/ADT/StringSwitch.h"
 
@@ -9,6 +10,38 @@ namespace tileweave::pto {
 using internal::FindScalarFunction;
 using internal::IfDefined;
 using internal::RoundTo;
+
+namespace {
+
+// A program for the CPU has none of pto-isa's ways.
+bool IsForDevice(Operation* op) { return !op->getParentOfType<ModuleOp>()->hasAttr(kRoomyAttr); }
+
+double InF32(double x) { return static_cast<float>(x); }
+
+// The library's steps, each rounded to f32. A large quotient leaves little of the remainder.
+double RemainderInSteps(double x, double y, bool floors, bool mends_sign) {
+  const double quotient = InF32(x / y);
+  const double rest = InF32(x - InF32((floors ? std::floor(quotient) : std::trunc(quotient)) * y));
+  return mends_sign && InF32(rest * y) < 0 ? InF32(rest + y) : rest;
+}
+
+double PowerInSteps(double x, double y) {
+  const double exact = std::pow(x, y);
+  if (x == 0 || !std::isfinite(x) || !std::isfinite(y) || std::isnan(exact)) return exact;
+  return std::copysign(std::exp(InF32(y * InF32(std::log(std::abs(x))))), exact);
+}
+
+// Whether pto-isa narrows floats to s8 or s16 by way of a wider integer, and so wraps them.
+bool WrapsFloats(const Instruction& op, Arch arch) {
+  if (arch == Arch::kA3) return op["tmp"] != nullptr;
+  const auto has_no_gaps = [&](const char* slot) {
+    return op.Tile(slot)->valid_cols == StorageFormat(op[slot]).cols;
+  };
+  return (has_no_gaps("src") && has_no_gaps("dst")) ||
+         (StorageFormat(op["src"]).rows == 1 && StorageFormat(op["dst"]).rows == 1);
+}
+
+}  // namespace
 
 Plane SimCore::Input(Value operand, int64_t rows, int64_t cols, Element element) {
   return isa<TileType>(operand.getType()) ? Read(TileGrid(operand, rows, cols))
@@ -30,8 +63,25 @@ void SimCore::Map(const Instruction& op) {
         OutOfRange("unsupported", "on A2/A3, integers pass through f32, so must be within 2^24");
     }
   }
-  Write(dst, MapPlanes(FindScalarFunction(op.spec().function), dst.element, dst.NumRows(),
-                       dst.NumCols(), inputs));
+  const std::string_view name = op.spec().function;
+  const bool is_rough = (name == "rem" || name == "fmod" || name == "pow") &&
+                        !IsInteger(dst.element) && IsForDevice(op_) &&
+                        !(machine_.arch == Arch::kA5 && op.IsSet("precisionType") &&
+                          (name == "pow" || dst.element == Element::kF32));
+  if (is_rough) {
+    const bool mends_sign = name == "rem" && (machine_.arch == Arch::kA3 || op["src1"]);
+    const auto steps = [&](double x, double y) {
+      return name == "pow" ? PowerInSteps(x, y) : RemainderInSteps(x, y, name == "rem", mends_sign);
+    };
+    return Write(dst,
+                 Plane::Of(dst.NumRows(), dst.NumCols(),
+                           [&](int64_t i, int64_t j) {
+                             return IfDefined(steps, inputs[0](i, j), inputs[1](i, j));
+                           }),
+                 {name == "pow" ? RoundTo::kNearestEven : RoundTo::kZero});
+  }
+  Write(dst,
+        MapPlanes(FindScalarFunction(name), dst.element, dst.NumRows(), dst.NumCols(), inputs));
 }
 
 void SimCore::Partial(const Instruction& op) {
@@ -188,6 +238,29 @@ void SimCore::Convert(const Instruction& op) {
     for (double& value : plane.values)
       value = IfDefined([&](double x) { return RoundToInteger(x, round); }, value);
   }
+  if (truncates && ElementIn(dst.element, "s8 s16") && op.Text("satmode") == "OFF" &&
+      IsForDevice(op_)) {
+    const auto is_outside = [&](double x) {
+      const double whole = RoundToInteger(x, round);
+      return internal::TagOf(x) == kDefined &&
+             (std::isnan(x) || whole < Extreme(dst.element, false) ||
+              whole > Extreme(dst.element, true));
+    };
+    if (!WrapsFloats(op, machine_.arch) && llvm::any_of(plane.values, is_outside)) {
+      OutOfRange("unsupported",
+                 fmt::format("src has a value outside the range of dst, which on {} pto-isa wraps "
+                             "only {}; or use satmode ON",
+                             pto::Name(machine_.arch),
+                             machine_.arch == Arch::kA3
+                                 ? "with a scratch tile"
+                                 : "in tiles of one row, or whose types have all columns valid"));
+    }
+    // The step to 32 bits saturates.
+    for (double& value : plane.values) {
+      if (machine_.arch == Arch::kA3 && std::abs(value) >= 0x1p31)
+        value = value > 0 ? INT32_MAX : INT32_MIN;
+    }
+  }
   const bool always_saturates = truncates && Bytes(dst.element) >= 4;
   // Elements are held as doubles.
   const auto is_inexact = [](double x) { return std::abs(x) >= 0x1p53; };
@@ -226,8 +299,15 @@ void SimCore::QuantizeMx(const Instruction& op) {
   const Plane input = along(Read(TileGrid(op["src"])));
   Grid dst = TileGrid(op["dst"]);
   if (op.Text("quant_type") == "MXFP8") dst.element = Element::kE4M3;
-  const internal::MxGroups groups =
-      FindMxGroups(input, dst.element, op.Text("quantScaleAlg") == "ocp");
+  const bool is_ocp = op.Text("quantScaleAlg") == "ocp";
+  internal::MxGroups groups = FindMxGroups(input, dst.element, is_ocp);
+  // The library keeps the exponent 255 for NaN, and takes an infinity for a very large number.
+  const int infinite = is_ocp ? 255 - std::ilogb(Extreme(dst.element, true)) : 254;
+  for (size_t i = 0; i < groups.max.values.size(); ++i) {
+    if (!std::isinf(groups.max.values[i])) continue;
+    groups.exponent.values[i] = infinite;
+    groups.factor.values[i] = std::ldexp(1.0, 127 - infinite);
+  }
   Write(dst,
         along(Plane::Of(input.rows, input.cols,
                         [&](int64_t i, int64_t j) {

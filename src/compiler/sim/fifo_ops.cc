@@ -64,14 +64,25 @@ void SimCore::BindSlot(const Instruction& op, const FifoEnd& end, Direction dire
   const int64_t ring = end.dir_mask == 3 && direction == kToCube ? end.slots : 0;
   view.address += (ring + turn % end.slots) * end.slot_bytes;
   const ArrayRef<int64_t> shape = ViewShape(entry.getType());
-  for (size_t i = 0; i < shape.size() && shape.size() == view.shape.size(); ++i) {
+  // An entry of another rank than the slot has no gaps.
+  const bool dense = shape.size() != view.shape.size();
+  if (dense) view.strides = view.shape = SmallVector<int64_t, 5>(shape.size(), 1);
+  for (size_t i = shape.size(); i-- > 0;) {
     if (shape[i] != kDynamic) view.shape[i] = shape[i];
+    if (dense && i + 1 < shape.size()) view.strides[i] = view.shape[i + 1] * view.strides[i + 1];
   }
-  // Each vector core has its half.
+  // Each vector core has its half, which the library finds by the extents alone.
   const int64_t split = op.Integer("split");
-  if (split != 0 && id_.subblock == 1 && view.shape.size() >= 2) {
-    const size_t axis = view.shape.size() - 1 - split % 2;
-    view.address += view.shape[axis] * view.strides[axis] * Bytes(view.element);
+  if (split != 0 && id_.subblock == 1) {
+    const bool by_rows = split % 2 == 1 && shape.size() >= 2;
+    if (by_rows && view.strides.end()[-2] != view.shape.back()) {
+      OutOfRange("unsupported",
+                 fmt::format("the rows of a slot are {} elements apart, but pto-isa finds the "
+                             "lower half as if they were {}, as wide as the entry",
+                             view.strides.end()[-2], view.shape.back()),
+                 end.global);
+    }
+    view.address += (by_rows ? view.shape.end()[-2] : 1) * view.shape.back() * Bytes(view.element);
   }
   view.room = view.shape;
   values_[entry] = Datum::Holding(view);

@@ -31,8 +31,8 @@ DecodedOp::DecodedOp(Operation* op, const Machine& machine) : instruction(op) {
     kind = Kind::kScalar;
   } else if (instruction) {
     kind = Kind::kInstruction;
-    route =
-        instruction.Is(Family::kAsyncCopy) ? Route{kDma, kDma} : instruction.RouteOn(machine.arch);
+    route = RunsOnDma(instruction, machine.arch) ? Route{kDma, kDma}
+                                                 : instruction.RouteOn(machine.arch);
     only_looks |= instruction.Is(Family::kSetup) || instruction.Is(Family::kIdentity) ||
                   (instruction.Is(Family::kAwait) && !machine.signals_come) ||
                   (instruction.Is(Family::kScalarLoad) && machine.has_data);
@@ -317,9 +317,8 @@ bool SimCore::Step() {
           !machine_.has_data && (is_new || !blanks.empty()) &&
           (id_.kind == Core::kAny || decoded.needed_core == id_.kind) &&
           frames_.front().block->getParentOp()->isAncestor(op_)) {
-        blanks.Follow(machine_, decoded.instruction, [&](Value value) {
-          return std::get_if<TileHandle>((*this)[value].object.get());
-        });
+        blanks.Follow(machine_, decoded.instruction,
+                      [&](Value value) -> const Datum& { return (*this)[value]; });
       }
       ran = Execute(decoded);
       break;

@@ -27,6 +27,9 @@ SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int ra
 // The argument whose memory that at `position` is: itself, unless it is given as `argN`.
 size_t OwnerOf(const SimOptions& options, size_t position);
 
+// On such an argument, its name, which printed IR would lose.
+constexpr StringRef kIdentityAttr = "tileweave.identity";
+
 // Such as "rank" or "subblock_idx", if a scalar argument is each core's own; otherwise empty.
 StringRef IdentityOf(const SimOptions& options, BlockArgument argument, int rank = 0);
 

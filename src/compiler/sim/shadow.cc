@@ -78,6 +78,17 @@ void Shadow::RecordRun(ByteRun run, const Touch& touch, const Clock& known, Conf
   first->second = {run.end, touch, {}};
 }
 
+bool Shadow::HasWritten(ByteRun run) const {
+  auto at = segments_.upper_bound(run.begin);
+  if (at == segments_.begin()) return false;
+  for (--at; at != segments_.end() && at->first <= run.begin; ++at) {
+    if (at->second.end <= run.begin || at->second.write.op == nullptr) return false;
+    run.begin = at->second.end;
+    if (run.begin >= run.end) return true;
+  }
+  return false;
+}
+
 Operation* Shadow::WriterOf(int64_t byte) const {
   const auto next = segments_.upper_bound(byte);
   if (next == segments_.begin() || std::prev(next)->second.end <= byte) return nullptr;

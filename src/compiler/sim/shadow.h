@@ -25,6 +25,8 @@ struct Touch {
   bool spoils = false;
   // The pipe on which it starts, if that is not the op's.
   Pipe pipe = Pipe::kAll;
+  // A read of a whole cache line, which is then written back. Only other cores are in its way.
+  bool fills_line = false;
   // From the first byte of the whole access to its last.
   ByteRun span = {0, 0};
   // How many of those it touches.
@@ -41,6 +43,7 @@ class Shadow {
               Conflicts conflict);
   // The op that last changed a byte; may be null.
   Operation* WriterOf(int64_t byte) const;
+  bool HasWritten(ByteRun run) const;
   // The end of all that has been written.
   int64_t End() const { return segments_.empty() ? 0 : segments_.rbegin()->second.end; }
 

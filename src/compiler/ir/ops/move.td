@@ -84,8 +84,13 @@ let a3Types = A3Stored, a5Types = A5Stored in {
       let facts = [
         Fails<A3, Boxing # " && If(dst.nz, src.pitch, src.step) > 65535 && If(dst.nz, src.rows, src.cols) > 1",
               "into boxes, the rows of src can be at most 65535 elements apart">,
-        Fails<Both, Boxing # " && src.layers == 1 && (src.rows > dst.all_rows || src.cols > dst.all_cols)",
-              "into boxes, all of src is moved, so dst must have room for it">];
+        Fails<A3, Boxing # " && src.layers == 1 && (src.rows > dst.all_rows || src.cols > dst.all_cols)",
+              "into boxes, all of src is moved, so dst must have room for it">,
+        Fails<A5, Boxing # " && src.layers == 1 && If(dst.nz, src.rows > dst.all_rows, src.cols > dst.all_cols)",
+              "into boxes, all rows of src are moved, or for col_major boxes all columns, so dst must have room for them">,
+        Fails<A5, Boxing # " && src.layers == 1 && src.rows > 0 && src.cols > 0 && If(dst.nz, src.cols < dst.cols, src.rows < dst.rows)",
+              "into boxes, all valid columns of dst are read, or for col_major boxes all valid rows, so src must have them">,
+        WholeBlocks<A5, when = "dst.In('mat') && dst.plain && dst.pad == Pad::kNull">];
     }
     def TPrefetchOp : TileOp<"tprefetch", "Loads a window, only to warm the cache", "Load",
         [ViewIn<"src", "*">, Out<>]> {
@@ -146,11 +151,14 @@ let a3Types = A3Stored, a5Types = A5Stored in {
       Fp4AsBytes<"dst", "all own", "dst.nz">, Fp4AsBytes<"src dst">,
       PassedAs<A5, "dst", InVec # " && src.plain && dst.nz && !dst.narrowed && dst.height % 16 == 0 && Align(dst.rows, 16) != dst.height",
                "to be given boxes, dst is passed with all its rows valid, from which their stride is taken", "all own">,
+      Fails<A5, InVec # " && src.plain && dst.nz && dst.cols > dst.block && (dst.spare_rows > 0 || dst.height % 16 != 0) && "
+                "Align(dst.rows, 16) + dst.spare_rows != dst.height",
+            "to be given boxes, dst must have a multiple of 16 rows, or with compact=row_plus_one one more than its valid rows rounded up to that">,
       Fails<A5, InVec # " && src.plain && dst.zn && dst.cols != src.pitch",
             "to be given col_major boxes, dst must have as many valid columns as src has columns">,
       PassedAs<A5, "dst", ToMat # " && dst.nz && Align(dst.rows, 16) != dst.height",
                "from vec to boxes in mat, all rows are moved, since they go in one run", "all own">,
-      NoLayoutChange, OneRunToMat<"(dst.narrowed || Align(src.height, 16) != dst.height)">, NoWindow<Both, "src", "src.In('acc')">,
+      NoLayoutChange, OneRunToMat<"(dst.narrowed || src.height < dst.height)">, NoWindow<Both, "src", "src.In('acc')">,
       NoWindow<Both, "dst", "src.In('acc') && dst.nz">,
       Fact<"Overruns", A5, "fp.In('vec') && op.Is('grpAxis', 'axis1') && src.rows % 16 != 0",
            "where it packs MX scales along axis1, it clears the rows of src up to a multiple of 16", "src">,
@@ -233,6 +241,16 @@ def TFillPadOp : TileOp<"tfillpad", "Copies the valid region, and fills the rest
   let calls = ["TFILLPAD<%dst, @padValue!>($dst, $src)", "TFILLPAD($dst, $src)"];
 }
 
+// The scalar unit and A5's threads reach global memory through a cache that transfers pass by.
+defvar Refresh = "dcci(static_cast<__gm__ void*>(nullptr), cache_line_t::ENTIRE_DATA_CACHE); ";
+defvar Drain = "pipe_barrier(PIPE_ALL); ";
+class CachedScatter<string on, string more, string when> : CalledAs<on,
+    !strconcat(Drain, Refresh, "MSCATTER<@coalesce, @scatterAtomicOp, @scatterOob", more, ">($mem, $src, $idx); ",
+               Drain, Refresh, "dsb(DSB_DDR)"), when,
+    !if(!eq(on, A3), "for elements, ", "") # "the pipes are drained and the data cache is written back, before and after">;
+class CachedGather<string on, string first, string more, string when, string note> : CalledAs<on,
+    !strconcat(first, Refresh, "MGATHER<@coalesce, @gatherOob>($dst, $mem, $idx", more, ")"), when, note>;
+
 class Indexed<string tile> {
   defvar Rows = "(op.Is('coalesce', 'row') || (!op.Has('coalesce') && " # ValidDiffers<"idx", tile>.s # "))";
   string rows = Rows;
@@ -266,7 +284,11 @@ let a3Types = A5Numbers, a5Types = !strconcat(A5Numbers, " ", Fp8), check = "Ind
       Touches<A3, "idx", "S V MTE3", "dst.In('vec') && op.Is('coalesce', 'row')", "for rows into vec">,
       Events<Both, "S>MTE2", "dst.In('mat')", "into mat">, Touches<Both, "idx scratch", "S>MTE2", "dst.In('mat')", "into mat">,
       Touches<Both, "mem", "S", "scratch.given", "for elements into mat">, NoWindow<Both, "dst", "dst.In('mat')">,
-      Fails<Both, "scratch.given && scratch.rows * scratch.cols < dst.pitch * dst.height", "scratch must hold all of dst, valid or not">];
+      Fails<Both, "scratch.given && scratch.rows * scratch.cols < dst.pitch * dst.height", "scratch must hold all of dst, valid or not">,
+      CachedGather<A3, "", "", "dst.In('vec') && op.Is('coalesce', 'elem')", "for elements, the data cache is emptied first">,
+      CachedGather<A5, Drain, "", "dst.In('vec')", "into vec, the pipes are drained and the data cache is emptied first">,
+      CachedGather<Both, "", "", "dst.In('mat') && !scratch.given", "into mat, the data cache is emptied first">,
+      CachedGather<Both, "", ", $scratch", "scratch.given", "into mat, the data cache is emptied first">];
     let calls = ["MGATHER<@coalesce, @gatherOob>($dst, $mem, $idx, $scratch)",
                  "MGATHER<@coalesce, @gatherOob>($dst, $mem, $idx)"];
   }
@@ -285,7 +307,10 @@ let a3Types = A5Numbers, a5Types = !strconcat(A5Numbers, " ", Fp8), check = "Ind
       Fails<A5, "op.IsSet('scatterAtomicOp') && !src.Is(op.Is('scatterAtomicOp', 'add') ? 'i32 f16 bf16 f32' : 'i32 f32')",
             "an atomic op needs a src of i32 or f32, or for add of 16-bit floats">,
       CalledAs<A3, "MSCATTER<@coalesce, @scatterAtomicOp, @scatterOob>($mem, $src, $idx)", "op.Has('scatterConflict')",
-               "scatterConflict is not passed, as the last element always wins">];
+               "scatterConflict is not passed, as the last element always wins">,
+      CachedScatter<A3, "", "!" # Indexed<"src">.rows>,
+      CachedScatter<A5, "", "!op.IsSet('scatterConflict')">,
+      CachedScatter<A5, ", @scatterConflict", "op.IsSet('scatterConflict')">];
     let calls = [
       "MSCATTER<@coalesce, @scatterAtomicOp, @scatterOob, @scatterConflict!>($mem, $src, $idx)",
       "MSCATTER<@coalesce, @scatterAtomicOp, @scatterOob>($mem, $src, $idx)"];

@@ -152,8 +152,8 @@ let a3Types = Floats in {
               "src1.given", "for several tiles", Sum>,
       Events<Both, "V>S", "op.IsSet('exhausted')", "with exhausted">,
       WholeBlocks<Both, when = "src1.given">, Apart<Both, "src0", "dst", "blockLen.given", "with blockLen">,
-      Fails<Both, "blockLen.given && (src0.cols % (4 * blockLen.number) != 0 || src0.cols > 255 * 4 * blockLen.number)",
-            "src0 must have up to 255 times four runs of blockLen">];
+      Fails<Both, "blockLen.given && ((src0.cols > 0 && src0.cols < 4 * blockLen.number) || src0.cols >= 256 * 4 * blockLen.number)",
+            "src0 must have 1 to 255 times four runs of blockLen">];
     let check = "Merge";
     let calls = !listconcat(["TMRGSORT($dst, $src0, $blockLen)"], !foreach(more,
         [["src2", "src3"], ["src2"], []<string>],

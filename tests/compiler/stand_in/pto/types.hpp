@@ -137,6 +137,12 @@ template <uint8_t kFlag, uint8_t kDirection, uint32_t kSlotBytes, uint32_t kSlot
           uint32_t kLocalSlots, bool kNoSplit>
 struct TPipe {
   static constexpr uint8_t kFifoFlag = kFlag;
+  static constexpr uint32_t SyncPeriod = kSlots > 2 ? kSlots / 2 : kSlots;
+  struct Producer {
+    uint32_t tileIndex;
+    template <TileSplitAxis>
+    void allocate() const;
+  } prod;
 
   explicit TPipe(void* global, uint32_t to_vector, uint32_t to_cube);
 };
