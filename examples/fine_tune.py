@@ -44,7 +44,7 @@ def main() -> None:
 
     torch.manual_seed(0)
     lora = peft.LoraConfig(task_type="CAUSAL_LM", r=8, target_modules="all-linear")
-    model = peft.get_peft_model(model, lora)
+    tuned: Any = peft.get_peft_model(model, lora)
     settings = TrainingArguments(
         str(arguments.folder),
         use_cpu=True,
@@ -56,10 +56,10 @@ def main() -> None:
         save_steps=4,
     )
     samples = [{"input_ids": row, "labels": row} for row in rows]
-    trainer = Trainer(model, settings, train_dataset=samples, processing_class=tokenizer)
+    trainer = Trainer(tuned, settings, train_dataset=samples, processing_class=tokenizer)
     trainer.train(resume_from_checkpoint=any(arguments.folder.glob("checkpoint-*")))
 
-    model.merge_and_unload().save_pretrained(arguments.folder / "merged")
+    tuned.merge_and_unload().save_pretrained(arguments.folder / "merged")
     if trainer.is_world_process_zero():
         tokenizer.save_pretrained(arguments.folder / "merged")
     if dist.is_initialized():

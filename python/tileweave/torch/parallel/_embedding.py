@@ -37,9 +37,10 @@ class VocabularyParallelEmbedding(ShardedModule, nn.Embedding):
 
 def divide_embedding(layer: Any, vocabulary: Shard) -> None:
     """In place. A subclass, which scales the rows for instance, stays in front."""
-    if type(layer) is nn.Embedding:
+    kind: type = type(layer)
+    if kind is nn.Embedding:
         layer.__class__ = VocabularyParallelEmbedding
     elif not isinstance(layer, VocabularyParallelEmbedding):
-        layer.__class__ = mixed(type(layer), VocabularyParallelEmbedding, type(layer).__name__)
+        layer.__class__ = mixed(kind, VocabularyParallelEmbedding, kind.__name__)
     layer._shard = vocabulary
     shard_parameter(layer.weight, vocabulary)

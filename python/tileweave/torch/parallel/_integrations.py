@@ -3,6 +3,8 @@
 Importing them takes seconds, so each is adapted when the program imports it. Nothing changes for a
 model that is not sharded here, or a mesh of another backend.
 """
+# Its classes are put in front of other packages' classes, whose methods mypy cannot see.
+# mypy: disable-error-code="misc, attr-defined"
 
 import functools
 import importlib.abc
@@ -10,7 +12,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from unittest import mock
 
 import torch
@@ -24,14 +26,8 @@ from tileweave.torch.parallel._methods import place_of
 from tileweave.torch.parallel._modules import mix_into
 from tileweave.torch.parallel._saving import check_replicas, gathered, save_whole
 
-# These are put in front of another package's classes.
-if TYPE_CHECKING:
-    _Mixin = Any
-else:
-    _Mixin = object
 
-
-class _OneCopy(_Mixin):
+class _OneCopy:
     """An Accelerator whose processes all work on one copy of the model, and so on one batch."""
 
     num_processes = 1
@@ -54,7 +50,7 @@ class _OneCopy(_Mixin):
             return super().gather_for_metrics(*args, **kwargs)
 
 
-class _ShardedTrainer(_Mixin):
+class _ShardedTrainer:
     """Its checkpoints are those that one process would write."""
 
     def get_total_train_batch_size(self, args: Any) -> int:
@@ -154,7 +150,7 @@ def _adapt_peft(module: Any) -> None:
     module.PeftModel.save_pretrained = save_shards
 
 
-class _FusedStyle(_Mixin):
+class _FusedStyle:
     """For Transformers' "colwise" and "rowwise". Its DTensors stay; the products are ours."""
 
     is_column: bool

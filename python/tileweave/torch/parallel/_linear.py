@@ -46,7 +46,7 @@ class _Product(ShardedModule):
             return slot.around(super().__call__, *args, *kwargs.values())
         return slot.directly(self._multiply, *args)
 
-    def _multiply(self, x: Tensor) -> Tensor:
+    def _multiply(self, x: Tensor) -> Any:
         """Takes or gives only this rank's features."""
         held = self._parameters
         weight = held["weight"] if "weight" in held else self.weight  # noqa: SIM401
@@ -61,10 +61,9 @@ class _Product(ShardedModule):
         if self._activations is None:
             return self._operator(x, b, bias)
         which = "matmul" if self._IS_COLUMN else "matmul_allreduce"
-        y: Tensor = _operators.quantized_matmul(
+        return _operators.quantized_matmul(
             which, x, None, self._activations, 0, b, bias, x.dtype, *self._place, -2
         )
-        return y
 
     def _operator(self, x: Tensor, b: Tensor, bias: Any) -> Any:
         raise NotImplementedError
@@ -88,7 +87,7 @@ class _Column(_Product):
             return _operators.replicated_matmul(x, b, bias, self._place.group)
         return _MATMUL(x, b, bias)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Any:
         y = self._multiply(x)
         return self._features.join(y, -1) if self.gather_output else y
 
@@ -102,7 +101,7 @@ class _Row(_Product):
             return _operators.matmul_reduce_scatter(x, b, bias, *self._place, -2)
         return _operators.matmul_allreduce(x, b, bias, self._place.group)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Any:
         if not self._splits_input:
             return self._multiply(x)
         if x.shape[-1] != self._features.total:

@@ -26,8 +26,8 @@ from tileweave.torch.tensors._stored import StoredTensor, open_tensors
 
 _NAME = "from_pretrained"
 _PLACING = ("device_map", "tp_plan", "tp_size", "device_mesh", "distributed_config")
-_FINDING = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder")
-_FINDING += ("token", "trust_remote_code", "gguf_file")
+_FINDING = ["cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder"]
+_FINDING += ["token", "trust_remote_code", "gguf_file"]
 _ONE_AT_A_TIME = threading.Lock()
 
 

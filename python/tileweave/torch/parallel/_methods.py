@@ -20,7 +20,7 @@ _OWN_OPTIONS = ("streamer", "stopping_criteria", "logits_processor", "max_time",
 
 def override_methods(root: Any, place: Place) -> None:
     lockstep = Lockstep(root, place)
-    kind = next(each for each in type(root).__mro__ if each.__name__ == "PreTrainedModel")
+    kind: Any = next(each for each in type(root).__mro__ if each.__name__ == "PreTrainedModel")
     for model in [module for module in root.modules() if isinstance(module, kind)]:
         vars(model)["_lockstep"] = lockstep
         vars(model)["_input_names"] = tuple(inspect.signature(model.forward).parameters)

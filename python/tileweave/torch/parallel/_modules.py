@@ -12,7 +12,7 @@ from tileweave.torch.tensors._sharded import ShardedTensor, from_local, from_who
 
 
 @functools.cache
-def mixed(first: type, second: type, name: str) -> type:
+def mixed(first: type, second: type, name: str) -> Any:
     """A class of both. Transformers knows modules by the names of their classes."""
 
     def reduce(self: Any, protocol: int) -> Any:
@@ -27,7 +27,8 @@ def _new(first: type, second: type, name: str) -> Any:
 
 def mix_into(instance: Any, mixin: type) -> None:
     if not isinstance(instance, mixin):
-        instance.__class__ = mixed(mixin, type(instance), type(instance).__name__)
+        kind: type = type(instance)
+        instance.__class__ = mixed(mixin, kind, kind.__name__)
 
 
 class Override:
@@ -140,7 +141,7 @@ class ShardedModule(nn.Module):
             like = fn(torch.empty(0, dtype=x.dtype))
             return x._alias(x._form._replace(dtype=like.dtype)) if like.is_cpu else fn(x)
 
-        return super()._apply(convert, recurse)
+        return super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)

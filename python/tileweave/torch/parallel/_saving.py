@@ -24,7 +24,8 @@ def full_state_dict(model: nn.Module | torch.optim.Optimizer) -> dict[str, Any]:
     """The state dict of a model or an optimizer, with whole tensors, on every rank. Collective."""
     if isinstance(model, nn.Module):
         check_replicas(model, "full_state_dict")
-    return gathered(model.state_dict())
+    whole: dict[str, Any] = gathered(model.state_dict())
+    return whole
 
 
 def check_replicas(model: nn.Module, what: str) -> None:

@@ -24,6 +24,7 @@ _ELEMENTWISE = {"copy_", "fill_", "zero_", "clone", "_to_copy", "masked_fill", "
 _ELEMENTWISE |= {f"{kind}_like" for kind in ("empty", "zeros", "ones", "full")}
 _FACTORIES = {f"new_{kind}" for kind in ("empty", "empty_strided", "zeros", "ones", "full")}
 _FUSED = {f"_fused_{name}_" for name in ("adam", "adamw", "adagrad", "sgd")}
+_NORM_DEFAULTS: list[Any] = [None, 2, None, False]
 _DRAWS = {"normal_", "uniform_"}
 
 
@@ -186,7 +187,7 @@ def _new(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def _norm(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """The norm of the shards' norms."""
-    x, order, dims, keeps = (*args, *(None, 2, None, False)[len(args) :])
+    x, order, dims, keeps = list(args) + _NORM_DEFAULTS[len(args) :]
     own = getattr(x, "_shard", None)
     if own is None or dims is not None or keeps or not order > 0 or "out" in kwargs:
         return _on_whole(op, args, kwargs)

@@ -60,7 +60,8 @@ class Shard:
         group, rank, size = self.place
         group = noted(group, note) if note and not torch.compiler.is_compiling() else group
         if self._is_tensor_split:
-            return join_shards(part, self.total, group, rank, size, dim)
+            whole: Tensor = join_shards(part, self.total, group, rank, size, dim)
+            return whole
         padding = [0, 0] * (part.dim() - 1 - dim % part.dim()) + [0, self._longest - self.count]
         padded = torch.nn.functional.pad(part, padding).unsqueeze(0)
         each = join_shards(padded, size, group, rank, size, 0)

@@ -69,7 +69,9 @@ class ShardedTensor(Tensor):
         pass
 
     @classmethod
-    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, op: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         from tileweave.torch.tensors._dispatch import rule_for
 
         return rule_for(op)(op, args, kwargs or {})
@@ -132,7 +134,7 @@ class ShardedTensor(Tensor):
             return
         self.data.copy_(value.detach())
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         _, rank, size = self._form.shard.place
         facts = [str(list(self.shape)), str(self.dtype), f"rank {rank} of {size}"]
         facts.append("a view" if self._shard is None else repr(self._shard))

@@ -37,7 +37,9 @@ class StoredTensor(Tensor):
         return torch.empty(self.shape, dtype=self.dtype, device="cpu").copy_(self)
 
     @classmethod
-    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, op: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         kwargs = kwargs or {}
         if op._can_decompose():
             return op.decompose(*args, **kwargs)
