@@ -43,7 +43,7 @@ def test_ranks_sample_and_drop_as_rank_0_would_whatever_their_seeds():
 
 
 def test_every_input_and_every_replicated_weight_is_compared():
-    config = configure("llama")
+    config = configure("llama", num_hidden_layers=1)
 
     @on_ranks(3)
     def _(rank, size):
@@ -67,10 +67,9 @@ def test_every_input_and_every_replicated_weight_is_compared():
             model.generate(IDS, max_new_tokens=3 + odd)
         with pytest.raises(RuntimeError, match="a token id is 61; it must be from 0 to 60"):
             model(IDS + 1)
-        with pytest.raises(RuntimeError, match="differ in attention_mask"):
-            torch.compile(model, fullgraph=True, backend="aot_eager")(
-                IDS, odd < IDS, use_cache=False
-            )
+        compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+        with torch.no_grad(), pytest.raises(RuntimeError, match="differ in attention_mask"):
+            compiled(IDS, odd < IDS, use_cache=False)
         with torch.no_grad():
             model.model.norm.weight[-1] += odd * 1e-6
         for action in (lambda: model(IDS), lambda: tw.full_state_dict(model)):

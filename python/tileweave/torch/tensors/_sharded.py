@@ -21,6 +21,10 @@ _NO_MEMORY = "no rank has the memory of a sharded tensor; use its full_tensor() 
 _LIBRARY = torch.library.Library("tileweave", "FRAGMENT")
 
 
+class _Seen:
+    ddp = False
+
+
 class Form(NamedTuple):
     """The whole tensor, and the view operators that lead from it to this one."""
 
@@ -61,7 +65,10 @@ class ShardedTensor(Tensor):
             device=store.held.device,
         )
         # Or what gets past the dispatcher, as `plain.data = sharded` does, would read address 0.
-        torch._C._set_storage_data_ptr_access_error_msg(self.untyped_storage()._cdata, _NO_MEMORY)
+        # DDP asks for the address of the gradients that its backward pass makes, to compare it.
+        if torch._C._current_graph_task_id() == -1 or not _Seen.ddp:
+            storage = self.untyped_storage()._cdata
+            torch._C._set_storage_data_ptr_access_error_msg(storage, _NO_MEMORY)
         self._store, self._form, self._shard = store, form, None if form.views else form.shard
         return self
 
@@ -96,6 +103,10 @@ class ShardedTensor(Tensor):
         whole = self.full_tensor().numpy(force=force)
         whole.flags.writeable = False  # A write would not reach the shards.
         return whole
+
+    def data_ptr(self) -> int:
+        """No address, but equal for tied weights alone, which is what PEFT and others ask it."""
+        return (1 << 62) + (id(self._store) << 14) + int(self.storage_offset())
 
     def tolist(self) -> Any:
         return self.full_tensor().tolist()
@@ -259,7 +270,10 @@ torch.serialization.add_safe_globals([_restore])
 
 def require_no_ddp_over(place: Place) -> None:
     ddp = DistributedDataParallel._get_active_ddp_module()
-    if ddp is None or place.size == 1:
+    if ddp is None:
+        return
+    _Seen.ddp = True
+    if place.size == 1:
         return
     ours = set(dist.get_process_group_ranks(group_named(place.group)))
     if len(common := ours.intersection(dist.get_process_group_ranks(ddp.process_group))) > 1:
