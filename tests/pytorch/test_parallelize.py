@@ -169,6 +169,27 @@ def test_a_model_without_a_plan_takes_the_user_s():
         assert_near(tw.parallelize(model)(IDS).logits, whole(IDS).logits.double())
 
 
+@pytest.mark.parametrize("model_type", ["llama", "gemma3_text", "phi3"])
+def test_layers_put_in_by_hand_are_right_where_a_block_mixes_features(model_type):
+    config = configure(model_type)
+
+    @on_ranks(2)
+    def _(rank, size):
+        whole = build(config)
+        model = copy.deepcopy(whole)
+        for name, layer in list(model.named_modules()):
+            if name.endswith("_proj"):
+                is_row = name.endswith(("o_proj", "down_proj"))
+                kind = tw.RowParallelLinear if is_row else tw.ColumnParallelLinear
+                model.set_submodule(name, kind.from_linear(layer))
+        for each in (whole, model):
+            each(IDS, labels=IDS).loss.backward()
+        for own, theirs in zip(model.parameters(), whole.parameters(), strict=True):
+            torch.testing.assert_close(own.grad, theirs.grad, rtol=1e-4, atol=1e-5)
+        if model_type == "llama":
+            assert model.model.layers[0].mlp.up_proj(torch.ones(64)).shape == (25,)
+
+
 class Doubled(nn.Linear):
     def forward(self, x):
         return 2 * super().forward(x)

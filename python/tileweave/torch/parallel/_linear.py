@@ -177,3 +177,23 @@ def divide_linear(layer: Any, features: Shard, is_column: bool) -> None:
         mix_into(layer, _Column if is_column else _Row)
         layer._transposed = False
     layer._divide(features)
+
+
+def _mixes_features(block: nn.Module) -> bool:
+    """Whether a Transformers block has fused projections, or weights that its heads share."""
+    plan = getattr(getattr(block, "config", None), "base_model_tp_plan", None) or {}
+    layers = {name for name, child in block.named_children() if isinstance(child, nn.Linear)}
+    styles = {style for key, style in plan.items() if key.rpartition(".")[2] in layers}
+    others = {name.partition(".")[0] for name, _ in block.named_parameters()} - layers
+    return bool(styles) and bool(others or styles - {"colwise", "rowwise"})
+
+
+def _on_placed_by_hand(block: nn.Module, _name: str, layer: Any) -> None:
+    """Such a block would give wrong values or gradients on one rank's features."""
+    if not isinstance(layer, _Linear) or layer.sequence_parallel:
+        return
+    if type(block).__module__.startswith("transformers.") and _mixes_features(block):
+        setattr(layer, "gather_output" if layer._IS_COLUMN else "_splits_input", True)
+
+
+every_module.register_module_module_registration_hook(_on_placed_by_hand)
