@@ -2,11 +2,13 @@
 
 import copy
 import functools
+from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+import transformers
 from torch import nn, optim
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
@@ -144,6 +146,23 @@ def test_whole_states_and_own_shards_load():
         for state, assign in [(own, False), (whole.state_dict(), True), (own, True)]:
             model.load_state_dict(state, assign=assign)
             torch.testing.assert_close(model(IDS).logits, before)
+
+
+@pytest.mark.parametrize("model_type", ["gpt2", "qwen3_moe"])
+def test_a_rank_s_state_from_release_0_1_loads_on_that_rank(model_type):
+    """Each of their weights counts its own elements."""
+    folder = Path(__file__).parents[1] / "stored" / "0.1"
+
+    @on_ranks(2)
+    def _(rank, size):
+        own, other = (torch.load(folder / f"shards_of_rank_{r}.pt") for r in (rank, 1 - rank))
+        config = transformers.AutoConfig.for_model(model_type, **own[model_type]["sizes"])
+        model = tw.parallelize(build(config))
+        model.load_state_dict(own[model_type]["state"])
+        for name, whole in tw.full_state_dict(model).items():
+            assert whole.flatten().tolist() == list(range(whole.numel())), name
+        with pytest.raises(RuntimeError, match=f"the shards of rank {1 - rank} of 2"):
+            model.load_state_dict(other[model_type]["state"])
 
 
 @pytest.mark.oldest
