@@ -78,7 +78,8 @@ def outcomes_on(ranks, configs, file):
             try:
                 model = tw.parallelize(copy.deepcopy(whole))
             except RuntimeError as error:
-                outcomes[model_type] = ["Refused", str(error).partition(": ")[2]]
+                reason = str(error).partition(": ")[2].partition(". ")[0]
+                outcomes[model_type] = ["Refused", reason.replace(type(whole).__name__, "It")]
                 continue
             try:
                 require_the_same(model, whole)

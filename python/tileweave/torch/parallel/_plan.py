@@ -74,7 +74,7 @@ def plan(model: Any, place: Place, unit: int = 1) -> Plan:
     _leave_out_conflicts(model, result)
     if result.layers.keys() <= set(result.vocabulary):
         raise RuntimeError(
-            f"the plan of {type(model).__name__} names no plain linear layer or experts"
+            f"{type(model).__name__} has a plan that names no plain linear layer or experts"
             + " of this quantized model" * bool(getattr(model, "is_quantized", False))
         )
     return result
