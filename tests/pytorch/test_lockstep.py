@@ -2,6 +2,7 @@
 
 import copy
 import time
+from unittest import mock
 
 import pytest
 import torch
@@ -75,6 +76,21 @@ def test_every_input_and_every_replicated_weight_is_compared():
         for action in (lambda: model(IDS), lambda: tw.full_state_dict(model)):
             with pytest.raises(RuntimeError, match=r"ranks 0 and 2 differ in model\.norm\.weight"):
                 action()
+
+
+def test_replicated_weights_are_hashed_only_when_they_may_have_changed():
+    config = configure("llama")
+
+    @on_ranks(2)
+    def _(rank, size):
+        model = tw.parallelize(build(config))
+        model(IDS)
+        with mock.patch("tileweave.torch.parallel._lockstep.require_same_replicas") as compare:
+            model.generate(IDS, max_new_tokens=3)
+            compare.assert_not_called()
+            model.model.norm = copy.deepcopy(model.model.norm)
+            model(IDS)
+            compare.assert_called_once()
 
 
 class Failing:

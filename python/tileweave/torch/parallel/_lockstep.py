@@ -137,13 +137,14 @@ _check_inputs = with_gradient("_check_inputs", ops._check_inputs.default)
 
 
 class _Registrations:
-    """Counts the parameters and modules that are given to any module, to notice new weights."""
+    """Counts the parameters and modules that are put into models, to notice new weights."""
 
     count = 0
 
     @classmethod
-    def note(cls, *_: Any) -> None:
-        cls.count += 1
+    def note(cls, owner: nn.Module, *_: Any) -> None:
+        if "_is_watched" in vars(owner):  # A forward pass makes lists of its layers, by slicing.
+            cls.count += 1
 
 
 nn.modules.module.register_module_parameter_registration_hook(_Registrations.note)
@@ -209,6 +210,8 @@ class Lockstep:
         if any(changed):
             replicas = replicas_of(self._model)
             require_same_replicas(self.place, what, replicas)
+            for module in self._model.modules():
+                vars(module)["_is_watched"] = True
             self._replicas = [p for p in replicas.values() if not p.is_inference()]
             self._checked = self._state_of_replicas()
 
