@@ -1,6 +1,8 @@
 #include "shards.h"
 
+#include <ATen/ops/_unsafe_view.h>
 #include <ATen/ops/cat.h>
+#include <c10/util/accumulate.h>
 
 #include "agreement.h"
 #include "fused.h"
@@ -32,13 +34,16 @@ at::Tensor JoinShards(const at::Tensor& shard, int64_t total, const std::string&
     sizes[at::maybe_wrap_dim(dim, shard.dim())] = length(0);
     sizes.insert(sizes.begin(), place.size);
     const at::Tensor padded = NewTensor(sizes, shard.scalar_type());
-    padded[place.rank].narrow(dim, 0, length(place.rank)).copy_(shard);
-    return PlanGather(place, padded, padded[place.rank], std::nullopt);
+    const at::Tensor own = padded[place.rank];
+    (length(place.rank) == length(0) ? own : own.narrow(dim, 0, length(place.rank))).copy_(shard);
+    return PlanGather(place, padded, own, std::nullopt);
   });
   at::DimVector whole(shard.sizes());
   dim = at::maybe_wrap_dim(dim, shard.dim());
   whole[dim] = total;
   RunOperator(*group, {group_name, whole, dim}, plan.run);
+  if (total % place.size == 0 && c10::multiply_integers(whole.begin(), whole.begin() + dim) == 1)
+    return at::_unsafe_view(plan.outputs[0], whole);
   Tensors parts;
   for (int rank = 0; rank < place.size; ++rank)
     parts.push_back(plan.outputs[0][rank].narrow(dim, 0, length(rank)));

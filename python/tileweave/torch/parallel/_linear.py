@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as every_module
 
 from tileweave.torch import _operators
@@ -44,6 +45,8 @@ class _Product(ShardedModule):
         is_own = slot.shard is self._features and slot.is_input != self._IS_COLUMN
         if is_watched or has_hooks(self) or kwargs or not is_own:
             return slot.around(super().__call__, *args, *kwargs.values())
+        if slot.dropout is None and slot.shard.count:  # A frame less, in each layer of each token.
+            return self._multiply(*args)
         return slot.directly(self._multiply, *args)
 
     def _multiply(self, x: Tensor) -> Any:
@@ -85,7 +88,7 @@ class _Column(_Product):
             return _operators.allgather_matmul(x, b, bias, *self._place, -2)
         if torch.is_grad_enabled():
             return _operators.replicated_matmul(x, b, bias, self._place.group)
-        return _MATMUL(x, b, bias)
+        return (_MATMUL if is_dynamo_compiling() else _MATMUL.op)(x, b, bias)
 
     def forward(self, x: Tensor) -> Any:
         y = self._multiply(x)

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import hashlib
 import pickle
+import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -17,25 +18,29 @@ from tileweave.torch._operators import with_gradient
 from tileweave.torch.tensors._sharded import require_no_ddp_over
 
 _T = TypeVar("_T")
+_JOIN = ops._join_shards.default.op
 _LIBRARY = torch.library.Library("tileweave", "FRAGMENT")
 
 
-def _gather(place: Place, what: str, row: Tensor) -> Tensor:
+def _gather(place: Place, what: str, data: bytes) -> list[bytes]:
+    """Equally many from each rank. It runs with cold caches, so it spares PyTorch's operators."""
     group, rank, size = place
-    rows: Tensor = ops._join_shards.default(row[None], size, noted(group, what), rank, size, 0)
-    return rows
+    own = torch.frombuffer(bytearray(data), dtype=torch.uint8)
+    joined = _JOIN(own, size * len(data), noted(group, what), rank, size, 0)
+    return [ctypes.string_at(joined.data_ptr() + r * len(data), len(data)) for r in range(size)]
 
 
 def gather_numbers(place: Place, what: str, *numbers: int) -> list[list[int]]:
     """Every rank's numbers. A rank that is not at `what` makes all raise."""
-    return _gather(place, what, torch.tensor(numbers, dtype=torch.int64, device="cpu")).tolist()
+    form = f"{len(numbers)}q"
+    every = _gather(place, what, struct.pack(form, *numbers))
+    return [list(struct.unpack(form, each)) for each in every]
 
 
 def exchange(place: Place, what: str, value: _T) -> list[_T]:
     data = pickle.dumps(value)
     longest = max(gather_numbers(place, what, len(data)))[0]
-    row = torch.frombuffer(bytearray(data.ljust(longest)), dtype=torch.uint8)
-    return [pickle.loads(_memory_of(each)) for each in _gather(place, what, row)]
+    return [pickle.loads(each) for each in _gather(place, what, data.ljust(longest))]
 
 
 def on_all_ranks(place: Place, what: str, work: Callable[[], _T]) -> _T:
@@ -87,7 +92,9 @@ def require_same_replicas(place: Place, what: str, replicas: Mapping[str, Tensor
 
 
 def take_first_random_state(place: Place) -> None:
-    torch.set_rng_state(_gather(place, "takes the random state", torch.get_rng_state())[0].clone())
+    state = torch.get_rng_state()
+    first = _gather(place, "takes the random state", bytes(_memory_of(state)))[0]
+    torch.set_rng_state(torch.frombuffer(bytearray(first), dtype=state.dtype))
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -195,7 +202,10 @@ class Lockstep:
 
     def _begin(self, what: str, inputs: dict[str, Any]) -> None:
         require_no_ddp_over(self.place)
-        facts = {n: digest(x) for name in sorted(inputs) for n, x in _leaves(name, inputs[name])}
+        leaves = (leaf for name in sorted(inputs) for leaf in _leaves(name, inputs[name]))
+        facts: dict[str, Any] = {
+            n: digest(x) if isinstance(x, Tensor) else ascii(x) for n, x in leaves
+        }
         facts["train() and eval()"] = self._model.training
         facts["whether gradients are recorded"] = torch.is_grad_enabled()
         has_changed = self._state_of_replicas() != self._checked
