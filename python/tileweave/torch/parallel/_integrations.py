@@ -74,6 +74,11 @@ class _ShardedTrainer:
         with mock.patch.object(self.optimizer, "state_dict", return_value=whole):
             _written_by_one(self.model, writes, lambda: save(output_dir))
 
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        """Transformers 5.17 would load onto "cpu:0", which torch.load does not know."""
+        with mock.patch.object(type(self.args), "device", torch.device("cpu")):
+            super()._load_optimizer_and_scheduler(checkpoint)
+
 
 def _written_by_one(model: nn.Module, writes: bool, write: Callable[[], None]) -> None:
     place = place_of(model)
