@@ -65,7 +65,7 @@ tileweave_add_layer(compiler/passes
     block_sync.cc check_flags.cc escaping_tiles.cc event_ids.cc fence_notifies.cc index_analysis.cc
     core_view.cc flow_graph.cc one_to_one.cc own_sync.cc
     insert_sync.cc liveness.cc places.cc plan_memory.cc structure_control_flow.cc sync_writer.cc
-    await_copies.cc later_reads.cc library_needs.cc
+    await_copies.cc later_reads.cc library_needs.cc refresh_scalars.cc
   USES compiler_ir)
 
 tileweave_add_layer(compiler/ascend

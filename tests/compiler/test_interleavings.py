@@ -71,7 +71,8 @@ def text_of(blocks):
     lines = [
         "!s = !pto.tensor_view<1xi32>",
         "func.func @kernel(%p: !pto.ptr<i32>, %block_idx: i32) {",
-        *(f"%c{i} = arith.constant {i} : index" for i in range(SIGNALS + 1)),
+        *(f"%c{i} = arith.constant {i} : index" for i in range(SIGNALS)),
+        "%far = arith.constant 16 : index",  # Beyond the signals' cache line.
         *(f"%k{i} = arith.constant {i} : i32" for i in range(-32, 64)),
     ]
     for i in range(SIGNALS):
@@ -80,8 +81,8 @@ def text_of(blocks):
             f"%s{i} = pto.make_tensor_view %p{i}, shape = [%c1], strides = [%c1] : !s",
         ]
     forms = {
-        "write": f"pto.store_scalar %k1, %p[%c{SIGNALS}] : !pto.ptr<i32>, i32",
-        "read": f"%value = pto.load_scalar %p[%c{SIGNALS}] : !pto.ptr<i32> -> i32",
+        "write": "pto.store_scalar %k1, %p[%far] : !pto.ptr<i32>, i32",
+        "read": "%value = pto.load_scalar %p[%far] : !pto.ptr<i32> -> i32",
         "notify": NOTIFY.replace("HOW", "atomic_add"),
         "set": NOTIFY.replace("HOW", "set"),
         "wait": "pto.comm.twait(%s{}, %k{} : !s, i32) {{cmp = #pto<wait_cmp {}>}}",

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tileweave.lang as tl
 from emitted import errors_in
-from shorthand import HEAD, X, function, simulate
+from shorthand import HEAD, LOOP, X, function, simulate
 from test_between_cores import fifo_pair
 from tile_kernels import Kernel, apply, tileweave
 from tileweave import sim
@@ -335,6 +335,47 @@ def test_blocks_that_scatter_into_one_cache_line(tmp_path, arch, apart, races):
     flags = ["--enable-insert-sync", f"--pto-arch={arch}"]
     result, _ = simulate(tmp_path, HEAD + TYPES + function(body), n=apart, blocks=2, flags=flags)
     assert ["cache lines" in finding.message for finding in result.findings] == [True] * races
+
+
+PUT = "pto.store_scalar %one, %{}[%c1] : !pto.ptr<f32>, f32"
+GET = "%got = pto.load_scalar %{}[%c1] : !pto.ptr<f32> -> f32; " + PUT.format("slots").replace(
+    "%one", "%got"
+)
+
+
+@pytest.mark.parametrize(
+    ("body", "calls"),
+    [
+        (f"{PUT.format('x')}; LOAD", "] dcci dsb TLOAD"),
+        (f"LOAD; {PUT.format('x')}", "TLOAD ]"),
+        (f"LOAD; STORE; {GET.format('y')}", "TLOAD TSTORE dcci ] ]"),
+        (f"LOAD; STORE; {GET.format('x')}", "TLOAD TSTORE ] ]"),
+        (f"LOAD; {LOOP}; {GET.format('y')}; STORE; }}", "TLOAD dcci ] ] TSTORE"),
+    ],
+)
+def test_scalars_leave_the_cache_where_a_transfer_meets_them(body, calls):
+    text = HEAD + function(f"TILE; {body}")
+    once = tileweave("compile", "-", "--distinct-pointers", "--emit-pto-ir", input=text).stdout
+    cpp = tileweave("compile", "-", input=once).stdout
+    assert re.findall(r"\b(?:dcci|dsb|TLOAD|TSTORE)\b|]", cpp) == calls.split()
+    assert not errors_in(cpp)
+
+
+@pytest.mark.parametrize(("apart", "races"), [(1, True), (16, False)])
+def test_blocks_that_store_scalars_into_one_cache_line(tmp_path, apart, races):
+    body = """%b = pto.get_block_idx; %k = arith.index_cast %b : i64 to index
+      %at = arith.muli %k, %n : index; pto.store_scalar %one, %y[%at] : !pto.ptr<f32>, f32"""
+    result, _ = simulate(tmp_path, HEAD + function(body), n=apart, blocks=2)
+    assert ["cache lines" in finding.message for finding in result.findings] == [True] * races
+
+
+def test_fifos_that_the_flags_cannot_serve_are_refused():
+    def refusal(text):
+        return tileweave("compile", "-", "--pto-arch=a5", input=text, status=1).stderr
+
+    text = fifo_pair("a5")
+    assert "has no tfree" in refusal(re.sub(r".*pto\.tfree.*", "", text))
+    assert "slot_num is 16" in refusal(re.sub(r"slot_num = \d+", "slot_num = 16", text))
 
 
 def test_floats_out_of_range_wrap_only_where_the_library_sees_to_it(tmp_path):

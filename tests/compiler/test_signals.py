@@ -143,6 +143,22 @@ def test_a_session_keeps_using_its_scratch():
     assert "overwrites the scratch of its session (%t)" in said
 
 
+def test_a_wait_comes_before_the_next_use_of_its_scratch():
+    body = f"{SESSION.replace('(%scratch', '(%t')}; {copy('put')}; LOAD; STORE"
+    cpp = tileweave("compile", "-", "--distinct-pointers", input=HEAD + function(body)).stdout
+    assert re.findall(r"\b(TLOAD|Wait|TSTORE)\b", cpp) == ["Wait", "TLOAD", "TSTORE"]
+
+
+def test_a_session_is_not_passed_through_a_branch():
+    kind = "!pto.async_session"
+    arm = f"{{; scf.yield %s : {kind}; }}"
+    body = (
+        f"{SESSION}; %k = arith.cmpi eq, %n, %c0 : index; %r = scf.if %k -> {kind} {arm} else {arm}"
+    )
+    said = tileweave("compile", "-", input=HEAD + function(body), status=1).stderr
+    assert "a session cannot be passed on" in said
+
+
 SIGNAL = """
   TILE; %k0 = arith.constant 0 : i32; %k1 = arith.constant 1 : i32
   %k = arith.index_cast %n : index to i32

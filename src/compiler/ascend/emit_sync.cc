@@ -4,11 +4,13 @@
 namespace tileweave::pto {
 namespace {
 
+bool Has(const FifoEnd& end, Family family) {
+  return llvm::any_of(end.uses, [&](const Instruction& use) { return use.Is(family); });
+}
+
 // On A5 the library's own count of credits lets a producer overwrite slots that are in use.
 bool NeedsBound(const FifoEnd& end, Arch arch) {
-  return arch == Arch::kA5 && llvm::any_of(end.uses, [](const Instruction& use) {
-           return use.Is(Family::kFifoPush) || use.Is(Family::kFifoAlloc);
-         });
+  return arch == Arch::kA5 && (Has(end, Family::kFifoPush) || Has(end, Family::kFifoAlloc));
 }
 
 }  // namespace
@@ -77,6 +79,9 @@ void FunctionEmitter::EmitFifoOpen(const FifoEnd& end) {
                   std::array{"", "C2V", "V2C", "BOTH"}[end.dir_mask], detours ? "_GM" : "",
                   end.slot_bytes, end.slots, end.local_slots, end.no_split);
   if (NeedsBound(end, arch_)) {
+    Expect(end.peer == nullptr || !Has(*end.peer, Family::kFifoPop) ||
+               Has(*end.peer, Family::kFifoFree),
+           end.op, "deadlock: it waits for its slots at the end, but the other core has no tfree");
     file_.helpers.insert("BoundedFifo");
     type = fmt::format("BoundedFifo<{}, {}, TileSplitAxis::TILE_{}>", type, end.slots,
                        end.no_split ? "NO_SPLIT" : "UP_DOWN");

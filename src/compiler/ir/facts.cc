@@ -11,7 +11,7 @@ bool Applies(const Claim& claim, const Instruction& op) {
   return claim.holds.Maybe() &&
          !(llvm::is_contained({kFails, kSamePitch, kOverruns, kBorrows, kLimits},
                               claim.fact->kind) &&
-           op.op()->getParentOfType<ModuleOp>()->hasAttr(kRoomyAttr));
+           IsRoomy(op.op()));
 }
 
 std::string Show(Amount amount) { return amount.IsExact() ? std::to_string(amount.least) : "?"; }

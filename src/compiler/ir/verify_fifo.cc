@@ -7,7 +7,8 @@
 namespace tileweave::pto {
 namespace {
 
-constexpr int64_t kMaxSlots = 1 << 16, kMaxSlotBytes = 1 << 30;
+// A flag between cores counts to 15, and has a count for each entry that is on its way.
+constexpr int64_t kMaxSlots = 15, kMaxSlotBytes = 1 << 30;
 
 // What a mode of acc_push_epilogue converts from and to. A target of "" is the source's type.
 struct Conversion {

@@ -29,9 +29,13 @@ bool NeedsCopy(Operation* op, const Instruction& copy, CoreView& core) {
       });
     });
   };
+  // The wait works in the session's scratch, so it must come before another use of that memory.
+  const Value scratch = SessionScratch(copy);
+  const bool is_outside = scratch && SessionScratch(other) != scratch;
   return llvm::any_of(EffectsOf(other, TargetOf(op)).uses, [&](const MemoryUse& use) {
-    return use.handle && SpaceOf(use.handle.getType()) == Space::kGlobal &&
-           (meets(copy["dst"], use.handle) || (use.writes && meets(copy["src"], use.handle)));
+    return use.handle &&
+           (meets(copy["dst"], use.handle) || (use.writes && meets(copy["src"], use.handle)) ||
+            (is_outside && meets(scratch, use.handle)));
   });
 }
 

@@ -5,6 +5,7 @@
 #include "compiler/passes/fence_notifies.h"
 #include "compiler/passes/own_sync.h"
 #include "compiler/passes/passes.h"
+#include "compiler/passes/refresh_scalars.h"
 
 namespace tileweave::pto {
 namespace {
@@ -210,7 +211,7 @@ void DrainAtExit(CoreView& core, bool has_flags, Remarks* remarks) {
 struct Contents {
   CallEffect effect = {.uses_pipes = false};
   // Tokens count as flags.
-  bool has_flags = false, has_own_work = false;
+  bool has_flags = false, has_own_work = false, has_scalars = false;
   SmallVector<Core, 2> cores = {Core::kAny};
 };
 
@@ -232,6 +233,7 @@ Contents Survey(const SyncedProgram& program, func::FuncOp function, ArrayRef<Op
                 effect.strays || inner.strays};
       contents.has_own_work |= !inner.uses_pipes;
     }
+    contents.has_scalars |= isa<LoadScalarOp, StoreScalarOp>(op);
     contents.has_flags |= FlagUseOf(op) || isa<GetBufOp, ReleaseBufOp>(op);
     effect.strays |= isa<IntToPtrOp, CastPtrOp>(op);
     effect.uses_pipes |= contents.has_flags || isa<AllocTileOp, AllocMultiTileOp>(op);
@@ -245,6 +247,10 @@ CallEffect SyncFunction(const SyncedProgram& program, func::FuncOp function,
                         const SyncOptions& options, Remarks* remarks) {
   const std::vector<Operation*> ops = Descendants(function);
   Contents contents = Survey(program, function, ops);
+  for (const Core kind : contents.has_scalars ? contents.cores : decltype(contents.cores)()) {
+    CoreView core(program, function, kind);
+    RefreshScalars(core, SyncWriter(kind, remarks, core.places()));
+  }
   if (!contents.effect.uses_pipes && (program.called.contains(function) || function.isPrivate()))
     return contents.effect;
   SmallVector<std::optional<OpenHazards>, 2> open;

@@ -1,7 +1,6 @@
 #include "compiler/passes/library_needs.h"
 
 #include "compiler/ir/constants.h"
-#include "compiler/ir/effects.h"
 #include "compiler/passes/later_reads.h"
 
 namespace tileweave::pto {
@@ -153,13 +152,18 @@ void CheckLoan(Operation* op, const LibraryMemory::Loan& loan, Arch arch) {
          loan.fact->note);
 }
 
-void CheckSessionScratch(const Instruction& op, Arch arch) {
-  const Value scratch = SessionScratch(op);
-  if (!scratch) return;
-  const std::optional<LaterRead> read = FindLaterRead(op.op(), FootprintsOf(scratch, arch), arch);
-  if (!read || isa<func::ReturnOp, func::CallOp>(read->op)) return;
-  Refuse(op.op(), "it overwrites the scratch of its session ({}), which line {} still reads",
-         Mention(scratch), LineOf(read->op));
+void CheckSessionScratch(Operation* op, Arch arch) {
+  for (const Value operand : op->getOperands()) {
+    Operation* maker = operand.getDefiningOp();
+    if (maker == nullptr || maker->getName().stripDialect() != "comm.build_async_session") continue;
+    Expect(Instruction(op) || isa<func::CallOp>(op), op,
+           "a session cannot be passed on, since its scratch must be known wherever it is used");
+    const Value scratch = Instruction(maker)["scratch"];
+    const std::optional<LaterRead> read = FindLaterRead(op, FootprintsOf(scratch, arch), arch);
+    if (!read || isa<func::ReturnOp, func::CallOp>(read->op)) continue;
+    Refuse(op, "it overwrites the scratch of its session ({}), which line {} still reads",
+           Mention(scratch), LineOf(read->op));
+  }
 }
 
 // Where the highest of a function's tiles and buffers in vec ends, and the op that makes it.
@@ -258,8 +262,8 @@ void CheckLibraryNeeds(func::FuncOp function, const LibraryMemory& memory) {
     for (const LibraryMemory::Loan& loan : memory.LoansAt(op)) {
       if (loan.bytes.begin < top) CheckLoan(op, loan, arch);
     }
+    CheckSessionScratch(op, arch);
     const Instruction instruction(op);
-    CheckSessionScratch(instruction, arch);
     if (!instruction ||
         llvm::none_of(instruction.spec().facts, [&](const Fact& fact) { return IsOn(fact, arch); }))
       continue;

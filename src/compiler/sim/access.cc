@@ -1,6 +1,7 @@
 // Every access to memory passes through here, and is checked for bounds and races.
 #include <cstring>
 
+#include "compiler/ir/room.h"
 #include "compiler/sim/core.h"
 
 namespace tileweave::pto {
@@ -8,6 +9,7 @@ namespace {
 
 // 16 repeats of a vector instruction.
 constexpr int64_t kLongVectorBytes = 4096;
+constexpr int64_t kCacheLineBytes = 64;
 
 // Orders that the hardware keeps without a barrier, and that other compilers' output relies on.
 bool KeepsOrder(const Touch& earlier, const Touch& later) {
@@ -29,7 +31,7 @@ std::string Remedy(const Touch& earlier, const Touch& later, Pipe later_pipe,
     return Instruction(earlier.op).Is(family) || Instruction(later.op).Is(family);
   };
   if (earlier.fills_line || later.fills_line)
-    return "mscatter writes back whole cache lines of 64 bytes, so give each core lines of its own";
+    return "the scalar unit writes back whole cache lines of 64 bytes, so give each core its own";
   if (first.index != second.index && (either_is(Family::kNotify) || either_is(Family::kAwait)))
     return Instruction(earlier.op).Is(Family::kNotify) && Instruction(later.op).Is(Family::kNotify)
                ? "let a signal only count upwards, or put a barrier on each side of its reset"
@@ -118,6 +120,13 @@ void SimCore::ReportRace(const Grid& grid, const Touch& earlier, const Touch& la
 
 Pipe SimCore::PipeTouching(const Grid& grid, Touching how) const {
   return grid.memory->global && how != Touching::kRead ? route_.last : route_.first;
+}
+
+void SimCore::FillCacheLine(Memory* memory, int64_t byte) {
+  if (machine_.cores.size() == 1 || byte < 0 || byte >= memory->limit || IsRoomy(op_)) return;
+  const int64_t line = byte / kCacheLineBytes * kCacheLineBytes;
+  Mark(Grid::Dense(memory, line, Element::kU8, 1, std::min(memory->limit - line, kCacheLineBytes)),
+       {.op = op_, .epoch = epoch_, .fills_line = true}, clock_);
 }
 
 void SimCore::Mark(const Grid& grid, Touching how) {

@@ -131,6 +131,8 @@ class SimCore {
   // The pipe on which the op being executed does that.
   Pipe PipeTouching(const Grid& grid, Touching how) const;
   void Mark(const Grid& grid, Touching how);
+  // The scalar unit stores to that byte of global memory.
+  void FillCacheLine(Memory* memory, int64_t byte);
   void Mark(const Grid& grid, const Touch& untimed, const Clock& known);
   void ReportRace(const Grid& grid, const Touch& earlier, const Touch& later, ByteRun bytes);
   uint8_t FirstReadTag(const Grid& grid);

@@ -158,6 +158,7 @@ void SimCore::AccessScalar(const Instruction& op) {
   const bool exact = IsInteger(element) && Bytes(element) == 8;
   if (op.Is(Family::kScalarStore)) {
     Write(grid, Plane(1, 1, Number(op["value"])));
+    if (grid.memory->global) FillCacheLine(grid.memory, grid.rows[0]);
     if (!machine_.has_data && machine_.has_signals && grid.memory->global && IsInteger(element) &&
         Bytes(element) == 4)
       machine_.signals[{grid.memory, grid.rows[0]}].Restart((*this)[op["value"]].integer);

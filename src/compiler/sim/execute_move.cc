@@ -206,7 +206,6 @@ void SimCore::TransferIndexed(const Instruction& op) {
   const StringRef outside = op.Text(gathers ? "gatherOob" : "scatterOob"),
                   atomic = op.Text("scatterAtomicOp");
   const int64_t count = starts.NumCols();
-  constexpr int64_t kCacheLineBytes = 64;
   const TileType type = TileOf(data).type;
   const bool through_scalar_unit =
       !gathers && !by_row &&
@@ -226,12 +225,7 @@ void SimCore::TransferIndexed(const Instruction& op) {
     const int64_t start = Indexed(starts, Plane(1, 1, index), by_row ? "rows" : "elements").cols[0];
     Grid global = table.Slice(0, 1, 0, width);
     global.rows[0] = start - global.cols[0];
-    if (through_scalar_unit) {
-      const int64_t line = start / kCacheLineBytes * kCacheLineBytes;
-      Mark(Grid::Dense(table.memory, line, Element::kU8, 1,
-                       std::clamp<int64_t>(table.memory->limit - line, 0, kCacheLineBytes)),
-           {.op = op_, .epoch = epoch_, .fills_line = true}, clock_);
-    }
+    if (through_scalar_unit) FillCacheLine(table.memory, start);
     if (gathers) {
       Copy(global, local);
     } else if (atomic == "none") {

@@ -13,9 +13,6 @@ using internal::RoundTo;
 
 namespace {
 
-// A program for the CPU has none of pto-isa's ways.
-bool IsForDevice(Operation* op) { return !op->getParentOfType<ModuleOp>()->hasAttr(kRoomyAttr); }
-
 double InF32(double x) { return static_cast<float>(x); }
 
 // The library's steps, each rounded to f32. A large quotient leaves little of the remainder.
@@ -65,7 +62,7 @@ void SimCore::Map(const Instruction& op) {
   }
   const std::string_view name = op.spec().function;
   const bool is_rough = (name == "rem" || name == "fmod" || name == "pow") &&
-                        !IsInteger(dst.element) && IsForDevice(op_) &&
+                        !IsInteger(dst.element) && !IsRoomy(op_) &&
                         !(machine_.arch == Arch::kA5 && op.IsSet("precisionType") &&
                           (name == "pow" || dst.element == Element::kF32));
   if (is_rough) {
@@ -239,7 +236,7 @@ void SimCore::Convert(const Instruction& op) {
       value = IfDefined([&](double x) { return RoundToInteger(x, round); }, value);
   }
   if (truncates && ElementIn(dst.element, "s8 s16") && op.Text("satmode") == "OFF" &&
-      IsForDevice(op_)) {
+      !IsRoomy(op_)) {
     const auto is_outside = [&](double x) {
       const double whole = RoundToInteger(x, round);
       return internal::TagOf(x) == kDefined &&
