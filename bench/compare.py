@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = ROOT / "build/dev/bin/tileweave_compare"
 SECONDS = {"fused": 6, "fusion": 2, "collectives": 0.5, "threads": 4, "bf16": 3, "unpacked": 4}
 SECONDS |= {"torch_all_reduce": 5, "torch_call_cost": 2, "torch_ddp": 10, "torch_generate": 20}
-SECONDS |= {"torch_model": 15, "torch_model_avx2": 15, "formats": 20}
+SECONDS |= {"torch_model": 15, "formats": 20}
 SECONDS |= {"torch_formats": 40, "torch_moe": 10}
 # These run on two network namespaces, which needs root.
 NETWORK = {"overlap": 8, "moe_overlap": 30, "network_collectives": 0.5, "torch_network": 1}
@@ -33,9 +33,6 @@ def environment(suite: str) -> dict[str, str]:
     # The job is on one host, so Open MPI has no reason to use any other interface.
     settings |= {"OMPI_MCA_btl": "^tcp", "OMPI_MCA_oob_tcp_if_include": "lo"}
     settings["GLOO_SOCKET_IFNAME"] = "lo"
-    if suite.endswith("_avx2"):
-        settings |= {"TILEWEAVE_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2"}
-        settings |= {"ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
     return {**os.environ, **settings}
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import os
 import sys
 import tempfile
 import warnings
@@ -63,8 +62,7 @@ def llamas() -> Iterator[tuple[str, Any]]:
     whole = transformers.AutoModelForCausalLM.from_config(
         transformers.AutoConfig.for_model("llama", **LLAMA)
     )
-    if "TILEWEAVE_ISA" not in os.environ:
-        yield "FP32", whole.eval()
+    yield "FP32", whole.eval()
     yield "BF16", whole.bfloat16().eval()
 
 
@@ -184,7 +182,7 @@ def main() -> None:
         run.__name__: run
         for run in (all_reduce, call_cost, model, generate, formats, moe, ddp, network)
     }
-    suites[suite.removeprefix("torch_").removesuffix("_avx2")](Session(float(seconds), only))
+    suites[suite.removeprefix("torch_")](Session(float(seconds), only))
     dist.destroy_process_group()
 
 

@@ -280,7 +280,6 @@ TABLES: dict[str, Callable[[Sequence[Case]], str]] = {
     "torch_all_reduce": torch_all_reduce,
     "torch_call_cost": torch_call_cost,
     "torch_model": torch_model,
-    "torch_model_avx2": torch_model,
     "torch_generate": torch_generate,
     "torch_formats": torch_formats,
     "torch_moe": torch_moe,

@@ -221,3 +221,16 @@ def test_signals_outside_blocks(tmp_path, sends, count):
     wanted = x.reshape(2, -1, 16)[:, ::-1].reshape(2, N)
     assert_array_equal(run.outputs, wanted[::-1])
     assert_array_equal(kernel(x[0], x[0] * 0, blocks=5), wanted[0])
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_numbers_that_neighbouring_blocks_store_on_an_npu(dtype):
+    @tl.kernel("m -> m")
+    def doubled(x, y):
+        for i in tl.blocks(range(x.shape[0])):
+            y[i] = x[i] * 2
+
+    x = np.arange(9, dtype=dtype)
+    result = doubled.simulate(x, blocks=3)
+    assert not result.findings
+    assert_array_equal(result.outputs, 2 * x)

@@ -58,7 +58,7 @@ def describe(model):
     for name, module in model.get_decoder().named_modules():
         is_sharded = any(isinstance(p, tw.ShardedTensor) for p in module.parameters())
         if type(module).__name__.endswith(("Attention", "MLA")):
-            by_heads = "_tileweave_slots" in vars(module)
+            by_heads = "_tileweave_block" in vars(module)
             attention.add(
                 "By heads" if by_heads else "Weights only" if is_sharded else "Replicated"
             )

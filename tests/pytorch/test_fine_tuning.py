@@ -6,7 +6,6 @@ import os
 import peft
 import pytest
 import torch
-import torch.distributed as dist
 import transformers
 from transformers import Trainer, TrainingArguments
 
@@ -19,7 +18,7 @@ LORA = {"r": 4, "target_modules": "all-linear", "init_lora_weights": False}
 HEADS = {
     "r": 4,
     "target_modules": ["q_proj", "embed_tokens"],
-    "modules_to_save": ["k_norm", "lm_head"],
+    "modules_to_save": ["k_norm", "o_proj", "lm_head"],
 }
 ADAPTERS = {
     "llama": lambda: peft.LoraConfig(**LORA, lora_dropout=0.2),
@@ -57,7 +56,6 @@ def test_adapters_train_save_and_merge(model_type, first, tmp_path):
         torch.testing.assert_close(tw.full_state_dict(model), whole.state_dict(), rtol=0, atol=5e-6)
         expected = whole.eval()(input_ids=IDS).logits
         model.save_pretrained(tmp_path)
-        dist.barrier()
         for onto in (copy.deepcopy(base), tw.parallelize(base)):
             loaded = peft.PeftModel.from_pretrained(onto, tmp_path)
             torch.testing.assert_close(loaded(input_ids=IDS).logits, expected, rtol=0, atol=1e-4)
@@ -66,7 +64,7 @@ def test_adapters_train_save_and_merge(model_type, first, tmp_path):
             torch.testing.assert_close(merged(IDS).logits, expected, rtol=0, atol=1e-4)
 
 
-def test_adapters_that_ranks_drew_differently_are_refused():
+def test_adapters_that_would_differ_between_ranks_are_refused(tmp_path):
     config = configure("llama")
 
     @on_ranks(2)
@@ -74,8 +72,13 @@ def test_adapters_that_ranks_drew_differently_are_refused():
         model = tw.parallelize(build(config))
         model(IDS)
         torch.manual_seed(rank)
-        with pytest.raises(RuntimeError, match=r"differ in .*lora_A.* with one seed"):
-            peft.get_peft_model(model, peft.LoraConfig(**LORA))(input_ids=IDS)
+        model = peft.get_peft_model(model, peft.LoraConfig(**LORA))
+        for action in (lambda: model(input_ids=IDS), lambda: model.save_pretrained(tmp_path)):
+            with pytest.raises(RuntimeError, match=r"differ in .*lora_A.* with one seed"):
+                action()
+        prefix = peft.PrefixTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)
+        with pytest.raises(RuntimeError, match="prefix tuning makes the keys and values of all"):
+            peft.get_peft_model(tw.parallelize(build(config)), prefix)(input_ids=IDS)
 
 
 def fit(model, folder, resume=None, use_cpu=True):
@@ -109,9 +112,10 @@ def fit(model, folder, resume=None, use_cpu=True):
 
 
 @pytest.mark.oldest
-@pytest.mark.parametrize("adapts", [False, True], ids=["whole", "lora"])
-def test_trainer_gives_one_process_s_history_and_resumes(adapts, tmp_path):
-    config = configure("llama", num_hidden_layers=2, tie_word_embeddings=True)
+@pytest.mark.parametrize("kind", ["llama", "lora", "qwen3_moe"])
+def test_trainer_gives_one_process_s_history_and_resumes(kind, tmp_path):
+    adapts = kind == "lora"
+    config = configure("llama" if adapts else kind, num_hidden_layers=2, tie_word_embeddings=True)
 
     def made(shard):
         torch.manual_seed(0)
@@ -132,10 +136,17 @@ def test_trainer_gives_one_process_s_history_and_resumes(adapts, tmp_path):
         history, state = torch.load(tmp_path / "expected")
         for resume in (None, tmp_path / "two" / "checkpoint-2", tmp_path / "one" / "checkpoint-2"):
             model = made(tw.parallelize)
+            if kind == "qwen3_moe" and resume and resume.parent.name == "one":
+                # Alone, Trainer stores each expert by itself, and resumes without them.
+                with pytest.raises(RuntimeError, match=r"but not .*experts\.down_proj"):
+                    fit(model, tmp_path / "two", str(resume))
+                model.load_state_dict(state)
+                continue
             assert fit(model, tmp_path / "two", resume and str(resume)) == pytest.approx(
                 history, 1e-4
             )
             torch.testing.assert_close(tw.full_state_dict(model), state, rtol=0, atol=2e-5)
         if not adapts:
-            saved = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "two")
+            options = {"experts_implementation": "eager"}
+            saved = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "two", **options)
             assert_near(model.eval()(IDS).logits, saved(IDS).logits.double())

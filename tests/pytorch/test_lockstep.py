@@ -43,6 +43,34 @@ def test_ranks_sample_and_drop_as_rank_0_would_whatever_their_seeds():
         assert_same_on_all(model.transformer.wpe.weight.grad)
 
 
+def test_dropout_on_shared_activations_is_that_of_one_process():
+    config = configure("gpt2", resid_pdrop=0.3)
+
+    @on_ranks(2)
+    def _(rank, size):
+        whole, losses = build(config).train(), []
+        for each in (whole, tw.parallelize(copy.deepcopy(whole))):
+            torch.manual_seed(0)
+            losses.append(each(IDS, labels=IDS).loss)
+        torch.testing.assert_close(*losses)
+
+
+def test_changes_that_leave_no_version_are_noticed():
+    config = configure("llama", num_hidden_layers=1)
+
+    @on_ranks(2)
+    def _(rank, size):
+        stepped, written = (tw.parallelize(build(config)) for _ in range(2))
+        stepped(IDS, labels=IDS).loss.backward()
+        torch.optim.AdamW(stepped.parameters(), 0.01 * (1 + rank), fused=True).step()
+        with torch.no_grad(), pytest.raises(RuntimeError, match=r"differ in .*norm\.weight"):
+            stepped(IDS)
+        written(IDS)
+        written.model.norm.weight.data[3] += rank
+        with pytest.raises(RuntimeError, match=r"differ in model\.norm\.weight"):
+            written.generate(IDS, max_new_tokens=1)
+
+
 def test_every_input_and_every_replicated_weight_is_compared():
     config = configure("llama", num_hidden_layers=1)
 
@@ -129,6 +157,11 @@ def test_the_request_after_a_caught_exception_works(backend):
             with pytest.raises(MemoryError if rank == 1 else RuntimeError, match="no room"):
                 request()
             assert torch.equal(model.generate(IDS, **GREEDY), expected)
+        loss = model(IDS, labels=IDS).loss
+        if rank != 1:  # Which has raised in its own code, and gone on.
+            with pytest.raises(RuntimeError, match="disagree"):
+                loss.backward()
+        assert torch.equal(model.generate(IDS, **GREEDY), expected)
 
 
 class Spelling:

@@ -216,14 +216,26 @@ def alter_layers(model):
     nn.utils.parametrizations.weight_norm(model.model.layers[1].mlp.down_proj)
 
 
-def alter_blocks(model):
+def alter_mlps(model):
     model.model.layers[0].mlp.act_fn.register_forward_hook(lambda _, x, y: ramp(y))
-    model.model.layers[1].mlp.act_fn = nn.Softmax(-1)
+    model.model.layers[1].mlp.act_fn = nn.Sequential(nn.PReLU(), nn.Softmax(-1))
+
+
+def move_layers(model):
+    mlp = model.model.layers[0].mlp
+    model.model.layers[0].mlp = nn.Sequential(mlp.up_proj, nn.Softmax(-1), mlp.down_proj)
+
+
+def alter_attention(model):
     model.model.layers[1].self_attn.q_norm.register_forward_hook(lambda _, x, y: y.flip(-2))
 
 
 @pytest.mark.parametrize(
-    ("alter", "first"), [(alter_layers, True), (alter_layers, False), (alter_blocks, True)]
+    ("alter", "first"),
+    [
+        *itertools.product([alter_layers, alter_mlps, move_layers], [True, False]),
+        (alter_attention, True),
+    ],
 )
 def test_what_a_user_attached_or_changed_survives(alter, first):
     config = shaped("qwen3", tie_word_embeddings=True)
@@ -248,6 +260,9 @@ def test_what_a_user_attached_or_changed_survives(alter, first):
             torch.testing.assert_close(own.grad, theirs.grad, rtol=1e-4, atol=1e-5)
         with pytest.raises(RuntimeError, match="before the model was sharded"):
             earlier.sum().backward()
+        if alter in (alter_mlps, move_layers):
+            with pytest.raises(RuntimeError, match="a hook on q_norm would see only this rank's"):
+                alter_attention(model)
 
 
 @pytest.mark.parametrize("model_type", ["gemma2", "gpt2", "phi"])
@@ -322,6 +337,10 @@ def test_a_weight_format_equals_the_whole_model_with_rounded_weights(model_type,
         other = tw.parallelize(build(config), weight_format=format)
         other.load_state_dict(state)
         assert torch.equal(copy.deepcopy(other)(IDS).logits, model(IDS).logits)
+        frozen = next(p for p in other.parameters() if getattr(p, "format", None))
+        frozen.data += 0
+        with pytest.raises(RuntimeError, match=f"in {format} would round this change away"):
+            frozen.data += 1e-3
         formats = [getattr(p, "format", None) for p in other.bfloat16().parameters()]
         assert format in formats
         assert other(IDS).logits.dtype == torch.bfloat16

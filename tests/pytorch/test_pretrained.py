@@ -141,6 +141,17 @@ def test_a_failed_save_raises_on_all_ranks_and_leaves_the_old_one(tmp_path):
         assert_equal(base.state_dict(), whole.base_model.state_dict())
 
 
+def test_each_group_saves_its_own_model(tmp_path):
+    config = configure("gpt2", n_layer=1)
+
+    @on_ranks(3)
+    def _(rank, size):
+        groups = [dist.new_group([0]), dist.new_group([1, 2])]
+        whole, own = build(config), min(rank, 1)
+        tw.parallelize(copy.deepcopy(whole), groups[own]).save_pretrained(tmp_path / str(own))
+        assert_equal(load(tmp_path / str(own)).state_dict(), whole.state_dict())
+
+
 def resident(field):
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) << 10 for line in lines if line.startswith(field))

@@ -116,6 +116,9 @@ def test_what_would_lose_a_write_or_pass_a_shard_off_as_the_whole_is_refused(tmp
             with pytest.raises(RuntimeError, match=message):
                 action()
         assert layer.weight.data_ptr() == weight.data_ptr() != weight.clone().data_ptr()
+        twin = tw.ColumnParallelLinear(4, 6).weight
+        twin.data = weight
+        assert twin.data_ptr() == weight.data_ptr()
         with pytest.raises(ValueError, match="read-only"):
             weight.numpy().fill(0)
         assert "ShardedTensor([6, 4], torch.float32, rank" in (

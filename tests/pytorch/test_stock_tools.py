@@ -10,10 +10,11 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 import transformers
 from torch import nn, optim
-from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_leaves
 
 import tileweave.torch as tw
 from ranks import on_ranks
@@ -141,6 +142,9 @@ def test_whole_states_and_own_shards_load():
         torch.testing.assert_close(
             tw.full_state_dict(optimizer)["state"], theirs.state_dict()["state"]
         )
+        states = get_state_dict(model, optimizer, options=StateDictOptions(full_state_dict=True))
+        assert not any(isinstance(x, tw.ShardedTensor) for x in tree_leaves(states))
+        torch.testing.assert_close(states[0], tw.full_state_dict(model))
         whole.load_state_dict(own)
         torch.testing.assert_close(whole(IDS).logits, before)
         for state, assign in [(own, False), (whole.state_dict(), True), (own, True)]:

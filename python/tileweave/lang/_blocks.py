@@ -151,6 +151,9 @@ class _Analysis:
         for op in self._signals:
             if op.name == _NOTIFY and self._deal(op) is None:
                 yield Cause.at(op, "this signal is given outside blocks()")
+        for op in () if self._trace.for_cpu else self._flow.around:
+            if op.name == "pto.store_scalar" and self._deal(op) is not None:
+                yield Cause.at(op, "an NPU writes a number of 64 bits with its whole cache line")
         for accesses in self._tensors.values():
             if len(accesses) > _MAX_ACCESSES and not self._signals:
                 accesses = _overlaps.merged(self._algebra, accesses)

@@ -355,10 +355,12 @@ class Tensor(Operand):
             raise TypeError(f"{self} cannot take floats; use astype()")
         window = self._matrix()
         is_scalar = is_number(value) and not self.shape and self._rank is None
-        # An NPU's scalar unit would write back the neighbours too, over other blocks' stores.
-        if is_scalar and self.dtype.bytes >= 4 and trace.for_cpu:
-            trace.builder.store_scalar(self._address(), lower(0), lower(value, self.dtype._pto))
+        # An NPU's scalar unit writes back the neighbours too, so it stores only what no tile holds.
+        if is_scalar and self.dtype.bytes >= (4 if trace.for_cpu else 8):
+            address = self._address()
+            trace.builder.store_scalar(address, lower(0), lower(value, self.dtype._pto))
             self._note(writes=True)
+            trace.builder.cmo_cacheinvalid(addr=address)
         elif isinstance(value, Tensor) and self._streams(value):
             window._copy(value._matrix())
         else:

@@ -24,7 +24,8 @@ Kinds = Callable[[str], str]
 _FUSED = {"c_attn": 3}
 # Their heads are interleaved in a way that the plan does not tell.
 _WHOLE_ATTENTION = ("CodeGenAttention",)
-_LATENT = ("q_a_proj", "q_a_layernorm", "kv_a_layernorm")
+# These come before the heads of latent attention are made.
+LATENT = ("q_a_proj", "q_a_layernorm", "kv_a_layernorm")
 _HEAD_WIDTHS = ("v_head_dim", "head_dim", "head_size")
 _QUERY_COUNTS = ("num_heads", "num_attention_heads")
 
@@ -37,6 +38,7 @@ class Block:
     counts: dict[str, int] = field(default_factory=dict)  # Attributes, as this rank has them.
     parameters: dict[str, Shard] = field(default_factory=dict)  # Its own, with an entry per head.
     is_even: bool = True
+    attends: bool = False
 
 
 def core_of(module: Any) -> Any:
@@ -140,7 +142,7 @@ def _plan_attention(
         return None
     shares = [divide_heads(query, key_value, place.size, rank) for rank in range(place.size)]
     own, queries = shares[place.rank], [each.query for each in shares]
-    block = Block(is_even=own.even)
+    block = Block(is_even=own.even, attends=True)
     for name, kind in kinds.items():
         child = getattr(module, name)
         if name in widths:
@@ -166,7 +168,7 @@ def _plan_attention(
             is_norm = name in ("q_norm", "k_norm", "v_norm") and shapes == {(width,)}
             if kind == "per head" or is_norm:
                 block.slots[name] = PerHead(place.group)
-            elif not (is_latent and name in _LATENT):
+            elif not (is_latent and name in LATENT):
                 return None
     counts = dict.fromkeys(_QUERY_COUNTS, len(own.query)) | {"split_size": len(own.query) * width}
     counts["num_key_value_heads"] = len(own.key_value)

@@ -18,6 +18,7 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tileweave.torch import _operators
 from tileweave.torch._arguments import FORMATS, autocast
@@ -25,6 +26,7 @@ from tileweave.torch.parallel._lockstep import on_all_ranks
 from tileweave.torch.parallel._methods import place_of
 from tileweave.torch.parallel._modules import mix_into
 from tileweave.torch.parallel._saving import check_replicas, gathered, save_whole
+from tileweave.torch.tensors._sharded import ShardedTensor
 
 
 class _OneCopy:
@@ -43,7 +45,7 @@ class _OneCopy:
             return super().prepare_data_loader(*args, **kwargs)
 
     def gather(self, tensor: Any) -> Any:
-        return torch.utils._pytree.tree_map_only(Tensor, torch.atleast_1d, tensor)
+        return tree_map_only(Tensor, torch.atleast_1d, tensor)
 
     def gather_for_metrics(self, *args: Any, **kwargs: Any) -> Any:
         with mock.patch("accelerate.accelerator.gather_object", lambda own: own):
@@ -51,12 +53,12 @@ class _OneCopy:
 
 
 class _ShardedTrainer:
-    """Its checkpoints are those that one process would write."""
+    """Its checkpoints have whole tensors."""
 
     def get_total_train_batch_size(self, args: Any) -> int:
         return int(super().get_total_train_batch_size(args) // args.world_size)
 
-    def save_model(self, *args: Any, **kwargs: Any) -> None:
+    def save_model(self, output_dir: Any = None, _internal_call: bool = False) -> None:
         model, writes, save = self.model, self.args.should_save, super().save_model
         check_replicas(model, "save_model")
         state = model.state_dict()
@@ -65,8 +67,25 @@ class _ShardedTrainer:
         def write(folder: Any = None, state_dict: Any = None) -> None:
             type(self)._save(self, folder, state_dict=whole)
 
-        with mock.patch.object(self, "_save", write):
-            _written_by_one(model, writes, lambda: save(*args, **kwargs))
+        # Trainer loads a checkpoint by the model's own names, in which experts are stacked.
+        naming = {"save_original_format": False} if _internal_call else {}
+        named = functools.partial(model.save_pretrained, **naming)
+        with (
+            mock.patch.object(self, "_save", write),
+            mock.patch.object(model, "save_pretrained", named),
+        ):
+            _written_by_one(model, writes, lambda: save(output_dir, _internal_call))
+
+    def _issue_warnings_after_load(self, result: Any) -> None:
+        held, missing = self.model.state_dict(keep_vars=True), set(result.missing_keys)
+        loaded = {id(x) for name, x in held.items() if name not in missing}
+        unloaded = [name for name in missing if name in held and id(held[name]) not in loaded]
+        if unloaded and result.unexpected_keys:
+            raise RuntimeError(
+                f"the checkpoint has {min(result.unexpected_keys)} but not {min(unloaded)}, and "
+                "Trainer does not convert names; load its folder with tw.from_pretrained"
+            )
+        super()._issue_warnings_after_load(result)
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         writes, save = self.args.should_save, super()._save_optimizer_and_scheduler
@@ -94,6 +113,8 @@ def _adapt_trainer(module: Any) -> None:
         create(trainer)
         if (place := place_of(trainer.model)) is not None and place.size > 1:
             _take_over(trainer, place.size)
+        elif place is not None and trainer.args.world_size == 1:
+            mix_into(trainer, _ShardedTrainer)
 
     def check_new_model(trainer: Any, *args: Any, **kwargs: Any) -> Any:
         model = call_model_init(trainer, *args, **kwargs)
@@ -133,7 +154,7 @@ def _saved_of(model: Any, state: dict[str, Any], **options: Any) -> list[Any]:
 
 
 def _adapt_peft(module: Any) -> None:
-    save = module.PeftModel.save_pretrained
+    save, prompt = module.PeftModel.save_pretrained, module.PeftModel.get_prompt
 
     @functools.wraps(save)
     def save_shards(model: Any, save_directory: Any, *args: Any, **kwargs: Any) -> None:
@@ -142,17 +163,32 @@ def _adapt_peft(module: Any) -> None:
             return
         names = list(inspect.signature(save).parameters)[2:]
         options = dict(zip(names, args, strict=False)) | kwargs
-        state = options.pop("state_dict", None) or model.state_dict()
         embeddings = options.get("save_embedding_layers", "auto")
-        needed = _saved_of(model, state, save_embedding_layers=embeddings)
-        writes = options.pop("is_main_process", True) and place.rank == 0
+        select = functools.partial(_saved_of, model, save_embedding_layers=embeddings)
+        save_whole(model, place, save_directory, options, functools.partial(save, model), select)
 
-        def write(folder: Any, whole: dict[str, Any]) -> None:
-            save(model, str(folder), state_dict=whole, **options)
+    @functools.wraps(prompt)
+    def check_prompt(model: Any, *args: Any, **kwargs: Any) -> Any:
+        made = prompt(model, *args, **kwargs)
+        if not isinstance(made, Tensor) and (place := place_of(model)) and place.size > 1:
+            raise RuntimeError(
+                "prefix tuning makes the keys and values of all heads, but a rank's cache holds "
+                "only its own; use prompt tuning or LoRA"
+            )
+        return made
 
-        save_whole(place, save_directory, state, needed, write, writes)
+    module.PeftModel.save_pretrained, module.PeftModel.get_prompt = save_shards, check_prompt
 
-    module.PeftModel.save_pretrained = save_shards
+
+def _adapt_state_dicts(module: Any) -> None:
+    """For `StateDictOptions(full_state_dict=True)`, which knows only PyTorch's own shards."""
+    gather = module._gather_state_dict
+
+    def gather_ours_too(state: Any, **options: Any) -> Any:
+        ours = [x for x in tree_leaves(state) if isinstance(x, ShardedTensor)]
+        return gather(gathered(state, only=ours) if ours else state, **options)
+
+    module._gather_state_dict = gather_ours_too
 
 
 class _FusedStyle:
@@ -191,6 +227,7 @@ _ADAPTERS = {
     "transformers.trainer": _adapt_trainer,
     "transformers.distributed.tensor_parallel": _adapt_styles,
     "peft.peft_model": _adapt_peft,
+    "torch.distributed.checkpoint.state_dict": _adapt_state_dicts,
 }
 
 

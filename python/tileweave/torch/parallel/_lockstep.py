@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tileweave.torch._adapter import adapter, ops
 from tileweave.torch._groups import Place, noted
@@ -18,6 +19,7 @@ from tileweave.torch._operators import with_gradient
 from tileweave.torch.tensors._sharded import require_no_ddp_over
 
 _T = TypeVar("_T")
+_WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _JOIN = ops._join_shards.default.op
 _LIBRARY = torch.library.Library("tileweave", "FRAGMENT")
 
@@ -143,8 +145,8 @@ torch.library.register_fake("tileweave::_check_inputs", lambda *_, **__: None)
 _check_inputs = with_gradient("_check_inputs", ops._check_inputs.default)
 
 
-class _Registrations:
-    """Counts the parameters and modules that are put into models, to notice new weights."""
+class _Changes:
+    """Counts what is put into models, and optimizers' steps, since fused ones leave no version."""
 
     count = 0
 
@@ -153,9 +155,14 @@ class _Registrations:
         if "_is_watched" in vars(owner):  # A forward pass makes lists of its layers, by slicing.
             cls.count += 1
 
+    @classmethod
+    def note_step(cls, *_: Any) -> None:
+        cls.count += 1
 
-nn.modules.module.register_module_parameter_registration_hook(_Registrations.note)
-nn.modules.module.register_module_module_registration_hook(_Registrations.note)
+
+nn.modules.module.register_module_parameter_registration_hook(_Changes.note)
+nn.modules.module.register_module_module_registration_hook(_Changes.note)
+register_optimizer_step_post_hook(_Changes.note_step)
 
 
 class Lockstep:
@@ -167,6 +174,7 @@ class Lockstep:
         self._running: set[str] = set()
         self._replicas: Iterable[Tensor] = ()
         self._checked: tuple[int, int] | None = None
+        self._checked_sums: list[int] = []
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_running": set(), "_replicas": (), "_checked": None}
@@ -197,8 +205,13 @@ class Lockstep:
         tensors = {name: x.detach() for name, x in inputs.items() if isinstance(x, Tensor)}
         _check_inputs(list(tensors.values()), "\n".join(tensors), draws, *self.place)
 
-    def _state_of_replicas(self) -> tuple[int, int]:
-        return _Registrations.count, sum(p._version for p in self._replicas)
+    def _versions(self) -> tuple[int, int]:
+        return _Changes.count, sum(p._version for p in self._replicas)
+
+    def _sums(self) -> list[int]:
+        """They show a write through `.data`, which no version counts, at the speed of memory."""
+        words = (p.detach().view(_WORDS[p.element_size()]) for p in self._replicas)
+        return [int(each.sum(dtype=each.dtype)) for each in words]
 
     def _begin(self, what: str, inputs: dict[str, Any]) -> None:
         require_no_ddp_over(self.place)
@@ -208,11 +221,16 @@ class Lockstep:
         }
         facts["train() and eval()"] = self._model.training
         facts["whether gradients are recorded"] = torch.is_grad_enabled()
-        has_changed = self._state_of_replicas() != self._checked
+        has_changed = self._versions() != self._checked
+        if not has_changed and (what == "generate" or torch.is_grad_enabled()):
+            has_changed = self._sums() != self._checked_sums
         numbers = digest(facts), digest(torch.get_rng_state()), has_changed
-        given, drawn, changed = zip(
-            *gather_numbers(self.place, f"begins {what}", *numbers), strict=True
-        )
+        try:
+            every = gather_numbers(self.place, f"begins {what}", *numbers)
+        except dist.DistBackendError:
+            # This rank may have left the last request early. The others have now raised there.
+            every = gather_numbers(self.place, f"begins {what}", *numbers)
+        given, drawn, changed = zip(*every, strict=True)
         if len(set(given)) > 1:
             require_same(self.place, what, facts, _SAME_INPUT)
         if len(set(drawn)) > 1:
@@ -223,7 +241,7 @@ class Lockstep:
             for module in self._model.modules():
                 vars(module)["_is_watched"] = True
             self._replicas = [p for p in replicas.values() if not p.is_inference()]
-            self._checked = self._state_of_replicas()
+            self._checked, self._checked_sums = self._versions(), self._sums()
 
     def _end(self, what: str, result: Any) -> None:
         outcome, problem = None, "drew different random numbers, and so dropped different entries"

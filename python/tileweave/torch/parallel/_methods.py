@@ -4,7 +4,6 @@ import inspect
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from tileweave.torch._groups import Place, group_named
@@ -12,7 +11,7 @@ from tileweave.torch.parallel._layers import divide_layer, rejoin_layer
 from tileweave.torch.parallel._lockstep import Lockstep, gather_numbers, take_first_random_state
 from tileweave.torch.parallel._modules import Override, mix_into
 from tileweave.torch.parallel._plan import plan_vocabulary
-from tileweave.torch.parallel._saving import check_replicas, save_whole
+from tileweave.torch.parallel._saving import save_whole
 
 # Of `generate`; these may differ between ranks.
 _OWN_OPTIONS = ("streamer", "stopping_criteria", "logits_processor", "max_time", "tokenizer")
@@ -118,18 +117,12 @@ def _save(model: Any, save: Any, save_directory: Any, *args: Any, **kwargs: Any)
             "a sharded model is saved whole to a folder; upload that, or for a file from each rank "
             "use torch.distributed.checkpoint.save(model.state_dict(), ...)"
         )
-    state = options.pop("state_dict", None)
-    if state is None:
-        check_replicas(model, "save_pretrained")
-        state = model.state_dict()
-    # Transformers writes on no other rank, so with data parallelism the first copy is saved.
-    is_first = not dist.is_initialized() or dist.get_rank() == 0
-    writes = options.pop("is_main_process", True) and is_first
+    save_whole(model, model._lockstep.place, save_directory, options, save)
 
-    def write(folder: Any, whole: dict[str, Any]) -> None:
-        save(folder, state_dict=whole, **options)
 
-    save_whole(model._lockstep.place, save_directory, state, state.values(), write, writes)
+def _saves_here(_model: Any, _asked: Any, is_main_process: bool) -> bool:
+    """Transformers would write only on the first rank of the world, which a group may lack."""
+    return is_main_process
 
 
 _METHODS: dict[str, Any] = {
@@ -139,6 +132,7 @@ _METHODS: dict[str, Any] = {
     "init_continuous_batching": _start_batching,
     "resize_token_embeddings": _resize,
     "save_pretrained": _save,
+    "should_save_on_this_rank": _saves_here,
     "_get_stopping_criteria": _stopping_criteria,
     "_get_static_cache_init_shape": _unknown_cache_shape,
 }

@@ -161,4 +161,11 @@ class ShardedModule(nn.Module):
                     raise RuntimeError(text)
                 if type(value) is Tensor and value.numel() == held.numel() // own.total * own.count:
                     state[prefix + name] = from_local(value if self._transposed else value.t(), own)
-        super()._load_from_state_dict(state, prefix, metadata, *rest)
+        stores = [weight._store for weight in self._sharded_weights().values()]
+        try:
+            for store in stores:
+                store.is_loading = True
+            super()._load_from_state_dict(state, prefix, metadata, *rest)
+        finally:
+            for store in stores:
+                store.is_loading = False

@@ -67,27 +67,40 @@ def _identity(x: Any) -> Any:
 
 
 def save_whole(
+    model: nn.Module,
     place: Place,
     folder: Any,
-    state: dict[str, Any],
-    needed: Iterable[Any],
-    write: Callable[[Path, dict[str, Any]], Any],
-    writes: bool,
+    options: dict[str, Any],
+    save: Callable[..., Any],
+    select: Callable[[dict[str, Any]], Iterable[Any]] = dict.values,
 ) -> None:
-    """Has `write` store the `state`. If a `needed` tensor is sharded, that is collective."""
-    if spread := [x for x in needed if is_spread(x)]:
-        whole = gathered(state, writes, spread)
-        work = (lambda: _replace(Path(folder), write, whole)) if writes else (lambda: None)
-        on_all_ranks(place, "save_pretrained", work)
-    elif writes:
-        _replace(Path(folder), write, state)
+    """Has the group's first rank call a `save_pretrained`, which stores what `select` gives.
+
+    It is collective, unless the `options` have a whole state.
+    """
+    state = options.pop("state_dict", None)
+    if is_own := state is None:
+        check_replicas(model, "save_pretrained")
+        state = model.state_dict()
+    writes = options.pop("is_main_process", True) and place.rank == 0
+    spread = [x for x in select(state) if is_spread(x)]
+    whole = gathered(state, writes, spread)
+
+    def write() -> None:
+        if writes:
+            _replace(Path(folder), lambda into: save(str(into), state_dict=whole, **options))
+
+    if is_own or spread:
+        on_all_ranks(place, "save_pretrained", write)
+    else:
+        write()
 
 
-def _replace(folder: Path, write: Callable[[Path, Any], Any], state: Any) -> None:
+def _replace(folder: Path, write: Callable[[Path], Any]) -> None:
     """The old files stay until all the new ones are written."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".saving-", dir=folder) as temporary:
-        write(Path(temporary), state)
+        write(Path(temporary))
         new = sorted(p.relative_to(temporary) for p in Path(temporary).rglob("*") if p.is_file())
         for name in new:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -96,7 +109,7 @@ def _replace(folder: Path, write: Callable[[Path, Any], Any], state: Any) -> Non
     variants = {_variant(name) for name in new} - {None}
     for old in folder.iterdir():
         if Path(old.name) not in new and _variant(old) in variants:
-            old.unlink()
+            old.unlink(missing_ok=True)
 
 
 def _variant(path: Path) -> str | None:

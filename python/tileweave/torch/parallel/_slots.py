@@ -28,25 +28,28 @@ class OwnDropout:
     def __init__(self, rank: int, even: bool) -> None:
         self._rank = rank
         self._even = even
-        self._shared: Tensor | None = None
+        self._states: tuple[Tensor, Tensor, Tensor] | None = None
         self._trains = False
 
     def forward(self, block: nn.Module, forward: Any, *args: Any, **kwargs: Any) -> Any:
         if not (self._even and torch.compiler.is_compiling()):  # See `enter`.
-            self._shared, self._trains = None, block.training
+            self._states, self._trains = None, block.training
         return forward(*args, **kwargs)
 
     def enter(self) -> None:
         # It breaks a compiled graph, so there it is done only if the streams would part.
         if self._trains and not (self._even and torch.compiler.is_compiling()):
-            seed = int(torch.randint(1 << 31, ()))
-            self._shared = torch.get_rng_state()
-            torch.default_generator.manual_seed(seed + self._rank)
+            before, seed = torch.get_rng_state(), int(torch.randint(1 << 31, ()))
+            after = torch.get_rng_state()
+            own = torch.default_generator.manual_seed(seed + self._rank).get_state()
+            self._states = before, after, own
 
     def leave(self) -> None:
-        if self._shared is not None:
-            torch.set_rng_state(self._shared)
-            self._shared = None
+        """If nothing was dropped, the shared stream goes on as it would in one process."""
+        if self._states is not None:
+            before, after, own = self._states
+            torch.set_rng_state(before if torch.equal(own, torch.get_rng_state()) else after)
+            self._states = None
 
 
 class Slot:
@@ -65,7 +68,7 @@ class Features(Slot):
     is_input: bool
 
     def take(self, module: Any) -> None:
-        if not getattr(module, "_serves_slots", False):
+        if not getattr(type(module), "_serves_slots", False):
             mix_into(module, _InSlot)
         module._slot = self
 
@@ -134,21 +137,3 @@ class _InSlot(nn.Module):
         if self._slot is None:
             return super().__call__(*args, **kwargs)
         return self._slot.around(super().__call__, *args, **kwargs)
-
-
-def give_slots(block: nn.Module, slots: dict[str, Slot]) -> None:
-    vars(block)["_tileweave_slots"] = slots
-    for name, slot in slots.items():
-        slot.take(getattr(block, name))
-
-
-def _on_new_child(block: nn.Module, name: str, child: nn.Module | None) -> None:
-    """PEFT puts a wrapper in a layer's place, and the layer back when it merges."""
-    slot = vars(block).get("_tileweave_slots", {}).get(name)
-    if slot is not None and child is not None:
-        for inner in child.modules():
-            vars(inner).pop("_slot", None)
-        slot.take(child)
-
-
-nn.modules.module.register_module_module_registration_hook(_on_new_child)

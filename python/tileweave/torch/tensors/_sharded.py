@@ -138,11 +138,11 @@ class ShardedTensor(Tensor):
                 f"{value.dtype} {list(value.shape)}; call the module's to(), or give it a new "
                 "parameter"
             )
-        if not isinstance(value, ShardedTensor) or value._store is not self._store:
-            # New memory, as for any tensor: `kept = w.data; w.data = other` leaves `kept` alone.
-            self._store = Store(self._store.held.clone(), self._store.packing)
-        elif not value._form.views:
+        if isinstance(value, ShardedTensor) and value._form == self._form:
+            self._store = value._store
             return
+        # New memory, as for any tensor: `kept = w.data; w.data = other` leaves `kept` alone.
+        self._store = Store(self._store.held.clone(), self._store.packing)
         self.data.copy_(value.detach())
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]

@@ -22,6 +22,7 @@ class Store:
     def __init__(self, held: Tensor, packing: Packing | None = None) -> None:
         self.held = held
         self.packing = packing
+        self.is_loading = False
 
     @property
     def is_frozen(self) -> bool:
@@ -59,7 +60,13 @@ class Store:
 
     def written(self, values: Tensor) -> None:
         """To be called with what `values()` gave, once that has been changed."""
-        if self.packing is not None:
+        if self.packing is not None and self.packing.frozen and not self.is_loading:
+            if not torch.equal(values, self.values(values.dtype)):
+                raise RuntimeError(
+                    f"a weight in {self.packing.format} would round this change away. Make it, or "
+                    "merge the adapter, in a model that is loaded without a weight_format"
+                )
+        elif self.packing is not None:
             self._hold(values, self.packing)
         elif type(values) is Tensor and not values.is_inference():
             torch.autograd.graph.increment_version(values)
