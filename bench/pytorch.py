@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 import transformers
 from torch import nn
-from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.nn.parallel import DistributedDataParallel
 from transformers.distributed.configuration_utils import DistributedConfig
 
@@ -44,16 +45,25 @@ def call_cost(session: Session) -> None:
         session.compare(calls, op=op.__name__)
 
 
-def transformers_own(whole: Any, group: Any) -> Any:
+def transformers_own(whole: Any, backend: str) -> Any:
+    def make_mesh(*args: Any, mesh_dim_names: Any, **kwargs: Any) -> Any:
+        """Transformers makes its own mesh, on the default group's backend."""
+        chosen = {"tp": backend} if "tp" in mesh_dim_names and backend != dist.get_backend() else {}
+        return init_device_mesh(
+            *args, mesh_dim_names=mesh_dim_names, backend_override=chosen, **kwargs
+        )
+
     with tempfile.TemporaryDirectory() as own_folder:
         folder = [own_folder]
         dist.broadcast_object_list(folder)
         whole.save_pretrained(folder[0])
         dist.barrier()
-        mesh = DeviceMesh.from_group(group, "cpu", mesh_dim_names=("tp",))
         plan = DistributedConfig(tp_size=2)
-        sharded = type(whole).from_pretrained(folder[0], distributed_config=plan, device_mesh=mesh)
+        with mock.patch.object(dist, "init_device_mesh", make_mesh):
+            sharded = type(whole).from_pretrained(folder[0], distributed_config=plan)
         dist.barrier()
+    mesh = sharded.model.layers[0].mlp.up_proj.weight.device_mesh
+    assert dist.get_backend(mesh.get_group()) == backend
     return sharded
 
 
@@ -66,12 +76,18 @@ def llamas() -> Iterator[tuple[str, Any]]:
     yield "BF16", whole.bfloat16().eval()
 
 
+def equal_meshes(a: Any, b: Any, equal: Any = DeviceMesh.__eq__) -> bool:
+    """Or DTensor's caches would take the meshes of the two backends for one."""
+    return bool(equal(a, b) and a._dim_group_names == b._dim_group_names)
+
+
+@mock.patch.object(DeviceMesh, "__eq__", equal_meshes)
 def model(session: Session) -> None:
     for dtype, whole in llamas():
         models = {
             "ours": tw.parallelize(copy.deepcopy(whole), session.ours),
-            "backend": transformers_own(whole, session.ours),
-            "peer: gloo": transformers_own(whole, dist.group.WORLD),
+            "backend": transformers_own(whole, "tileweave"),
+            "peer: gloo": transformers_own(whole, "gloo"),
             ONE_PROCESS: whole,
         }
         for batch, tokens in ((1, 1), (8, 1), (1, 128)):

@@ -59,7 +59,7 @@ class _Product(ShardedModule):
             bias = part_of(bias, self._features)
         elif self.sequence_parallel:
             bias = summing_gradient(bias, self._place.group)
-        if torch.is_autocast_enabled("cpu"):
+        if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled("cpu"):  # 2 µs less.
             x, b = autocast(x), autocast(b)
         if self._activations is None:
             return self._operator(x, b, bias)
