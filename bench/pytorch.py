@@ -48,7 +48,8 @@ def call_cost(session: Session) -> None:
 def transformers_own(whole: Any, backend: str) -> Any:
     def make_mesh(*args: Any, mesh_dim_names: Any, **kwargs: Any) -> Any:
         """Transformers makes its own mesh, on the default group's backend."""
-        chosen = {"tp": backend} if "tp" in mesh_dim_names and backend != dist.get_backend() else {}
+        is_other = "tp" in mesh_dim_names and backend != dist.get_backend()
+        chosen: Any = {"tp": backend} if is_other else {}
         return init_device_mesh(
             *args, mesh_dim_names=mesh_dim_names, backend_override=chosen, **kwargs
         )
