@@ -79,8 +79,11 @@ TEST_P(Conformance, QuietOrdersAPutBeforeASignal) {
 #ifndef __SANITIZE_THREAD__  // This is a race on purpose.
 TEST(DelayingTransport, ExposesAMissingQuiet) {
   std::atomic<int> stale = 0;
-  RunRanks(Fabric::kDelayed, 2,
-           [&](Runtime& runtime) { stale += CountStaleReads(runtime.world(), Order::kNone); });
+  // On a busy machine, the reader may sleep through every gap of a run.
+  for (int run = 0; run < 200 && stale == 0; ++run) {
+    RunRanks(Fabric::kDelayed, 2,
+             [&](Runtime& runtime) { stale += CountStaleReads(runtime.world(), Order::kNone); });
+  }
   EXPECT_GT(stale, 0);
 }
 #endif
