@@ -76,6 +76,12 @@ def test_adapters_that_would_differ_between_ranks_are_refused(tmp_path):
         for action in (lambda: model(input_ids=IDS), lambda: model.save_pretrained(tmp_path)):
             with pytest.raises(RuntimeError, match=r"differ in .*lora_A.* with one seed"):
                 action()
+        model = peft.get_peft_model(tw.parallelize(build(config)), peft.LoraConfig(**LORA))
+        model(input_ids=IDS)
+        if rank:
+            model.base_model.disable_adapter_layers()
+        with torch.no_grad(), pytest.raises(RuntimeError, match="differ in the adapters of"):
+            model(input_ids=IDS)
         prefix = peft.PrefixTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)
         with pytest.raises(RuntimeError, match="prefix tuning makes the keys and values of all"):
             peft.get_peft_model(tw.parallelize(build(config)), prefix)(input_ids=IDS)

@@ -20,6 +20,7 @@ from tileweave.torch.tensors._sharded import require_no_ddp_over
 
 _T = TypeVar("_T")
 _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_SWITCHES = ("_disable_adapters", "_active_adapter", "merged_adapters", "scaling")
 _JOIN = ops._join_shards.default.op
 _LIBRARY = torch.library.Library("tileweave", "FRAGMENT")
 
@@ -173,7 +174,8 @@ class Lockstep:
         self._model = model
         self._running: set[str] = set()
         self._replicas: Iterable[Tensor] = ()
-        self._checked: tuple[int, int] | None = None
+        self._checked: tuple[Any, ...] | None = None
+        self._adapted: list[tuple[str, nn.Module]] = []
         self._checked_sums: list[int] = []
 
     def __getstate__(self) -> dict[str, Any]:
@@ -205,8 +207,15 @@ class Lockstep:
         tensors = {name: x.detach() for name, x in inputs.items() if isinstance(x, Tensor)}
         _check_inputs(list(tensors.values()), "\n".join(tensors), draws, *self.place)
 
-    def _versions(self) -> tuple[int, int]:
-        return _Changes.count, sum(p._version for p in self._replicas)
+    def _switches(self) -> dict[str, str]:
+        """Of PEFT's layers, which change a result without changing a weight."""
+        return {
+            f"the adapters of {name}": repr([vars(layer).get(each) for each in _SWITCHES])
+            for name, layer in self._adapted
+        }
+
+    def _versions(self) -> tuple[Any, ...]:
+        return _Changes.count, sum(p._version for p in self._replicas), self._switches()
 
     def _sums(self) -> list[int]:
         """They show a write through `.data`, which no version counts, at the speed of memory."""
@@ -238,7 +247,10 @@ class Lockstep:
         if any(changed):
             replicas = replicas_of(self._model)
             require_same_replicas(self.place, what, replicas)
-            for module in self._model.modules():
+            modules = list(self._model.named_modules())
+            self._adapted = [(n, m) for n, m in modules if hasattr(type(m), "disable_adapters")]
+            require_same(self.place, what, self._switches(), "switch them alike on all ranks")
+            for _, module in modules:
                 vars(module)["_is_watched"] = True
             self._replicas = [p for p in replicas.values() if not p.is_inference()]
             self._checked, self._checked_sums = self._versions(), self._sums()
