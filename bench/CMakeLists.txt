@@ -3,6 +3,6 @@ find_package(MPI REQUIRED COMPONENTS CXX)
 find_library(dnnl_LIBRARY dnnl REQUIRED)
 
 add_executable(tileweave_compare
-  blas.cc collectives.cc fused.cc local.cc main.cc onednn.cc overlap.cc session.cc)
+  blas.cc collectives.cc fused.cc ggml.cc integers.cc local.cc main.cc onednn.cc overlap.cc session.cc)
 target_link_libraries(tileweave_compare PRIVATE
   tileweave_cli MPI::MPI_CXX ${dnnl_LIBRARY} ${CMAKE_DL_LIBS})

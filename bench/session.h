@@ -19,6 +19,7 @@ struct Session {
   Runtime& runtime;
   double seconds;      // For each case.
   std::string filter;  // Only cases whose label contains this are run.
+  std::string ggml;    // The folder of its libraries.
 
   bool Wants(const std::string& label) const { return label.find(filter) != std::string::npos; }
 
@@ -45,5 +46,6 @@ void EstimateClusters(const Session& session);
 void CompareThreads(const Session& session);
 void CompareBf16(const Session& session);
 void CompareUnpacked(const Session& session);
+void CompareGgml(const Session& session);
 
 }  // namespace tileweave::bench

@@ -6,14 +6,21 @@ tileweave_add_layer(base
 target_link_libraries(tileweave_base PRIVATE json_headers)
 
 # Highway includes each of these again for every instruction set.
-set(kernels kernels/codec_kernels.cc kernels/gemm_kernels.cc kernels/quantized_kernels.cc
-  kernels/vector_kernels.cc kernels/weight_kernels.cc)
+set(kernels kernels/integer_kernels.cc kernels/codec_kernels.cc kernels/exact_kernels.cc
+  kernels/gemm_kernels.cc kernels/sliver_kernels.cc kernels/vector_kernels.cc
+  kernels/weight_kernels.cc)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+  list(APPEND kernels kernels/arm/dot.cc)
+else()
+  list(APPEND kernels kernels/x86/vnni.cc)
+endif()
 list(TRANSFORM kernels PREPEND compute/ OUTPUT_VARIABLE kernel_paths)
 set_source_files_properties(${kernel_paths} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 tileweave_add_layer(compute
   SOURCES
-    ${kernels} convert.cc gemm.cc isa.cc matmul.cc quantize.cc quantized_tile.cc
+    ${kernels} formats/quantize.cc formats/rows.cc formats/search.cc
+    convert.cc exact_tile.cc gemm.cc integer_tile.cc isa.cc matmul.cc microkernels.cc panel_tile.cc
     quantized_weight.cc reduce.cc scalar_functions.cc tile.cc tile_math.cc tile_numbers.cc
     weight.cc
   USES base)

@@ -29,9 +29,9 @@ tileweave_add_test_program(compute_test
 
 # Once for each instruction set. A run is skipped if this CPU lacks the instructions.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
-  set(isas neon scalar)
+  set(isas i8mm dotprod neon scalar)
 else()
-  set(isas avx512bf16 avx512 avx2 sse4 scalar)
+  set(isas avx512bf16 avx512vnni avx512 avxvnni avx2 sse4 scalar)
 endif()
 foreach(isa IN LISTS isas)
   add_test(NAME compute.${isa} COMMAND compute_test)

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "tileweave/dtype.h"
 #include "tileweave/executor.h"
@@ -28,8 +29,9 @@ class TILEWEAVE_API PackedWeight {
   explicit PackedWeight(const ConstMatrixView& b,
                         std::optional<WeightFormat> format = std::nullopt);
 
-  // Stores a weight that is quantized already, and so is given as [N,K]. No value changes.
-  explicit PackedWeight(const ConstQuantizedView& transposed);
+  // Stores a weight that is quantized already, and so is given as [N,K]. No value changes. If it
+  // was quantized in another `order`, as by GPTQ, its column i is row order[i] of the weight.
+  explicit PackedWeight(const ConstQuantizedView& transposed, std::span<const int32_t> order = {});
 
   int64_t rows() const;
   int64_t cols() const;
@@ -70,7 +72,7 @@ struct MatmulOptions {
   // The type in which a fused operator's partial sums travel: kFp32, or kBf16 for half the bytes
   // and less accuracy. By default kFp32, or across hosts that of TILEWEAVE_WIRE.
   std::optional<DType> wire = std::nullopt;
-  // Quantizes a floating-point `a` to this int8 or MX format first, as Quantize does by default.
+  // Quantizes a floating-point `a` to this format first, as Quantize does by default.
   std::optional<Format> activations = std::nullopt;
 };
 
@@ -79,8 +81,9 @@ struct MatmulOptions {
 TILEWEAVE_API void Matmul(const ConstMatrixView& a, const WeightRef& b, const MatrixView& out,
                           const MatmulOptions& options = {});
 
-// Quantized operands stand for what Dequantize gives. Int8 activations meet an int8 or MXFP4
-// weight in integer dot products, which round less often and are faster.
+// Quantized operands stand for what Dequantize gives. Q8 activations meet any weight but FP8
+// in integer dot products, which round less often and are faster; so do int8 ones with int8 or
+// MXFP4.
 TILEWEAVE_API void QuantizedMatmul(const ConstQuantizedView& a, const WeightRef& b,
                                    const MatrixView& out, const MatmulOptions& options = {});
 

@@ -7,7 +7,7 @@
 #include <variant>
 
 #include "tileweave/export.h"
-#include "tileweave/format.h"
+#include "tileweave/format_traits.h"
 #include "tileweave/matrix.h"
 
 // Narrow number formats. No result here depends on the thread's floating-point mode.
@@ -15,16 +15,9 @@ namespace tileweave {
 
 inline constexpr int64_t kMxBlock = 32;
 
-// The bytes of codes, and of scales, in a quantized row of `cols` values.
-constexpr int64_t CodeBytes(Format format, int64_t cols) {
-  return format == Format::kMxFp4 ? (cols + 1) / 2 : cols;
-}
-constexpr int64_t ScaleBytes(Format format, int64_t cols) {
-  return format == Format::kInt8 ? 4 : (cols + kMxBlock - 1) / kMxBlock;
-}
-
-// An int8 or MX matrix in memory that the caller owns, quantized along its rows. Within a row,
-// codes are adjacent, and so are scales. The strides between rows count bytes.
+// A quantized matrix in memory that the caller owns, quantized along its rows. Within a row, codes
+// are adjacent, and so are scales. The strides between rows count bytes. A GGUF tensor's data is
+// its `codes`, and it needs no `scales`.
 template <typename Void>
 struct BasicQuantizedView {
   Format format = Format::kMxFp8;
@@ -59,12 +52,12 @@ enum class ScaleRule : uint8_t {
   kRceil,  // The least power of two under which none is.
 };
 
-// Rounds to nearest even. A block of zeros gets the scale byte 0, and an int8 row of them the scale
-// 0. One that holds an infinity or NaN gets a NaN scale, and codes of 0.
+// Rounds to nearest even, to any format that has a Rounding. A block of zeros gets the scale 0, or
+// in MX the scale byte 0. One that holds an infinity or NaN gets a NaN scale.
 TILEWEAVE_API void Quantize(const ConstMatrixView& from, const QuantizedView& to,
                             ScaleRule rule = ScaleRule::kFloor);
 
-// Each code times its scale, in FP32, and then rounded to the type of `to`.
+// Each code times its scale, with its offset, in FP32, and then rounded to the type of `to`.
 TILEWEAVE_API void Dequantize(const ConstQuantizedView& from, const MatrixView& to);
 
 // Single values without a scale, one in each byte.

@@ -84,12 +84,13 @@ class BasicActivations {
     return part;
   }
 
-  // In an MX format, `first` is a multiple of kMxBlock.
+  // `first` begins a block, unless a block is a whole row.
   BasicActivations Cols(int64_t first, int64_t count) const {
     BasicActivations part = *this;
     part.values_ =
         values_.Slice(0, rows(), quantized_ ? CodeBytes(*quantized_, first) : first, count);
-    if (scales_ != nullptr && quantized_ != Format::kInt8) part.scales_ += first / kMxBlock;
+    if (scales_ != nullptr && TraitsOf(format()).block != 0)
+      part.scales_ += ScaleBytes(format(), first);
     return part;
   }
 

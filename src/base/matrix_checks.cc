@@ -93,7 +93,7 @@ void CheckInput(std::string_view name, const Activations& view) {
             view.type_name());
     return CheckAddressable(name, view.floats());
   }
-  Require(IsQuantized(view.format()), "{} is {}; a quantized matrix must be int8 or MX", name,
+  Require(IsQuantized(view.format()), "{} is {}, which is no quantized format", name,
           view.type_name());
   CheckAddressable(name, view.floats());
   CheckAddressable(std::string(name) + ".scales", view.scale_bytes());

@@ -18,11 +18,12 @@ using internal::Weight;
 // The first cache line.
 struct PackedHeader {
   uint64_t magic = internal::Hash("tileweave packed weight");
-  int32_t version = 1;
+  int32_t version = 2;
   int32_t panel_cols = static_cast<int32_t>(internal::ActiveIsa().gemm->panel_cols);
   int64_t rows = 0;
   int64_t cols = 0;
-  uint64_t format = 0;
+  uint32_t format = 0;
+  uint32_t ordered = 0;
 };
 
 Weight Interpret(std::span<const std::byte> bytes, int64_t rows, int64_t cols) {
@@ -37,7 +38,7 @@ Weight Interpret(std::span<const std::byte> bytes, int64_t rows, int64_t cols) {
           rows, header.rows, header.cols);
   const auto format = static_cast<Format>(header.format);
   Require(header.cols == cols && internal::IsValid(format) &&
-              bytes.size() >= kCacheLine + Weight::PackedBytes(rows, cols, format) &&
+              bytes.size() >= kCacheLine + Weight::PackedBytes(rows, cols, format, header.ordered != 0) &&
               reinterpret_cast<uintptr_t>(bytes.data()) % kCacheLine == 0,
           "b is a packed weight that has been cut or shifted; slice a weight before packing it");
   return Weight::InMemory(bytes.data() + kCacheLine, rows, cols, format);
@@ -45,13 +46,19 @@ Weight Interpret(std::span<const std::byte> bytes, int64_t rows, int64_t cols) {
 
 }  // namespace
 
-Format ParseFormat(std::string_view name, std::string_view text) {
-  return internal::ParseFormat(name, text);
+Format ParseWeightFormat(std::string_view name, std::string_view text) {
+  const std::optional<Format> known = FormatNamed(text);
+  if (known && TraitsOf(*known).for_weights) return *known;
+  return internal::ParseFormat(name, text, internal::FormatUse::kRoundedWeight);
 }
 
-size_t PackedSize(int64_t rows, int64_t cols, Format format, bool stacked) {
+Format ParseActivationFormat(std::string_view name, std::string_view text) {
+  return internal::ParseFormat(name, text, internal::FormatUse::kActivations);
+}
+
+size_t PackedSize(int64_t rows, int64_t cols, Format format, bool stacked, bool ordered) {
   if (cols == 0) return 0;
-  return internal::RoundUp(kCacheLine + Weight::PackedBytes(rows, cols, format),
+  return internal::RoundUp(kCacheLine + Weight::PackedBytes(rows, cols, format, ordered),
                            std::lcm(cols, stacked ? kCacheLine : 1));
 }
 
@@ -60,16 +67,16 @@ std::shared_ptr<std::byte> AllocatePacked(size_t bytes) {
   return {storage, storage->data()};
 }
 
-void Pack(const FloatOrQuantized& transposed, Format format, std::span<std::byte> bytes) {
+void Pack(const FloatOrQuantized& transposed, Format format, std::span<const int32_t> order, std::span<std::byte> bytes, Executor* executor) {
   const internal::Activations b = internal::ViewOf(transposed);
-  internal::CheckInput("b", b);
+  internal::CheckPacking(b, format, order);
   if (b.rows() == 0) return;
-  const size_t used = kCacheLine + Weight::PackedBytes(b.cols(), b.rows(), format);
+  const size_t used = kCacheLine + Weight::PackedBytes(b.cols(), b.rows(), format, !order.empty());
   const PackedHeader header = {
-      .rows = b.cols(), .cols = b.rows(), .format = static_cast<uint64_t>(format)};
+      .rows = b.cols(), .cols = b.rows(), .format = static_cast<uint32_t>(format), .ordered = !order.empty()};
   std::memset(bytes.data(), 0, kCacheLine);
   std::memcpy(bytes.data(), &header, sizeof(header));
-  Weight::PackInto(b, format, bytes.data() + kCacheLine);
+  Weight::PackInto(b, format, bytes.data() + kCacheLine, order, executor);
   std::memset(bytes.data() + used, 0, bytes.size() - used);
 }
 
@@ -92,6 +99,8 @@ void PackedView::Unpack(const QuantizedView& transposed) const {
           Name(weight_->format()), Name(transposed.format));
   weight_->quantized().Unpack(0, transposed);
 }
+
+std::span<const int32_t> PackedView::order() const { return weight_->order(); }
 
 void PackedView::GatherColumns(std::span<const int64_t> cols, const MatrixView& out) const {
   internal::CheckOutput("out", out, std::ssize(cols), weight_->depth());

@@ -13,18 +13,20 @@
 // are, so that others, or those packed for a different CPU, are refused.
 namespace tileweave::bridge {
 
-// Throws, and calls the argument `name`, unless `text` is a format's name.
-TILEWEAVE_API Format ParseFormat(std::string_view name, std::string_view text);
+// These throw, and call the argument `name`, unless `text` names a format for that use.
+TILEWEAVE_API Format ParseWeightFormat(std::string_view name, std::string_view text);
+TILEWEAVE_API Format ParseActivationFormat(std::string_view name, std::string_view text);
 
 // A multiple of `cols`. If weights are to be `stacked`, also one of the cache line.
-TILEWEAVE_API size_t PackedSize(int64_t rows, int64_t cols, Format format, bool stacked);
+TILEWEAVE_API size_t PackedSize(int64_t rows, int64_t cols, Format format, bool stacked, bool ordered);
 
 // Memory that suits Pack.
 TILEWEAVE_API std::shared_ptr<std::byte> AllocatePacked(size_t bytes);
 
-// Fills PackedSize bytes from an [N,K] matrix, which is floating-point or has that format.
+// Fills PackedSize bytes from an [N,K] matrix, which is floating-point or has that format. The
+// `order` is as for a PackedWeight.
 TILEWEAVE_API void Pack(const FloatOrQuantized& transposed, Format format,
-                        std::span<std::byte> bytes);
+                        std::span<const int32_t> order, std::span<std::byte> bytes, Executor* executor);
 
 class TILEWEAVE_API PackedView {
  public:
@@ -39,6 +41,8 @@ class TILEWEAVE_API PackedView {
 
   // Writes the codes and scales of a quantized weight, as [N,K].
   void Unpack(const QuantizedView& transposed) const;
+
+  std::span<const int32_t> order() const;
 
   // Row i of `out` becomes column cols[i] of the weight.
   void GatherColumns(std::span<const int64_t> cols, const MatrixView& out) const;

@@ -7,7 +7,7 @@
 #include "base/check.h"
 #include "base/dtype.h"
 #include "base/hash.h"
-#include "compute/quantize.h"
+#include "compute/formats/quantize.h"
 #include "ops/dense_rows.h"
 
 namespace tileweave::cli {

@@ -42,11 +42,9 @@ std::vector<std::string> OperatorNames(bool with_collectives) {
   return names;
 }
 
-std::vector<std::string> FormatNames(Format first) {
-  std::vector<std::string> names;
-  for (auto i = static_cast<size_t>(first); i < internal::kNumFormats; ++i)
-    names.emplace_back(tileweave::Name(static_cast<Format>(i)));
-  return names;
+CLI::Validator IsFormatFor(internal::FormatUse use) {
+  const std::vector<std::string_view> names = internal::FormatNames(use);
+  return CLI::IsMember(std::vector<std::string>(names.begin(), names.end()), CLI::ignore_case);
 }
 
 void AddTrace(CLI::App& command, Flags& flags) {
@@ -75,9 +73,9 @@ void AddJobFlags(CLI::App& command, Flags& flags, bool with_collectives) {
   add("--dtype", flags.dtype, "TYPE", "Of operands and results; fp32 by default")
       ->transform(CLI::IsMember({"fp32", "bf16", "fp16"}, CLI::ignore_case));
   add("--weights", flags.weights, "FORMAT", "Pack b in this format; by default in TYPE")
-      ->transform(CLI::IsMember(FormatNames(Format::kFp32), CLI::ignore_case));
+      ->transform(IsFormatFor(internal::FormatUse::kRoundedWeight));
   add("--activations", flags.activations, "FORMAT", "Quantize a first")
-      ->transform(CLI::IsMember(FormatNames(Format::kInt8), CLI::ignore_case));
+      ->transform(IsFormatFor(internal::FormatUse::kActivations));
   add("--experts", flags.experts, "E", "Of all ranks, for the MoE operators; 8 by default");
   add("--top-k", flags.top_k, "COUNT", "Experts for each token; 2 by default");
   add("--threads", flags.threads, "T", "Per rank; by default the ranks divide the cores");
@@ -123,9 +121,9 @@ std::vector<Shape> ParseShapes(const Flags& flags) {
 
 Workload ParseWorkload(const Flags& flags, Operator op, const Shape& shape) {
   Workload workload = {op, shape, ParseType(flags), ParseRanks(flags)};
-  if (flags.weights) workload.weights = internal::ParseFormat("--weights", *flags.weights);
+  if (flags.weights) workload.weights = tileweave::FormatNamed(*flags.weights);
   if (flags.activations)
-    workload.activations = internal::ParseFormat("--activations", *flags.activations);
+    workload.activations = tileweave::FormatNamed(*flags.activations);
   if (workload.IsMoe()) {
     workload.experts = ParseInteger("--experts", flags.experts.value_or("8"), 1, 1 << 16);
     workload.top_k = ParseInteger("--top-k", flags.top_k.value_or("2"), 1, 1 << 10);

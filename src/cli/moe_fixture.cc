@@ -9,6 +9,7 @@
 #include "base/activations.h"
 #include "base/hash.h"
 #include "cli/inputs.h"
+#include "compute/microkernels.h"
 
 namespace tileweave::cli {
 namespace {
@@ -212,8 +213,9 @@ Band MoeFixture::Evaluate(int64_t expert, const std::vector<Slot>& slots) const 
   result.allowances.resize(result.sums.size());
   EstimateNoise(result);
   CarryNoise(hidden, result);
-  const bool integers = workload_.weights == Format::kInt8 || workload_.weights == Format::kMxFp4;
-  if (integers && workload_.activations == Format::kInt8) AllowForInt8(hidden, down.view(), result);
+  const Format rounded = internal::WorthwhileFormat(
+      workload_.activations.value_or(Format::kFp32), workload_.WeightFormat(), hidden.cols);
+  if (rounded != Format::kFp32) AllowForInt8(hidden, down.view(), result);
   return result;
 }
 

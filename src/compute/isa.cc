@@ -20,12 +20,13 @@ namespace {
 
 std::vector<Isa> DetectIsas() {
   std::vector<Isa> isas;
-  const auto add = [&](bool supported, std::string_view name, Target target, bool dot = false) {
+  const auto add = [&](bool supported, std::string_view name, Target target,
+                       decltype(&IntegerKernelsFor) integer = &IntegerKernelsFor, bool dot = false) {
     // Even a table's accessor is compiled for its target, so ask only if the CPU can run it.
     if (!supported || GemmKernelsFor(target, dot) == nullptr) return;
     isas.push_back({name, GemmKernelsFor(target, dot), WeightKernelsFor(target),
                     VectorKernelsFor(target), CodecKernelsFor(target),
-                    QuantizedKernelsFor(target)});
+                    SliverKernelsFor(target), ExactKernelsFor(target), integer(target)});
   };
 #if defined(__x86_64__)
   // The builtins also check that the operating system saves the wide registers.
@@ -42,13 +43,23 @@ std::vector<Isa> DetectIsas() {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw");
-  add(avx512 && __builtin_cpu_supports("avx512bf16"), "avx512bf16", Target::kAvx512, true);
+  const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+  const bool avx_vnni =
+      avx2 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & bit_AVXVNNI) != 0;
+  add(vnni && __builtin_cpu_supports("avx512bf16"), "avx512bf16", Target::kAvx512, &VnniKernelsFor,
+      true);
+  add(vnni, "avx512vnni", Target::kAvx512, &VnniKernelsFor);
   add(avx512, "avx512", Target::kAvx512);
+  add(avx_vnni, "avxvnni", Target::kAvx2, &VnniKernelsFor);
   add(avx2, "avx2", Target::kAvx2);
   add(sse4, "sse4", Target::kSse4);
 #elif defined(__aarch64__)
   // Highway builds this target with the crypto extension enabled, but no kernel uses it.
-  add((getauxval(AT_HWCAP) & HWCAP_ASIMD) != 0, "neon", Target::kNeon);
+  const bool neon = (getauxval(AT_HWCAP) & HWCAP_ASIMD) != 0;
+  const bool sdot = neon && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  add(sdot && (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0, "i8mm", Target::kNeon, &I8mmKernelsFor);
+  add(sdot, "dotprod", Target::kNeon, &DotprodKernelsFor);
+  add(neon, "neon", Target::kNeon);
 #endif
   add(true, "scalar", Target::kScalar);
   return isas;

@@ -4,8 +4,10 @@
 #include <span>
 #include <string_view>
 
+#include "compute/kernels/codec.h"
 #include "compute/kernels/kernels.h"
-#include "compute/kernels/quantized.h"
+#include "compute/kernels/microkernel.h"
+#include "compute/kernels/slivers.h"
 
 namespace tileweave::internal {
 
@@ -16,7 +18,9 @@ struct Isa {
   const WeightKernels* weight;
   const VectorKernels* vector;
   const CodecKernels* codec;
-  const QuantizedKernels* quantized;
+  const SliverKernels* sliver;
+  std::span<const Microkernel> exact;
+  std::span<const Microkernel> integer;
 };
 
 // Those that this CPU can run, fastest first.

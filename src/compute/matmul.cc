@@ -1,11 +1,12 @@
 #include "compute/matmul.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/check.h"
 #include "base/matrix_checks.h"
 #include "compute/convert.h"
-#include "compute/quantize.h"
+#include "compute/formats/quantize.h"
 
 namespace tileweave {
 namespace internal {
@@ -18,6 +19,14 @@ void CheckAndMultiply(const Activations& a, const WeightRef& b, const MatrixView
   RunLocalMatmul(operands, out, options.executor);
 }
 
+// Quantize never gives this code, and the kernels' sums have no room for it.
+void CheckQ8Codes(std::string_view name, const Activations& rows) {
+  for (int64_t row = 0; row < rows.rows() && rows.cols() > 0; ++row) {
+    Require(std::memchr(rows.code_bytes().At(row, 0), 0x80, rows.cols()) == nullptr,
+            "row {} of {} has the code -128; those of q8 are from -127 to 127", row, name);
+  }
+}
+
 }  // namespace
 
 Input::Input(std::string_view name, const Activations& given, std::optional<Format> format,
@@ -25,9 +34,10 @@ Input::Input(std::string_view name, const Activations& given, std::optional<Form
     : view_(given) {
   ActiveIsa();  // Reports a bad TILEWEAVE_ISA along with bad arguments.
   CheckInput(name, given);
+  if (given.quantized()) CheckFormat(name, given.format(), FormatUse::kActivations);
+  if (given.format() == Format::kQ8) CheckQ8Codes(name, given);
   if (!format) return;
-  Require(IsQuantized(*format), "activations is {}; it must be int8 or an MX format",
-          Name(*format));
+  CheckFormat("activations", *format, FormatUse::kActivations);
   if (format == given.format()) return;
   Require(!given.quantized(), "activations is {}, but {} is {} already", Name(*format), name,
           given.type_name());

@@ -1,98 +1,162 @@
 #include "compute/quantized_weight.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstring>
 #include <vector>
 
 #include "base/buffer.h"
+#include "base/bytes.h"
 #include "base/float_mode.h"
+#include "base/parallel.h"
+#include "compute/formats/quantize.h"
+#include "compute/formats/rows.h"
 #include "compute/isa.h"
-#include "compute/quantize.h"
 
 namespace tileweave::internal {
 namespace {
 
-int64_t PanelsOffset(int64_t cols, Format format) {
-  const int64_t scales = format == Format::kInt8 ? RoundUp(cols, kQuantizedCols) : 0;
-  return static_cast<int64_t>(kCacheLine + scales * sizeof(float));
+constexpr auto kLineBytes = static_cast<int64_t>(kCacheLine);
+
+// That of a panel of `depth` rows, with no address.
+QuantizedPanel ShapeOfPanel(Format format, int64_t depth) {
+  const FormatTraits& traits = TraitsOf(format);
+  const int64_t steps = CeilDiv(depth, kStep);
+  const int64_t records = depth == 0 ? 0 : CountBlocks(format, depth);
+  const int64_t record_bytes = RoundUp(records * traits.record().size() * kSliverCols, kLineBytes);
+  return {format,  nullptr, 0, record_bytes + steps * traits.bits() * kLineBytes, record_bytes,
+          records, steps};
 }
 
 int64_t PlaneBytes(int64_t depth, int64_t cols, Format format) {
-  const int64_t whole = depth / kDepthBlock * SliverBytes(format, kDepthBlock / kMxBlock);
   return CeilDiv(cols, kQuantizedCols) *
-         (whole + SliverBytes(format, CeilDiv(depth % kDepthBlock, kMxBlock)));
+         (depth / kDepthBlock * ShapeOfPanel(format, kDepthBlock).sliver_bytes +
+          ShapeOfPanel(format, depth % kDepthBlock).sliver_bytes);
 }
 
-// Exchanges the bits under `mask` with those `shift` places above them.
-constexpr uint32_t SwapBits(uint32_t word, uint32_t mask, int shift) {
-  const uint32_t difference = (word ^ word >> shift) & mask;
-  return word ^ difference ^ difference << shift;
+template <bool kInto, typename T>
+void MovePiece(std::byte* in_sliver, void* own) {
+  kInto ? std::memcpy(in_sliver, own, sizeof(T)) : std::memcpy(own, in_sliver, sizeof(T));
 }
 
-// Between eight FP4 codes in adjacent order, and in that of a panel.
-constexpr uint32_t ToPanelOrder(uint32_t word) {
-  return SwapBits(SwapBits(word, 0x0000FF00, 8), 0x00F000F0, 4);
-}
-constexpr uint32_t ToAdjacentOrder(uint32_t word) {
-  return SwapBits(SwapBits(word, 0x00F000F0, 4), 0x0000FF00, 8);
-}
-static_assert(ToPanelOrder(0x76543210) == 0x73625140 && ToAdjacentOrder(0x73625140) == 0x76543210);
-
-// One column of a weight as a quantized row, padded to whole blocks.
-struct Column {
-  Column(int64_t depth, Format format)
-      : words(CodeBytes(format, RoundUp(depth, kMxBlock)) / 4),
-        scales(ScaleBytes(format, depth)),
-        view(QuantizedView::RowMajor(words.data(), scales.data(), format, 1, depth)) {}
-
-  std::vector<uint32_t> words;
-  std::vector<uint8_t> scales;
-  MutableActivations view;
-};
-
-std::span<const uint32_t> WordsOf(const Column& column, size_t block) {
-  const size_t count = CodeBytes(column.view.format(), kMxBlock) / 4;
-  return std::span(column.words).subspan(block * count, count);
-}
-
-// Gives blocks of zeros a neighbour's scale. That changes no value, and keeps a column regular.
-void EvenOutScales(Column& column) {
-  const uint32_t magnitudes = column.view.format() == Format::kMxFp4 ? 0x77777777 : 0x7F7F7F7F;
-  const auto matters = [&](size_t block) {
-    return column.scales[block] == 0xFF ||
-           std::ranges::any_of(WordsOf(column, block),
-                               [&](uint32_t word) { return (word & magnitudes) != 0; });
-  };
-  size_t first = 0;
-  while (first < column.scales.size() && !matters(first)) ++first;
-  uint8_t scale = first < column.scales.size() ? column.scales[first] : 127;
-  for (size_t block = 0; block < column.scales.size(); ++block) {
-    if (matters(block)) scale = column.scales[block];
-    column.scales[block] = scale;
+// One column's codes in so many steps.
+template <bool kInto, int kBits>
+void MoveCodes(std::byte* lines, int64_t steps, uint32_t* quads) {
+  constexpr auto kBytes = [](int bits) { return 0x01010101U * ((1 << bits) - 1); };
+  for (; steps > 0; --steps, lines += kBits * kLineBytes, quads += kQuadsPerStep) {
+    std::array<uint32_t, kBits + 1> words = {};
+    const auto move_words = [&] {
+      for (int i = 0; i < kBits; ++i) MovePiece<kInto, uint32_t>(lines + i * kLineBytes, &words[i]);
+    };
+    if (!kInto) move_words();
+#pragma GCC unroll 8
+    for (int q = 0; q < kQuadsPerStep; ++q) {
+      const int line = q * kBits / 8;
+      const int shift = q * kBits % 8;
+      const int low = std::min(kBits, 8 - shift);  // The bits that are in this line.
+      if (kInto) {
+        words[line] |= (quads[q] & kBytes(low)) << shift;
+        words[line + 1] |= quads[q] >> low & kBytes(kBits - low);
+      } else {
+        quads[q] = (words[line] >> shift & kBytes(low)) | (words[line + 1] & kBytes(kBits - low)) << low;
+      }
+    }
+    if (kInto) move_words();
   }
 }
 
-bool IsRegular(const Column& column) {
-  const Format format = column.view.format();
-  const auto is_exact = [&](float scale) {
-    // No code is as large as 2^16.
-    return scale * DecodingFactor(format) / DecodingFactor(format) == scale &&
-           std::abs(scale) < 0x1p100F;
-  };
-  if (format == Format::kInt8) return is_exact(Int8Scale(column.view, 0));
-  if (column.scales.empty()) return true;
-  // Adding this to an FP8 magnitude carries into the sign bit just if the code is not finite.
-  const uint32_t headroom = format == Format::kMxFp8 ? 0x01010101 : 0x04040404;
-  uint32_t carries = 0;
-  for (const uint32_t word : column.words) carries |= (word & 0x7F7F7F7F) + headroom;
-  const auto [least, greatest] = std::ranges::minmax(column.scales);
-  return (format == Format::kMxFp4 || (carries & 0x80808080) == 0) && greatest != 0xFF &&
-         greatest - least <= kMaxScaleSpread && is_exact(std::ldexp(1.0F, least - 127)) &&
-         is_exact(std::ldexp(1.0F, greatest - 127));
-}
+// By bits - 1.
+template <bool kInto>
+constexpr auto kCodeMovers = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+  return std::array{&MoveCodes<kInto, kIndex + 1>...};
+}(std::make_integer_sequence<int, 8>());
 
 }  // namespace
+
+// One column of a weight: a byte for each code, and its records.
+class QuantizedWeight::Column {
+ public:
+  Column(int64_t depth, Format format)
+      : traits_(TraitsOf(format)),
+        format_(format),
+        depth_(depth),
+        quads_(PaddedCount(format, depth) / 4),
+        records_(CountBlocks(format, depth) * traits_.record().size()) {}
+
+  uint32_t* quads() { return quads_.data(); }
+  uint8_t* codes() { return reinterpret_cast<uint8_t*>(quads_.data()); }
+  std::byte* records() { return records_.data(); }
+
+  // The values of a column that only pads the weight. The E8M0 byte 0 is a denormal, which is slow
+  // on some CPUs.
+  void BecomePadding() {
+    std::ranges::fill(quads_, 0);
+    const bool has_powers = traits_.record().size() == 1;
+    std::ranges::fill(records_, has_powers ? std::byte{127} : std::byte{0});
+  }
+
+  // Returns whether it is regular.
+  bool Read(const ConstQuantizedView& row) {
+    ReadCodes(format_, row.codes, depth_, codes());
+    ReadRecords(row, depth_, records());
+    if (!DecodesFast(format_) || depth_ == 0) return true;
+    if (traits_.scales == ScaleKind::kE8M0) EvenOutScales();
+    return HasFiniteCodes() && HasTameScales();
+  }
+
+ private:
+  // Gives blocks of zeros a neighbour's scale. That changes no value, and keeps a column regular.
+  void EvenOutScales() {
+    const uint32_t magnitudes = 0x01010101U * ((1 << (traits_.bits() - 1)) - 1);
+    const auto matters = [&](size_t block) {
+      return records_[block] == std::byte{0xFF} ||
+             std::ranges::any_of(std::span(quads_).subspan(block * kQuadsPerStep, kQuadsPerStep),
+                                 [&](uint32_t quad) { return (quad & magnitudes) != 0; });
+    };
+    size_t first = 0;
+    while (first < records_.size() && !matters(first)) ++first;
+    std::byte scale = first < records_.size() ? records_[first] : std::byte{127};
+    for (size_t block = 0; block < records_.size(); ++block) {
+      if (matters(block)) scale = records_[block];
+      records_[block] = scale;
+    }
+  }
+
+  bool HasFiniteCodes() const {
+    if (!IsFp8(traits_.codes)) return true;
+    // Adding this to a magnitude carries into the sign bit just if the code is not finite.
+    const uint32_t headroom = traits_.codes == CodeKind::kE4M3 ? 0x01010101 : 0x04040404;
+    uint32_t carries = 0;
+    for (const uint32_t quad : quads_) carries |= (quad & 0x7F7F7F7F) + headroom;
+    return (carries & 0x80808080) == 0;
+  }
+
+  bool HasTameScales() const {
+    const auto is_exact = [&](const std::byte* record) {
+      Scale decoded = {};
+      DecodeScales(traits_.scales, record, &decoded);
+      const float factor = DecodingFactor(traits_.codes);
+      // No code is as large as 2^16.
+      return decoded.scale * factor / factor == decoded.scale && std::abs(decoded.scale) < 0x1p100F;
+    };
+    if (traits_.scales == ScaleKind::kE8M0) {
+      const auto [least, greatest] = std::ranges::minmax(records_);
+      return std::to_integer<int>(greatest) - std::to_integer<int>(least) <= kMaxScaleSpread &&
+             is_exact(&least) && is_exact(&greatest);
+    }
+    for (size_t at = 0; at < records_.size(); at += traits_.record().size()) {
+      if (!is_exact(&records_[at])) return false;
+    }
+    return true;
+  }
+
+  const FormatTraits& traits_;
+  Format format_;
+  int64_t depth_;
+  std::vector<uint32_t> quads_;
+  std::vector<std::byte> records_;
+};
 
 QuantizedWeight::QuantizedWeight(const std::byte* memory, int64_t depth, int64_t cols,
                                  Format format)
@@ -102,109 +166,132 @@ QuantizedWeight::QuantizedWeight(const std::byte* memory, int64_t depth, int64_t
       format_(format),
       plane_bytes_(PlaneBytes(depth, cols, format)) {}
 
-size_t QuantizedWeight::Bytes(int64_t depth, int64_t cols, Format format) {
-  return PanelsOffset(cols, format) + kSlivers * PlaneBytes(depth, cols, format);
+size_t QuantizedWeight::Bytes(int64_t depth, int64_t cols, Format format, bool ordered) {
+  return kCacheLine + kSlivers * PlaneBytes(depth, cols, format) +
+         (ordered ? depth * sizeof(int32_t) : 0);
+}
+
+RowOrder QuantizedWeight::order() const {
+  if (memory_[kOrderedFlag] == std::byte{0}) return {};
+  return {reinterpret_cast<const int32_t*>(memory_ + kCacheLine + kSlivers * plane_bytes_),
+          static_cast<size_t>(depth_)};
 }
 
 QuantizedPanel QuantizedWeight::Panel(int64_t k, int64_t col) const {
-  const int64_t blocks = CeilDiv(std::min(kDepthBlock, depth_ - k), kMxBlock);
-  const int64_t before =
-      PlaneBytes(k, cols_, format_) + col / kQuantizedCols * SliverBytes(format_, blocks);
-  const auto* scales = reinterpret_cast<const float*>(memory_ + kCacheLine);
-  return {memory_ + PanelsOffset(cols_, format_) + before, plane_bytes_, blocks,
-          format_ == Format::kInt8 ? scales + RoundDown(col, kQuantizedCols) : nullptr};
+  QuantizedPanel panel = ShapeOfPanel(format_, std::min(kDepthBlock, depth_ - k));
+  panel.data = memory_ + kCacheLine + PlaneBytes(k, cols_, format_) +
+               col / kQuantizedCols * panel.sliver_bytes;
+  panel.plane_bytes = plane_bytes_;
+  return panel;
 }
 
-void QuantizedWeight::Widen(int64_t k, int64_t col, float* out) const {
+void QuantizedWeight::Widen(int64_t k, int64_t col, PanelScales& scratch, float* out) const {
   const DefaultFloatMode mode;
-  ActiveIsa().quantized->widen[QuantizedIndex(format_)][regular() ? 1 : 0](
-      Panel(k, col), col % kQuantizedCols, out);
+  const Isa& isa = ActiveIsa();
+  const QuantizedPanel panel = Panel(k, col);
+  const Range cols = {col % kQuantizedCols, isa.gemm->panel_cols};
+  isa.sliver->decode_scales[Index(format_)](panel, cols, /*for_integers=*/false, scratch);
+  isa.sliver->widen[Index(format_)][regular() ? 1 : 0](panel, scratch, cols.begin, out);
 }
 
-template <typename MoveScale, typename MoveWord>
-void QuantizedWeight::ForEachPiece(int64_t col, const MoveScale& move_scale,
-                                   const MoveWord& move_word) const {
+template <bool kInto>
+void QuantizedWeight::Move(int64_t col, Column& column) const {
+  const FormatTraits& traits = TraitsOf(format_);
+  const RecordTraits record = traits.record();
   const int64_t lane = col % kSliverCols;
-  const int64_t lines = CodeBytes(format_, kMxBlock) / 4;
-  for (int64_t i = 0; format_ == Format::kInt8 && i < 4; ++i)
-    move_scale(kCacheLine + 4 * col + i, i);
   for (int64_t k = 0; k < depth_; k += kDepthBlock) {
     const QuantizedPanel panel = Panel(k, col);
-    const int64_t sliver =
-        panel.data - memory_ + col % kQuantizedCols / kSliverCols * panel.plane_bytes;
-    const int64_t words = sliver + SliverScaleBytes(format_, panel.blocks);
-    for (int64_t block = 0; format_ != Format::kInt8 && block < panel.blocks; ++block)
-      move_scale(sliver + block * kSliverCols + lane, k / kMxBlock + block);
-    for (int64_t line = 0; line < panel.blocks * lines; ++line)
-      move_word(words + 4 * (line * kSliverCols + lane), k / kMxBlock * lines + line);
+    auto* sliver = const_cast<std::byte*>(panel.data) +
+                   col % kQuantizedCols / kSliverCols * panel.plane_bytes;
+    std::byte* own = column.records() + (traits.block == 0 ? 0 : k / traits.block * record.size());
+    int64_t at = 0;
+    const auto move = [&]<typename T>(T /*type*/, int count) {
+      for (int i = 0; i < count; ++i, at += sizeof(T))
+        MovePiece<kInto, T>(sliver + at * kSliverCols + lane * sizeof(T), own + at);
+    };
+    for (int64_t i = 0; i < panel.records; ++i) {
+      move(uint16_t{}, record.halves);
+      move(uint32_t{}, record.words);
+      move(uint8_t{}, record.bytes);
+    }
+    kCodeMovers<kInto>[traits.bits() - 1](sliver + panel.record_bytes + 4 * lane, panel.steps,
+                                          column.quads() + k / 4);
   }
 }
 
-void QuantizedWeight::Pack(const Activations& transposed, Format format, std::byte* memory) {
-  const int64_t depth = transposed.cols();
-  const int64_t cols = transposed.rows();
-  const QuantizedWeight weight(memory, depth, cols, format);
+bool QuantizedWeight::PackPanels(const Activations& transposed, Range panels) const {
   const DefaultFloatMode mode;
-  std::memset(memory, 0, Bytes(depth, cols, format));
-  Column column(depth, format);
-  Buffer staging;
+  Column column(depth_, format_);
+  Buffer dense;
+  Buffer rounded;
   bool regular = true;
-  for (int64_t first = 0; first < cols; first += kQuantizedCols) {
-    Activations slab = transposed.Rows(first, std::min(kQuantizedCols, cols - first));
-    if (!slab.quantized() && slab.floats().col_stride != 1) {  // Transposed a tile at a time.
-      const auto dense = MatrixView::RowMajor(staging.Reserve<float>(slab.rows() * depth),
-                                              DType::kFp32, slab.rows(), depth);
-      CopyRows(slab, dense);
-      slab = dense;
-    }
-    for (int64_t i = 0; i < slab.rows(); ++i) {
-      CopyRows(slab.Rows(i, 1), column.view);
-      if (format == Format::kMxFp4 && depth % 2 == 1)
-        column.words[depth / 8] &= (1U << 4 * (depth % 8)) - 1;
-      if (format != Format::kInt8) EvenOutScales(column);
-      regular = regular && IsRegular(column);
-      weight.ForEachPiece(
-          first + i,
-          [&](int64_t offset, int64_t index) { memory[offset] = std::byte{column.scales[index]}; },
-          [&](int64_t offset, int64_t index) {
-            const uint32_t word =
-                format == Format::kMxFp4 ? ToPanelOrder(column.words[index]) : column.words[index];
-            std::memcpy(memory + offset, &word, sizeof(word));
-          });
+  for (int64_t panel = panels.begin; panel < panels.end(); ++panel) {
+    const int64_t first = panel * kQuantizedCols;
+    const int64_t count = std::min(kQuantizedCols, cols_ - first);
+    Activations slab = transposed.Rows(first, count);
+    const auto convert = [&](Format format, Buffer& memory) {
+      const auto copy = MutableActivations::Dense(
+          memory.Reserve<std::byte>(count * RowBytes(format, depth_)), format, count, depth_);
+      CopyRows(slab, copy);
+      slab = copy;
+    };
+    // Transposed a tile at a time.
+    if (!slab.quantized() && slab.floats().col_stride != 1) convert(Format::kFp32, dense);
+    if (!slab.quantized()) convert(format_, rounded);
+    for (int64_t i = 0; i < kQuantizedCols; ++i) {
+      if (i < count) regular &= column.Read(slab.Rows(i, 1).codes());
+      if (i == count) column.BecomePadding();
+      Move<true>(first + i, column);
     }
   }
-  // The scale byte 0 is a denormal, which is slow on some CPUs.
-  for (int64_t col = cols; col % kQuantizedCols != 0 && format != Format::kInt8; ++col)
-    weight.ForEachPiece(
-        col, [&](int64_t offset, int64_t /*index*/) { memory[offset] = std::byte{127}; },
-        [](int64_t /*offset*/, int64_t /*index*/) {});
-  memory[0] = std::byte{regular};
+  return regular;
+}
+
+void QuantizedWeight::Pack(const Activations& transposed, Format format, RowOrder order,
+                           std::byte* memory, Executor* executor) {
+  const QuantizedWeight weight(memory, transposed.cols(), transposed.rows(), format);
+  const size_t bytes = Bytes(weight.depth_, weight.cols_, format, false);
+  std::memset(memory, 0, bytes);
+  CopyBytes(memory + bytes, order.data(), order.size_bytes());
+  std::atomic<bool> regular = true;
+  const auto pack = [&](Range panels) {
+    if (!weight.PackPanels(transposed, panels)) regular = false;
+  };
+  const int64_t panels = CeilDiv(weight.cols_, kQuantizedCols);
+  constexpr int64_t kGrainRows = 4096;
+  executor == nullptr ? pack({0, panels})
+                      : ParallelFor(*executor, panels, kGrainRows / (weight.depth_ + 1), pack);
+  memory[kRegularFlag] = std::byte{regular.load()};
+  memory[kOrderedFlag] = std::byte{!order.empty()};
 }
 
 void QuantizedWeight::Unpack(int64_t first, const MutableActivations& out) const {
+  const DefaultFloatMode mode;
   Column column(depth_, format_);
-  Buffer staging;
-  for (int64_t done = 0; done < out.rows(); done += kQuantizedCols) {
-    const MutableActivations slab = out.Rows(done, std::min(kQuantizedCols, out.rows() - done));
-    const bool staged = !slab.quantized() && slab.floats().col_stride != 1;
-    const MutableActivations to =
-        staged ? MatrixView::RowMajor(staging.Reserve<float>(slab.rows() * depth_), DType::kFp32,
-                                      slab.rows(), depth_)
-               : slab;
-    for (int64_t i = 0; i < slab.rows(); ++i) {
-      ForEachPiece(
-          first + done + i,
-          [&](int64_t offset, int64_t index) {
-            column.scales[index] = static_cast<uint8_t>(memory_[offset]);
-          },
-          [&](int64_t offset, int64_t index) {
-            uint32_t word = 0;
-            std::memcpy(&word, memory_ + offset, sizeof(word));
-            column.words[index] = format_ == Format::kMxFp4 ? ToAdjacentOrder(word) : word;
-          });
-      CopyRows(column.view, to.Rows(i, 1));
+  if (out.quantized()) {
+    for (int64_t i = 0; i < out.rows(); ++i) {
+      Move<false>(first + i, column);
+      WriteCodes(format_, column.codes(), depth_, out.Rows(i, 1).codes().codes);
+      WriteRecords(column.records(), depth_, out.Rows(i, 1).codes());
     }
-    if (staged) CopyRows(to, slab);
+    return;
+  }
+  // A slab at a time, since `out` is often transposed.
+  const int64_t pitch = PaddedCount(format_, depth_);
+  const RowOrder rows = order();
+  std::vector<float> slab(std::min(kQuantizedCols, out.rows()) * pitch);
+  std::vector<float> stored(rows.empty() ? 0 : pitch);
+  for (int64_t done = 0; done < out.rows(); done += kQuantizedCols) {
+    const int64_t count = std::min(kQuantizedCols, out.rows() - done);
+    for (int64_t i = 0; i < count; ++i) {
+      float* values = slab.data() + i * pitch;
+      Move<false>(first + done + i, column);
+      DecodeValues(format_, column.codes(), column.records(), depth_,
+                   rows.empty() ? values : stored.data());
+      for (size_t k = 0; k < rows.size(); ++k) values[rows[k]] = stored[k];
+    }
+    CopyRows(ConstMatrixView{slab.data(), DType::kFp32, count, depth_, pitch, 1},
+             out.Rows(done, count));
   }
 }
 

@@ -5,37 +5,51 @@
 #include <span>
 
 #include "base/activations.h"
-#include "compute/kernels/quantized.h"
+#include "compute/kernels/slivers.h"
+#include "tileweave/executor.h"
 
 namespace tileweave::internal {
 
-// The memory of a packed int8 or MX weight, which is the same on every ISA: a cache line that says
-// whether it is regular, the columns' scales if it is int8, and four planes of
-// [K/kDepthBlock][N/kQuantizedCols] slivers. See kernels/quantized.h.
+// Column i of a weight as it was quantized is its row order[i]. Empty if they are the same.
+using RowOrder = std::span<const int32_t>;
+
+// The memory of a packed quantized weight, which is the same on every ISA: a cache line of flags,
+// four planes of [K/kDepthBlock][N/kQuantizedCols] slivers, and its RowOrder. See kernels/slivers.h.
 class QuantizedWeight {
  public:
   QuantizedWeight(const std::byte* memory, int64_t depth, int64_t cols, Format format);
 
-  static size_t Bytes(int64_t depth, int64_t cols, Format format);
+  static size_t Bytes(int64_t depth, int64_t cols, Format format, bool ordered);
 
   // `transposed` is [N,K], and is floating-point or has this format.
-  static void Pack(const Activations& transposed, Format format, std::byte* memory);
+  static void Pack(const Activations& transposed, Format format, RowOrder order, std::byte* memory,
+                   Executor* executor);
 
-  // Row i of `out`, which is floating-point or has this format, becomes column `first` + i.
+  // Row i of `out` becomes column `first` + i: its values, or its codes in the order that they have.
   void Unpack(int64_t first, const MutableActivations& out) const;
 
-  bool regular() const { return memory_[0] != std::byte{0}; }
+  bool regular() const { return memory_[kRegularFlag] != std::byte{0}; }
+  RowOrder order() const;
 
-  // The panel that holds column `col` of the depth block that starts at `k`.
+  // The panel that holds column `col` of the depth block that starts at `k`. Its rows are in the
+  // stored order.
   QuantizedPanel Panel(int64_t k, int64_t col) const;
 
   // Writes the FP32 panel at (k, col).
-  void Widen(int64_t k, int64_t col, float* out) const;
+  void Widen(int64_t k, int64_t col, PanelScales& scratch, float* out) const;
 
  private:
-  // Calls move(offset, index) for each scale of a column's row, and for each of its words of codes.
-  template <typename MoveScale, typename MoveWord>
-  void ForEachPiece(int64_t col, const MoveScale& move_scale, const MoveWord& move_word) const;
+  class Column;
+
+  static constexpr int kRegularFlag = 0;
+  static constexpr int kOrderedFlag = 1;
+
+  // Returns whether those columns are regular.
+  bool PackPanels(const Activations& transposed, Range panels) const;
+
+  // Copies a column into the slivers, or out of them.
+  template <bool kInto>
+  void Move(int64_t col, Column& column) const;
 
   const std::byte* memory_;
   int64_t depth_;

@@ -10,9 +10,6 @@ namespace tileweave::internal {
 int64_t MaxTileRows();
 int64_t MaxTileCols(int64_t rows);  // A multiple of kMaxPanelCols.
 
-// Whether activations and a weight of these formats meet in integer dot products.
-bool MultipliesIntegers(Format activations, const Weight& weight);
-
 // Computes one tile of a block on the calling thread.
 void ComputeTile(const Block& tile, const Source& source, Sink& sink);
 

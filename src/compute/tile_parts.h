@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "compute/gemm.h"
+#include "compute/kernels/microkernel.h"
 
 // What the loop nests around the microkernels share.
 namespace tileweave::internal {
@@ -15,6 +16,8 @@ struct Scratch {
   Buffer c;
   Buffer strip;
   Buffer widened;
+  Buffer scales;
+  Buffer reordered;
 };
 
 // Calls visit(run, offset) for each run of the source's `rows`, `offset` being its position in
@@ -34,7 +37,6 @@ void PackRows(const Source& source, Range rows, Range depth, const MatrixView& t
 // A tile's rows as micro tiles of at most `most` rows, all with about the same number.
 class MicroRows {
  public:
-  MicroRows() = default;
   MicroRows(int64_t rows, int64_t most)
       : count_(CeilDiv(rows, most)), short_rows_(rows / count_), taller_(rows % count_) {}
 
@@ -45,13 +47,28 @@ class MicroRows {
   }
 
  private:
-  int64_t count_ = 0;
-  int64_t short_rows_ = 0;
-  int64_t taller_ = 0;
+  int64_t count_;
+  int64_t short_rows_;
+  int64_t taller_;
 };
 
-// Computes a tile on the kernels that read quantized panels. False if those do not apply, or if
-// widening each panel once is cheaper.
-bool TryQuantizedTile(const Block& tile, const Source& source, Sink& sink, Scratch& scratch);
+struct TileJob {
+  const Block& tile;
+  const Source& source;
+  Sink& sink;
+  Scratch& scratch;
+  MicroRows micro_rows;
+
+  // Hands on the finished sums of some of the tile's rows, in a panel that is so wide.
+  void Store(Range rows, int64_t col, const float* sums, int64_t width) const {
+    sink.Store(tile.rows.begin + rows.begin, col,
+               {sums, DType::kFp32, rows.size, std::min(width, tile.cols.end() - col), width, 1});
+  }
+};
+
+// False if the kernel does not suit the values after all, in which case nothing has been stored.
+bool RunTile(const TileJob& job, const PanelKernel& kernel);
+bool RunTile(const TileJob& job, const ExactKernel& kernel);
+bool RunTile(const TileJob& job, const IntegerKernel& kernel);
 
 }  // namespace tileweave::internal

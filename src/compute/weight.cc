@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <vector>
 
 #include "base/check.h"
 #include "base/matrix_checks.h"
@@ -49,6 +50,21 @@ void PackBlock(const ConstMatrixView& b, DType format, std::byte* panels) {
 
 }  // namespace
 
+void CheckPacking(const Activations& transposed, Format format, RowOrder order) {
+  CheckInput("b", transposed);
+  CheckFormat("format", format,
+              transposed.quantized() ? FormatUse::kStoredWeight : FormatUse::kRoundedWeight);
+  if (order.empty()) return;
+  Require(std::ssize(order) == transposed.cols(), "order has {} entries; b has {} rows",
+          order.size(), transposed.cols());
+  std::vector<bool> seen(order.size());
+  for (const int32_t row : order) {
+    Require(row >= 0 && row < transposed.cols() && !seen[row],
+            "order holds {}; it must have each of 0 to {} once", row, order.size() - 1);
+    seen[row] = true;
+  }
+}
+
 Weight::Weight(const WeightRef& ref) : view_(ref.view_) {
   if (ref.packed_ == nullptr && ref.weight_ == nullptr) {
     CheckInput("b", view_);
@@ -63,8 +79,8 @@ Weight::Weight(const WeightRef& ref) : view_(ref.view_) {
   packed_ = source->packed_;
 }
 
-size_t Weight::PackedBytes(int64_t depth, int64_t cols, Format format) {
-  if (IsQuantized(format)) return QuantizedWeight::Bytes(depth, cols, format);
+size_t Weight::PackedBytes(int64_t depth, int64_t cols, Format format, bool ordered) {
+  if (IsQuantized(format)) return QuantizedWeight::Bytes(depth, cols, format, ordered);
   return RoundUp(depth, 2) * RoundUp(cols, PanelCols()) * Width(TypeOf(format));
 }
 
@@ -78,8 +94,8 @@ Weight Weight::InMemory(const std::byte* memory, int64_t depth, int64_t cols, Fo
   return weight;
 }
 
-void Weight::PackInto(const Activations& transposed, Format format, std::byte* memory) {
-  if (IsQuantized(format)) return QuantizedWeight::Pack(transposed, format, memory);
+void Weight::PackInto(const Activations& transposed, Format format, std::byte* memory, RowOrder order, Executor* executor) {
+  if (IsQuantized(format)) return QuantizedWeight::Pack(transposed, format, order, memory, executor);
   const ConstMatrixView b = transposed.floats().Transposed();
   const Weight weight = InMemory(memory, b.rows, b.cols, format);
   for (int64_t k = 0; k < b.rows && b.cols > 0; k += kDepthBlock) {
@@ -88,9 +104,10 @@ void Weight::PackInto(const Activations& transposed, Format format, std::byte* m
   }
 }
 
-std::shared_ptr<const Weight> Weight::Pack(const Activations& transposed, Format format) {
-  Buffer storage(PackedBytes(transposed.cols(), transposed.rows(), format));
-  PackInto(transposed, format, storage.data());
+std::shared_ptr<const Weight> Weight::Pack(const Activations& transposed, Format format, RowOrder order) {
+  CheckPacking(transposed, format, order);
+  Buffer storage(PackedBytes(transposed.cols(), transposed.rows(), format, !order.empty()));
+  PackInto(transposed, format, storage.data(), order);
   Weight weight = InMemory(storage.data(), transposed.cols(), transposed.rows(), format);
   weight.storage_ = std::move(storage);
   return std::make_shared<const Weight>(std::move(weight));
@@ -162,16 +179,11 @@ void Weight::UnpackColumn(int64_t col, const MatrixView& out) const {
 
 PackedWeight::PackedWeight(const ConstMatrixView& b, std::optional<WeightFormat> format) {
   internal::CheckInput("b", b);
-  const Format chosen = format.value_or(internal::FormatOf(b.dtype));
-  internal::Require(internal::IsValid(chosen), "format is {}, which is no WeightFormat",
-                    static_cast<int>(chosen));
-  weight_ = internal::Weight::Pack(b.Transposed(), chosen);
+  weight_ = internal::Weight::Pack(b.Transposed(), format.value_or(internal::FormatOf(b.dtype)));
 }
 
-PackedWeight::PackedWeight(const ConstQuantizedView& transposed) {
-  internal::CheckInput("b", transposed);
-  weight_ = internal::Weight::Pack(transposed, transposed.format);
-}
+PackedWeight::PackedWeight(const ConstQuantizedView& transposed, std::span<const int32_t> order)
+    : weight_(internal::Weight::Pack(transposed, transposed.format, order)) {}
 
 int64_t PackedWeight::rows() const { return internal::Weight(*this).depth(); }
 int64_t PackedWeight::cols() const { return internal::Weight(*this).cols(); }

@@ -15,6 +15,9 @@
 
 namespace tileweave::internal {
 
+// Checks an argument of Weight::Pack, which it calls "b".
+void CheckPacking(const Activations& transposed, Format format, RowOrder order);
+
 // The B operand of the GEMM driver, which reads it as panels (see kernels/kernels.h).
 //
 // Packed, it is a QuantizedWeight, or [K/kDepthBlock][N/panel_cols] panels in the order in which
@@ -26,11 +29,13 @@ class Weight {
   explicit Weight(const WeightRef& ref);
 
   // A packed copy of a checked [N,K] matrix, which is floating-point or has that format.
-  static std::shared_ptr<const Weight> Pack(const Activations& transposed, Format format);
+  static std::shared_ptr<const Weight> Pack(const Activations& transposed, Format format,
+                                            RowOrder order = {});
 
   // The same in memory of the caller: PackedBytes, aligned to a cache line.
-  static size_t PackedBytes(int64_t depth, int64_t cols, Format format);
-  static void PackInto(const Activations& transposed, Format format, std::byte* memory);
+  static size_t PackedBytes(int64_t depth, int64_t cols, Format format, bool ordered = false);
+  static void PackInto(const Activations& transposed, Format format, std::byte* memory,
+ RowOrder order = {}, Executor* executor = nullptr);
   static Weight InMemory(const std::byte* memory, int64_t depth, int64_t cols, Format format);
 
   // For the public functions. It refers to this object, which must be packed.
@@ -42,6 +47,8 @@ class Weight {
 
   // Only if the format is.
   QuantizedWeight quantized() const { return {packed_, depth(), cols(), format_}; }
+
+  RowOrder order() const { return IsQuantized(format_) ? quantized().order() : RowOrder(); }
 
   // The caller's matrix; nothing if the weight is packed.
   std::optional<ConstMatrixView> unpacked() const;

@@ -5,7 +5,7 @@
 #include "base/buffer.h"
 #include "base/matrix_checks.h"
 #include "compute/convert.h"
-#include "compute/quantize.h"
+#include "compute/formats/quantize.h"
 #include "ops/arguments.h"
 #include "ops/fused_call.h"
 #include "ops/row_stack.h"

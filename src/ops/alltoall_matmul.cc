@@ -3,7 +3,7 @@
 
 #include "base/check.h"
 #include "compute/convert.h"
-#include "compute/quantize.h"
+#include "compute/formats/quantize.h"
 #include "ops/arguments.h"
 #include "ops/dense_rows.h"
 #include "ops/fused_call.h"

@@ -1,6 +1,6 @@
 // All-gather and all-to-all of rows that travel quantized.
 #include "base/matrix_checks.h"
-#include "compute/quantize.h"
+#include "compute/formats/quantize.h"
 #include "ops/dense_rows.h"
 #include "ops/fused_call.h"
 #include "ops/part_exchange.h"
@@ -15,7 +15,7 @@ namespace {
 void ExchangeQuantized(const Team& team, bool gathers, const ConstMatrixView& in,
                        const MatrixView& out, Format format) {
   const auto check = [&] {
-    Require(IsQuantized(format), "format is {}; it must be int8 or an MX format", Name(format));
+    CheckFormat("format", format, FormatUse::kActivations);
     CheckInput("in", in);
     Require(gathers || in.rows % team.size() == 0,
             "in has {} rows; they must divide among the {} ranks", in.rows, team.size());

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "base/hifloat8.h"
-#include "compute/kernels/quantized.h"
+#include "compute/kernels/codec.h"
 #include "compute/kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -103,7 +103,8 @@ void DequantizeBlocks(const uint8_t* codes, const uint8_t* scales, int64_t count
   }
 }
 
-void RoundToInt8(const float* values, int64_t count, float scale, uint8_t* codes) {
+HWY_INLINE void RoundToInt8(const float* values, int64_t count, float scale, uint8_t* codes) {
+  if (!(scale > 0)) return void(std::memset(codes, 0, count));
   const Floats d;
   // Adding this leaves the nearest integer in the last bits of the sum.
   const FloatVec anchor = hn::Set(d, 0x1.8p23F);
@@ -111,6 +112,14 @@ void RoundToInt8(const float* values, int64_t count, float scale, uint8_t* codes
     const FloatVec x = hn::Div(hn::LoadU(d, values + i), hn::Set(d, scale));
     StoreCodes(BitsOf(hn::Add(hn::Min(hn::Max(x, hn::Set(d, -127)), hn::Set(d, 127)), anchor)),
                codes + i);
+  }
+}
+
+void QuantizeToQ8(const float* values, int64_t count, uint8_t* codes, std::byte* scales) {
+  for (int64_t first = 0; first < count; first += kMxBlock, scales += sizeof(float)) {
+    const float scale = Int8ScaleFor(Largest(values + first, kMxBlock));
+    std::memcpy(scales, &scale, sizeof(scale));
+    RoundToInt8(values + first, kMxBlock, scale, codes + first);
   }
 }
 
@@ -126,6 +135,7 @@ const CodecKernels* CodecTable() {
       .dequantize = {&DequantizeBlocks<kE4M3>, &DequantizeBlocks<kE5M2>, &DequantizeBlocks<kE2M1>},
       .largest = &Largest,
       .round_to_int8 = &RoundToInt8,
+      .quantize_q8 = &QuantizeToQ8,
   };
   return &kTable;
 }

@@ -18,6 +18,12 @@ struct alignas(16) ByteTable {
   std::array<int8_t, 16> bytes;
 };
 
+HWY_INLINE void PinInts(IntVec& sum, IntVec x, IntVec y) {
+  FloatVec bits = FromBits(sum);
+  Pin(bits, FromBits(x), FromBits(y));
+  sum = BitsOf(bits);
+}
+
 // LookUp:         each byte, which is below 16, replaced by that entry of the table.
 // ByteOnTop:      one byte of each lane in its highest, and zeros below.
 // ShiftHalves:    each 16-bit half shifted left, and then right with its sign.

@@ -9,7 +9,7 @@
 #include <bit>
 
 #include "base/float_layout.h"
-#include "compute/kernels/quantized.h"
+#include "compute/kernels/codec.h"
 #include "compute/kernels/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();

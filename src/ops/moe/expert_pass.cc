@@ -7,8 +7,8 @@
 #include "base/check.h"
 #include "base/parallel.h"
 #include "compute/convert.h"
-#include "compute/quantize.h"
-#include "compute/tile.h"
+#include "compute/formats/quantize.h"
+#include "compute/microkernels.h"
 #include "ops/fused_call.h"
 #include "ops/moe/batches.h"
 #include "ops/moe/journeys.h"
@@ -86,10 +86,9 @@ class ExpertLoop final : Schedule, Source, Sink {
 
   void Gate() {
     const int64_t width = projection_->depth();
-    const bool integers =
-        pass_.int8_hidden && MultipliesIntegers(Format::kInt8, projection_->weight(batch_->expert));
-    const MutableActivations hidden =
-        Scratch(hidden_memory_, integers ? Format::kInt8 : Format::kFp32, width);
+    const Format format =
+        WorthwhileFormat(pass_.hidden, projection_->weight(batch_->expert).format(), width);
+    const MutableActivations hidden = Scratch(hidden_memory_, format, width);
     const VectorKernels& kernels = *ActiveIsa().vector;
     ParallelFor(executor_, hidden.rows(), CeilDiv<int64_t>(8192, width + 1), [&](Range rows) {
       std::vector<float> gated(width);

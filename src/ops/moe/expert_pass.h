@@ -37,7 +37,7 @@ struct ExpertPass {
   const Projection& first;
   const Projection* second = nullptr;  // It follows the gating.
   Gating gating = Gating::kSwiGlu;
-  bool int8_hidden = false;  // Its input may be quantized, if that allows integer products.
+  Format hidden = Format::kFp32;  // Its input is rounded to this, if that allows integer products.
   MatrixView out;
   std::optional<DType>
       wire;  // If set, the results are combined, and `out` has a row for each token.

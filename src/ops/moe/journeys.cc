@@ -5,7 +5,7 @@
 #include "base/parallel.h"
 #include "compute/convert.h"
 #include "compute/isa.h"
-#include "compute/quantize.h"
+#include "compute/formats/quantize.h"
 
 namespace tileweave::internal {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/matrix_checks.h"
 #include "base/parallel.h"
 #include "compute/convert.h"
-#include "compute/quantize.h"
+#include "compute/formats/quantize.h"
 #include "ops/fused_call.h"
 #include "ops/moe/expert_pass.h"
 #include "ops/moe/journeys.h"
@@ -216,7 +216,7 @@ void MoeFfn(const Team& team, const Routes& routes, const FloatOrQuantized& x,
     internal::ExpertPass pass = moe.PassThrough(*first);
     pass.second = second.get();
     pass.gating = gating;
-    pass.int8_hidden = options.activations == Format::kInt8;
+    pass.hidden = options.activations.value_or(Format::kFp32);
     RunExpertPass(call, routing, pass, moe.executor());
   };
   moe.Run(

@@ -1,11 +1,8 @@
-#include "compute/quantize.h"
+#include "compute/formats/quantize.h"
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cmath>
 #include <cstring>
-#include <limits>
 
 #include "base/bytes.h"
 #include "base/check.h"
@@ -13,6 +10,8 @@
 #include "base/matrix_checks.h"
 #include "base/parallel.h"
 #include "compute/convert.h"
+#include "compute/formats/rows.h"
+#include "compute/formats/search.h"
 #include "compute/isa.h"
 
 namespace tileweave {
@@ -21,7 +20,7 @@ namespace {
 
 // Kernels take whole blocks of FP32 and of single codes, so everything passes through this in L1.
 struct Chunk {
-  static constexpr int64_t kSize = 512;
+  static constexpr int64_t kSize = 2 * kMaxBlock;
 
   // Calls visit(first, count) for each chunk of `total` values.
   template <typename Visit>
@@ -36,64 +35,58 @@ struct Chunk {
     return MatrixView::RowMajor(values.data(), DType::kFp32, 1, count);
   }
 
-  void LoadValues(const ConstMatrixView& row, int64_t first, int64_t count) {
+  void LoadValues(const ConstMatrixView& row, int64_t first, int64_t count, int64_t padded) {
     Convert(row.Slice(0, 1, first, count), View(count));
-    std::fill(values.data() + count, values.data() + Padded(count), 0.0F);
-  }
-
-  void LoadCodes(const void* from, int64_t count, bool nibbles) {
-    const auto* bytes = static_cast<const uint8_t*>(from);
-    if (!nibbles) CopyBytes(codes.data(), bytes, count);
-    for (int64_t i = 0; nibbles && i < CeilDiv(count, 2); ++i) {
-      codes[2 * i] = bytes[i] & 15;
-      codes[2 * i + 1] = bytes[i] >> 4;
-    }
-    std::fill(codes.data() + count, codes.data() + Padded(count), 0);
-  }
-
-  void StoreCodes(void* to, int64_t count, bool nibbles) const {
-    auto* bytes = static_cast<uint8_t*>(to);
-    if (!nibbles) return CopyBytes(bytes, codes.data(), count);
-    for (int64_t i = 0; i < CeilDiv(count, 2); ++i) bytes[i] = codes[2 * i] | codes[2 * i + 1] << 4;
+    std::fill(values.data() + count, values.data() + padded, 0.0F);
   }
 
   alignas(kCacheLine) std::array<float, kSize> values;
   alignas(kCacheLine) std::array<uint8_t, kSize> codes;
+  alignas(kCacheLine) std::array<std::byte, kSize> records;
 };
 
 size_t KernelIndex(Code code) { return static_cast<size_t>(code); }
 
-void QuantizeInt8Row(const ConstMatrixView& from, const MutableActivations& to) {
+// To int8 under one scale, which takes a pass of its own.
+void QuantizeWholeRow(const ConstMatrixView& from, const MutableActivations& to) {
   const CodecKernels& kernels = *ActiveIsa().codec;
   Chunk chunk;
   uint32_t largest = 0;
   Chunk::ForEach(from.cols, [&](int64_t first, int64_t count) {
-    chunk.LoadValues(from, first, count);
+    chunk.LoadValues(from, first, count, Chunk::Padded(count));
     largest = std::max(largest, kernels.largest(chunk.values.data(), Chunk::Padded(count)));
   });
-  float scale = std::bit_cast<float>(largest) / 127;
-  if (!std::isfinite(scale)) scale = std::numeric_limits<float>::quiet_NaN();
+  const float scale = Int8ScaleFor(largest);
   std::memcpy(to.codes().scales, &scale, sizeof(scale));
-  if (!(scale > 0)) chunk.codes.fill(0);
   Chunk::ForEach(from.cols, [&](int64_t first, int64_t count) {
-    if (scale > 0) {
-      chunk.LoadValues(from, first, count);
-      kernels.round_to_int8(chunk.values.data(), Chunk::Padded(count), scale, chunk.codes.data());
-    }
-    chunk.StoreCodes(to.Cols(first, count).codes().codes, count, false);
+    chunk.LoadValues(from, first, count, Chunk::Padded(count));
+    kernels.round_to_int8(chunk.values.data(), Chunk::Padded(count), scale, chunk.codes.data());
+    std::memcpy(to.Cols(first, count).codes().codes, chunk.codes.data(), count);
   });
 }
 
 void QuantizeRow(const ConstMatrixView& from, const MutableActivations& to, ScaleRule rule) {
-  if (to.format() == Format::kInt8) return QuantizeInt8Row(from, to);
-  const auto quantize = ActiveIsa().codec->quantize[KernelIndex(CodeOf(to.format()))];
+  const Format format = to.format();
+  const FormatTraits& traits = TraitsOf(format);
+  if (traits.block == 0) return QuantizeWholeRow(from, to);
+  const CodecKernels& kernels = *ActiveIsa().codec;
   Chunk chunk;
   Chunk::ForEach(from.cols, [&](int64_t first, int64_t count) {
+    const int64_t padded = PaddedCount(format, count);
+    chunk.LoadValues(from, first, count, padded);
+    if (traits.rounding == Rounding::kSearch) {
+      SearchScales(format, chunk.values.data(), padded, chunk.codes.data(), chunk.records.data());
+      std::fill(chunk.codes.data() + count, chunk.codes.data() + padded, 0);
+    } else if (traits.scales == ScaleKind::kE8M0) {
+      kernels.quantize[KernelIndex(CodeOf(traits.codes))](
+          chunk.values.data(), padded, rule, chunk.codes.data(),
+          reinterpret_cast<uint8_t*>(chunk.records.data()));
+    } else {
+      kernels.quantize_q8(chunk.values.data(), padded, chunk.codes.data(), chunk.records.data());
+    }
     const QuantizedView part = to.Cols(first, count).codes();
-    chunk.LoadValues(from, first, count);
-    quantize(chunk.values.data(), Chunk::Padded(count), rule, chunk.codes.data(),
-             static_cast<uint8_t*>(part.scales));
-    chunk.StoreCodes(part.codes, count, part.format == Format::kMxFp4);
+    WriteCodes(format, chunk.codes.data(), count, part.codes);
+    WriteRecords(chunk.records.data(), count, part);
   });
 }
 
@@ -101,16 +94,9 @@ void DequantizeRow(const Activations& from, const MatrixView& to) {
   Chunk chunk;
   Chunk::ForEach(from.cols(), [&](int64_t first, int64_t count) {
     const ConstQuantizedView part = from.Cols(first, count).codes();
-    if (part.format == Format::kInt8) {
-      const float scale = Int8Scale(from, 0);
-      const auto* codes = static_cast<const int8_t*>(part.codes);
-      for (int64_t i = 0; i < count; ++i) chunk.values[i] = static_cast<float>(codes[i]) * scale;
-    } else {
-      chunk.LoadCodes(part.codes, count, part.format == Format::kMxFp4);
-      ActiveIsa().codec->dequantize[KernelIndex(CodeOf(part.format))](
-          chunk.codes.data(), static_cast<const uint8_t*>(part.scales), Chunk::Padded(count),
-          chunk.values.data());
-    }
+    ReadCodes(part.format, part.codes, count, chunk.codes.data());
+    ReadRecords(part, count, chunk.records.data());
+    DecodeValues(part.format, chunk.codes.data(), chunk.records.data(), count, chunk.values.data());
     Convert(chunk.View(count), to.Slice(0, 1, first, count));
   });
 }
@@ -122,12 +108,6 @@ void CheckCodec(Code code, size_t values, size_t codes) {
 }
 
 }  // namespace
-
-float Int8Scale(const Activations& rows, int64_t row) {
-  float scale = 0;
-  std::memcpy(&scale, rows.scale_bytes().At(row, 0), sizeof(scale));
-  return scale;
-}
 
 void CopyRows(const Activations& from, const MutableActivations& to, ScaleRule rule) {
   if (!from.quantized() && !to.quantized()) return Convert(from.floats(), to.floats());
@@ -163,6 +143,8 @@ void Quantize(const ConstMatrixView& from, const QuantizedView& to, ScaleRule ru
   internal::CheckInput("from", from);
   internal::CheckOutput("to", to, from.rows, from.cols);
   internal::CheckDisjoint("from", from, "to", to);
+  if (!TraitsOf(to.format).for_activations)
+    internal::CheckFormat("to", to.format, internal::FormatUse::kRoundedWeight);
   internal::Require(rule <= ScaleRule::kRceil, "rule is {}, which is no ScaleRule",
                     static_cast<int>(rule));
   internal::CopyRows(from, to, rule);
@@ -184,9 +166,9 @@ void Encode(std::span<const float> values, Code code, std::span<uint8_t> codes, 
   const auto row = ConstMatrixView::RowMajor(values.data(), DType::kFp32, 1, std::ssize(values));
   Chunk chunk;
   Chunk::ForEach(row.cols, [&](int64_t first, int64_t count) {
-    chunk.LoadValues(row, first, count);
+    chunk.LoadValues(row, first, count, Chunk::Padded(count));
     encode(chunk.values.data(), Chunk::Padded(count), saturate, chunk.codes.data());
-    chunk.StoreCodes(&codes[first], count, false);
+    std::copy_n(chunk.codes.begin(), count, &codes[first]);
   });
 }
 
@@ -200,7 +182,8 @@ void Decode(std::span<const uint8_t> codes, Code code, std::span<float> values) 
   const auto decode = internal::ActiveIsa().codec->decode[internal::KernelIndex(code)];
   Chunk chunk;
   Chunk::ForEach(std::ssize(codes), [&](int64_t first, int64_t count) {
-    chunk.LoadCodes(&codes[first], count, false);
+    std::copy_n(&codes[first], count, chunk.codes.begin());
+    std::fill(chunk.codes.data() + count, chunk.codes.data() + Chunk::Padded(count), 0);
     decode(chunk.codes.data(), Chunk::Padded(count), chunk.values.data());
     std::copy_n(chunk.values.begin(), count, &values[first]);
   });

@@ -14,7 +14,4 @@ void CopyRows(const Activations& from, const MutableActivations& to,
 void CopyInParallel(Executor* executor, const Activations& from, const MutableActivations& to,
                     ScaleRule rule = ScaleRule::kFloor);
 
-// The scale of a row of int8.
-float Int8Scale(const Activations& rows, int64_t row);
-
 }  // namespace tileweave::internal

@@ -1,0 +1,298 @@
+// Every IntegerKernel, for any way of summing products of bytes. Compiled once for each such way,
+// with its instructions enabled; so it has no include guard, and is included inside a namespace.
+//
+// That namespace then gives IntegerTable a DotFor<Codes>, which is a struct with these:
+//   kWords           The 32-bit words that hold a step's activations: 8, or 16 of int16.
+//   kVectors         The width of a micro tile of many rows.
+//   kSumsHalves      Whether a lane holds two int16 sums until Finish, and not one int32.
+//   Raise(codes)     What is added to signed codes, to make them unsigned.
+//   Start(word)      A sum that begins from a word of `starts`.
+//   Add(sum, w, x)   Adds the products of a word of weights and one of activations.
+//   Finish(sum)      The sum as int32.
+// One that has kMultipliesMatrices also has AddWords, which takes the place of AddGroup for many rows.
+
+// The sums and scales that a kernel keeps apart.
+struct Scaling {
+  int group_rows;
+  bool has_offset;
+  bool scaled;
+};
+
+// One step of a row of activations.
+template <int kWords>
+struct StepOfA {
+  int32_t words[kWords];  // If they are int16, each four in the order 0, 2, 1, 3.
+  // For each group. Its sum starts from `starts`, which makes up for what the weights' bytes exceed
+  // their values by.
+  int32_t starts[2];
+  float sums[2];
+  float scale;
+};
+
+template <int kWords>
+using RowOfA = StepOfA<kWords>[kDepthBlock / kStep];
+
+struct Packing {
+  int words;
+  bool sums_halves;
+  Scaling scaling;
+  int excess;
+  bool halves_scale;  // The weights' integers are twice their values.
+};
+
+template <Packing kHow>
+void PackA(const IntegerRow& row, std::byte* to) {
+  constexpr int kGroup = kHow.scaling.group_rows;
+  auto* steps = reinterpret_cast<StepOfA<kHow.words>*>(to);
+  for (int64_t first = 0; first < row.count; first += kStep) {
+    StepOfA<kHow.words>& step = steps[first / kStep];
+    int8_t x[kStep] = {};
+    if (first + kStep <= row.count) {
+      __builtin_memcpy(x, row.codes + first, kStep);
+    } else {
+      __builtin_memcpy(x, row.codes + first, row.count - first);
+    }
+    int32_t words[kQuadsPerStep];
+    __builtin_memcpy(words, x, kStep);
+    if constexpr (kHow.words == kQuadsPerStep) {
+      __builtin_memcpy(step.words, words, kStep);
+    } else {
+      for (int q = 0; q < kQuadsPerStep; ++q) {
+        const int32_t w = words[q];
+        step.words[2 * q] = (w << 24 >> 24 & 0xFFFF) | (w << 8 >> 24 << 16);
+        step.words[2 * q + 1] = (w << 16 >> 24 & 0xFFFF) | (w >> 24 << 16);
+      }
+    }
+    step.scale = row.scales[first / kStep] * (kHow.halves_scale ? 0.5F : 1.0F);
+    for (int group = 0; group < kStep / kGroup; ++group) {
+      // Raised by 128 each, the bytes add up in the two halves of a word.
+      uint32_t pairs = 0;
+      for (int q = group * kGroup / 4; q < (group + 1) * kGroup / 4; ++q) {
+        const uint32_t raised = words[q] ^ 0x80808080;
+        pairs += (raised & 0x00FF00FF) + (raised >> 8 & 0x00FF00FF);
+      }
+      const int low = static_cast<int>(pairs & 0xFFFF) - 64 * kGroup;
+      const int high = static_cast<int>(pairs >> 16) - 64 * kGroup;
+      step.sums[group] = static_cast<float>(low + high);
+      step.starts[group] = kHow.sums_halves
+                               ? (-kHow.excess * low & 0xFFFF) | -kHow.excess * high << 16
+                               : -kHow.excess * (low + high);
+      if (!kHow.scaling.scaled && first > 0) steps[0].starts[0] += step.starts[0];
+    }
+  }
+}
+
+// Weights that are decoded in registers. Word(i, v) is what meets word i of a step's activations.
+template <typename Dot, Codes kCodes>
+struct PackedWeights {
+  PackedWeights(const QuantizedPanel& b, int64_t col) : reader(b, col) {}
+  explicit PackedWeights(const IntegerTile& tile) : reader(tile.b, tile.col) {}
+
+  HWY_INLINE IntVec Word(int i, int v) const {
+    if constexpr (Dot::kWords == kQuadsPerStep) {
+      return reader.template Integers<Dot::Raise(kCodes)>(i, v);
+    } else {
+      const IntVec quad = reader.Integers(i / 2, v);
+      return i % 2 == 1 ? ShiftHalves<0, 8>(quad) : ShiftHalves<8, 8>(quad);
+    }
+  }
+
+  // The hardware follows these streams best unaided: on a Zen 3, prefetching cost up to a quarter.
+  HWY_INLINE void Prefetch(int64_t /*cols*/) const {}
+  HWY_INLINE void SkipStep() { reader.SkipStep(); }
+
+  SliverReader<kCodes> reader;
+};
+
+// Those words, one vector after another.
+template <typename Dot>
+struct UnpackedWeights {
+  explicit UnpackedWeights(const IntegerTile& tile)
+      : words(reinterpret_cast<const int32_t*>(tile.strip)),
+        next(tile.prefetch),
+        bytes(tile.prefetch_lines * static_cast<int64_t>(kCacheLine)),
+        plane_bytes(tile.b.plane_bytes) {}
+
+  HWY_INLINE IntVec Word(int i, int v) const {
+    return hn::Load(Ints(), words + (i * Dot::kVectors + v) * kLanes);
+  }
+
+  HWY_INLINE void Prefetch(int64_t cols) {
+#pragma GCC unroll 1
+    for (const std::byte* end = next + bytes; next != end; next += kCacheLine) {
+      for (int64_t i = 0; i * kSliverCols < cols; ++i) PrefetchToL2(next + i * plane_bytes);
+    }
+  }
+  HWY_INLINE void SkipStep() { words += Dot::kWords * Dot::kVectors * kLanes; }
+
+  const int32_t* words;
+  const std::byte* next;
+  int64_t bytes;
+  int64_t plane_bytes;
+};
+
+template <typename Dot, Codes kCodes>
+void UnpackB(const QuantizedPanel& b, int64_t col, std::byte* strip) {
+  PackedWeights<Dot, kCodes> weights(b, col);
+  auto* out = reinterpret_cast<int32_t*>(strip);
+  for (int64_t step = b.steps; step > 0; --step, weights.SkipStep()) {
+#pragma GCC unroll 64
+    for (int i = 0; i < Dot::kWords * Dot::kVectors; ++i, out += kLanes)
+      hn::Store(weights.Word(i / Dot::kVectors, i % Dot::kVectors), Ints(), out);
+  }
+}
+
+// `a` is the step of the first row.
+template <typename Dot, int kCount, typename Weights, int kRows, int kVectors>
+HWY_INLINE void AddGroup(const Weights& weights, int first, const StepOfA<Dot::kWords>* a,
+                         IntVec (&sums)[kRows][kVectors]) {
+  constexpr int64_t kPitch = kDepthBlock / kStep;
+  if constexpr (kRows > kStreamingRows && requires { Dot::kMultipliesMatrices; }) {
+    Dot::template AddWords<kCount, kPitch>(weights, first, a, sums);
+  } else {
+#pragma GCC unroll 16
+    for (int i = first; i < first + kCount; ++i) {
+      IntVec w[kVectors];
+#pragma GCC unroll 6
+      for (int row = 0; row < kRows; ++row) {
+        const IntVec x = Int(a[row * kPitch].words[i]);
+#pragma GCC unroll 8
+        for (int v = 0; v < kVectors; ++v) {
+          if (row == 0) w[v] = weights.Word(i, v);
+          sums[row][v] = Dot::Add(sums[row][v], w[v], x);
+          PinInts(sums[row][v], x, w[v]);
+        }
+      }
+    }
+  }
+}
+
+template <typename Dot, typename Weights, Scaling kScaling, int kRows, int kVectors>
+void MultiplyIntegers(const IntegerTile& tile) {
+  constexpr int64_t kPitch = kDepthBlock / kStep;
+  constexpr int kGroups = kStep / kScaling.group_rows;
+  constexpr int kWords = Dot::kWords / kGroups;
+  const Floats d;
+  Weights weights(tile);
+  const auto* a = reinterpret_cast<const StepOfA<Dot::kWords>*>(tile.a);
+  const float* scales = tile.scales->values.data() + PanelScales::At(tile.col);
+  float* c = tile.c + tile.col;
+  // Not in registers: the integer sums need those, and these are touched once for a whole group.
+  HWY_ALIGN float totals[kRows][kVectors * kLanes];
+  IntVec sums[kRows][kVectors];
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    const int row = i / kVectors;
+    const int v = i % kVectors;
+    if (v * kLanes % kSliverCols == 0) __builtin_prefetch(c + row * kQuantizedCols + v * kLanes);
+    if (kScaling.scaled) hn::Store(hn::Zero(d), d, totals[row] + v * kLanes);
+    if (!kScaling.scaled) sums[row][v] = Int(a[row * kPitch].starts[0]);
+  }
+#pragma GCC unroll 1
+  for (const auto* end = a + tile.b.steps; a != end; ++a, weights.SkipStep()) {
+    weights.Prefetch(kVectors * kLanes);
+#pragma GCC unroll 2
+    for (int group = 0; group < kGroups; ++group, scales += PanelScales::kGroupPitch) {
+#pragma GCC unroll 24
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        if (kScaling.scaled)
+          sums[i / kVectors][i % kVectors] = Dot::Start(a[i / kVectors * kPitch].starts[group]);
+      }
+      AddGroup<Dot, kWords>(weights, group * kWords, a, sums);
+      if constexpr (!kScaling.scaled) continue;
+      asm volatile("" : "+m"(totals));
+#pragma GCC unroll 24
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        const int v = i % kVectors;
+        const auto& step = a[i / kVectors * kPitch];
+        const float* scale = scales + PanelScales::At(v * kLanes);
+        float* total = totals[i / kVectors] + v * kLanes;
+        FloatVec x = hn::ConvertTo(d, Dot::Finish(sums[i / kVectors][v]));
+        x = hn::Mul(x, hn::Load(d, scale));
+        if constexpr (kScaling.has_offset)
+          x = hn::MulAdd(hn::Set(d, step.sums[group]), hn::Load(d, scale + kSliverCols), x);
+        hn::Store(hn::MulAdd(x, hn::Set(d, step.scale), hn::Load(d, total)), d, total);
+      }
+      asm volatile("" : "+m"(totals));
+    }
+  }
+  const bool accumulate = tile.accumulate;
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    float* to = c + i / kVectors * kQuantizedCols + i % kVectors * kLanes;
+    const FloatVec before = accumulate ? hn::Load(d, to) : hn::Zero(d);
+    if constexpr (kScaling.scaled) {
+      hn::Store(hn::Add(before, hn::Load(d, totals[i / kVectors] + i % kVectors * kLanes)), d, to);
+    } else {
+      hn::Store(FromBits(hn::Add(BitsOf(before), sums[i / kVectors][i % kVectors])), d, to);
+    }
+  }
+}
+
+template <typename Dot>
+double IntegerPeakLoop(int64_t iterations) {
+  constexpr int kChains = 12;
+  volatile int32_t opaque = 1;
+  IntVec x = Int(opaque);
+  IntVec chains[kChains];
+#pragma GCC unroll 12
+  for (IntVec& chain : chains) chain = Int(opaque);
+  for (int64_t i = 0; i < iterations; ++i) {
+#pragma GCC unroll 12
+    for (IntVec& chain : chains) {
+      chain = Dot::Add(chain, x, x);
+      PinInts(chain, x, x);
+      PinInts(x, x, x);
+    }
+  }
+#pragma GCC unroll 12
+  for (const IntVec& chain : chains) opaque = hn::GetLane(chain);
+  return 2.0 * kChains * kLanes * kStep / Dot::kWords * static_cast<double>(iterations);
+}
+
+template <typename Dot, Format kWeight, Format kActivations>
+constexpr void AddIntegerRows(MicrokernelRows& table) {
+  constexpr Codes kCodes = CodesOf(kWeight);
+  constexpr bool kScaled = TraitsOf(kWeight).block != 0 || TraitsOf(kActivations).block != 0;
+  constexpr Scaling kScaling = {GroupRows(kWeight),
+                                TraitsOf(kWeight).record().offset != OffsetKind::kNone, kScaled};
+  constexpr int kExcess = kCodes.kind == CodeKind::kUnsigned ? CenterOf(kWeight) : Dot::Raise(kCodes);
+  // Products of int8 are at most 2^14, so a longer sum could overflow int32.
+  constexpr int64_t kMostDepth = kScaled ? Microkernel::kAny : (int64_t{1} << 17) - 1;
+  const auto add = [&](int64_t most_rows, int vectors, decltype(IntegerKernel::unpack_b) unpack_b,
+                       decltype(IntegerKernel::run) run) {
+    constexpr Packing kPacking = {Dot::kWords, Dot::kSumsHalves, kScaling, kExcess,
+                                  kCodes.kind == CodeKind::kE2M1};
+    table.Add({kWeight, kActivations, most_rows, kMostDepth, kMicroRows,
+               IntegerKernel{kScaled, sizeof(RowOfA<Dot::kWords>), vectors * kLanes,
+                             &PackA<kPacking>, unpack_b, run, &IntegerPeakLoop<Dot>}});
+  };
+  // Few rows take more columns, to read several streams at once.
+  using Packed = PackedWeights<Dot, kCodes>;
+  constexpr int kForOne = std::min<int>(8, kQuantizedCols / kLanes);
+  add(1, kForOne, nullptr, {&MultiplyIntegers<Dot, Packed, kScaling, 1, kForOne>});
+  add(2, 4, nullptr, {nullptr, &MultiplyIntegers<Dot, Packed, kScaling, 2, 4>});
+  // More rows are divided evenly, which leaves no micro tile with fewer than three.
+  using Unpacked = UnpackedWeights<Dot>;
+  add(Microkernel::kAny, Dot::kVectors, &UnpackB<Dot, kCodes>,
+      {nullptr, nullptr, &MultiplyIntegers<Dot, Unpacked, kScaling, 3, Dot::kVectors>,
+       &MultiplyIntegers<Dot, Unpacked, kScaling, 4, Dot::kVectors>,
+       &MultiplyIntegers<Dot, Unpacked, kScaling, 5, Dot::kVectors>,
+       &MultiplyIntegers<Dot, Unpacked, kScaling, 6, Dot::kVectors>});
+}
+
+template <template <Codes> typename DotFor>
+constexpr MicrokernelRows IntegerTable() {
+  MicrokernelRows table;
+  ForEachFormat([&]<Format kWeight>() {
+    if constexpr (HasIntegerCodes(kWeight) && TraitsOf(kWeight).for_weights) {
+      using Dot = DotFor<CodesOf(kWeight)>;
+      AddIntegerRows<Dot, kWeight, Format::kQ8>(table);
+      // Their codes may be -128, for which the sums of the 5-bit and 6-bit formats have no room.
+      if constexpr (TraitsOf(kWeight).for_activations)
+        AddIntegerRows<Dot, kWeight, Format::kInt8>(table);
+    }
+    return true;
+  });
+  return table;
+}
