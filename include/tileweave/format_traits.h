@@ -119,6 +119,10 @@ struct FormatTraits {
 
   constexpr int bits() const { return low.bits + high.bits; }
   constexpr const RecordTraits& record() const { return TraitsOf(scales); }
+  // Small integers, or halves of them, which Q8 activations meet in integer dot products.
+  constexpr bool has_integer_codes() const {
+    return codes != CodeKind::kFloat && codes != CodeKind::kE4M3 && codes != CodeKind::kE5M2;
+  }
   constexpr int block_bytes() const { return block * bits() / 8 + record().size(); }
 };
 

@@ -33,11 +33,6 @@ constexpr Code CodeOf(CodeKind kind) {
 
 constexpr bool IsFp8(CodeKind kind) { return kind == CodeKind::kE4M3 || kind == CodeKind::kE5M2; }
 
-// Whether a weight's codes are small integers, or halves of them.
-constexpr bool HasIntegerCodes(Format format) {
-  return IsQuantized(format) && !IsFp8(TraitsOf(format).codes);
-}
-
 // make<format>() for every format.
 template <typename Make>
 constexpr auto ForEachFormat(Make make) {

@@ -27,8 +27,20 @@ void RefuseCall(const std::string& group_name, const std::string& call, const st
   GroupNamed(group_name)->Refuse(call, reason);
 }
 
-size_t PackedSize(int64_t rows, int64_t cols, const std::string& format, bool stacked) {
-  return bridge::PackedSize(rows, cols, bridge::ParseFormat("format", format), stacked);
+size_t PackedSize(int64_t rows, int64_t cols, const std::string& format, bool stacked, bool ordered) {
+  return bridge::PackedSize(rows, cols, bridge::ParseWeightFormat("format", format), stacked, ordered);
+}
+
+// The fields of Python's Traits.
+pybind11::list DescribeFormats() {
+  pybind11::list all;
+  for (const FormatTraits& each : kFormats) {
+    all.append(pybind11::make_tuple(
+        each.name, each.bits(), each.block, each.record().size(), each.record().groups,
+        each.record().offset != OffsetKind::kNone, each.interleaved, each.has_integer_codes(),
+        each.rounding != Rounding::kNone, each.for_weights, each.for_activations));
+  }
+  return all;
 }
 
 }  // namespace
@@ -43,5 +55,6 @@ PYBIND11_MODULE(_tileweave_adapter, module) {
   module.def("close_standalone", &CloseStandalone, released);
   module.def("close_all", &Group::CloseAll, released);
   module.def("refuse", &RefuseCall, released);
+  module.def("formats", &DescribeFormats);
   module.def("packed_size", &PackedSize);
 }

@@ -7,10 +7,12 @@ int64_t RowsOf(at::IntArrayRef sizes) {
   return c10::multiply_integers(sizes.begin(), sizes.end() - 1);
 }
 
-at::ScalarType CodeType(Format format) { return format == Format::kInt8 ? at::kChar : at::kByte; }
-at::ScalarType ScaleType(Format format) { return format == Format::kInt8 ? at::kFloat : at::kByte; }
+// An Int8Tensor has typed codes and scales. All others are bytes.
+bool IsTyped(Format format) { return format == Format::kInt8; }
+at::ScalarType CodeType(Format format) { return IsTyped(format) ? at::kChar : at::kByte; }
+at::ScalarType ScaleType(Format format) { return IsTyped(format) ? at::kFloat : at::kByte; }
 int64_t ScalesIn(Format format, int64_t depth) {
-  return format == Format::kInt8 ? 1 : ScaleBytes(format, depth);
+  return IsTyped(format) ? 1 : ScaleBytes(format, depth);
 }
 
 template <typename T>
@@ -21,11 +23,11 @@ std::span<T> ElementsOf(const at::Tensor& dense) {
 
 }  // namespace
 
-Format ParseQuantizedFormat(std::string_view name, std::string_view text) {
-  for (const Format format : {Format::kInt8, Format::kMxFp8, Format::kMxFp8E5M2, Format::kMxFp4}) {
-    if (Name(format) == text) return format;
-  }
-  TORCH_CHECK(false, name, " is '", text, "'; it must be int8, mxfp8, mxfp8_e5m2 or mxfp4");
+Format QuantizedFormatNamed(std::string_view text) {
+  const std::optional<Format> format = FormatNamed(text);
+  TORCH_CHECK(format && TraitsOf(*format).codes != CodeKind::kFloat, "format is '", text,
+              "', which is no quantized format");
+  return *format;
 }
 
 InputArgument::InputArgument(std::string_view name, const at::Tensor& values,
@@ -33,7 +35,10 @@ InputArgument::InputArgument(std::string_view name, const at::Tensor& values,
     : values_(values),
       scales_(quantization.scales.value_or(at::Tensor())),
       depth_(quantization.depth) {
-  if (quantization.format) format_ = ParseQuantizedFormat("activations", *quantization.format);
+  if (quantization.format) {
+    format_ = scales_.defined() ? QuantizedFormatNamed(*quantization.format)
+                                : bridge::ParseActivationFormat("activations", *quantization.format);
+  }
   if (!scales_.defined()) {
     CheckMatmulInput(name, values);
     depth_ = values.size(-1);
@@ -75,7 +80,7 @@ std::tuple<at::Tensor, at::Tensor> QuantizeTensor(const at::Tensor& x, std::stri
                                                   bool rceil) {
   CheckMatmulInput("x", x);
   at::Tensor rows = x;
-  const QuantizedResult result(x.sizes(), ParseQuantizedFormat("format", format));
+  const QuantizedResult result(x.sizes(), QuantizedFormatNamed(format));
   Quantize(InputRows(rows), result.view, rceil ? ScaleRule::kRceil : ScaleRule::kFloor);
   return {result.codes, result.scales};
 }

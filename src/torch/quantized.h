@@ -10,7 +10,7 @@
 #include "tileweave/quantized.h"
 
 // Quantized tensors, and the CPU kernels of the operators on them. One is two tensors: its codes
-// [..., CodeBytes], and its scales [..., blocks] as uint8, or [..., 1] as float32 for int8.
+// [..., CodeBytes], and its scales [..., ScaleBytes] as uint8, or [..., 1] as float32 for int8.
 namespace tileweave::adapter {
 
 // How an input is quantized. With a format and no scales, it is floating-point and is to be.
@@ -51,7 +51,7 @@ struct QuantizedResult {
   QuantizedView view;
 };
 
-Format ParseQuantizedFormat(std::string_view name, std::string_view text);
+Format QuantizedFormatNamed(std::string_view text);
 
 std::tuple<at::Tensor, at::Tensor> QuantizeTensor(const at::Tensor& x, std::string_view format,
                                                   bool rceil);

@@ -102,7 +102,7 @@ at::Tensor TradeQuantized(const at::Tensor& x, std::string_view format, bool gat
         at::DimVector sizes(x.sizes());
         sizes[0] *= gathers ? place.size : 1;
         out = NewTensor(sizes, x.scalar_type());
-        return ParseQuantizedFormat("format", format);
+        return bridge::ParseActivationFormat("format", format);
       });
   const ConstMatrixView rows = InputRows(in);
   RunOperator(*group, {group_name, x.sizes()}, [&](const Team& team) {

@@ -2,6 +2,10 @@
 
 #include <ATen/ops/from_blob.h>
 
+#include <algorithm>
+#include <numeric>
+
+#include "executor.h"
 #include "quantized.h"
 
 namespace tileweave::adapter {
@@ -19,11 +23,14 @@ at::Tensor MatrixOf(const at::Tensor& stack, int64_t index) {
 }
 
 at::Tensor PackTransposed(const at::Tensor& values, const Quantization& quantization,
-                          Format format) {
+                          Format format, const OptionalTensor& order) {
   const int64_t depth = InputArgument("b", values, quantization).depth();
   const int64_t count = CountMatrices(values);
   const int64_t cols = values.size(-2);
-  const size_t bytes = bridge::PackedSize(depth, cols, format, values.dim() == 3);
+  const size_t bytes = bridge::PackedSize(depth, cols, format, values.dim() == 3, order.has_value());
+  const at::Tensor orders = order ? order->to(at::kInt).contiguous() : at::Tensor();
+  TORCH_CHECK(!order || orders.numel() == count * depth, "order has shape ", orders.sizes(),
+              "; it must have ", depth, " entries for each matrix");
   const at::DimVector sizes =
       WithLast(values.sizes(), static_cast<int64_t>(bytes) / std::max<int64_t>(cols, 1));
   if (count * cols == 0) return NewTensor(sizes, at::kByte);
@@ -31,8 +38,10 @@ at::Tensor PackTransposed(const at::Tensor& values, const Quantization& quantiza
   for (int64_t i = 0; i < count; ++i) {
     Quantization part = quantization;
     if (part.scales) part.scales = MatrixOf(*part.scales, i);
+    std::span<const int32_t> rows;
+    if (order) rows = {orders.const_data_ptr<int32_t>() + i * depth, static_cast<size_t>(depth)};
     bridge::Pack(InputArgument("b", MatrixOf(values, i), part).Rows(), format,
-                 {memory.get() + i * bytes, bytes});
+                 rows, {memory.get() + i * bytes, bytes}, &TorchExecutor());
   }
   return at::from_blob(memory.get(), sizes, [memory](void* /*data*/) {}, at::kByte);
 }
@@ -41,12 +50,12 @@ at::Tensor PackTransposed(const at::Tensor& values, const Quantization& quantiza
 
 at::Tensor PackWeight(const at::Tensor& b, std::string_view format) {
   CountMatrices(b);
-  return PackTransposed(b.transpose(-1, -2), {}, bridge::ParseFormat("format", format));
+  return PackTransposed(b.transpose(-1, -2), {}, bridge::ParseWeightFormat("format", format), std::nullopt);
 }
 
 at::Tensor PackCodes(const at::Tensor& codes, const at::Tensor& scales, std::string_view format,
-                     int64_t rows) {
-  return PackTransposed(codes, {scales, format, rows}, ParseQuantizedFormat("format", format));
+                     int64_t rows, const OptionalTensor& order) {
+  return PackTransposed(codes, {scales, format, rows}, QuantizedFormatNamed(format), order);
 }
 
 at::Tensor UnpackWeight(const at::Tensor& packed, int64_t rows, at::ScalarType dtype) {
@@ -62,7 +71,7 @@ at::Tensor UnpackWeight(const at::Tensor& packed, int64_t rows, at::ScalarType d
 std::tuple<at::Tensor, at::Tensor> UnpackCodes(const at::Tensor& packed, std::string_view format,
                                                int64_t rows) {
   const int64_t count = CountMatrices(packed);
-  const QuantizedResult all(WithLast(packed.sizes(), rows), ParseQuantizedFormat("format", format));
+  const QuantizedResult all(WithLast(packed.sizes(), rows), QuantizedFormatNamed(format));
   for (int64_t i = 0; i < count; ++i) {
     WeightArgument(MatrixOf(packed, i), rows)
         .packed()
@@ -71,6 +80,20 @@ std::tuple<at::Tensor, at::Tensor> UnpackCodes(const at::Tensor& packed, std::st
                                         packed.size(-2), rows));
   }
   return {all.codes, all.scales};
+}
+
+at::Tensor UnpackOrder(const at::Tensor& packed, int64_t rows) {
+  const int64_t count = CountMatrices(packed);
+  at::DimVector sizes(packed.sizes().begin(), packed.sizes().end() - 1);
+  sizes.back() = rows;
+  at::Tensor orders = NewTensor(sizes, at::kInt);
+  for (int64_t i = 0; i < count; ++i) {
+    const WeightArgument weight(MatrixOf(packed, i), rows);
+    const std::span<const int32_t> order = weight.packed().order();
+    const std::span out(orders.mutable_data_ptr<int32_t>() + i * rows, rows);
+    order.empty() ? std::iota(out.begin(), out.end(), 0) : void(std::ranges::copy(order, out.begin()));
+  }
+  return orders;
 }
 
 at::Tensor GatherColumns(const at::Tensor& packed, int64_t rows, const at::Tensor& index,

@@ -1,6 +1,7 @@
 """Tileweave for PyTorch. Importing this registers torch.ops.tileweave and the backend."""
 
 from tileweave.torch import _backend, _lazy_views, _shapes, _symm_mem  # noqa: F401
+from tileweave.torch._block_tensor import BlockTensor
 from tileweave.torch._codes import decode, encode
 from tileweave.torch._functions import (
     allgather_matmul,
@@ -21,6 +22,7 @@ from tileweave.torch._moe import (
 )
 from tileweave.torch._packed import PackedWeight, pack_weight
 from tileweave.torch._quantized import Int8Tensor, MXTensor, int8_quantize, mx_quantize
+from tileweave.torch.checkpoints._tokenizer import load_tokenizer
 from tileweave.torch.parallel import _integrations  # noqa: F401
 from tileweave.torch.parallel._linear import ColumnParallelLinear, RowParallelLinear
 from tileweave.torch.parallel._loading import from_pretrained
@@ -30,6 +32,7 @@ from tileweave.torch.parallel._training import clip_grad_norm_
 from tileweave.torch.tensors._sharded import ShardedTensor
 
 __all__ = [
+    "BlockTensor",
     "ColumnParallelLinear",
     "Int8Tensor",
     "MXTensor",
@@ -47,6 +50,7 @@ __all__ = [
     "fusion_options",
     "grouped_matmul_alltoallv",
     "int8_quantize",
+    "load_tokenizer",
     "matmul_allreduce",
     "matmul_alltoall",
     "matmul_reduce_scatter",

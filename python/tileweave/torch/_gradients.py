@@ -85,7 +85,10 @@ def note_gradients(group_name: str, **inputs: Sequence[Any]) -> str:
 _LIBRARY = torch.library.Library("tileweave", "FRAGMENT")
 
 
-_ROUNDED = "there is no gradient through quantized activations, a quantized collective or out_dtype"
+_ROUNDED = (
+    "there is no gradient through quantized activations, a quantized collective or out_dtype; a "
+    'quantized model needs train(), or activations="exact"'
+)
 _PACKED = (
     "a weight needed a gradient when it was packed, and a PackedWeight gets none; pass the weight "
     "itself to train it, or pack its detach() to freeze it"

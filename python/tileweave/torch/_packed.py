@@ -6,7 +6,8 @@ import torch
 
 from tileweave.torch._adapter import ops
 from tileweave.torch._arguments import FORMATS, MisfitError, require_fit
-from tileweave.torch._quantized import MXTensor, Quantized, check_version, from_codes
+from tileweave.torch._block_tensor import from_codes
+from tileweave.torch._quantized import MXTensor, Quantized, check_version
 
 # Version 1 has the same fields, but neither quantized weights nor stacks.
 _PICKLE_VERSION = 2
@@ -48,9 +49,7 @@ class PackedWeight:
         if dtype is not None:
             values: Any = self.dequantize(dtype)
         else:
-            depth = self._shape[-2]
-            codes, scales = ops._unpack_codes.default(self._data, self._format, depth)
-            values = from_codes(codes, scales, self._format, depth).t()
+            values = unpack_codes(self._data, self._format, self._shape[-2]).t()
         return {"version": _PICKLE_VERSION, "format": self._format, "values": values}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -64,7 +63,7 @@ torch.serialization.add_safe_globals([PackedWeight])
 def pack_weight(b: torch.Tensor | Quantized, format: str | None = None) -> PackedWeight:
     """Packs a [K,N] weight, or a stack [E,K,N] of experts' weights.
 
-    `format` is "fp32", "bf16", "fp16", "int8", "mxfp8", "mxfp8_e5m2" or "mxfp4"; by default that of
+    `format` is one of docs/quantization.md, such as "bf16", "mxfp4" or "q4_k"; by default that of
     `b`. Pass `linear.weight.t()` for an nn.Linear, and `w.t()` for a quantized [N,K] tensor, whose
     values are kept. Later changes to `b` do not reach the copy.
 
@@ -95,8 +94,22 @@ def _pack(b: torch.Tensor | Quantized, format: str | None, name: str = "b") -> P
         raise MisfitError(
             f"format is {format!r}, but b is {b._storage}; pack b.dequantize() instead"
         )
-    data = ops._pack_codes.default(b.data, b.scales, b._storage, b._depth)
-    return PackedWeight(data, b.shape, b._storage)
+    return PackedWeight(pack_codes(b), b.shape, b._storage)
+
+
+def pack_codes(codes: Quantized) -> torch.Tensor:
+    packed: torch.Tensor = ops._pack_codes.default(
+        codes.data, codes.scales, codes._storage, codes._depth, codes.order
+    )
+    return packed
+
+
+def unpack_codes(packed: torch.Tensor, format: str, depth: int) -> Quantized:
+    """As [...,N,K]."""
+    order = ops._unpack_order.default(packed, depth)
+    is_plain = bool((order == torch.arange(depth)).all())
+    codes, scales = ops._unpack_codes.default(packed, format, depth)
+    return from_codes(codes, scales, format, depth, None if is_plain else order)
 
 
 def as_weight(name: str, b: Any) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """Tensors that are quantized along their last dimension."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -8,9 +9,10 @@ from torch import Tensor
 
 from tileweave.torch._adapter import ops
 from tileweave.torch._arguments import FORMATS, MisfitError, require_fit
+from tileweave.torch._formats import TRAITS
 from tileweave.torch._groups import shard_of
 
-BLOCK = 32
+BLOCK = TRAITS["mxfp4"].block
 MX_FORMATS = {"e4m3": "mxfp8", "e5m2": "mxfp8_e5m2", "e2m1": "mxfp4"}
 _ELEMENT_TYPES = {
     torch.float8_e4m3fn: "e4m3",
@@ -20,14 +22,6 @@ _ELEMENT_TYPES = {
 _PICKLE_VERSION = 1
 
 _Self = TypeVar("_Self", bound="Quantized")
-
-
-def code_bytes(format: str, depth: Any) -> Any:
-    return (depth + 1) // 2 if format == "mxfp4" else depth
-
-
-def scale_count(format: str, depth: Any) -> Any:
-    return 1 if format == "int8" else (depth + BLOCK - 1) // BLOCK
 
 
 def check_version(kind: str, state: dict[str, Any], newest: int) -> None:
@@ -41,6 +35,8 @@ def check_version(kind: str, state: dict[str, Any], newest: int) -> None:
 class Quantized:
     """Codes and their scales. Neither has a gradient."""
 
+    order: Tensor | None = None
+
     def __init__(self, data: Tensor, scales: Tensor, storage: str, depth: int) -> None:
         self.data = data
         self.scales = scales
@@ -50,8 +46,8 @@ class Quantized:
 
     def _check_shapes(self) -> None:
         lead = list(self.data.shape[:-1])
-        data = [*lead, code_bytes(self._storage, self._depth)]
-        scales = [*lead, scale_count(self._storage, self._depth)]
+        data = [*lead, TRAITS[self._storage].code_bytes(self._depth)]
+        scales = [*lead, TRAITS[self._storage].scale_count(self._depth)]
         if self._depth < 0 or list(self.data.shape) != data or list(self.scales.shape) != scales:
             raise MisfitError(
                 f"data has shape {list(self.data.shape)} and scales {list(self.scales.shape)}; "
@@ -71,6 +67,9 @@ class Quantized:
         values: Tensor = ops._dequantize.default(
             self.data, self.scales, self._storage, self._depth, dtype
         )
+        if self.order is not None:
+            columns = self.order.long().unsqueeze(-2).expand_as(values)
+            values = torch.empty_like(values).scatter_(-1, columns, values)
         return values.mT if self._transposed else values
 
     def t(self: _Self) -> _Self:
@@ -101,10 +100,10 @@ class Quantized:
                 f"{self!r} can be indexed only along its first dimension, and only if that is not "
                 "the quantized one; see tensor_split"
             )
-        return self._like(self.data[index], self.scales[index], self._depth)
+        return self._along(0, lambda x: x[index])
 
     def tensor_split(self: _Self, sections: int, dim: int = 0) -> tuple[_Self, ...]:
-        """As torch.tensor_split, except that whole MX blocks are divided. No value changes."""
+        """As torch.tensor_split, except that whole blocks are divided. No value changes."""
         dims = self.data.dim()
         if not isinstance(sections, int) or sections < 1 or not -dims <= dim < dims:
             raise RuntimeError(
@@ -115,23 +114,35 @@ class Quantized:
         if self._transposed and dim >= dims - 2:
             dim = 2 * dims - 3 - dim
         if dim < dims - 1:
-            parts = zip(
-                self.data.tensor_split(sections, dim),
-                self.scales.tensor_split(sections, dim),
-                strict=True,
+            return tuple(
+                self._along(dim, lambda x, i=i: x.tensor_split(sections, dim)[i])  # type: ignore[misc]
+                for i in range(sections)
             )
-            return tuple(self._like(data, scales, self._depth) for data, scales in parts)
-        unit = 1 if self._storage == "int8" else BLOCK
+        unit = TRAITS[self._storage].unit
         return tuple(
             self._columns(shard_of(self._depth, sections, i, unit)) for i in range(sections)
         )
 
     def _columns(self: _Self, run: range) -> _Self:
-        first, count = code_bytes(self._storage, run.start), code_bytes(self._storage, len(run))
-        scales = self.scales
-        if self._storage != "int8":
-            scales = scales[..., run.start // BLOCK :][..., : scale_count(self._storage, len(run))]
-        return self._like(self.data[..., first : first + count], scales, len(run))
+        """`run` begins a block."""
+        if len(run) == self._depth:
+            return self
+        if self.order is not None:
+            raise RuntimeError(f"{self!r} has an activation order, so its blocks cannot be divided")
+        traits = TRAITS[self._storage]
+
+        def cut(x: Tensor, count: Callable[[int], int]) -> Tensor:
+            return x[..., count(run.start) :][..., : count(len(run))]
+
+        scales = cut(self.scales, traits.scale_count) if traits.block else self.scales
+        return self._like(cut(self.data, traits.code_bytes), scales, len(run))
+
+    def _along(self: _Self, dim: int, select: Callable[[Tensor], Tensor]) -> _Self:
+        """Applies to the codes and scales what `select`s along a dimension other than the last."""
+        other = self._like(select(self.data), select(self.scales), self._depth)
+        if self.order is not None and dim < self.data.dim() - 2:
+            other.order = select(self.order)
+        return other
 
     def _like(self: _Self, data: Tensor, scales: Tensor, depth: int) -> _Self:
         other = copy.copy(self)
@@ -148,6 +159,8 @@ class Quantized:
         check_version(type(self).__name__, state, _PICKLE_VERSION)
         Quantized.__init__(self, state["data"], state["scales"], state["storage"], state["depth"])
         self._transposed = state["transposed"]
+        if state.get("order") is not None:
+            self.order = state["order"]
 
 
 def _element_of(storage: object) -> Any:
@@ -255,12 +268,6 @@ class Int8Tensor(Quantized):
 torch.serialization.add_safe_globals([MXTensor, Int8Tensor])
 
 
-def from_codes(codes: Tensor, scales: Tensor, storage: str, depth: int) -> Quantized:
-    if storage == "int8":
-        return Int8Tensor(codes, scales)
-    return MXTensor(codes, scales, storage, columns=depth)
-
-
 def mx_quantize(x: Tensor, format: str, scale_rule: str = "floor") -> MXTensor:
     """Quantizes the last dimension to "e4m3", "e5m2" or "e2m1", in blocks of 32.
 
@@ -285,11 +292,15 @@ def as_input(name: str, x: Any, activations: Any, out_dtype: Any) -> tuple[tuple
     """The operators' arguments (a, scales, format, depth) for an input, and the result's type."""
     if activations is not None:
         require_fit(activations=activations)
+    if activations == "exact":
+        activations = None
     if out_dtype is not None:
         require_fit(out_dtype=out_dtype)
     if not isinstance(x, Quantized):
         require_fit(**{name: x})
         return (x, None, activations, 0), out_dtype or x.dtype
+    if not TRAITS[x._storage].for_activations:
+        raise MisfitError(f"{name} is {x._storage}, which only weights can be")
     if x._transposed:
         raise MisfitError(f"{name} is transposed; it must be quantized along its last dimension")
     if activations not in (None, x._storage):

@@ -9,9 +9,9 @@ from torch._subclasses.fake_tensor import UnsupportedOperatorException
 
 from tileweave.torch._adapter import adapter
 from tileweave.torch._arguments import FORMATS
+from tileweave.torch._formats import TRAITS
 from tileweave.torch._groups import is_noted
 from tileweave.torch._order import keep_order_in_inductor
-from tileweave.torch._quantized import code_bytes, scale_count
 
 # As a `group_rank`, for code that all ranks share. The split must then be even.
 ANY_RANK = -1
@@ -126,14 +126,14 @@ def _quantized_product(
 def _codes(like: Tensor, format: str, depth: Any) -> tuple[Tensor, Tensor]:
     types = (torch.int8, torch.float32) if format == "int8" else (torch.uint8, torch.uint8)
     return (
-        like.new_empty(_with(like.shape, -1, code_bytes(format, depth)), dtype=types[0]),
-        like.new_empty(_with(like.shape, -1, scale_count(format, depth)), dtype=types[1]),
+        like.new_empty(_with(like.shape, -1, TRAITS[format].code_bytes(depth)), dtype=types[0]),
+        like.new_empty(_with(like.shape, -1, TRAITS[format].scale_count(depth)), dtype=types[1]),
     )
 
 
-def _packed(transposed: Tensor, format: str, rows: Any) -> Tensor:
-    cols = int(transposed.shape[-2])
-    width = adapter.packed_size(int(rows), cols, format, transposed.dim() == 3) // max(cols, 1)
+def _packed(transposed: Tensor, format: str, rows: Any, order: Any = None) -> Tensor:
+    cols, stacked = int(transposed.shape[-2]), transposed.dim() == 3
+    width = adapter.packed_size(int(rows), cols, format, stacked, order is not None) // max(cols, 1)
     return transposed.new_empty(_with(transposed.shape, -1, width), dtype=torch.uint8)
 
 
@@ -163,7 +163,8 @@ _KERNELS: dict[str, Any] = {
     "_encode": lambda x, *_: x.new_empty(x.shape, dtype=torch.uint8),
     "_decode": lambda x, *_: x.new_empty(x.shape, dtype=torch.float32),
     "_pack_weight": lambda b, format: _packed(b.mT, format, b.shape[-2]),
-    "_pack_codes": lambda codes, _scales, format, rows: _packed(codes, format, rows),
+    "_pack_codes": lambda codes, _scales, *rest: _packed(codes, *rest),
+    "_unpack_order": lambda data, rows: data.new_empty((*data.shape[:-2], rows), dtype=torch.int32),
     "_unpack_codes": _codes,
     "_unpack_weight": lambda data, rows, dtype: data.new_empty(
         (*data.shape[:-2], rows, data.shape[-2]), dtype=dtype

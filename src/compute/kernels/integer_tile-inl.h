@@ -285,7 +285,7 @@ template <template <Codes> typename DotFor>
 constexpr MicrokernelRows IntegerTable() {
   MicrokernelRows table;
   ForEachFormat([&]<Format kWeight>() {
-    if constexpr (HasIntegerCodes(kWeight) && TraitsOf(kWeight).for_weights) {
+    if constexpr (TraitsOf(kWeight).has_integer_codes() && TraitsOf(kWeight).for_weights) {
       using Dot = DotFor<CodesOf(kWeight)>;
       AddIntegerRows<Dot, kWeight, Format::kQ8>(table);
       // Their codes may be -128, for which the sums of the 5-bit and 6-bit formats have no room.

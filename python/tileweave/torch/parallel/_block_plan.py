@@ -4,6 +4,7 @@ They can only if all that lies between its layers acts on each head, or each fea
 """
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,8 @@ from tileweave.torch.tensors._shard import Shard, by_units, divided
 
 # Gives what the model's plan makes of a module or a parameter, by its name.
 Kinds = Callable[[str], str]
+# Gives the number of a linear layer's inputs that share scales, and so stay on one rank.
+Units = Callable[[Any], int]
 
 # Projections that hold all queries, then all keys, then all values.
 _FUSED = {"c_attn": 3}
@@ -54,7 +57,12 @@ def features_of(module: Any) -> tuple[int, int] | None:
     return (module.in_features, module.out_features) if isinstance(module, nn.Linear) else None
 
 
-def plan_blocks(names: dict[Any, str], kinds: Kinds, place: Place, unit: int) -> dict[str, Block]:
+def divided_in_blocks(features: int, place: Place, unit: int) -> Shard:
+    """Evenly instead, if there are fewer blocks than ranks."""
+    return divided(0, features, place, unit if features > unit * (place.size - 1) else 1)
+
+
+def plan_blocks(names: dict[Any, str], kinds: Kinds, place: Place, unit: Units) -> dict[str, Block]:
     blocks = {}
     for module, name in names.items():
         parts = [*module.named_children(), *module.named_parameters(recurse=False)]
@@ -70,7 +78,7 @@ def _attends(module: nn.Module) -> bool:
     return "Attention" in type(module).__name__ or any(hasattr(module, n) for n in _HEAD_WIDTHS)
 
 
-def _plan_block(module: Any, kinds: dict[str, str], place: Place, unit: int) -> Block | None:
+def _plan_block(module: Any, kinds: dict[str, str], place: Place, unit: Units) -> Block | None:
     sides = {name: kind for name, kind in kinds.items() if kind in ("column", "row")}
     sizes = {name: features_of(module._modules[name]) for name in sides if name in module._modules}
     inner = (
@@ -83,7 +91,8 @@ def _plan_block(module: Any, kinds: dict[str, str], place: Place, unit: int) -> 
         return _plan_attention(module, kinds, widths, place)
     if len(set(widths.values())) > 1 or not _is_elementwise(module, sides, sizes):
         return None
-    own = divided(0, max(widths.values()), place, unit)
+    rows = [core_of(module._modules[name]) for name, kind in sides.items() if kind == "row"]
+    own = divided_in_blocks(max(widths.values()), place, math.lcm(*map(unit, rows)))
     return Block({name: Features(own, kind == "row") for name, kind in sides.items()})
 
 

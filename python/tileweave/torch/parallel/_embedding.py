@@ -35,7 +35,7 @@ class VocabularyParallelEmbedding(ShardedModule, nn.Embedding):
         return f"{super().extra_repr()}, shard={[self._shard.count, self.embedding_dim]}"
 
 
-def divide_embedding(layer: Any, vocabulary: Shard) -> None:
+def divide_embedding(layer: Any, vocabulary: Shard, format: str | None) -> None:
     """In place. A subclass, which scales the rows for instance, stays in front."""
     kind: type = type(layer)
     if kind is nn.Embedding:
@@ -43,4 +43,4 @@ def divide_embedding(layer: Any, vocabulary: Shard) -> None:
     elif not isinstance(layer, VocabularyParallelEmbedding):
         layer.__class__ = mixed(kind, VocabularyParallelEmbedding, kind.__name__)
     layer._shard = vocabulary
-    shard_parameter(layer.weight, vocabulary)
+    shard_parameter(layer.weight, vocabulary, format)

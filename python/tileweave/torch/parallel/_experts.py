@@ -86,6 +86,11 @@ def takes_rows(experts: Any) -> bool:
     return type(experts).__name__ == "Llama4TextExperts"
 
 
+def has_rows_of_outputs(experts: Any) -> bool:
+    """Whether its weights are [E,N,K]."""
+    return not getattr(experts, "is_transposed", True)
+
+
 def _gating_of(experts: Any) -> str | None:
     """The activation of moe_ffn that the module computes, if any, as found by trying it."""
     # Transformers wraps `forward` if its generic implementations can take the place of that.
@@ -102,12 +107,12 @@ def _gating_of(experts: Any) -> str | None:
     return None
 
 
-def divide_experts(experts: Any, own: Shard) -> None:
+def divide_experts(experts: Any, own: Shard, formats: dict[str, str]) -> None:
     kind = _gating_of(experts)
     mix_into(experts, _OtherExperts if kind is None else _FusedExperts)
     experts._shard, experts._gating = own, kind
-    experts._transposed = not getattr(experts, "is_transposed", True)
-    for parameter in experts.parameters():
-        shard_parameter(parameter, own)
+    experts._transposed = has_rows_of_outputs(experts)
+    for name, parameter in experts.named_parameters():
+        shard_parameter(parameter, own, formats.get(name), experts._transposed)
     if kind is None:
         experts._weights = tuple(name for name, p in experts.named_parameters() if p.dim() == 3)

@@ -15,11 +15,13 @@ from tileweave.torch.tensors._sharded import ShardedTensor
 def divide_layer(module: Any, layer: Layer) -> None:
     module._whole_class = type(module)
     if layer.kind == "embedding":
-        divide_embedding(module, layer.shard)
+        divide_embedding(module, layer.shard, layer.formats.get("weight"))
     elif layer.kind == "experts":
-        divide_experts(module, layer.shard)
+        divide_experts(module, layer.shard, layer.formats)
     else:
-        divide_linear(module, layer.shard, layer.kind == "column")
+        divide_linear(module, layer.shard, layer.kind == "column", layer.formats.get("weight"))
+    module._rounding = layer.rounding
+    module.train(module.training)
 
 
 def rejoin_layer(module: nn.Module) -> None:

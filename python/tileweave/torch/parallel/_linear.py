@@ -13,7 +13,7 @@ from tileweave.torch._adapter import ops
 from tileweave.torch._arguments import autocast
 from tileweave.torch._groups import place_in
 from tileweave.torch.parallel._modules import ShardedModule, has_hooks, mix_into, shard_parameter
-from tileweave.torch.parallel._slots import Features
+from tileweave.torch.parallel._slots import Features, SharedKey
 from tileweave.torch.tensors._shard import Shard, divided, summing_gradient
 from tileweave.torch.tensors._sharded import from_whole, operand_of, part_of
 
@@ -25,16 +25,16 @@ _MATMUL = ops._matmul.default
 class _Product(ShardedModule):
     _weights = ("weight",)
     _serves_slots = True
-    _slot: Features | None = None
+    _slot: Features | SharedKey | None = None
     _IS_COLUMN: bool
     weight: Tensor
     sequence_parallel = False
 
-    def _divide(self, features: Shard) -> None:
+    def _divide(self, features: Shard, format: str | None = None) -> None:
         self._features = features
         self._shard = features.along(int(self._transposed != self._IS_COLUMN))
         self._place = features.place
-        shard_parameter(self.weight, self._shard)
+        shard_parameter(self.weight, self._shard, format, self._transposed)
         if self._IS_COLUMN and self.bias is not None:
             shard_parameter(self.bias, features)
 
@@ -42,8 +42,14 @@ class _Product(ShardedModule):
         if (slot := self._slot) is None:
             return super().__call__(*args, **kwargs)
         is_watched = every_module._global_forward_hooks or every_module._global_forward_pre_hooks
-        is_own = slot.shard is self._features and slot.is_input != self._IS_COLUMN
-        if is_watched or has_hooks(self) or kwargs or not is_own:
+        if (
+            type(slot) is not Features
+            or slot.shard is not self._features
+            or slot.is_input == self._IS_COLUMN
+            or is_watched
+            or has_hooks(self)
+            or kwargs
+        ):
             return slot.around(super().__call__, *args, *kwargs.values())
         if slot.dropout is None and slot.shard.count:  # A frame less, in each layer of each token.
             return self._multiply(*args)
@@ -172,14 +178,14 @@ class RowParallelLinear(_Row, _Linear):
     """
 
 
-def divide_linear(layer: Any, features: Shard, is_column: bool) -> None:
+def divide_linear(layer: Any, features: Shard, is_column: bool, format: str | None) -> None:
     """Shards an nn.Linear or GPT-2's Conv1D in place. It still takes and gives whole tensors."""
     if type(layer) is nn.Linear:
         layer.__class__ = ColumnParallelLinear if is_column else RowParallelLinear
     elif not isinstance(layer, _Product):
         mix_into(layer, _Column if is_column else _Row)
         layer._transposed = False
-    layer._divide(features)
+    layer._divide(features, format)
 
 
 def _mixes_features(block: nn.Module) -> bool:

@@ -1,5 +1,6 @@
 """The methods of a Transformers model that are different once it is sharded."""
 
+import functools
 import inspect
 from typing import Any
 
@@ -11,7 +12,7 @@ from tileweave.torch.parallel._layers import divide_layer, rejoin_layer
 from tileweave.torch.parallel._lockstep import Lockstep, gather_numbers, take_first_random_state
 from tileweave.torch.parallel._modules import Override, mix_into
 from tileweave.torch.parallel._plan import plan_vocabulary
-from tileweave.torch.parallel._saving import save_whole
+from tileweave.torch.parallel._saving import save_as_stored, save_whole
 
 # Of `generate`; these may differ between ranks.
 _OWN_OPTIONS = ("streamer", "stopping_criteria", "logits_processor", "max_time", "tokenizer")
@@ -117,7 +118,9 @@ def _save(model: Any, save: Any, save_directory: Any, *args: Any, **kwargs: Any)
             "a sharded model is saved whole to a folder; upload that, or for a file from each rank "
             "use torch.distributed.checkpoint.save(model.state_dict(), ...)"
         )
-    save_whole(model, model._lockstep.place, save_directory, options, save)
+    as_codes = not options.pop("dequantize", False)
+    write = functools.partial(save_as_stored, model, save) if as_codes else save
+    save_whole(model, model._lockstep.place, save_directory, options, write, as_codes=as_codes)
 
 
 def _saves_here(_model: Any, _asked: Any, is_main_process: bool) -> bool:

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from tileweave.torch.tensors._frozen import freeze, reload
 from tileweave.torch.tensors._shard import Shard
 from tileweave.torch.tensors._sharded import ShardedTensor, from_local, from_whole
 
@@ -83,7 +84,7 @@ def become(parameter: Any, tensor: Tensor) -> None:
     hooks = parameter._backward_hooks, parameter._post_accumulate_grad_hooks
     torch._C._swap_tensor_impl(parameter, new)
     parameter.__class__, new.__class__ = type(new), type(parameter)
-    own = ("_store", "_form", "_shard", "_reader")
+    own = ("_store", "_form", "_shard", "_reader", "_source")
     kept = {name: value for name, value in vars(parameter).items() if name not in own}
     parameter.__dict__, new.__dict__ = kept | vars(new), vars(parameter)
     if hooks[0] is not None:
@@ -98,12 +99,27 @@ def _refuse_old_graph(_: Tensor) -> None:
     raise RuntimeError("this result was computed before the model was sharded; compute it again")
 
 
-def shard_parameter(parameter: Any, own: Shard) -> None:
-    if not isinstance(parameter, ShardedTensor):
-        grad = parameter.grad
-        with torch.inference_mode(False):
+def shard_parameter(
+    parameter: Any, own: Shard, format: str | None = None, transposed: bool = True
+) -> None:
+    """With a `format` it is frozen in that, as the weight of a product."""
+    if isinstance(parameter, ShardedTensor):
+        return
+    grad = parameter.grad
+    with torch.inference_mode(False):
+        if format is None:
             become(parameter, from_whole(parameter, own))
             parameter.grad = None if grad is None else from_whole(grad, own)
+        else:
+            parameter.requires_grad_(False).grad = None
+            become(parameter, freeze(parameter, own, format, transposed))
+
+
+class Rounding(NamedTuple):
+    """The format of a layer's inputs. One that was not asked for yields to training."""
+
+    format: str | None = None
+    is_default: bool = False
 
 
 class ShardedModule(nn.Module):
@@ -112,19 +128,19 @@ class ShardedModule(nn.Module):
     _weights: tuple[str, ...] = ()
     _transposed = True  # They are [...,N,K].
     _packs = True  # In eval mode.
-    _activations: str | None = None
+    _activations: str | None = None  # What its inputs are rounded to, in the present mode.
+    _rounding = Rounding()
 
     def _sharded_weights(self) -> dict[str, Any]:
         held = {name: self._parameters.get(name) for name in self._weights}
         return {name: w for name, w in held.items() if isinstance(w, ShardedTensor)}
 
-    def _freeze(self, format: str, activations: str | None) -> None:
-        self._activations = activations
-        for weight in self._sharded_weights().values():
-            weight.requires_grad_(False).grad = None
-            weight._store.freeze(weight._values(), format, self._transposed)
+    def _frozen_weights(self) -> dict[str, Any]:
+        held = self._parameters.items()
+        return {name: w for name, w in held if isinstance(w, ShardedTensor) and w.format}
 
     def train(self, mode: bool = True) -> Any:
+        self._activations = None if mode and self._rounding.is_default else self._rounding.format
         for weight in self._sharded_weights().values():
             if self._packs and not mode:
                 weight._store.pack(self._transposed)
@@ -145,11 +161,9 @@ class ShardedModule(nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        for name, weight in self._sharded_weights().items():
-            if weight.format is not None and not keep_vars:  # Only FP32 holds all their values.
-                destination[prefix + name] = weight._alias(
-                    weight._form._replace(dtype=torch.float32)
-                )
+        for name, weight in () if keep_vars else self._frozen_weights().items():
+            # Only FP32 holds all their values.
+            destination[prefix + name] = weight._alias(weight._form._replace(dtype=torch.float32))
 
     def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *rest: Any) -> None:
         """Release 0.1 stored a rank's shards as ordinary [...,N,K] tensors, and their rank here."""
@@ -161,11 +175,11 @@ class ShardedModule(nn.Module):
                     raise RuntimeError(text)
                 if type(value) is Tensor and value.numel() == held.numel() // own.total * own.count:
                     state[prefix + name] = from_local(value if self._transposed else value.t(), own)
-        stores = [weight._store for weight in self._sharded_weights().values()]
-        try:
-            for store in stores:
-                store.is_loading = True
-            super()._load_from_state_dict(state, prefix, metadata, *rest)
-        finally:
-            for store in stores:
-                store.is_loading = False
+        loaded = {}
+        for name, weight in self._frozen_weights().items():
+            fits = getattr(state.get(prefix + name), "shape", None) == weight.shape
+            if fits and not metadata.get("assign_to_params_buffers"):
+                reload(weight, state.pop(prefix + name))
+                loaded[name] = None
+        load = super()._load_from_state_dict
+        call_with(self, loaded, lambda: load(state, prefix, metadata, *rest))

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from tileweave.torch._arguments import FORMATS
 from tileweave.torch._groups import Place, place_in
-from tileweave.torch._quantized import BLOCK, MX_FORMATS
 from tileweave.torch.parallel._blocks import divide_block
 from tileweave.torch.parallel._layers import divide_layer
 from tileweave.torch.parallel._lockstep import (
@@ -22,6 +21,7 @@ from tileweave.torch.parallel._lockstep import (
 from tileweave.torch.parallel._methods import override_methods
 from tileweave.torch.parallel._modules import ShardedModule
 from tileweave.torch.parallel._plan import Plan, plan
+from tileweave.torch.parallel._precision import Precision
 from tileweave.torch.tensors._stored import StoredTensor
 
 _Model = TypeVar("_Model", bound=nn.Module)
@@ -39,31 +39,34 @@ def parallelize(
     All ranks pass the same model, and then give it the same inputs. It may be wrapped, as by PEFT.
 
     With a `weight_format` of pack_weight, the blocks' linear layers and experts keep only packed
-    weights in it, and cannot be trained. `activations` then names a format for their inputs.
+    weights in it, and cannot be trained. `activations` then names a format for their inputs, or is
+    "exact". For GGUF's formats, such as "q4_k", it is "q8" by default, and the vocabulary is
+    quantized too.
     """
     place = place_in(group)
-    root, chosen = agree_on_plan(model, place, "parallelize", weight_format, activations)
-    apply_plan(root, chosen, place, weight_format, activations)
+    root, chosen = agree_on_plan(model, place, "parallelize", Precision(weight_format, activations))
+    apply_plan(root, chosen, place)
     return model
 
 
 def agree_on_plan(
-    model: nn.Module, place: Place, what: str, weights: Any, activations: Any
+    model: nn.Module, place: Place, what: str, precision: Precision
 ) -> tuple[Any, Plan]:
     """Raises on all ranks, before anything is changed, unless all can go on."""
 
     def prepare() -> tuple[Any, Plan]:
         try:
-            check_formats(weights, activations)
+            precision.check()
             root = _transformers_model_in(model)
-            chosen = plan(root, place, BLOCK if weights in MX_FORMATS.values() else 1)
+            chosen = plan(root, place, precision)
+            _check_activations(chosen, precision)
             _check_parameters(root, chosen)
         except RuntimeError as error:
             raise RuntimeError(f"{what}: {error}") from None
         return root, chosen
 
     root, chosen = on_all_ranks(place, what, prepare)
-    facts = {"weight_format": weights, "activations": activations}
+    facts = {"weight_format": precision.weights, "activations": precision.activations}
     facts |= {f"the configuration's {k}": repr(v) for k, v in _settings(root.config).items()}
     facts |= {f"the code or hooks of {name}": "block" for name in chosen.blocks}
     facts |= {f"the code or hooks of {name}": each.kind for name, each in chosen.layers.items()}
@@ -94,33 +97,24 @@ def apply_plan(
     root: Any,
     chosen: Plan,
     place: Place,
-    weights: str | None,
-    activations: str | None,
     progress: Callable[[list[str]], Iterable[str]] = iter,
 ) -> None:
     """Layer by layer, so that the whole weights are freed as it goes."""
     for name in progress(sorted(chosen.layers, key=lambda name: name not in chosen.vocabulary)):
-        layer = root.get_submodule(name)
-        divide_layer(layer, chosen.layers[name])
-        if weights is not None and name not in chosen.vocabulary:
-            layer._freeze(weights, activations)
-        layer.train(layer.training)
+        divide_layer(root.get_submodule(name), chosen.layers[name])
         _return_freed_memory()
     for name, block in chosen.blocks.items():
         divide_block(root.get_submodule(name), block, place.rank)
     override_methods(root, place)
 
 
-def check_formats(weights: Any, activations: Any) -> None:
-    quantized = ["int8", *MX_FORMATS.values()]
-    if weights not in (None, *FORMATS.values(), *quantized):
-        names = ", ".join([*FORMATS.values(), *quantized])
-        raise RuntimeError(f"weight_format is {weights!r}; it must be one of {names}")
-    if activations not in (None, *quantized):
-        names = ", ".join(quantized)
-        raise RuntimeError(f"activations is {activations!r}; it must be one of {names}")
-    if activations is not None and weights is None:
-        raise RuntimeError(f"activations is {activations!r}, which needs a weight_format")
+def _check_activations(chosen: Plan, precision: Precision) -> None:
+    is_frozen = any(layer.formats for layer in chosen.layers.values())
+    if precision.activations not in (None, "exact") and not is_frozen:
+        raise RuntimeError(
+            f"activations is {precision.activations!r}, which needs a weight_format or a "
+            "quantized checkpoint"
+        )
 
 
 def _transformers_model_in(model: nn.Module) -> Any:

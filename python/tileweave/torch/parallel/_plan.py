@@ -7,14 +7,23 @@ sharded so that it takes and gives whole tensors; `_block_plan` finds where that
 import collections
 import re
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import nn
 
 from tileweave.torch._groups import Place
-from tileweave.torch.parallel._block_plan import Block, Kinds, core_of, features_of, plan_blocks
+from tileweave.torch.parallel._block_plan import (
+    Block,
+    Kinds,
+    core_of,
+    divided_in_blocks,
+    features_of,
+    plan_blocks,
+)
 from tileweave.torch.parallel._experts import takes_choices, takes_rows
-from tileweave.torch.parallel._slots import Features, Slot
+from tileweave.torch.parallel._modules import Rounding
+from tileweave.torch.parallel._precision import Precision, stored_format
+from tileweave.torch.parallel._slots import Features, PerHead, Slot
 from tileweave.torch.tensors._shard import Shard, divided
 
 _KINDS = {
@@ -44,9 +53,12 @@ _PLANS = {
 }
 
 
-class Layer(NamedTuple):
+@dataclass
+class Layer:
     kind: str  # "column", "row", "embedding" or "experts".
     shard: Shard  # Of its features, tokens or experts.
+    formats: dict[str, str] = field(default_factory=dict)  # Of its weights that are frozen.
+    rounding: Rounding = field(default_factory=Rounding)
 
 
 @dataclass
@@ -58,18 +70,32 @@ class Plan:
     vocabulary: tuple[str, ...] = ()
 
 
-def plan(model: Any, place: Place, unit: int = 1) -> Plan:
-    """Sums over features are divided in runs of `unit`, where heads do not decide."""
+def plan(model: Any, place: Place, precision: Precision) -> Plan:
     kinds, result = _kinds_of(model), Plan()
     names = {module: name for name, module in model.named_modules()}
-    result.blocks = plan_blocks(names, kinds, place, unit)
+    result.blocks = plan_blocks(names, kinds, place, precision.unit_of)
+    per_head = tuple(
+        f"{name}.{child}."
+        for name, block in result.blocks.items()
+        for child, slot in block.slots.items()
+        if isinstance(slot, PerHead)
+    )
     for module, name in names.items():
         parent, _, child = name.rpartition(".")
         slot = result.blocks[parent].slots.get(child) if parent in result.blocks else None
-        if layer := _plan_layer(core_of(module), kinds(name), slot, place, unit):
-            result.layers[names[core_of(module)]] = layer
+        core, kind, own = core_of(module), kinds(name), precision
+        if (
+            kind in ("", "shared key")
+            and stored_format(core)
+            and not f"{name}.".startswith(per_head)
+        ):
+            # Only a parallel layer can keep it as the checkpoint has it.
+            kind, own = "column", precision._replace(weights=None)
+        if layer := _plan_layer(core, kind, slot, place, own):
+            result.layers[names[core]] = _in_formats(layer, core, own)
     for name, layer in plan_vocabulary(model, place).items():
-        result.layers[name] = layer
+        module = model.get_submodule(name)
+        result.layers[name] = _in_formats(layer, module, precision.of_vocabulary())
         result.vocabulary += (name,)
     _leave_out_conflicts(model, result)
     if result.layers.keys() <= set(result.vocabulary):
@@ -84,7 +110,7 @@ def plan_vocabulary(model: Any, place: Place) -> dict[str, Layer]:
     names = {module: name for name, module in model.named_modules()}
     ends = {"embedding": model.get_input_embeddings(), "column": model.get_output_embeddings()}
     layers = {
-        names[core_of(module)]: _plan_layer(core_of(module), kind, None, place, 1)
+        names[core_of(module)]: _plan_layer(core_of(module), kind, None, place, Precision())
         for kind, module in ends.items()
         if isinstance(module, nn.Module)
     }
@@ -114,17 +140,34 @@ def _kinds_of(model: Any) -> Kinds:
     return kind
 
 
-def _plan_layer(module: Any, kind: str, slot: Slot | None, place: Place, unit: int) -> Layer | None:
+def _in_formats(layer: Layer, module: Any, precision: Precision) -> Layer:
+    layer.formats = precision.formats_of(module)
+    layer.rounding = precision.rounding_for(layer.formats.values())
+    return layer
+
+
+def _plan_layer(
+    module: Any, kind: str, slot: Slot | None, place: Place, precision: Precision
+) -> Layer | None:
     if "forward" in vars(module):  # It may hold on to the method that it replaces.
         return None
     kind = kind.removeprefix("whole ")
     if kind in ("column", "row") and type(module).__name__ in ("Linear", "Conv1D"):
         if (features := features_of(module)) is None or "weight" not in module._parameters:
             return None
-        if isinstance(slot, Features):
-            return Layer(kind, slot.shard)
-        is_column = kind == "column"
-        return Layer(kind, divided(0, features[is_column], place, 1 if is_column else unit))
+        outputs = divided(0, features[1], place)
+        if kind == "column":
+            return Layer(kind, slot.shard if isinstance(slot, Features) else outputs)
+        unit = precision.unit_of(module)
+        own = (
+            slot.shard
+            if isinstance(slot, Features)
+            else divided_in_blocks(features[0], place, unit)
+        )
+        # Where that would cut a block, it gathers its inputs, and is divided by its outputs.
+        cuts = {end for part in own.parts for run in part for end in (run.start, run.stop)}
+        is_whole = all(cut % unit == 0 or cut == own.total for cut in cuts)
+        return Layer(kind, own) if is_whole else Layer("column", outputs)
     if kind == "embedding" and isinstance(module, nn.Embedding) and "weight" in module._parameters:
         is_plain = module.max_norm is None and not (module.sparse or module.scale_grad_by_freq)
         if is_plain and module.num_embeddings >= place.size:
@@ -143,7 +186,11 @@ def _leave_out_conflicts(model: nn.Module, result: Plan) -> None:
     for name, module in model.named_modules():
         layer = result.layers.get(name)
         for parameter in module.parameters(recurse=False):
-            wishes[parameter][name] = layer and (layer.kind == "row", layer.shard)
+            wishes[parameter][name] = layer and (
+                layer.kind == "row",
+                layer.shard,
+                *layer.formats.values(),
+            )
     for holders in wishes.values():
         if len(set(holders.values())) > 1:
             for name in holders:

@@ -6,13 +6,17 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map
 
 from tileweave.torch._groups import Place
+from tileweave.torch.checkpoints._own import encode_state
 from tileweave.torch.parallel._lockstep import on_all_ranks, replicas_of, require_same_replicas
+from tileweave.torch.parallel._modules import ShardedModule
+from tileweave.torch.tensors._frozen import as_stored, gather_codes, values_of
 from tileweave.torch.tensors._sharded import ShardedTensor
 
 _WEIGHTS = re.compile(
@@ -40,7 +44,9 @@ def is_spread(value: Any) -> bool:
     return isinstance(value, (ShardedTensor, tensors.DTensor) if tensors else ShardedTensor)
 
 
-def gathered(state: Any, keeps: bool = True, only: Iterable[Any] | None = None) -> Any:
+def gathered(
+    state: Any, keeps: bool = True, only: Iterable[Any] | None = None, as_codes: bool = False
+) -> Any:
     """`state` with whole tensors, or `only` those. A rank that `keeps` none just takes part."""
     wanted = {_identity(x) for x in (tree_leaves(state) if only is None else only) if is_spread(x)}
     wholes: dict[Any, Any] = {}
@@ -49,7 +55,10 @@ def gathered(state: Any, keeps: bool = True, only: Iterable[Any] | None = None) 
         if not is_spread(x) or (key := _identity(x)) not in wanted:
             return x
         if key not in wholes:
-            values = x.detach().full_tensor()
+            codes = gather_codes(x)
+            values = x.detach().full_tensor() if codes is None else codes
+            if keeps and codes is not None and not as_codes:
+                values = values_of(codes, x.dtype)
             wholes[key] = values if keeps else None
         return wholes[key]
 
@@ -73,10 +82,12 @@ def save_whole(
     options: dict[str, Any],
     save: Callable[..., Any],
     select: Callable[[dict[str, Any]], Iterable[Any]] = dict.values,
+    as_codes: bool = False,
 ) -> None:
     """Has the group's first rank call a `save_pretrained`, which stores what `select` gives.
 
-    It is collective, unless the `options` have a whole state.
+    It is collective, unless the `options` have a whole state. Quantized weights that it gathers
+    are passed on `as_codes`, or else as their values.
     """
     state = options.pop("state_dict", None)
     if is_own := state is None:
@@ -84,7 +95,7 @@ def save_whole(
         state = model.state_dict()
     writes = options.pop("is_main_process", True) and place.rank == 0
     spread = [x for x in select(state) if is_spread(x)]
-    whole = gathered(state, writes, spread)
+    whole = gathered(state, writes, spread, as_codes)
 
     def write() -> None:
         if writes:
@@ -94,6 +105,25 @@ def save_whole(
         on_all_ranks(place, "save_pretrained", write)
     else:
         write()
+
+
+def save_as_stored(model: Any, save: Callable[..., Any], folder: str, **options: Any) -> None:
+    """Calls `save` with each frozen weight in its format, unless the state has other values."""
+    state = options.pop("state_dict")
+    for name, weight in model.named_parameters(remove_duplicate=False):
+        if isinstance(weight, ShardedTensor) and isinstance(state.get(name), torch.Tensor):
+            state[name] = as_stored(state[name], weight.format)
+    roundings = {m._rounding for m in model.modules() if isinstance(m, ShardedModule)}
+    asked = [each.format for each in roundings if each.format and not each.is_default]
+    unasked = None if any(each.is_default for each in roundings) else "exact"
+    formats = {name: getattr(p, "format", None) for name, p in model.named_parameters()}
+    tensors, description = encode_state(state, formats, asked[0] if asked else unasked)
+    if description is None:
+        save(folder, state_dict=state, **options)
+        return
+    with mock.patch.object(model.config, "quantization_config", description, create=True):
+        # Transformers cannot convert codes back to the names and shapes of an older layout.
+        save(folder, state_dict=tensors, **options | {"save_original_format": False})
 
 
 def _replace(folder: Path, write: Callable[[Path], Any]) -> None:

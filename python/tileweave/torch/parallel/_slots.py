@@ -56,7 +56,8 @@ class Slot:
     dropout: OwnDropout | None = None
 
     def take(self, module: Any) -> None:
-        mix_into(module, _InSlot)
+        if not getattr(type(module), "_serves_slots", False):
+            mix_into(module, _InSlot)
         module._slot = self
 
 
@@ -66,11 +67,6 @@ class Features(Slot):
 
     shard: Shard
     is_input: bool
-
-    def take(self, module: Any) -> None:
-        if not getattr(type(module), "_serves_slots", False):
-            mix_into(module, _InSlot)
-        module._slot = self
 
     def around(self, call: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """For a module that takes and gives whole tensors."""

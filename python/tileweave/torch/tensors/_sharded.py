@@ -13,9 +13,10 @@ from tileweave.torch._adapter import ops
 from tileweave.torch._groups import Place, group_named, place_in
 from tileweave.torch._quantized import check_version
 from tileweave.torch.tensors._shard import Shard, shard
-from tileweave.torch.tensors._store import Store
+from tileweave.torch.tensors._store import Store, frozen
 
-_PICKLE_VERSION = 1
+# Version 1 has the values of a quantized shard, and not its codes.
+_PICKLE_VERSION = 2
 GATHERS = "gathers a sharded tensor, which all ranks must use alike"
 _NO_MEMORY = "no rank has the memory of a sharded tensor; use its full_tensor() or to_local()"
 _LIBRARY = torch.library.Library("tileweave", "FRAGMENT")
@@ -85,7 +86,7 @@ class ShardedTensor(Tensor):
 
     @property
     def format(self) -> str | None:
-        """The `weight_format` that it is held in, if any."""
+        """That of the `weight_format` or the checkpoint, if it is held in one."""
         packing = self._store.packing
         return packing.format if packing is not None and packing.frozen else None
 
@@ -164,7 +165,9 @@ class ShardedTensor(Tensor):
             whole = self._detached().full_tensor()
             plain = nn.Parameter(whole, self.requires_grad) if is_parameter else whole
             return plain.__reduce_ex__(protocol)
-        state = {"version": _PICKLE_VERSION, "values": self._detached().to_local()}
+        codes = None if self._shard is None else self._store.codes()
+        values = self._detached().to_local() if codes is None else codes
+        state = {"version": _PICKLE_VERSION, "values": values, "dtype": self.dtype}
         state |= {"dim": own.dim, "total": own.total, "place": tuple(own.place)}
         state |= {"parts": [[(run.start, run.stop) for run in part] for part in own.parts]}
         packing = self._store.packing
@@ -233,9 +236,14 @@ def _attributes(tensor: Tensor) -> dict[str, Any]:
     return {k: v for k, v in vars(tensor).items() if k not in ("_store", "_form", "_shard")}
 
 
+def from_store(store: Store, local: torch.Size, dtype: torch.dtype, own: Shard) -> ShardedTensor:
+    return ShardedTensor(
+        store, Form(own, (*local[: own.dim], own.total, *local[own.dim + 1 :]), dtype)
+    )
+
+
 def from_local(values: Tensor, own: Shard) -> ShardedTensor:
-    shape = (*values.shape[: own.dim], own.total, *values.shape[own.dim + 1 :])
-    return ShardedTensor(Store(values.contiguous()), Form(own, shape, values.dtype))
+    return from_store(Store(values.contiguous()), values.shape, values.dtype, own)
 
 
 def from_whole(whole: Tensor, own: Shard) -> ShardedTensor:
@@ -259,9 +267,12 @@ def _restore(state: dict[str, Any]) -> Tensor:
             "optimizer; or use torch.distributed.checkpoint"
         )
     parts = tuple(tuple(range(*ends) for ends in part) for part in state["parts"])
-    tensor = from_local(state["values"], shard(state["dim"], state["total"], parts, place))
-    if state["format"] is not None:
-        tensor._store.freeze(state["values"], state["format"], state["transposed"])
+    own, values = shard(state["dim"], state["total"], parts, place), state["values"]
+    if state["format"] is None:
+        tensor = from_local(values, own)
+    else:
+        store = frozen(values, state["format"], state["transposed"])
+        tensor = from_store(store, values.shape, state.get("dtype") or values.dtype, own)
     return nn.Parameter(tensor, state["gradient"]) if state["parameter"] else tensor
 
 
@@ -314,7 +325,7 @@ def _local(tensor: ShardedTensor, is_operand: bool) -> Tensor:
     if tensor.format is not None:
         raise RuntimeError(
             f"a weight in {tensor.format} cannot be trained, but it requires a gradient; call "
-            "requires_grad_(False) on it, or load the model without a weight_format"
+            "requires_grad_(False) on it, or load an unquantized model without a weight_format"
         )
     require_no_ddp_over(tensor._form.shard.place)
     return cast(Tensor, _Local.apply(tensor, is_operand))

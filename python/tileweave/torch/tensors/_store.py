@@ -7,6 +7,9 @@ from torch import Tensor
 
 from tileweave.torch._adapter import ops
 from tileweave.torch._arguments import FORMATS
+from tileweave.torch._formats import TRAITS
+from tileweave.torch._packed import pack_codes, unpack_codes
+from tileweave.torch._quantized import Quantized
 
 
 class Packing(NamedTuple):
@@ -22,7 +25,6 @@ class Store:
     def __init__(self, held: Tensor, packing: Packing | None = None) -> None:
         self.held = held
         self.packing = packing
-        self.is_loading = False
 
     @property
     def is_frozen(self) -> bool:
@@ -38,13 +40,18 @@ class Store:
             shape = tuple(self.held.shape)
             self._hold(self.held, Packing(FORMATS[self.held.dtype], shape, transposed, False))
 
-    def freeze(self, values: Tensor, format: str, transposed: bool) -> None:
-        self._hold(values, Packing(format, tuple(values.shape), transposed, True))
-
     def _hold(self, values: Tensor, packing: Packing) -> None:
         with torch.inference_mode(False), torch.no_grad():
             b = values.mT if packing.transposed else values
             self.held, self.packing = ops._pack_weight.default(b, packing.format), packing
+
+    def codes(self) -> Quantized | None:
+        """Those of a quantized shard, in the shape of its values."""
+        if (packing := self.packing) is None or not TRAITS[packing.format].is_quantized:
+            return None
+        depth = packing.shape[-1 if packing.transposed else -2]
+        codes = unpack_codes(self.held, packing.format, depth)
+        return codes if packing.transposed else codes.t()
 
     def values(self, dtype: torch.dtype) -> Tensor:
         """The memory itself, unpacked for good. Of a frozen shard, or while tracing, a copy."""
@@ -60,13 +67,26 @@ class Store:
 
     def written(self, values: Tensor) -> None:
         """To be called with what `values()` gave, once that has been changed."""
-        if self.packing is not None and self.packing.frozen and not self.is_loading:
-            if not torch.equal(values, self.values(values.dtype)):
+        if self.packing is not None and self.packing.frozen:
+            if not are_same(values, self.values(values.dtype)):
                 raise RuntimeError(
                     f"a weight in {self.packing.format} would round this change away. Make it, or "
-                    "merge the adapter, in a model that is loaded without a weight_format"
+                    "merge the adapter, in an unquantized model that has no weight_format"
                 )
         elif self.packing is not None:
             self._hold(values, self.packing)
         elif type(values) is Tensor and not values.is_inference():
             torch.autograd.graph.increment_version(values)
+
+
+def frozen(values: Tensor | Quantized, format: str, transposed: bool) -> Store:
+    """Floating-point values are rounded to the format. Codes have it already."""
+    packing = Packing(format, tuple(values.shape), transposed, True)
+    with torch.inference_mode(False), torch.no_grad():
+        if isinstance(values, Quantized):
+            return Store(pack_codes(values), packing)
+        return Store(ops._pack_weight.default(values.mT if transposed else values, format), packing)
+
+
+def are_same(x: Tensor, y: Tensor) -> bool:
+    return torch.equal(x, y) or (x.shape == y.shape and torch.allclose(x, y, 0, 0, equal_nan=True))

@@ -1,0 +1,1 @@
+"""Reads the files of checkpoints as tensors that are not in memory yet."""
