@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = ROOT / "build/dev/bin/tileweave_compare"
 SECONDS = {"fused": 6, "fusion": 2, "collectives": 0.5, "threads": 4, "bf16": 3, "unpacked": 4}
 SECONDS |= {"torch_all_reduce": 5, "torch_call_cost": 2, "torch_ddp": 10, "torch_generate": 20}
-SECONDS |= {"torch_model": 15, "formats": 20}
+SECONDS |= {"torch_model": 15, "formats": 20, "ggml": 3}
 SECONDS |= {"torch_formats": 40, "torch_moe": 10}
 # These run on two network namespaces, which needs root.
 NETWORK = {"overlap": 8, "moe_overlap": 30, "network_collectives": 0.5, "torch_network": 1}
@@ -65,9 +65,10 @@ def program(suite: str) -> list[str]:
     return [*launcher, str(PROGRAM)]
 
 
-def measure(suite: str, seconds: float, only: str) -> list[Case]:
+def measure(suite: str, seconds: float, only: str, ggml: Path | None) -> list[Case]:
     if suite.removesuffix("_1gbit") not in NETWORK:
-        return collect(suite, [*program(suite), suite, str(seconds), only])
+        peer = [str(ggml)] * (suite == "ggml")
+        return collect(suite, [*program(suite), suite, str(seconds), only, *peer])
     if os.geteuid() != 0:
         sys.exit(f"the {suite} suite makes network namespaces, which needs root")
     with Hosts() as hosts:
@@ -111,16 +112,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(TABLES)}")
     parser.add_argument("--seconds", type=float, help="time to spend on each case")
+    parser.add_argument("--ggml", type=Path, metavar="FOLDER", help="that of libggml-cpu.so")
     part = parser.add_mutually_exclusive_group()
     part.add_argument("--only", default="", help="cases whose label has this, such as 'rows=8 '")
     part.add_argument("--docs", action="store_true", help="rewrite the tables and plot in docs/")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(TABLES):
         parser.error(f"no such suite: {', '.join(sorted(unknown))}")
+    if "ggml" in arguments.suites and arguments.ggml is None:
+        parser.error("the ggml suite needs --ggml")
 
     results = {}
-    for suite in arguments.suites or TABLES:
-        if cases := measure(suite, arguments.seconds or SECONDS[suite], arguments.only):
+    for suite in arguments.suites or [s for s in TABLES if s != "ggml" or arguments.ggml]:
+        seconds = arguments.seconds or SECONDS[suite]
+        if cases := measure(suite, seconds, arguments.only, arguments.ggml):
             results[suite] = cases
         print(f"## {suite}\n\n{TABLES[suite](cases) if cases else 'No cases.'}\n", flush=True)
     if arguments.docs:

@@ -124,7 +124,7 @@ def formats(session: Session) -> None:
     pairs: list[Any] = [
         (name, None) for name in ("fp32", "bf16", "int8", "mxfp8", "mxfp8_e5m2", "mxfp4")
     ]
-    pairs += [("int8", "int8"), ("mxfp4", "int8")]
+    pairs += [("int8", "int8"), ("mxfp4", "int8"), ("q8_0", "q8"), ("q4_k", "q8"), ("q4_0", "q8")]
     models = {
         f"{activations or 'fp32'} × {weights}": tw.parallelize(
             copy.deepcopy(whole), session.ours, weight_format=weights, activations=activations

@@ -93,6 +93,20 @@ def formats(cases: Sequence[Case]) -> str:
     return by_rows(cases, peer | {name: line(name) for name in names})
 
 
+def ggml(cases: Sequence[Case]) -> str:
+    def cell(case: Case) -> str:
+        reads = [case.ratio(name, "tileweave") for name in case["samples"] if "read: " in name]
+        share = min(reads) if reads else case.share_of_peak("tileweave")
+        return f"{milliseconds(case, 'tileweave')}: **{case.ratio('ggml', 'tileweave'):.2f}** ({share:.0%})"
+
+    heights = list(dict.fromkeys(case["rows"] for case in cases))
+    names = dict.fromkeys(case["format"] for case in cases)
+    return markdown(
+        [f"Rows, on {cases[0]['kernels']}", *map(str, heights)],
+        ([name, *(cell(case) for case in cases if case["format"] == name)] for name in names),
+    )
+
+
 def threads(cases: Sequence[Case]) -> str:
     count = cases[0]["threads"]
     return by_rows(
@@ -274,6 +288,7 @@ TABLES: dict[str, Callable[[Sequence[Case]], str]] = {
     "fusion": fusion,
     "collectives": collectives,
     "formats": formats,
+    "ggml": ggml,
     "threads": threads,
     "bf16": bf16,
     "unpacked": unpacked,

@@ -23,8 +23,8 @@ add_compile_options(-O1)
 tileweave_add_test_program(compute_test
   SOURCES
     base/matrix_checks_test.cc base/text_test.cc
-    compute/codec_test.cc compute/convert_test.cc compute/gemm_test.cc compute/matmul_test.cc
-    compute/quantized_matmul_test.cc compute/reduce_test.cc
+    compute/codec_test.cc compute/convert_test.cc compute/formats_test.cc compute/gemm_test.cc
+    compute/matmul_test.cc compute/quantized_matmul_test.cc compute/reduce_test.cc
   LIBRARIES test_matrices)
 
 # Once for each instruction set. A run is skipped if this CPU lacks the instructions.

@@ -231,22 +231,21 @@ void MultiplyIntegers(const IntegerTile& tile) {
 
 template <typename Dot>
 double IntegerPeakLoop(int64_t iterations) {
-  constexpr int kChains = 12;
-  volatile int32_t opaque = 1;
-  IntVec x = Int(opaque);
-  IntVec chains[kChains];
-#pragma GCC unroll 12
-  for (IntVec& chain : chains) chain = Int(opaque);
+  constexpr int kChains = 10;
+  volatile float opaque = 0;
+  FloatVec x = hn::Set(Floats(), opaque);
+  FloatVec chains[kChains];  // Or GCC would carry each twice, as two types of integers.
+#pragma GCC unroll 10
+  for (FloatVec& chain : chains) chain = hn::Set(Floats(), opaque);
   for (int64_t i = 0; i < iterations; ++i) {
-#pragma GCC unroll 12
-    for (IntVec& chain : chains) {
-      chain = Dot::Add(chain, x, x);
-      PinInts(chain, x, x);
-      PinInts(x, x, x);
+#pragma GCC unroll 10
+    for (FloatVec& chain : chains) {
+      chain = FromBits(Dot::Add(BitsOf(chain), BitsOf(x), BitsOf(x)));
+      Pin(x, chain, chain);
     }
   }
-#pragma GCC unroll 12
-  for (const IntVec& chain : chains) opaque = hn::GetLane(chain);
+#pragma GCC unroll 10
+  for (const FloatVec& chain : chains) opaque = hn::GetLane(chain);
   return 2.0 * kChains * kLanes * kStep / Dot::kWords * static_cast<double>(iterations);
 }
 
