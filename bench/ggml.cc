@@ -19,7 +19,8 @@ class Ggml {
   explicit Ggml(const std::string& folder)
       : library_(dlopen((folder + "/libggml-cpu.so").c_str(), RTLD_NOW | RTLD_LOCAL)) {
     if (library_ == nullptr) internal::Throw(ErrorKind::kSystem, "{}", dlerror());
-    Call<void>("ggml_log_set", +[](int /*level*/, const char* /*text*/, void* /*own*/) {}, Handle());
+    Call<void>(
+        "ggml_log_set", +[](int /*level*/, const char* /*text*/, void* /*own*/) {}, Handle());
   }
 
   template <typename Result = Handle, typename... Arguments>

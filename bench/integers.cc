@@ -33,7 +33,8 @@ void CheckClose(const Matrix& ours, const Matrix& theirs) {
 // Touches every cache line of the next `bytes` of `memory`, in so many streams at once.
 Variant Reading(const internal::Buffer& memory, size_t& next, size_t bytes, size_t streams) {
   return {fmt::format("read: {} streams", streams), [&memory, &next, bytes, streams] {
-            const volatile std::byte* first = memory.data() + next++ % (memory.size() / bytes) * bytes;
+            const volatile std::byte* first =
+                memory.data() + next++ % (memory.size() / bytes) * bytes;
             for (size_t at = 0, part = bytes / streams; at < part; at += internal::kCacheLine) {
               for (size_t stream = 0; stream < streams; ++stream)
                 static_cast<void>(std::byte{first[stream * part + at]});

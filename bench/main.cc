@@ -24,13 +24,15 @@ int main(int argc, char** argv) {
       {"unpacked", &tileweave::bench::CompareUnpacked},
   };
   if (argc < 4 || argc > 5 || !suites.contains(argv[1])) {
-    std::fputs("usage: tileweave_compare SUITE SECONDS FILTER [GGML]; use bench/run instead\n", stderr);
+    std::fputs("usage: tileweave_compare SUITE SECONDS FILTER [GGML]; use bench/run instead\n",
+               stderr);
     return 2;
   }
   MPI_Init(nullptr, nullptr);
   try {
     tileweave::Runtime runtime;
-    suites.at(argv[1])({runtime, tileweave::internal::ParseSeconds("SECONDS", argv[2]), argv[3], argc > 4 ? argv[4] : ""});
+    suites.at(argv[1])({runtime, tileweave::internal::ParseSeconds("SECONDS", argv[2]), argv[3],
+                        argc > 4 ? argv[4] : ""});
   } catch (const std::exception& error) {
     std::fprintf(stderr, "error: %s\n", error.what());
     MPI_Abort(MPI_COMM_WORLD, 1);

@@ -77,7 +77,11 @@ def rows_for(original: Path, arguments: Any, folder: Path) -> list[list[str]]:
         measured += [ours(original, 2, weight_format)] if weight_format else []
         cells = [f"{each / theirs - 1:+.2%}" for each in measured]
         size = f"{file.stat().st_size / 2**20:.0f}"
-        rows.append([f"{original.stem.removesuffix('-BF16')}, {name}", size, f"{theirs:.3f}", *cells, ""][:7])
+        rows.append(
+            [f"{original.stem.removesuffix('-BF16')}, {name}", size, f"{theirs:.3f}", *cells, ""][
+                :7
+            ]
+        )
         print(rows[-1], file=sys.stderr)
     return rows
 

@@ -97,7 +97,8 @@ def ggml(cases: Sequence[Case]) -> str:
     def cell(case: Case) -> str:
         reads = [case.ratio(name, "tileweave") for name in case["samples"] if "read: " in name]
         share = min(reads) if reads else case.share_of_peak("tileweave")
-        return f"{milliseconds(case, 'tileweave')}: **{case.ratio('ggml', 'tileweave'):.2f}** ({share:.0%})"
+        ratio = case.ratio("ggml", "tileweave")
+        return f"{milliseconds(case, 'tileweave')} ms: **{ratio:.2f}** ({share:.0%})"
 
     heights = list(dict.fromkeys(case["rows"] for case in cases))
     names = dict.fromkeys(case["format"] for case in cases)

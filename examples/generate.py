@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
 
 import tileweave.torch as tw
 
@@ -22,13 +22,13 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument(
-        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or a folder"
+        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or a folder or GGUF file"
     )
     parser.add_argument("--prompt", default="Explain why the sky is blue.")
     parser.add_argument("--tokens", type=int, default=64, help="the most to generate")
     parser.add_argument("--dtype", choices=DTYPES, default="fp32")
     rounding = parser.add_mutually_exclusive_group()
-    rounding.add_argument("--weights", metavar="FORMAT", help="such as int8, mxfp8 or mxfp4")
+    rounding.add_argument("--weights", metavar="FORMAT", help="such as q8_0, q4_k or mxfp8")
     rounding.add_argument("--check", action="store_true", help="compare with one process's tokens")
     arguments = parser.parse_args()
 
@@ -36,7 +36,7 @@ def main() -> None:
     first, ranks = dist.get_rank() == 0, dist.get_world_size()
     name, dtype = arguments.model, DTYPES[arguments.dtype]
     model = tw.from_pretrained(name, dtype=dtype, weight_format=arguments.weights)
-    tokenizer: Any = AutoTokenizer.from_pretrained(name)
+    tokenizer = tw.load_tokenizer(name)
     text = arguments.prompt
     if tokenizer.chat_template:
         chat = [{"role": "user", "content": text}]

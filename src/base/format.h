@@ -37,7 +37,7 @@ constexpr bool IsFp8(CodeKind kind) { return kind == CodeKind::kE4M3 || kind == 
 template <typename Make>
 constexpr auto ForEachFormat(Make make) {
   return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    return std::array{make.template operator()<static_cast<Format>(kIndex)>()...};
+    return std::array { make.template operator()<static_cast<Format>(kIndex)>()... };
   }(std::make_index_sequence<kNumFormats>());
 }
 

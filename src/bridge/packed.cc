@@ -38,7 +38,8 @@ Weight Interpret(std::span<const std::byte> bytes, int64_t rows, int64_t cols) {
           rows, header.rows, header.cols);
   const auto format = static_cast<Format>(header.format);
   Require(header.cols == cols && internal::IsValid(format) &&
-              bytes.size() >= kCacheLine + Weight::PackedBytes(rows, cols, format, header.ordered != 0) &&
+              bytes.size() >=
+                  kCacheLine + Weight::PackedBytes(rows, cols, format, header.ordered != 0) &&
               reinterpret_cast<uintptr_t>(bytes.data()) % kCacheLine == 0,
           "b is a packed weight that has been cut or shifted; slice a weight before packing it");
   return Weight::InMemory(bytes.data() + kCacheLine, rows, cols, format);
@@ -67,13 +68,16 @@ std::shared_ptr<std::byte> AllocatePacked(size_t bytes) {
   return {storage, storage->data()};
 }
 
-void Pack(const FloatOrQuantized& transposed, Format format, std::span<const int32_t> order, std::span<std::byte> bytes, Executor* executor) {
+void Pack(const FloatOrQuantized& transposed, Format format, std::span<const int32_t> order,
+          std::span<std::byte> bytes, Executor* executor) {
   const internal::Activations b = internal::ViewOf(transposed);
   internal::CheckPacking(b, format, order);
   if (b.rows() == 0) return;
   const size_t used = kCacheLine + Weight::PackedBytes(b.cols(), b.rows(), format, !order.empty());
-  const PackedHeader header = {
-      .rows = b.cols(), .cols = b.rows(), .format = static_cast<uint32_t>(format), .ordered = !order.empty()};
+  const PackedHeader header = {.rows = b.cols(),
+                               .cols = b.rows(),
+                               .format = static_cast<uint32_t>(format),
+                               .ordered = !order.empty()};
   std::memset(bytes.data(), 0, kCacheLine);
   std::memcpy(bytes.data(), &header, sizeof(header));
   Weight::PackInto(b, format, bytes.data() + kCacheLine, order, executor);

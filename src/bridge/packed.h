@@ -18,7 +18,8 @@ TILEWEAVE_API Format ParseWeightFormat(std::string_view name, std::string_view t
 TILEWEAVE_API Format ParseActivationFormat(std::string_view name, std::string_view text);
 
 // A multiple of `cols`. If weights are to be `stacked`, also one of the cache line.
-TILEWEAVE_API size_t PackedSize(int64_t rows, int64_t cols, Format format, bool stacked, bool ordered);
+TILEWEAVE_API size_t PackedSize(int64_t rows, int64_t cols, Format format, bool stacked,
+                                bool ordered);
 
 // Memory that suits Pack.
 TILEWEAVE_API std::shared_ptr<std::byte> AllocatePacked(size_t bytes);
@@ -26,7 +27,8 @@ TILEWEAVE_API std::shared_ptr<std::byte> AllocatePacked(size_t bytes);
 // Fills PackedSize bytes from an [N,K] matrix, which is floating-point or has that format. The
 // `order` is as for a PackedWeight.
 TILEWEAVE_API void Pack(const FloatOrQuantized& transposed, Format format,
-                        std::span<const int32_t> order, std::span<std::byte> bytes, Executor* executor);
+                        std::span<const int32_t> order, std::span<std::byte> bytes,
+                        Executor* executor);
 
 class TILEWEAVE_API PackedView {
  public:

@@ -122,8 +122,7 @@ std::vector<Shape> ParseShapes(const Flags& flags) {
 Workload ParseWorkload(const Flags& flags, Operator op, const Shape& shape) {
   Workload workload = {op, shape, ParseType(flags), ParseRanks(flags)};
   if (flags.weights) workload.weights = tileweave::FormatNamed(*flags.weights);
-  if (flags.activations)
-    workload.activations = tileweave::FormatNamed(*flags.activations);
+  if (flags.activations) workload.activations = tileweave::FormatNamed(*flags.activations);
   if (workload.IsMoe()) {
     workload.experts = ParseInteger("--experts", flags.experts.value_or("8"), 1, 1 << 16);
     workload.top_k = ParseInteger("--top-k", flags.top_k.value_or("2"), 1, 1 << 10);

@@ -213,8 +213,8 @@ Band MoeFixture::Evaluate(int64_t expert, const std::vector<Slot>& slots) const 
   result.allowances.resize(result.sums.size());
   EstimateNoise(result);
   CarryNoise(hidden, result);
-  const Format rounded = internal::WorthwhileFormat(
-      workload_.activations.value_or(Format::kFp32), workload_.WeightFormat(), hidden.cols);
+  const Format rounded = internal::WorthwhileFormat(workload_.activations.value_or(Format::kFp32),
+                                                    workload_.WeightFormat(), hidden.cols);
   if (rounded != Format::kFp32) AllowForInt8(hidden, down.view(), result);
   return result;
 }

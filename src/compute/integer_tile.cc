@@ -22,7 +22,8 @@ class IntegerLoop {
         scales_(*job.scratch.scales.Reserve<PanelScales>(1)),
         a_(job.scratch.a.Reserve<std::byte>(tile_.rows.size * kernel.row_bytes)),
         strip_(job.scratch.widened.Reserve<std::byte>(2 * kDepthBlock * kernel.strip_cols)),
-        c_(job.scratch.c.Reserve<float>(tile_.rows.size * RoundUp(tile_.cols.size, kQuantizedCols))),
+        c_(job.scratch.c.Reserve<float>(tile_.rows.size *
+                                        RoundUp(tile_.cols.size, kQuantizedCols))),
         row_scales_(job.scratch.strip.Reserve<float>(tile_.rows.size)) {}
 
   void Run() {

@@ -21,12 +21,13 @@ namespace {
 std::vector<Isa> DetectIsas() {
   std::vector<Isa> isas;
   const auto add = [&](bool supported, std::string_view name, Target target,
-                       decltype(&IntegerKernelsFor) integer = &IntegerKernelsFor, bool dot = false) {
+                       decltype(&IntegerKernelsFor) integer = &IntegerKernelsFor,
+                       bool dot = false) {
     // Even a table's accessor is compiled for its target, so ask only if the CPU can run it.
     if (!supported || GemmKernelsFor(target, dot) == nullptr) return;
     isas.push_back({name, GemmKernelsFor(target, dot), WeightKernelsFor(target),
-                    VectorKernelsFor(target), CodecKernelsFor(target),
-                    SliverKernelsFor(target), ExactKernelsFor(target), integer(target)});
+                    VectorKernelsFor(target), CodecKernelsFor(target), SliverKernelsFor(target),
+                    ExactKernelsFor(target), integer(target)});
   };
 #if defined(__x86_64__)
   // The builtins also check that the operating system saves the wide registers.

@@ -25,8 +25,8 @@ QuantizedPanel ShapeOfPanel(Format format, int64_t depth) {
   const int64_t steps = CeilDiv(depth, kStep);
   const int64_t records = depth == 0 ? 0 : CountBlocks(format, depth);
   const int64_t record_bytes = RoundUp(records * traits.record().size() * kSliverCols, kLineBytes);
-  return {format,  nullptr, 0, record_bytes + steps * traits.bits() * kLineBytes, record_bytes,
-          records, steps};
+  return {format,       nullptr, 0,    record_bytes + steps * traits.bits() * kLineBytes,
+          record_bytes, records, steps};
 }
 
 int64_t PlaneBytes(int64_t depth, int64_t cols, Format format) {
@@ -59,7 +59,8 @@ void MoveCodes(std::byte* lines, int64_t steps, uint32_t* quads) {
         words[line] |= (quads[q] & kBytes(low)) << shift;
         words[line + 1] |= quads[q] >> low & kBytes(kBits - low);
       } else {
-        quads[q] = (words[line] >> shift & kBytes(low)) | (words[line + 1] & kBytes(kBits - low)) << low;
+        quads[q] = (words[line] >> shift & kBytes(low)) | (words[line + 1] & kBytes(kBits - low))
+                                                              << low;
       }
     }
     if (kInto) move_words();
@@ -201,8 +202,8 @@ void QuantizedWeight::Move(int64_t col, Column& column) const {
   const int64_t lane = col % kSliverCols;
   for (int64_t k = 0; k < depth_; k += kDepthBlock) {
     const QuantizedPanel panel = Panel(k, col);
-    auto* sliver = const_cast<std::byte*>(panel.data) +
-                   col % kQuantizedCols / kSliverCols * panel.plane_bytes;
+    auto* sliver =
+        const_cast<std::byte*>(panel.data) + col % kQuantizedCols / kSliverCols * panel.plane_bytes;
     std::byte* own = column.records() + (traits.block == 0 ? 0 : k / traits.block * record.size());
     int64_t at = 0;
     const auto move = [&]<typename T>(T /*type*/, int count) {

@@ -14,7 +14,8 @@ namespace tileweave::internal {
 using RowOrder = std::span<const int32_t>;
 
 // The memory of a packed quantized weight, which is the same on every ISA: a cache line of flags,
-// four planes of [K/kDepthBlock][N/kQuantizedCols] slivers, and its RowOrder. See kernels/slivers.h.
+// four planes of [K/kDepthBlock][N/kQuantizedCols] slivers, and its RowOrder. See
+// kernels/slivers.h.
 class QuantizedWeight {
  public:
   QuantizedWeight(const std::byte* memory, int64_t depth, int64_t cols, Format format);
@@ -25,7 +26,8 @@ class QuantizedWeight {
   static void Pack(const Activations& transposed, Format format, RowOrder order, std::byte* memory,
                    Executor* executor);
 
-  // Row i of `out` becomes column `first` + i: its values, or its codes in the order that they have.
+  // Row i of `out` becomes column `first` + i: its values, or its codes in the order that they
+  // have.
   void Unpack(int64_t first, const MutableActivations& out) const;
 
   bool regular() const { return memory_[kRegularFlag] != std::byte{0}; }

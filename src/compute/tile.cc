@@ -30,8 +30,8 @@ class ReorderedRows final : public Source {
     const Format format =
         WorthwhileFormat(source.Rows({first_, 1}).format(), weight.format(), depth);
     rows_ = MutableActivations::Dense(
-        memory.Reserve<std::byte>(tile.rows.size * RowBytes(format, depth)), format,
-        tile.rows.size, depth);
+        memory.Reserve<std::byte>(tile.rows.size * RowBytes(format, depth)), format, tile.rows.size,
+        depth);
     std::vector<float> given(depth);
     std::vector<float> reordered(depth);
     for (int64_t row = 0; row < tile.rows.size; ++row) {

@@ -94,8 +94,10 @@ Weight Weight::InMemory(const std::byte* memory, int64_t depth, int64_t cols, Fo
   return weight;
 }
 
-void Weight::PackInto(const Activations& transposed, Format format, std::byte* memory, RowOrder order, Executor* executor) {
-  if (IsQuantized(format)) return QuantizedWeight::Pack(transposed, format, order, memory, executor);
+void Weight::PackInto(const Activations& transposed, Format format, std::byte* memory,
+                      RowOrder order, Executor* executor) {
+  if (IsQuantized(format))
+    return QuantizedWeight::Pack(transposed, format, order, memory, executor);
   const ConstMatrixView b = transposed.floats().Transposed();
   const Weight weight = InMemory(memory, b.rows, b.cols, format);
   for (int64_t k = 0; k < b.rows && b.cols > 0; k += kDepthBlock) {
@@ -104,7 +106,8 @@ void Weight::PackInto(const Activations& transposed, Format format, std::byte* m
   }
 }
 
-std::shared_ptr<const Weight> Weight::Pack(const Activations& transposed, Format format, RowOrder order) {
+std::shared_ptr<const Weight> Weight::Pack(const Activations& transposed, Format format,
+                                           RowOrder order) {
   CheckPacking(transposed, format, order);
   Buffer storage(PackedBytes(transposed.cols(), transposed.rows(), format, !order.empty()));
   PackInto(transposed, format, storage.data(), order);

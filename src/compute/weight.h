@@ -35,7 +35,7 @@ class Weight {
   // The same in memory of the caller: PackedBytes, aligned to a cache line.
   static size_t PackedBytes(int64_t depth, int64_t cols, Format format, bool ordered = false);
   static void PackInto(const Activations& transposed, Format format, std::byte* memory,
- RowOrder order = {}, Executor* executor = nullptr);
+                       RowOrder order = {}, Executor* executor = nullptr);
   static Weight InMemory(const std::byte* memory, int64_t depth, int64_t cols, Format format);
 
   // For the public functions. It refers to this object, which must be packed.

@@ -178,8 +178,9 @@ TORCH_LIBRARY(tileweave, library) {
       "(Tensor codes, Tensor scales, str format, SymInt depth, ScalarType dtype) -> Tensor");
   Define<&EncodeTensor>(library, "_encode", "(Tensor x, int code, bool saturate) -> Tensor");
   Define<&DecodeTensor>(library, "_decode", "(Tensor codes, int code) -> Tensor");
-  Define<&PackCodes>(library, "_pack_codes",
-                     "(Tensor codes, Tensor scales, str format, SymInt rows, Tensor? rows_order) -> Tensor");
+  Define<&PackCodes>(
+      library, "_pack_codes",
+      "(Tensor codes, Tensor scales, str format, SymInt rows, Tensor? rows_order) -> Tensor");
   Define<&UnpackOrder>(library, "_unpack_order", "(Tensor packed, SymInt rows) -> Tensor");
   Define<&UnpackCodes>(library, "_unpack_codes",
                        "(Tensor packed, str format, SymInt rows) -> (Tensor, Tensor)");

@@ -27,8 +27,10 @@ void RefuseCall(const std::string& group_name, const std::string& call, const st
   GroupNamed(group_name)->Refuse(call, reason);
 }
 
-size_t PackedSize(int64_t rows, int64_t cols, const std::string& format, bool stacked, bool ordered) {
-  return bridge::PackedSize(rows, cols, bridge::ParseWeightFormat("format", format), stacked, ordered);
+size_t PackedSize(int64_t rows, int64_t cols, const std::string& format, bool stacked,
+                  bool ordered) {
+  return bridge::PackedSize(rows, cols, bridge::ParseWeightFormat("format", format), stacked,
+                            ordered);
 }
 
 // The fields of Python's Traits.

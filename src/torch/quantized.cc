@@ -36,8 +36,9 @@ InputArgument::InputArgument(std::string_view name, const at::Tensor& values,
       scales_(quantization.scales.value_or(at::Tensor())),
       depth_(quantization.depth) {
   if (quantization.format) {
-    format_ = scales_.defined() ? QuantizedFormatNamed(*quantization.format)
-                                : bridge::ParseActivationFormat("activations", *quantization.format);
+    format_ = scales_.defined()
+                  ? QuantizedFormatNamed(*quantization.format)
+                  : bridge::ParseActivationFormat("activations", *quantization.format);
   }
   if (!scales_.defined()) {
     CheckMatmulInput(name, values);

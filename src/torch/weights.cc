@@ -22,12 +22,13 @@ at::Tensor MatrixOf(const at::Tensor& stack, int64_t index) {
   return stack.dim() == 2 ? stack : stack[index];
 }
 
-at::Tensor PackTransposed(const at::Tensor& values, const Quantization& quantization,
-                          Format format, const OptionalTensor& order) {
+at::Tensor PackTransposed(const at::Tensor& values, const Quantization& quantization, Format format,
+                          const OptionalTensor& order) {
   const int64_t depth = InputArgument("b", values, quantization).depth();
   const int64_t count = CountMatrices(values);
   const int64_t cols = values.size(-2);
-  const size_t bytes = bridge::PackedSize(depth, cols, format, values.dim() == 3, order.has_value());
+  const size_t bytes =
+      bridge::PackedSize(depth, cols, format, values.dim() == 3, order.has_value());
   const at::Tensor orders = order ? order->to(at::kInt).contiguous() : at::Tensor();
   TORCH_CHECK(!order || orders.numel() == count * depth, "order has shape ", orders.sizes(),
               "; it must have ", depth, " entries for each matrix");
@@ -40,8 +41,8 @@ at::Tensor PackTransposed(const at::Tensor& values, const Quantization& quantiza
     if (part.scales) part.scales = MatrixOf(*part.scales, i);
     std::span<const int32_t> rows;
     if (order) rows = {orders.const_data_ptr<int32_t>() + i * depth, static_cast<size_t>(depth)};
-    bridge::Pack(InputArgument("b", MatrixOf(values, i), part).Rows(), format,
-                 rows, {memory.get() + i * bytes, bytes}, &TorchExecutor());
+    bridge::Pack(InputArgument("b", MatrixOf(values, i), part).Rows(), format, rows,
+                 {memory.get() + i * bytes, bytes}, &TorchExecutor());
   }
   return at::from_blob(memory.get(), sizes, [memory](void* /*data*/) {}, at::kByte);
 }
@@ -50,7 +51,8 @@ at::Tensor PackTransposed(const at::Tensor& values, const Quantization& quantiza
 
 at::Tensor PackWeight(const at::Tensor& b, std::string_view format) {
   CountMatrices(b);
-  return PackTransposed(b.transpose(-1, -2), {}, bridge::ParseWeightFormat("format", format), std::nullopt);
+  return PackTransposed(b.transpose(-1, -2), {}, bridge::ParseWeightFormat("format", format),
+                        std::nullopt);
 }
 
 at::Tensor PackCodes(const at::Tensor& codes, const at::Tensor& scales, std::string_view format,
@@ -91,7 +93,8 @@ at::Tensor UnpackOrder(const at::Tensor& packed, int64_t rows) {
     const WeightArgument weight(MatrixOf(packed, i), rows);
     const std::span<const int32_t> order = weight.packed().order();
     const std::span out(orders.mutable_data_ptr<int32_t>() + i * rows, rows);
-    order.empty() ? std::iota(out.begin(), out.end(), 0) : void(std::ranges::copy(order, out.begin()));
+    order.empty() ? std::iota(out.begin(), out.end(), 0)
+                  : void(std::ranges::copy(order, out.begin()));
   }
   return orders;
 }

@@ -94,7 +94,8 @@ class Blocks {
   std::vector<uint8_t> scales_;
 };
 
-Dense ProductOf(const Dense& a, const WeightRef& b, int64_t cols, const MatmulOptions& options = {}) {
+Dense ProductOf(const Dense& a, const WeightRef& b, int64_t cols,
+                const MatmulOptions& options = {}) {
   const TestMatrix out(a.rows, cols, DType::kFp32);
   Matmul(TestMatrix(a, DType::kFp32).view(), b, out.view(), options);
   return out.Values();
@@ -102,12 +103,14 @@ Dense ProductOf(const Dense& a, const WeightRef& b, int64_t cols, const MatmulOp
 
 // Within the error of FP32 on the integer sums of a group, which is far below one wrong code. Where
 // an offset cancels the codes, that error follows their `range`, and not the values.
-void ExpectProductOfQ8(const Dense& actual, const Dense& a, const Dense& transposed, double range = 1) {
+void ExpectProductOfQ8(const Dense& actual, const Dense& a, const Dense& transposed,
+                       double range = 1) {
   const Dense rounded = Blocks(a, Format::kQ8).Values();
   Dense expected(a.rows, transposed.rows);
   expected.AddProduct(rounded, transposed.Transposed());
   const auto norm = [](const Dense& row) {
-    return std::sqrt(std::inner_product(row.values.begin(), row.values.end(), row.values.begin(), 0.0));
+    return std::sqrt(
+        std::inner_product(row.values.begin(), row.values.end(), row.values.begin(), 0.0));
   };
   for (int64_t col = 0; col < expected.cols; ++col) {
     const double size = norm(transposed.Rows(col, 1)) + range;
@@ -188,7 +191,8 @@ TEST(Formats, NanAndInfinityReachTheResult) {
       a.at(0, 299) = NAN;
       a.at(1, 40) = -INFINITY;
       const Dense out = ProductOf(a, PackedWeight(b.view()), 3, {.activations = activations});
-      for (int64_t i = 0; i < 9; ++i) EXPECT_EQ(std::isfinite(out.values[i]), i == 6 || i == 7) << i;
+      for (int64_t i = 0; i < 9; ++i)
+        EXPECT_EQ(std::isfinite(out.values[i]), i == 6 || i == 7) << i;
     }
   }
 }
@@ -215,7 +219,8 @@ TEST(Formats, AWeightInAnotherOrderMeetsItsOwnRows) {
     EXPECT_TRUE(unpacked.Equals(values));
     EXPECT_EQ(ProductOf(a, packed, 70).values,
               ProductOf(reordered.Transposed(), PackedWeight(b.view()), 70).values);
-    ExpectProductOfQ8(ProductOf(a, packed, 70, {.activations = Format::kQ8}), reordered.Transposed(), b.Values());
+    ExpectProductOfQ8(ProductOf(a, packed, 70, {.activations = Format::kQ8}),
+                      reordered.Transposed(), b.Values());
     order[1] = order[0];
     EXPECT_TRUE(Raises([&] { PackedWeight(b.view(), order); }, ErrorKind::kInvalidArgument,
                        {"each of 0 to 599 once"}));
@@ -263,8 +268,9 @@ TEST(Formats, AFormatIsRefusedWhereItDoesNotServe) {
   };
   EXPECT_TRUE(refuses([&] { PackedWeight(x.view(), Format::kQ2_K); }, "read but never made"));
   EXPECT_TRUE(refuses([&] { PackedWeight(x.view(), Format::kQ8); }, "format is 'q8'"));
-  EXPECT_TRUE(refuses([&] { Matmul(x.view(), x.view(), out.view(), {.activations = Format::kQ4_K}); },
-                      "activations is 'q4_k'"));
+  EXPECT_TRUE(
+      refuses([&] { Matmul(x.view(), x.view(), out.view(), {.activations = Format::kQ4_K}); },
+              "activations is 'q4_k'"));
   Blocks a(x.Values(), Format::kQ8);
   static_cast<int8_t*>(a.Row(3).codes)[5] = -128;
   EXPECT_TRUE(refuses([&] { QuantizedMatmul(a.view(), x.view(), out.view()); }, "row 3 of a"));

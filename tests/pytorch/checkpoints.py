@@ -1,4 +1,4 @@
-"""Writes quantized checkpoints of tiny models, each beside the model of the values that it holds."""
+"""Writes quantized checkpoints of tiny models, and gives the models of their values."""
 
 import json
 import zlib
@@ -40,7 +40,9 @@ def _gguf_tensors(model, architecture):
         if ".experts." in name:
             x = x.mT if is_oss and x.dim() == 3 else x
             halves = (x[:, ::2], x[:, 1::2]) if is_oss else x.chunk(2, 1)
-            parts = {"down": x} if "down" in name else dict(zip(("gate", "up"), halves, strict=True))
+            parts = (
+                {"down": x} if "down" in name else dict(zip(("gate", "up"), halves, strict=True))
+            )
             yield from ((f"{layer}.ffn_{k}_exps.{suffix}", part) for k, part in parts.items())
             continue
         stem = names.get_name(name.removesuffix(f".{suffix}"))
@@ -64,6 +66,8 @@ def write_gguf(path, config, architecture, kinds, keys=None, extra=None, **optio
     }
     for key, value in (settings | (keys or {})).items():
         writer.add_key_value(f"{architecture}.{key}", value, gguf.GGUFValueType.get_type(value))
+    writer.add_token_list(["a", "<eos>", "<end_of_turn>", "<other>"])
+    writer.add_eos_token_id(1)
     known = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
     turn = 0
     with torch.no_grad():
@@ -116,9 +120,14 @@ def awq(rows, columns, group_size=64):
 
 
 def gptq(rows, columns, bits=4, group_size=32, shuffled=True, version=1):
-    codes, zeros, scales, groups, values = grouped(rows, columns, bits, group_size, shuffled=shuffled)
+    codes, zeros, scales, groups, values = grouped(
+        rows, columns, bits, group_size, shuffled=shuffled
+    )
     ones = words_of(torch.ones(32 // bits), bits)
-    stored = {"qweight": words_of(codes, bits).T, "qzeros": words_of(zeros.T, bits) - ones * (version == 1)}
+    stored = {
+        "qweight": words_of(codes, bits).T,
+        "qzeros": words_of(zeros.T, bits) - ones * (version == 1),
+    }
     return stored | {"scales": scales.T, "g_idx": groups.int()}, values
 
 
@@ -139,10 +148,17 @@ def compressed(rows, columns, **weights):
     args = QuantizationArgs(**weights)
     scheme = QuantizationScheme(targets=["Linear"], weights=args)
     compressor = BaseCompressor.get_value_from_registry(compressed_format(weights))
-    shape = {"group": (rows, columns // (args.group_size or 1)), "channel": (rows, 1), "tensor": (1,)}
+    shape = {
+        "group": (rows, columns // (args.group_size or 1)),
+        "channel": (rows, 1),
+        "tensor": (1,),
+    }
     shape = shape.get(args.strategy) or (-(-rows // 128), -(-columns // 128))
     step = 0.3 / (448 if args.type == "float" else 1 << args.num_bits)
-    state = {"weight": torch.randn(rows, columns) / 20, "weight_scale": (torch.rand(shape) + 0.5) * step}
+    state = {
+        "weight": torch.randn(rows, columns) / 20,
+        "weight_scale": (torch.rand(shape) + 0.5) * step,
+    }
     if not args.symmetric:
         state["weight_zero_point"] = torch.randint(-8, 8, shape, dtype=torch.int8)
     stored = compressor.compress(state, scheme)

@@ -21,7 +21,9 @@ TYPES = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4".
 
 def assert_same_bits(x, y):
     assert torch.equal(x.isnan(), y.isnan())
-    assert torch.equal(*(each.nan_to_num(0, torch.inf, -torch.inf).view(torch.int32) for each in (x, y)))
+    assert torch.equal(
+        *(each.nan_to_num(0, torch.inf, -torch.inf).view(torch.int32) for each in (x, y))
+    )
 
 
 def reloaded(x):
@@ -84,8 +86,12 @@ def test_our_own_blocks_are_gguf_s_and_nearer_than_those_of_its_package():
         for name in ("q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k"):
             packed, kind = tw.pack_weight(w.T, name), Q[name.upper()]
             blocks = packed.__getstate__()["values"].data.numpy()
-            assert_same_bits(torch.tensor(gguf.dequantize(blocks, kind)), packed.dequantize().T.contiguous())
-            plain = Q[name.upper().replace("4_K", "4_0").replace("5_K", "5_0").replace("6_K", "5_1")]
+            assert_same_bits(
+                torch.tensor(gguf.dequantize(blocks, kind)), packed.dequantize().T.contiguous()
+            )
+            plain = Q[
+                name.upper().replace("4_K", "4_0").replace("5_K", "5_0").replace("6_K", "5_1")
+            ]
             theirs = torch.tensor(gguf.dequantize(gguf.quantize(w.numpy(), plain), plain))
             assert (packed.dequantize().T - w).norm() < (theirs - w).norm(), name
 
@@ -136,10 +142,14 @@ def test_the_manual_has_the_table_of_formats():
         size = each.block // each.groups or "all"
         bits = each.bits + (8 * each.record_bytes / each.block if each.block else 0)
         uses = ["weights"] * each.for_weights + ["activations"] * each.for_activations
-        marks = ["yes" if x else "" for x in (each.has_offset, each.is_made, each.has_integer_codes)]
+        marks = [
+            "yes" if x else "" for x in (each.has_offset, each.is_made, each.has_integer_codes)
+        ]
         return f"| `{name}` | {bits:.3g} | {size} | {' | '.join(marks)} | {', '.join(uses)} |"
 
-    named = {re.sub(r"(g\d+)_[bf][fp]16", r"\1_fp16", n): x for n, x in TRAITS.items() if x.is_quantized}
+    named = {
+        re.sub(r"(g\d+)_[bf][fp]16", r"\1_fp16", n): x for n, x in TRAITS.items() if x.is_quantized
+    }
     rows = [row(name, each) for name, each in named.items() if not name.endswith("_fp32")]
     page = (Path(__file__).parents[2] / "docs/quantization.md").read_text()
     assert "\n".join(rows) in page, "\n".join(rows)

@@ -22,13 +22,21 @@ from ranks import on_ranks
 from references import assert_near
 from tiny_models import IDS, build, configure
 
-EVERY_TYPE = [Q[name] for name in "Q4_K Q6_K Q8_0 F16 Q2_K Q5_K IQ4_XS Q3_K BF16 MXFP4 IQ4_NL Q4_1".split()]  # noqa: SIM905
+EVERY_TYPE = [Q.Q4_K, Q.Q6_K, Q.Q8_0, Q.F16, Q.Q2_K, Q.Q5_K, Q.IQ4_XS, Q.Q3_K, Q.BF16, Q.MXFP4]
+EVERY_TYPE += [Q.IQ4_NL, Q.Q4_1]
 SIZES = {"hidden_size": 256, "head_dim": 64, "intermediate_size": 768, "num_hidden_layers": 2}
 
 
 def small(model_type, **more):
     sizes = SIZES | more
-    if "layer_types" not in more and model_type in ("gemma2", "gemma3_text", "gpt_oss", "qwen2", "qwen3", "qwen2_moe"):
+    if "layer_types" not in more and model_type in (
+        "gemma2",
+        "gemma3_text",
+        "gpt_oss",
+        "qwen2",
+        "qwen3",
+        "qwen2_moe",
+    ):
         sizes["layer_types"] = None
     return configure(model_type, **sizes)
 
@@ -72,6 +80,7 @@ def test_a_gguf_file_of_every_type_keeps_its_values(tmp_path, ranks, tied):
         whole = written(config, lambda: write_gguf(path, config, "llama", EVERY_TYPE))
         model = tw.from_pretrained(path, activations="exact")
         assert_is(model, whole)
+        assert model.generation_config.eos_token_id == [1, 2]
         assert None not in (model.lm_head.weight.format, model.model.embed_tokens.weight.format)
         assert (model.lm_head.weight is model.model.embed_tokens.weight) == tied
         fast = tw.from_pretrained(tmp_path, gguf_file=path.name)
@@ -94,8 +103,16 @@ EXPERTS = {"expert_count": 8, "expert_used_count": 2}
 WINDOW = {"attention.sliding_window": 4}
 YARN = {"rope.scaling.type": "yarn", "rope.scaling.factor": 32.0, "rope.freq_base": 150000.0}
 ARCHITECTURES = {
-    "llama": ("llama", {"rope_parameters": LLAMA_3, "max_position_embeddings": 9000}, {"rope.freq_base": 5e5}),
-    "mixtral": ("llama", {"intermediate_size": 64, "sliding_window": None}, EXPERTS | {"rope.freq_base": 1e6}),
+    "llama": (
+        "llama",
+        {"rope_parameters": LLAMA_3, "max_position_embeddings": 9000},
+        {"rope.freq_base": 5e5},
+    ),
+    "mixtral": (
+        "llama",
+        {"intermediate_size": 64, "sliding_window": None},
+        EXPERTS | {"rope.freq_base": 1e6},
+    ),
     "qwen2": ("qwen2", {}, {}),
     "qwen3": ("qwen3", {}, {}),
     "qwen2_moe": (
@@ -246,7 +263,10 @@ def by_compressed_tensors(**weights):
 
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32, "desc_act": True}
 METHODS = {
-    "awq": ({"quant_method": "awq", "bits": 4, "group_size": 64, "version": "GEMM"}, checkpoints.awq),
+    "awq": (
+        {"quant_method": "awq", "bits": 4, "group_size": 64, "version": "GEMM"},
+        checkpoints.awq,
+    ),
     "gptq": (GPTQ, checkpoints.gptq),
     "fp8": ({"quant_method": "fp8", "weight_block_size": [128, 128]}, checkpoints.fp8),
     "w4": by_compressed_tensors(num_bits=4, strategy="group", group_size=128, symmetric=False),
@@ -259,11 +279,22 @@ METHODS = {
 
 @pytest.mark.parametrize(
     ("method", "model_type"),
-    [*((name, "llama") for name in METHODS), ("gptq", "qwen3_moe"), ("awq", "mixtral"), ("fp8", "deepseek_v3")],
+    [
+        *((name, "llama") for name in METHODS),
+        ("gptq", "qwen3_moe"),
+        ("awq", "mixtral"),
+        ("fp8", "deepseek_v3"),
+    ],
 )
-def test_a_quantized_folder_keeps_its_values_and_is_saved_for_other_ranks(tmp_path, method, model_type):
+def test_a_quantized_folder_keeps_its_values_and_is_saved_for_other_ranks(
+    tmp_path, method, model_type
+):
     own = {"qwen3_moe": {"moe_intermediate_size": 64}, "mixtral": {"intermediate_size": 64}}
-    config = configure(model_type) if model_type == "deepseek_v3" else small(model_type, **own.get(model_type, {}))
+    config = (
+        configure(model_type)
+        if model_type == "deepseek_v3"
+        else small(model_type, **own.get(model_type, {}))
+    )
     first, saved = tmp_path / "first", tmp_path / "saved"
 
     @on_ranks(3)
@@ -322,18 +353,31 @@ def test_a_method_that_would_give_other_values_is_refused(tmp_path):
             (rotated | {"format": "nvfp4-pack-quantized"}, "its format is 'nvfp4-pack-quantized'"),
             ({"quant_method": "tileweave", "version": 2}, "version 2 of the format"),
         ]:
-            (tmp_path / "config.json").write_text(json.dumps(config | {"quantization_config": settings}))
+            (tmp_path / "config.json").write_text(
+                json.dumps(config | {"quantization_config": settings})
+            )
             with pytest.raises(RuntimeError, match=text):
                 tw.from_pretrained(tmp_path)
 
 
 @pytest.mark.parametrize(
     ("model_type", "format", "share"),
-    [("llama", "q4_k", 0.16), ("llama", "int8", 0.27), ("qwen3_moe", "q5_k", 0.19), ("gpt2", "mxfp4", 0.16)],
+    [
+        ("llama", "q4_k", 0.16),
+        ("llama", "int8", 0.27),
+        ("qwen3_moe", "q5_k", 0.19),
+        ("gpt2", "mxfp4", 0.16),
+    ],
 )
-def test_a_weight_format_is_saved_at_its_size_and_is_the_same_on_any_ranks(tmp_path, model_type, format, share):
+def test_a_weight_format_is_saved_at_its_size_and_is_the_same_on_any_ranks(
+    tmp_path, model_type, format, share
+):
     own = {"qwen3_moe": {"moe_intermediate_size": 256}, "llama": {"tie_word_embeddings": True}}
-    config = configure("gpt2", n_embd=256, n_inner=800) if model_type == "gpt2" else small(model_type, **own[model_type])
+    config = (
+        configure("gpt2", n_embd=256, n_inner=800)
+        if model_type == "gpt2"
+        else small(model_type, **own[model_type])
+    )
 
     @on_ranks(3)
     def _(rank, size):

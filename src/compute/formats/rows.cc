@@ -77,9 +77,11 @@ void ForEachField(Format format, int64_t count, const Visit& visit) {
   const FormatTraits& traits = TraitsOf(format);
   const auto& [low, high] = kMovers[Index(format)];
   if (!traits.interleaved) return visit(low, 0, 0, RoundUp(count, 8 / traits.bits()), 0);
-  for (int64_t first = 0, at = 0; first < count; first += traits.block, at += traits.block_bytes()) {
+  for (int64_t first = 0, at = 0; first < count;
+       first += traits.block, at += traits.block_bytes()) {
     visit(low, at + traits.low.at, first, traits.block, 0);
-    if (high.read != nullptr) visit(high, at + traits.high.at, first, traits.block, traits.low.bits);
+    if (high.read != nullptr)
+      visit(high, at + traits.high.at, first, traits.block, traits.low.bits);
   }
 }
 

@@ -118,11 +118,12 @@ struct Exact {
 template <Format kFormat>
 constexpr bool AddExactRow(MicrokernelRows& table) {
   if constexpr (DecodesFast(kFormat)) {
-    table.Add({.weight = kFormat,
-               .most_rows = kExactRows,
-               .micro_rows = kExactMicroRows,
-               .kernel = ExactKernel{{&Exact<kFormat, 1>::Multiply, &Exact<kFormat, 2>::Multiply,
-                                      &Exact<kFormat, 3>::Multiply, &Exact<kFormat, 4>::Multiply}}});
+    table.Add(
+        {.weight = kFormat,
+         .most_rows = kExactRows,
+         .micro_rows = kExactMicroRows,
+         .kernel = ExactKernel{{&Exact<kFormat, 1>::Multiply, &Exact<kFormat, 2>::Multiply,
+                                &Exact<kFormat, 3>::Multiply, &Exact<kFormat, 4>::Multiply}}});
   }
   return true;
 }

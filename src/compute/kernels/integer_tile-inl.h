@@ -9,7 +9,8 @@
 //   Start(word)      A sum that begins from a word of `starts`.
 //   Add(sum, w, x)   Adds the products of a word of weights and one of activations.
 //   Finish(sum)      The sum as int32.
-// One that has kMultipliesMatrices also has AddWords, which takes the place of AddGroup for many rows.
+// One that has kMultipliesMatrices also has AddWords, which takes the place of AddGroup for many
+// rows.
 
 // The sums and scales that a kernel keeps apart.
 struct Scaling {
@@ -255,7 +256,8 @@ constexpr void AddIntegerRows(MicrokernelRows& table) {
   constexpr bool kScaled = TraitsOf(kWeight).block != 0 || TraitsOf(kActivations).block != 0;
   constexpr Scaling kScaling = {GroupRows(kWeight),
                                 TraitsOf(kWeight).record().offset != OffsetKind::kNone, kScaled};
-  constexpr int kExcess = kCodes.kind == CodeKind::kUnsigned ? CenterOf(kWeight) : Dot::Raise(kCodes);
+  constexpr int kExcess =
+      kCodes.kind == CodeKind::kUnsigned ? CenterOf(kWeight) : Dot::Raise(kCodes);
   // Products of int8 are at most 2^14, so a longer sum could overflow int32.
   constexpr int64_t kMostDepth = kScaled ? Microkernel::kAny : (int64_t{1} << 17) - 1;
   const auto add = [&](int64_t most_rows, int vectors, decltype(IntegerKernel::unpack_b) unpack_b,

@@ -37,7 +37,8 @@ struct VectorRecord {
     return __builtin_bit_cast(PlainWords, Load<uint32_t>(2 * kTraits.halves + 4 * i));
   }
   HWY_INLINE PlainWords Byte() const {
-    return __builtin_bit_cast(PlainWords, hn::PromoteTo(Words(), Load<uint8_t>(kTraits.size() - 1)));
+    return __builtin_bit_cast(PlainWords,
+                              hn::PromoteTo(Words(), Load<uint8_t>(kTraits.size() - 1)));
   }
   HWY_INLINE PlainFloats Fp16(int i) const {
     return __builtin_bit_cast(PlainFloats, WidenFp16(Load<uint16_t>(2 * i)));

@@ -4,8 +4,8 @@
 
 #include "base/parallel.h"
 #include "compute/convert.h"
-#include "compute/isa.h"
 #include "compute/formats/quantize.h"
+#include "compute/isa.h"
 
 namespace tileweave::internal {
 namespace {

@@ -41,7 +41,7 @@ class Checkpoint:
             given, (kind, asked) = None, self._open_gguf(parts, asked)
         with _ONE_AT_A_TIME, torch.inference_mode(False):
             self._load_weights = PreTrainedModel._load_pretrained_model
-            self._get_quantizer = modeling_utils.get_hf_quantizer
+            self._get_quantizer = vars(modeling_utils)["get_hf_quantizer"]
             with (
                 mock.patch.object(PreTrainedModel, "_load_pretrained_model", self._load_stored),
                 mock.patch.object(modeling_utils, "get_hf_quantizer", self._take_quantization),

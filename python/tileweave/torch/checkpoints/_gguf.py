@@ -25,7 +25,7 @@ _FINDING = ("cache_dir", "force_download", "local_files_only", "revision", "subf
 
 def find_parts(name: str | os.PathLike[str], options: dict[str, Any]) -> list[str] | None:
     """The files in order, if the arguments of `from_pretrained` mean a GGUF file."""
-    from transformers.utils import cached_file
+    from transformers.utils.hub import cached_file
 
     file = options.get("gguf_file")
     if file is None and (not str(name).lower().endswith(".gguf") or Path(name).is_dir()):
@@ -129,10 +129,10 @@ def _stored(path: str, offset: int, kind: str, shape: tuple[int, ...]) -> Stored
 
 
 def _value_of(field: Any) -> Any:
-    """An array of numbers is a list, and one of strings is None."""
+    """An array of numbers is a list. Of one of strings, it is the places of those like "<eos>"."""
     if field.types[0].name != "ARRAY":
         return field.contents()
-    return field.parts[-1].tolist() if field.data else None
+    return field.parts[-1].tolist() if field.data else field.parts[-1]
 
 
 @functools.cache
@@ -146,7 +146,7 @@ def _reader_class() -> Any:
     kinds = gguf.GGUFValueType
 
     class Reader(gguf.GGUFReader):
-        """The package's own trusts every count, and makes objects for each token of a vocabulary."""
+        """The package's own trusts every count, and makes objects for each token."""
 
         elements = 0
 
@@ -176,12 +176,15 @@ def _reader_class() -> Any:
             if kind != kinds.STRING:
                 numbers = self._get(first, self.gguf_scalar_to_np[kind], count)
                 return 12 + numbers.nbytes, [numbers], [0], [kinds.ARRAY, kind]
-            end, data = first, memoryview(self.data)
+            end, data = first, self.data.data
             length = struct.Struct("<Q" if self.byte_order == "I" else ">Q").unpack_from
-            for _ in range(count):
-                end += 8 + length(data, end)[0]
+            marked = {}
+            for index in range(count):
+                start, end = end + 8, end + 8 + length(data, end)[0]
+                if 2 < end - start < 32 and data[start : start + 1].tobytes() == b"<":
+                    marked[bytes(data[start:end])] = index
             self._reach(end)
-            return end - orig_offs, [], [], [kinds.ARRAY, kind]
+            return end - orig_offs, [marked], [], [kinds.ARRAY, kind]
 
     return Reader
 

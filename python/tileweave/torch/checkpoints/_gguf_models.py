@@ -54,6 +54,17 @@ _BARE = {"attn_sinks": "self_attn.sinks"} | {
     f"ffn_{x}_exps": f"mlp.experts.{x}_proj" for x in ("gate_up", "down")
 }
 _ROPE_TENSORS = ("rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight")
+# A file names one token that ends an answer, and often not the one that the model gives.
+_LAST_TOKENS = (
+    b"<|eot_id|>",
+    b"<|eom_id|>",
+    b"<|im_end|>",
+    b"<end_of_turn>",
+    b"<|return|>",
+    b"<|call|>",
+    b"<|endoftext|>",
+    b"<|end_of_text|>",
+)
 _LAYER = re.compile(r"blk\.(\d+)\.(\w+)\.(weight|bias)")
 # The layers of the one size of each that divides its queries by another number than a head's width.
 _LARGEST_GEMMA = {"gemma2": 46, "gemma3": 62}
@@ -115,10 +126,13 @@ class GgufModel:
         def token(name: str) -> Any:
             return self._files.metadata.get(f"tokenizer.ggml.{name}_token_id")
 
-        ends = list(dict.fromkeys(x for x in map(token, ("eos", "eot", "eom")) if x is not None))
+        marked = self._files.metadata.get("tokenizer.ggml.tokens")
+        texts = _LAST_TOKENS + ((b"<|end|>",) if self._architecture == "phi3" else ())
+        found = [*map(token, ("eos", "eot", "eom")), *(map(marked.get, texts) if marked else ())]
+        ends = list(dict.fromkeys(each for each in found if each is not None))
         return {
             "bos_token_id": token("bos"),
-            "eos_token_id": ends if len(ends) > 1 else token("eos"),
+            "eos_token_id": ends if len(ends) > 1 else next(iter(ends), None),
             "pad_token_id": token("padding"),
         }
 

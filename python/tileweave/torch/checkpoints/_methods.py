@@ -106,13 +106,16 @@ def _gptq(to: _Converter, settings: Settings) -> None:
 
 
 def _fp8(to: _Converter, settings: Settings) -> None:
-    block = tuple(settings.get("weight_block_size") or (128, 128))
+    down, across = settings.get("weight_block_size") or (128, 128)
     weights = [name for name, x in to.state.items() if x.is_floating_point() and x.itemsize == 1]
     for name in [name for name in weights if "_scale" not in name]:
         to.name = name
         scale = f"{name}_scale_inv" if f"{name}_scale_inv" in to.state else f"{name}_scale"
         to.put(
-            name, lambda weight, scales: BlockTensor.from_fp8(weight, scales, block), name, scale
+            name,
+            lambda weight, scales: BlockTensor.from_fp8(weight, scales, (down, across)),
+            name,
+            scale,
         )
 
 
@@ -172,7 +175,7 @@ def _compressed_integers(to: _Converter, layer: str, schemes: list[Settings]) ->
     groups = groups if groups is None else groups.read()
     order = None if groups is None or bool((groups < 0).all()) else order_of_groups(groups, size)
 
-    def make(codes: Tensor, scales: Tensor, zeros: Any = None) -> Quantized:
+    def make(codes: Tensor, scales: Any, zeros: Any = None) -> Quantized:
         codes = unpack_words(codes, bits)[:, :columns] if is_packed else codes
         if zeros is not None and zeros.dtype == torch.int32:
             zeros = unpack_words(zeros.mT, bits)[:, :rows].mT
@@ -209,6 +212,6 @@ def convert(state: State, settings: Settings, where: str) -> None:
         _METHODS[method](to, settings)
     except KeyError as error:
         raise RuntimeError(f"{where} is stored by {method}, but lacks {error.args[0]}") from None
-    except RuntimeError as error:
+    except (RuntimeError, ValueError, TypeError) as error:
         within = f" at {to.name}" * bool(to.name)
         raise RuntimeError(f"{where} cannot be read as {method}{within}: {error}") from None

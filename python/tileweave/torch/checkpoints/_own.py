@@ -21,7 +21,8 @@ def encode_state(
 
     `formats` names each parameter once. A tied one that is quantized is left out where it repeats.
     """
-    tensors, weights = {}, {}
+    tensors = {}
+    weights: dict[str, Any] = {}
     for name, value in state.items():
         if not isinstance(value, Quantized):
             tensors[name] = value

@@ -175,7 +175,7 @@ class ShardedModule(nn.Module):
                     raise RuntimeError(text)
                 if type(value) is Tensor and value.numel() == held.numel() // own.total * own.count:
                     state[prefix + name] = from_local(value if self._transposed else value.t(), own)
-        loaded = {}
+        loaded: dict[str, Any] = {}
         for name, weight in self._frozen_weights().items():
             fits = getattr(state.get(prefix + name), "shape", None) == weight.shape
             if fits and not metadata.get("assign_to_params_buffers"):

@@ -72,7 +72,7 @@ class Precision(NamedTuple):
 
 
 def stored_format(module: Any, name: str = "weight") -> str | None:
-    """That of a weight in its checkpoint, if the layer can keep it and it is not the model's type."""
+    """That of a weight in its checkpoint, if the layer can keep it and the model's differs."""
     weight = module._parameters.get(name)
     source = getattr(weight, "_source", None)
     if isinstance(source, Quantized):

@@ -17,6 +17,8 @@ from tileweave.torch.tensors._stored import StoredTensor, read_codes
 # Whole tensors that were dequantized for a state dict, and their codes. Rounding the values again
 # would not give those back.
 _CODES_OF = WeakIdKeyDictionary()
+# Its one scale follows from a whole row, even if ranks hold parts of that.
+_ROUNDED_BY_ROWS = "int8"
 
 
 def format_of(source: Any) -> str:
@@ -39,32 +41,31 @@ def reload(weight: ShardedTensor, values: Tensor) -> None:
         if values._shard is own and values._store.packing == store.packing:
             store.held = values._store.held
             return
-        values = values.detach().full_tensor()
+        values = values._detached().full_tensor()
     whole = as_stored(values.detach() if values.requires_grad else values, format)
-    if isinstance(whole, Tensor) and (TRAITS[format].block or not TRAITS[format].is_made):
-        if are_same(own.cut(whole, own.dim).float(), store.values(torch.float32)):
-            return
-    store.held = _cut(whole, own, format, transposed).held
+    # Rounding values again would change them. But ranks that share a scale must all do it.
+    may_keep = isinstance(whole, Tensor) and format != _ROUNDED_BY_ROWS
+    if not (may_keep and are_same(own.cut(values, own.dim).float(), store.values(torch.float32))):
+        store.held = _cut(whole, own, format, transposed).held
 
 
 def _cut(whole: Tensor | Quantized, own: Shard, format: str, transposed: bool) -> Store:
-    if isinstance(whole, Quantized) and (whole._storage, whole._transposed) != (
-        format,
-        not transposed,
+    if isinstance(whole, Quantized) and (
+        whole._storage != format or whole._transposed == transposed
     ):
         whole = read_codes(whole, {}).dequantize()
     dim = _stored_dim(own.dim, len(whole.shape), transposed)
     cuts_rows = dim == len(whole.shape) - 1
-    traits = TRAITS[format]
-    if isinstance(whole, Tensor) and cuts_rows and traits.is_quantized and not traits.block:
-        if traits.is_made:  # The scale is that of the whole row.
-            rows = whole.read() if isinstance(whole, StoredTensor) else whole
-            whole = int8_quantize(rows) if transposed else int8_quantize(rows.mT).t()
+    if isinstance(whole, Tensor) and cuts_rows and format == _ROUNDED_BY_ROWS:
+        whole = int8_quantize(_read(whole)) if transposed else int8_quantize(_read(whole).mT).t()
     if isinstance(whole, Tensor):
-        part = own.cut(whole, own.dim)
-        return frozen(part.read() if isinstance(part, StoredTensor) else part, format, transposed)
+        return frozen(_read(own.cut(whole, own.dim)), format, transposed)
     codes = whole._columns(*own.runs) if cuts_rows else whole._along(dim, lambda x: own.cut(x, dim))
     return frozen(read_codes(codes, {}), format, transposed)
+
+
+def _read(x: Tensor) -> Tensor:
+    return x.read() if isinstance(x, StoredTensor) else x
 
 
 def _stored_dim(dim: int, dims: int, transposed: bool) -> int:

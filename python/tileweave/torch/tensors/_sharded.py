@@ -167,7 +167,7 @@ class ShardedTensor(Tensor):
             return plain.__reduce_ex__(protocol)
         codes = None if self._shard is None else self._store.codes()
         values = self._detached().to_local() if codes is None else codes
-        state = {"version": _PICKLE_VERSION, "values": values, "dtype": self.dtype}
+        state: dict[str, Any] = {"version": _PICKLE_VERSION, "values": values, "dtype": self.dtype}
         state |= {"dim": own.dim, "total": own.total, "place": tuple(own.place)}
         state |= {"parts": [[(run.start, run.stop) for run in part] for part in own.parts]}
         packing = self._store.packing

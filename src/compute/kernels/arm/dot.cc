@@ -111,7 +111,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tileweave::internal {
 
-std::span<const Microkernel> DotprodKernelsFor(Target /*target*/) { return N_NEON::kDotTable.rows(); }
+std::span<const Microkernel> DotprodKernelsFor(Target /*target*/) {
+  return N_NEON::kDotTable.rows();
+}
 std::span<const Microkernel> I8mmKernelsFor(Target /*target*/) { return N_NEON::kI8mmTable.rows(); }
 
 }  // namespace tileweave::internal
