@@ -35,6 +35,14 @@ int64_t PlaneBytes(int64_t depth, int64_t cols, Format format) {
           ShapeOfPanel(format, depth % kDepthBlock).sliver_bytes);
 }
 
+Activations CopyOf(const Activations& rows, Format format, Buffer& memory) {
+  const auto copy = MutableActivations::Dense(
+      memory.Reserve<std::byte>(rows.rows() * RowBytes(format, rows.cols())), format, rows.rows(),
+      rows.cols());
+  CopyRows(rows, copy);
+  return copy;
+}
+
 template <bool kInto, typename T>
 void MovePiece(std::byte* in_sliver, void* own) {
   kInto ? std::memcpy(in_sliver, own, sizeof(T)) : std::memcpy(own, in_sliver, sizeof(T));
@@ -89,12 +97,11 @@ class QuantizedWeight::Column {
   uint8_t* codes() { return reinterpret_cast<uint8_t*>(quads_.data()); }
   std::byte* records() { return records_.data(); }
 
-  // The values of a column that only pads the weight. The E8M0 byte 0 is a denormal, which is slow
-  // on some CPUs.
+  // For a column that only pads the weight. The E8M0 byte 0 is a denormal, which is slow on some
+  // CPUs.
   void BecomePadding() {
     std::ranges::fill(quads_, 0);
-    const bool has_powers = traits_.record().size() == 1;
-    std::ranges::fill(records_, has_powers ? std::byte{127} : std::byte{0});
+    std::ranges::fill(records_, std::byte{127});
   }
 
   // Returns whether it is regular.
@@ -230,20 +237,17 @@ bool QuantizedWeight::PackPanels(const Activations& transposed, Range panels) co
     const int64_t first = panel * kQuantizedCols;
     const int64_t count = std::min(kQuantizedCols, cols_ - first);
     Activations slab = transposed.Rows(first, count);
-    const auto convert = [&](Format format, Buffer& memory) {
-      const auto copy = MutableActivations::Dense(
-          memory.Reserve<std::byte>(count * RowBytes(format, depth_)), format, count, depth_);
-      CopyRows(slab, copy);
-      slab = copy;
-    };
     // Transposed a tile at a time.
-    if (!slab.quantized() && slab.floats().col_stride != 1) convert(Format::kFp32, dense);
-    if (!slab.quantized()) convert(format_, rounded);
-    for (int64_t i = 0; i < kQuantizedCols; ++i) {
-      if (i < count) regular &= column.Read(slab.Rows(i, 1).codes());
-      if (i == count) column.BecomePadding();
+    if (!slab.quantized() && slab.floats().col_stride != 1)
+      slab = CopyOf(slab, Format::kFp32, dense);
+    for (int64_t i = 0; i < count; ++i) {
+      const Activations row = slab.Rows(i, 1);
+      regular &= column.Read((row.quantized() ? row : CopyOf(row, format_, rounded)).codes());
       Move<true>(first + i, column);
     }
+    if (count == kQuantizedCols || TraitsOf(format_).record().size() > 1) continue;
+    column.BecomePadding();
+    for (int64_t i = count; i < kQuantizedCols; ++i) Move<true>(first + i, column);
   }
   return regular;
 }

@@ -14,74 +14,82 @@ namespace {
 
 #include "compute/formats/scales-inl.h"
 
-// These two take whole runs, and `shift` is the place of the field's bits in a code.
-template <int kBits, int kRun>
-void ReadField(const uint8_t* __restrict bytes, int64_t count, int shift,
-               uint8_t* __restrict codes) {
+// Bytes that are side by side in a run are so among the codes too, and move as one number.
+template <int kRun>
+using RunPiece = std::conditional_t<kRun == 1, uint8_t, uint64_t>;
+
+template <typename Piece>
+Piece LoadPiece(const uint8_t* from) {
+  Piece piece = 0;
+  std::memcpy(&piece, from, sizeof(piece));
+  return piece;
+}
+
+// These two take whole runs. kShift is the place of the field's bits in a code; the low field is
+// read first.
+template <int kBits, int kRun, int kShift>
+void ReadField(const uint8_t* __restrict bytes, int64_t count, uint8_t* __restrict codes) {
+  using Piece = RunPiece<kRun>;
+  constexpr auto kMask = static_cast<Piece>(0x0101010101010101U * ((1 << kBits) - 1));
   for (int64_t run = 0; run < count * kBits / 8 / kRun; ++run) {
     for (int step = 0; step < 8 / kBits; ++step) {
-      // Bytes that are side by side here are so in `codes` too, and move as one number.
-      using Bytes = std::conditional_t<kRun == 1, uint8_t, uint64_t>;
-      constexpr auto kMask = static_cast<Bytes>(0x0101010101010101U * ((1 << kBits) - 1));
-      for (int i = 0; i < kRun; i += sizeof(Bytes)) {
-        Bytes from = 0;
-        Bytes to = 0;
-        uint8_t* at = codes + (run * (8 / kBits) + step) * kRun + i;
-        std::memcpy(&from, bytes + run * kRun + i, sizeof(from));
-        std::memcpy(&to, at, sizeof(to));
-        to |= (from >> (step * kBits) & kMask) << shift;
-        std::memcpy(at, &to, sizeof(to));
+      for (int i = 0; i < kRun; i += sizeof(Piece)) {
+        uint8_t* to = codes + (run * (8 / kBits) + step) * kRun + i;
+        Piece piece = (LoadPiece<Piece>(bytes + run * kRun + i) >> (step * kBits) & kMask)
+                      << kShift;
+        if (kShift > 0) piece |= LoadPiece<Piece>(to);
+        std::memcpy(to, &piece, sizeof(piece));
       }
     }
   }
 }
 
-template <int kBits, int kRun>
-void WriteField(const uint8_t* __restrict codes, int64_t count, int shift,
-                uint8_t* __restrict bytes) {
+template <int kBits, int kRun, int kShift>
+void WriteField(const uint8_t* __restrict codes, int64_t count, uint8_t* __restrict bytes) {
+  using Piece = RunPiece<kRun>;
+  constexpr auto kMask = static_cast<Piece>(0x0101010101010101U * ((1 << kBits) - 1));
   for (int64_t run = 0; run < count * kBits / 8 / kRun; ++run) {
-    for (int i = 0; i < kRun; ++i) {
-      int byte = 0;
+    for (int i = 0; i < kRun; i += sizeof(Piece)) {
+      Piece piece = 0;
       for (int step = 0; step < 8 / kBits; ++step) {
-        const int code = codes[(run * (8 / kBits) + step) * kRun + i];
-        byte |= (code >> shift & ((1 << kBits) - 1)) << (step * kBits);
+        const uint8_t* from = codes + (run * (8 / kBits) + step) * kRun + i;
+        piece |= (LoadPiece<Piece>(from) >> kShift & kMask) << (step * kBits);
       }
-      bytes[run * kRun + i] = byte;
+      std::memcpy(bytes + run * kRun + i, &piece, sizeof(piece));
     }
   }
 }
 
 struct FieldMover {
-  void (*read)(const uint8_t*, int64_t, int, uint8_t*) = nullptr;
-  void (*write)(const uint8_t*, int64_t, int, uint8_t*) = nullptr;
+  void (*read)(const uint8_t*, int64_t, uint8_t*) = nullptr;
+  void (*write)(const uint8_t*, int64_t, uint8_t*) = nullptr;
 };
 
-template <int kBits, int kRun>
+template <int kBits, int kRun, int kShift>
 constexpr FieldMover MoverOf() {
   if constexpr (kBits == 0 || kBits > 8) {
     return {};
   } else {
-    return {&ReadField<kBits, kRun>, &WriteField<kBits, kRun>};
+    return {&ReadField<kBits, kRun, kShift>, &WriteField<kBits, kRun, kShift>};
   }
 }
 
 constexpr auto kMovers = ForEachFormat([]<Format kFormat>() {
   constexpr FormatTraits kTraits = TraitsOf(kFormat);
-  return std::pair(MoverOf<kTraits.low.bits, kTraits.low.run>(),
-                   MoverOf<kTraits.high.bits, kTraits.high.run>());
+  return std::pair(MoverOf<kTraits.low.bits, kTraits.low.run, 0>(),
+                   MoverOf<kTraits.high.bits, kTraits.high.run, kTraits.low.bits>());
 });
 
-// Calls visit(mover, byte, first, count, shift) for each field of each stretch of adjacent codes.
+// Calls visit(mover, byte, first, count) for each field of each stretch of adjacent codes.
 template <typename Visit>
 void ForEachField(Format format, int64_t count, const Visit& visit) {
   const FormatTraits& traits = TraitsOf(format);
   const auto& [low, high] = kMovers[Index(format)];
-  if (!traits.interleaved) return visit(low, 0, 0, RoundUp(count, 8 / traits.bits()), 0);
+  if (!traits.interleaved) return visit(low, 0, 0, RoundUp(count, 8 / traits.bits()));
   for (int64_t first = 0, at = 0; first < count;
        first += traits.block, at += traits.block_bytes()) {
-    visit(low, at + traits.low.at, first, traits.block, 0);
-    if (high.read != nullptr)
-      visit(high, at + traits.high.at, first, traits.block, traits.low.bits);
+    visit(low, at + traits.low.at, first, traits.block);
+    if (high.read != nullptr) visit(high, at + traits.high.at, first, traits.block);
   }
 }
 
@@ -154,17 +162,15 @@ void ApplyScale(OffsetKind kind, Scale by, int64_t count, float* values) {
 }  // namespace
 
 void ReadCodes(Format format, const void* row, int64_t count, uint8_t* codes) {
-  const int64_t padded = PaddedCount(format, count);
-  std::fill_n(codes, padded, 0);
-  ForEachField(format, count, [&](FieldMover by, int64_t at, int64_t first, int64_t n, int shift) {
-    by.read(static_cast<const uint8_t*>(row) + at, n, shift, codes + first);
+  ForEachField(format, count, [&](FieldMover by, int64_t at, int64_t first, int64_t n) {
+    by.read(static_cast<const uint8_t*>(row) + at, n, codes + first);
   });
-  std::fill(codes + count, codes + padded, 0);
+  std::fill(codes + count, codes + PaddedCount(format, count), 0);
 }
 
 void WriteCodes(Format format, const uint8_t* codes, int64_t count, void* row) {
-  ForEachField(format, count, [&](FieldMover by, int64_t at, int64_t first, int64_t n, int shift) {
-    by.write(codes + first, n, shift, static_cast<uint8_t*>(row) + at);
+  ForEachField(format, count, [&](FieldMover by, int64_t at, int64_t first, int64_t n) {
+    by.write(codes + first, n, static_cast<uint8_t*>(row) + at);
   });
 }
 

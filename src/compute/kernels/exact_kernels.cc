@@ -69,10 +69,12 @@ struct Exact {
             hn::Mul(hn::Load(Floats(), scale), hn::Set(Floats(), DecodingFactor(kTraits.codes)));
       }
     }
+    constexpr int kLinesAhead = 12;
     constexpr int kLinesPerOctet = kTraits.bits() / 4;
 #pragma GCC unroll 1
     for (int octet = 0; octet < kStep / 8; ++octet, reader.SkipLines(kLinesPerOctet)) {
-      if (kRows <= kStreamingRows) reader.template PrefetchNear<kLinesPerOctet>(kVectors * kLanes);
+      for (int line = 0; kRows <= kStreamingRows && line < kLinesPerOctet; ++line)
+        reader.PrefetchLine(kLinesAhead + line, kVectors * kLanes);
 #pragma GCC unroll 2
       for (int quad = 0; quad < 2; ++quad, a += 4) {
 #pragma GCC unroll 4

@@ -86,6 +86,8 @@ void PackA(const IntegerRow& row, std::byte* to) {
 // Weights that are decoded in registers. Word(i, v) is what meets word i of a step's activations.
 template <typename Dot, Codes kCodes>
 struct PackedWeights {
+  static constexpr int kLinesPerStep = kCodes.bits;
+
   PackedWeights(const QuantizedPanel& b, int64_t col) : reader(b, col) {}
   explicit PackedWeights(const IntegerTile& tile) : reader(tile.b, tile.col) {}
 
@@ -98,8 +100,6 @@ struct PackedWeights {
     }
   }
 
-  // The hardware follows these streams best unaided: on a Zen 3, prefetching cost up to a quarter.
-  HWY_INLINE void Prefetch(int64_t /*cols*/) const {}
   HWY_INLINE void SkipStep() { reader.SkipStep(); }
 
   SliverReader<kCodes> reader;
@@ -109,27 +109,15 @@ struct PackedWeights {
 template <typename Dot>
 struct UnpackedWeights {
   explicit UnpackedWeights(const IntegerTile& tile)
-      : words(reinterpret_cast<const int32_t*>(tile.strip)),
-        next(tile.prefetch),
-        bytes(tile.prefetch_lines * static_cast<int64_t>(kCacheLine)),
-        plane_bytes(tile.b.plane_bytes) {}
+      : words(reinterpret_cast<const int32_t*>(tile.strip)) {}
 
   HWY_INLINE IntVec Word(int i, int v) const {
     return hn::Load(Ints(), words + (i * Dot::kVectors + v) * kLanes);
   }
 
-  HWY_INLINE void Prefetch(int64_t cols) {
-#pragma GCC unroll 1
-    for (const std::byte* end = next + bytes; next != end; next += kCacheLine) {
-      for (int64_t i = 0; i * kSliverCols < cols; ++i) PrefetchToL2(next + i * plane_bytes);
-    }
-  }
   HWY_INLINE void SkipStep() { words += Dot::kWords * Dot::kVectors * kLanes; }
 
   const int32_t* words;
-  const std::byte* next;
-  int64_t bytes;
-  int64_t plane_bytes;
 };
 
 template <typename Dot, Codes kCodes>
@@ -153,16 +141,26 @@ HWY_INLINE void AddGroup(const Weights& weights, int first, const StepOfA<Dot::k
   } else {
 #pragma GCC unroll 16
     for (int i = first; i < first + kCount; ++i) {
+      if constexpr (kRows <= kStreamingRows) {
+        // On a Zen 3, twice as many lines in flight, or a whole step's at once, cost up to a
+        // quarter.
+        constexpr int kAhead = 24 / CeilDiv(kVectors * kLanes, kSliverCols);
+        const int line = i * Weights::kLinesPerStep / Dot::kWords;
+        if (line != (i + 1) * Weights::kLinesPerStep / Dot::kWords)
+          weights.reader.PrefetchLine(line + kAhead, kVectors * kLanes);
+      }
+      // Whichever are fewer stay in registers, and the others pass through.
+      constexpr bool kKeepsRows = kRows < kVectors;
       IntVec w[kVectors];
-#pragma GCC unroll 6
-      for (int row = 0; row < kRows; ++row) {
-        const IntVec x = Int(a[row * kPitch].words[i]);
-#pragma GCC unroll 8
-        for (int v = 0; v < kVectors; ++v) {
-          if (row == 0) w[v] = weights.Word(i, v);
-          sums[row][v] = Dot::Add(sums[row][v], w[v], x);
-          PinInts(sums[row][v], x, w[v]);
-        }
+      IntVec x[kRows];
+#pragma GCC unroll 24
+      for (int j = 0; j < kRows * kVectors; ++j) {
+        const int row = kKeepsRows ? j % kRows : j / kVectors;
+        const int v = kKeepsRows ? j / kRows : j % kVectors;
+        if (v == 0) x[row] = Int(a[row * kPitch].words[i]);
+        if (row == 0) w[v] = weights.Word(i, v);
+        sums[row][v] = Dot::Add(sums[row][v], w[v], x[row]);
+        PinInts(sums[row][v], x[row], w[v]);
       }
     }
   }
@@ -173,13 +171,17 @@ void MultiplyIntegers(const IntegerTile& tile) {
   constexpr int64_t kPitch = kDepthBlock / kStep;
   constexpr int kGroups = kStep / kScaling.group_rows;
   constexpr int kWords = Dot::kWords / kGroups;
+  constexpr int64_t kCols = kVectors * kLanes;
   const Floats d;
   Weights weights(tile);
   const auto* a = reinterpret_cast<const StepOfA<Dot::kWords>*>(tile.a);
   const float* scales = tile.scales->values.data() + PanelScales::At(tile.col);
   float* c = tile.c + tile.col;
+  const std::byte* next = tile.prefetch;
+  const int64_t next_bytes = tile.prefetch_lines * static_cast<int64_t>(kCacheLine);
+  const int64_t plane_bytes = tile.b.plane_bytes;
   // Not in registers: the integer sums need those, and these are touched once for a whole group.
-  HWY_ALIGN float totals[kRows][kVectors * kLanes];
+  HWY_ALIGN float totals[kRows][kCols];
   IntVec sums[kRows][kVectors];
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) {
@@ -191,7 +193,12 @@ void MultiplyIntegers(const IntegerTile& tile) {
   }
 #pragma GCC unroll 1
   for (const auto* end = a + tile.b.steps; a != end; ++a, weights.SkipStep()) {
-    weights.Prefetch(kVectors * kLanes);
+    if constexpr (kRows > kStreamingRows) {
+#pragma GCC unroll 1
+      for (const std::byte* last = next + next_bytes; next != last; next += kCacheLine) {
+        for (int i = 0; i * kSliverCols < kCols; ++i) PrefetchToL2(next + i * plane_bytes);
+      }
+    }
 #pragma GCC unroll 2
     for (int group = 0; group < kGroups; ++group, scales += PanelScales::kGroupPitch) {
 #pragma GCC unroll 24
@@ -250,6 +257,16 @@ double IntegerPeakLoop(int64_t iterations) {
   return 2.0 * kChains * kLanes * kStep / Dot::kWords * static_cast<double>(iterations);
 }
 
+// Many rows are divided evenly, which leaves no micro tile with fewer than three.
+template <typename Dot, typename Weights, Scaling kScaling>
+constexpr decltype(IntegerKernel::run) kForManyRows = {
+    nullptr,
+    nullptr,
+    &MultiplyIntegers<Dot, Weights, kScaling, 3, Dot::kVectors>,
+    &MultiplyIntegers<Dot, Weights, kScaling, 4, Dot::kVectors>,
+    &MultiplyIntegers<Dot, Weights, kScaling, 5, Dot::kVectors>,
+    &MultiplyIntegers<Dot, Weights, kScaling, 6, Dot::kVectors>};
+
 template <typename Dot, Format kWeight, Format kActivations>
 constexpr void AddIntegerRows(MicrokernelRows& table) {
   constexpr Codes kCodes = CodesOf(kWeight);
@@ -273,13 +290,11 @@ constexpr void AddIntegerRows(MicrokernelRows& table) {
   constexpr int kForOne = std::min<int>(8, kQuantizedCols / kLanes);
   add(1, kForOne, nullptr, {&MultiplyIntegers<Dot, Packed, kScaling, 1, kForOne>});
   add(2, 4, nullptr, {nullptr, &MultiplyIntegers<Dot, Packed, kScaling, 2, 4>});
-  // More rows are divided evenly, which leaves no micro tile with fewer than three.
-  using Unpacked = UnpackedWeights<Dot>;
+  // Whole bytes take so little decoding that two micro tiles had better each do it.
+  if constexpr (kCodes.bits == 8)
+    add(8, Dot::kVectors, nullptr, kForManyRows<Dot, Packed, kScaling>);
   add(Microkernel::kAny, Dot::kVectors, &UnpackB<Dot, kCodes>,
-      {nullptr, nullptr, &MultiplyIntegers<Dot, Unpacked, kScaling, 3, Dot::kVectors>,
-       &MultiplyIntegers<Dot, Unpacked, kScaling, 4, Dot::kVectors>,
-       &MultiplyIntegers<Dot, Unpacked, kScaling, 5, Dot::kVectors>,
-       &MultiplyIntegers<Dot, Unpacked, kScaling, 6, Dot::kVectors>});
+      kForManyRows<Dot, UnpackedWeights<Dot>, kScaling>);
 }
 
 template <template <Codes> typename DotFor>

@@ -74,8 +74,8 @@ struct IntegerTile {
   const PanelScales* scales = nullptr;
   float* c = nullptr;  // [rows][kQuantizedCols]
   bool accumulate = false;
-  // For every step, the kernel prefetches the next so many lines from `prefetch`, and those of the
-  // strip's other planes.
+  // For every step, a kernel of more than kStreamingRows prefetches the next so many lines from
+  // `prefetch`, and those of the strip's other planes.
   const std::byte* prefetch = nullptr;
   int64_t prefetch_lines = 0;
 };
@@ -110,7 +110,7 @@ class MicrokernelRows {
   constexpr std::span<const Microkernel> rows() const { return {rows_.data(), count_}; }
 
  private:
-  std::array<Microkernel, 3 * kNumFormats> rows_{};
+  std::array<Microkernel, 4 * kNumFormats> rows_{};
   size_t count_ = 0;
 };
 

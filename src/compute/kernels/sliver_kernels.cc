@@ -117,26 +117,25 @@ void WidenSlivers(const QuantizedPanel& b, const PanelScales& all, int64_t col, 
   const float* scales = all.values.data() + PanelScales::At(col);
   for (int64_t step = 0; step < b.steps; ++step, reader.SkipStep(), out += kStep * kPanelCols) {
     reader.PrefetchNextPanel(step, kPanelCols);
-#pragma GCC unroll 1
-    for (int v = 0; v < kPanelVectors; ++v) {
-      FloatVec scale = hn::Zero(d);
-      FloatVec offset = hn::Zero(d);
-#pragma GCC unroll 8
-      for (int q = 0; q < kQuadsPerStep; ++q) {
-        if (4 * q % kHow.group_rows == 0) {
-          const int64_t group = (step * kStep + 4 * q) / kHow.group_rows;
-          const float* at = scales + PanelScales::At(v * kLanes) + group * PanelScales::kGroupPitch;
-          scale = hn::Load(d, at);
-          if (kHow.fast) scale = hn::Mul(scale, hn::Set(d, DecodingFactor(kHow.codes.kind)));
-          if (kHow.offset != OffsetKind::kNone) offset = hn::Load(d, at + kSliverCols);
-        }
-        const IntVec quad = reader.Integers(q, v);
-        float* to = out + 4 * q * kPanelCols + v * kLanes;
-        hn::Store(ValueOf<kHow, 1>(quad, scale, offset), d, to);
-        hn::Store(ValueOf<kHow, 0>(quad, scale, offset), d, to + kPanelCols);
-        hn::Store(ValueOf<kHow, 3>(quad, scale, offset), d, to + 2 * kPanelCols);
-        hn::Store(ValueOf<kHow, 2>(quad, scale, offset), d, to + 3 * kPanelCols);
+    FloatVec scale[kPanelVectors];
+    FloatVec offset[kPanelVectors];
+#pragma GCC unroll 32
+    for (int i = 0; i < kQuadsPerStep * kPanelVectors; ++i) {
+      const int q = i / kPanelVectors;
+      const int v = i % kPanelVectors;
+      if (4 * q % kHow.group_rows == 0) {
+        const int64_t group = step * (kStep / kHow.group_rows) + 4 * q / kHow.group_rows;
+        const float* at = scales + PanelScales::At(v * kLanes) + group * PanelScales::kGroupPitch;
+        scale[v] = hn::Load(d, at);
+        if (kHow.fast) scale[v] = hn::Mul(scale[v], hn::Set(d, DecodingFactor(kHow.codes.kind)));
+        offset[v] = kHow.offset == OffsetKind::kNone ? hn::Zero(d) : hn::Load(d, at + kSliverCols);
       }
+      const IntVec quad = reader.Integers(q, v);
+      float* to = out + 4 * q * kPanelCols + v * kLanes;
+      hn::Store(ValueOf<kHow, 1>(quad, scale[v], offset[v]), d, to);
+      hn::Store(ValueOf<kHow, 0>(quad, scale[v], offset[v]), d, to + kPanelCols);
+      hn::Store(ValueOf<kHow, 3>(quad, scale[v], offset[v]), d, to + 2 * kPanelCols);
+      hn::Store(ValueOf<kHow, 2>(quad, scale[v], offset[v]), d, to + 3 * kPanelCols);
     }
   }
 }

@@ -48,14 +48,12 @@ class SliverReader {
     }
   }
 
-  // So many lines that the same slivers will soon reach.
-  template <int kLines>
-  HWY_INLINE void PrefetchNear(int64_t cols) const {
-    constexpr int kAhead = 12;
-    const int64_t lines = CeilDiv(cols, kSliverCols) * kLines;
-#pragma GCC unroll 32
-    for (int64_t i = 0; i < lines; ++i)
-      __builtin_prefetch(words_ + i / kLines * plane_bytes_ + (i % kLines + kAhead) * kCacheLine);
+  // Of each sliver, counted from here on.
+  HWY_INLINE void PrefetchLine(int line, int64_t cols) const {
+    const int64_t slivers = CeilDiv(cols, kSliverCols);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < slivers; ++i)
+      __builtin_prefetch(words_ + i * plane_bytes_ + line * kCacheLine);
   }
 
   // The piece of a record that is `width` bytes wide, and follows `before` bytes of records.
