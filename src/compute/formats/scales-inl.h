@@ -19,9 +19,10 @@ template <ScaleKind kKind, typename Record, typename Emit>
   } else if constexpr (kKind == kFp16) {
     emit(0, record.Fp16(0), none);
   } else if constexpr (kKind == kE8M0) {
-    // Bytes 0 and 255 are the two that need a bit of the fraction: a denormal, and NaN.
-    const auto is_extreme = (((record.Byte() + 1) & 0xFE) - 1) >> 31;
-    emit(0, Record::Bits(record.Byte() << 23 | is_extreme << 22), none);
+    // Byte 0 is a denormal. Byte 255 gives infinity at first, and that less itself is NaN.
+    const auto bits = record.Byte() << 23;
+    const auto scale = Record::Bits(bits > 0x400000 ? bits : 0x400000);
+    emit(0, scale + (scale - scale), none);  // NOLINT(misc-redundant-expression)
   } else if constexpr (kKind == kHalvedE8M0) {
     // As the product of two normal powers, which holds for bytes 0 and 255 too.
     const auto first = record.Byte() >> 1;

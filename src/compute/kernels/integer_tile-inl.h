@@ -290,9 +290,14 @@ constexpr void AddIntegerRows(MicrokernelRows& table) {
   constexpr int kForOne = std::min<int>(8, kQuantizedCols / kLanes);
   add(1, kForOne, nullptr, {&MultiplyIntegers<Dot, Packed, kScaling, 1, kForOne>});
   add(2, 4, nullptr, {nullptr, &MultiplyIntegers<Dot, Packed, kScaling, 2, 4>});
-  // Whole bytes take so little decoding that two micro tiles had better each do it.
-  if constexpr (kCodes.bits == 8)
+  // One micro tile decodes each code once anyway, and whole bytes are quick to decode twice.
+  if constexpr (kCodes.bits == 8) {
     add(8, Dot::kVectors, nullptr, kForManyRows<Dot, Packed, kScaling>);
+  } else {
+    add(4, Dot::kVectors, nullptr,
+        {nullptr, nullptr, &MultiplyIntegers<Dot, Packed, kScaling, 3, Dot::kVectors>,
+         &MultiplyIntegers<Dot, Packed, kScaling, 4, Dot::kVectors>});
+  }
   add(Microkernel::kAny, Dot::kVectors, &UnpackB<Dot, kCodes>,
       kForManyRows<Dot, UnpackedWeights<Dot>, kScaling>);
 }
