@@ -6,6 +6,7 @@ torchrun --standalone --nproc-per-node 2 examples/generate.py --check
 import argparse
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -31,6 +32,8 @@ def main() -> None:
     rounding.add_argument("--weights", metavar="FORMAT", help="such as q8_0, q4_k or mxfp8")
     rounding.add_argument("--check", action="store_true", help="compare with one process's tokens")
     arguments = parser.parse_args()
+    if arguments.check and Path(arguments.model).is_file():
+        parser.error("--check needs a model that is not quantized, in a folder")
 
     dist.init_process_group("tileweave")
     first, ranks = dist.get_rank() == 0, dist.get_world_size()

@@ -81,7 +81,7 @@ struct MatmulOptions {
 TILEWEAVE_API void Matmul(const ConstMatrixView& a, const WeightRef& b, const MatrixView& out,
                           const MatmulOptions& options = {});
 
-// Quantized operands stand for what Dequantize gives. Q8 activations meet any weight but FP8
+// Quantized operands stand for what Dequantize gives. Q8 activations meet a weight of integer codes
 // in integer dot products, which round less often and are faster; so do int8 ones with int8 or
 // MXFP4.
 TILEWEAVE_API void QuantizedMatmul(const ConstQuantizedView& a, const WeightRef& b,

@@ -51,7 +51,7 @@ def _gguf_tensors(model, architecture):
         yield f"{stem}.{suffix}", x[0] if stem.endswith("inp_shexp") else x
 
 
-def write_gguf(path, config, architecture, kinds, keys=None, extra=None, **options):
+def write_gguf(path, config, architecture, kinds, keys=None, extra=None, leaves_out=(), **options):
     """Matrices take the `kinds` in turn, where their rows are whole blocks."""
     model, random = build(config), np.random.default_rng(0)
     writer = gguf.GGUFWriter(path, architecture, **options)
@@ -72,6 +72,8 @@ def write_gguf(path, config, architecture, kinds, keys=None, extra=None, **optio
     turn = 0
     with torch.no_grad():
         for name, x in _gguf_tensors(model, known):
+            if name.split(".")[-2] in leaves_out:
+                continue
             if x.dim() == 1 or "gate_inp" in name or name.endswith("bias"):
                 raised = architecture.startswith("gemma") and name.endswith("norm.weight")
                 writer.add_tensor(name, (x + raised).contiguous().numpy())

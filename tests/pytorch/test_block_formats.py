@@ -72,6 +72,8 @@ def test_grouped_integers_and_fp8_have_the_values_of_their_makers():
         for by_blocks in (True, False):
             stored, values = checkpoints.fp8(192, 1056, by_blocks)
             check(tw.BlockTensor.from_fp8(*stored.values()), stored, values)
+        stored, values = checkpoints.fp8(64, 8192)  # As many scales as channels.
+        check(tw.BlockTensor.from_fp8(*stored.values()), stored, values)
         for dtype in (torch.bfloat16, torch.float32):
             codes, _, scales, groups, _ = checkpoints.grouped(256, 4096, 4, 32, dtype)
             tensor = tw.BlockTensor.from_groups((codes - 8).char(), scales, None, 4, 32)
@@ -121,13 +123,14 @@ def test_what_fits_no_format_is_refused():
     def _(rank, size):
         stored, _ = checkpoints.gptq(8, 96)
         shuffled = tw.BlockTensor.from_gptq(**stored, group_size=32)
-        bytes_ = torch.zeros(2, 35, dtype=torch.uint8)
+        bytes_, one = torch.zeros(2, 35, dtype=torch.uint8), torch.ones(2, 1)
         for call, text in [
             (lambda: tw.BlockTensor.from_gguf(bytes_, "IQ2_XS"), "type is IQ2_XS"),
             (lambda: tw.BlockTensor.from_gguf(bytes_, "Q8_0"), "35 bytes; a Q8_0 block has 34"),
             (lambda: tw.BlockTensor.from_gptq(**stored, group_size=64), "g_idx does not give"),
             (lambda: tw.BlockTensor.from_gptq(**stored, bits=3), "3 bits"),
             (lambda: tw.BlockTensor.from_awq(**checkpoints.awq(8, 96, 16)[0]), "no multiple of 32"),
+            (lambda: tw.BlockTensor.from_groups(bytes_.char() + 8, one, None, 4, 64), "-8 to 7"),
             (lambda: shuffled.tensor_split(2, 1), "has an activation order"),
             (lambda: tw.matmul_allreduce(shuffled, torch.ones(96, 2)), "only weights can be"),
             (lambda: tw.pack_weight(torch.ones(32, 2), "iq4_nl"), "read but never made"),

@@ -9,6 +9,7 @@ import struct
 import time
 
 import gguf
+import peft
 import pytest
 import safetensors.torch
 import torch
@@ -185,11 +186,11 @@ def test_the_tokenizer_and_chat_template_are_those_in_the_file(tmp_path):
     writer = gguf.GGUFWriter(tmp_path / "tiny.gguf", "llama")
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(["<end>", "a", "b", "ab", "1", "2", "12"])
+    writer.add_token_list(["<\u2581end>", "a", "b", "ab", "1", "2", "12"])
     writer.add_token_types([3, 1, 1, 1, 1, 1, 1])
     writer.add_token_merges(["a b", "1 2"])
     writer.add_eos_token_id(0)
-    writer.add_chat_template("{% for each in messages %}{{ each.content }}<end>{% endfor %}")
+    writer.add_chat_template("{% for each in messages %}{{ each.content }}<\u2581end>{% endfor %}")
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()
@@ -199,6 +200,7 @@ def test_the_tokenizer_and_chat_template_are_those_in_the_file(tmp_path):
         tokenizer = tw.load_tokenizer(tmp_path / "tiny.gguf")
         chat = tokenizer.apply_chat_template([{"role": "user", "content": "ab12"}])
         assert (chat["input_ids"], tokenizer.eos_token_id) == ([3, 4, 5, 0], 0)
+        assert len(tokenizer) == 7
 
 
 def after(name, skipped, layout, *values):
@@ -252,6 +254,52 @@ def test_a_damaged_gguf_file_is_refused_at_once_and_in_little_memory(tmp_path):
             with pytest.raises(RuntimeError, match=text):
                 tw.from_pretrained(path)
             assert time.process_time() - start < 5, text
+        huge = {"feed_forward_length": 1 << 24}
+        write_gguf(
+            path, config, "llama", [Q.Q4_0], huge, leaves_out=("ffn_up", "ffn_gate", "ffn_down")
+        )
+        with pytest.raises(
+            RuntimeError, match=r"lacks model.layers.0.mlp.down_proj.weight and 5 more"
+        ):
+            tw.from_pretrained(path)
+
+
+def test_each_layer_s_activations_are_saved(tmp_path):
+    config, path = small("llama", tie_word_embeddings=True), tmp_path / "tiny.gguf"
+
+    @on_ranks(1, backend=None)
+    def _(rank, size):
+        write_gguf(path, config, "llama", [Q.F16, Q.Q8_0])
+        for options in [
+            {"weight_format": "int8"},
+            {"weight_format": "q4_k"},
+            {"weight_format": "bf16", "activations": "int8", "dtype": torch.bfloat16},
+        ]:
+            (model := tw.from_pretrained(path, **options)).save_pretrained(tmp_path / "saved")
+            loaded = tw.from_pretrained(tmp_path / "saved")
+            assert torch.equal(loaded(IDS).logits, model(IDS).logits)
+
+
+def test_an_adapter_trains_on_a_16_bit_quantized_model(tmp_path):
+    config, path = small("llama"), tmp_path / "named by its hash"
+
+    @on_ranks(2)
+    def _(rank, size):
+        whole = written(config, lambda: write_gguf(path, config, "llama", [Q.Q4_K, Q.Q8_0]))
+        model = tw.from_pretrained(path, dtype=torch.bfloat16)
+        before, adapted = formats_of(model), []
+        for each in (model, whole):
+            peft.prepare_model_for_kbit_training(each, use_gradient_checkpointing=False)
+            assert formats_of(model) == before or adapted
+            torch.manual_seed(1)
+            lora = peft.LoraConfig(target_modules=["o_proj", "down_proj"], init_lora_weights=False)
+            adapted.append(peft.get_peft_model(each, lora).train())
+            adapted[-1](IDS, labels=IDS).loss.backward()
+        ours, theirs = (
+            torch.cat([p.grad.flatten() for p in m.parameters() if p.requires_grad])
+            for m in adapted
+        )
+        assert (ours - theirs).norm() < 0.03 * theirs.norm()  # Its norms were rounded to BF16.
 
 
 def by_compressed_tensors(**weights):
@@ -273,6 +321,9 @@ METHODS = {
     "w8": by_compressed_tensors(num_bits=8, strategy="group", group_size=32),
     "w8 by channel": by_compressed_tensors(num_bits=8, strategy="channel"),
     "fp8 by channel": by_compressed_tensors(num_bits=8, type="float", strategy="channel"),
+    "fp8 by group": by_compressed_tensors(
+        num_bits=8, type="float", strategy="group", group_size=128
+    ),
     "fp8 by tensor": by_compressed_tensors(num_bits=8, type="float", strategy="tensor"),
 }
 
@@ -305,6 +356,12 @@ def test_a_quantized_folder_keeps_its_values_and_is_saved_for_other_ranks(
         fast, exact = (each(IDS).logits for each in (tw.from_pretrained(first), model))
         assert torch.equal(fast, exact) == method.startswith("fp8")
         assert (fast - exact).abs().median() < 0.05 * exact.std()
+        copies = {name: x.clone() for name, x in tw.full_state_dict(model).items()}
+        model.load_state_dict(copies)
+        copies["model.layers.1.self_attn.o_proj.weight"][0, 0] += 1
+        if method != "w8 by channel":
+            with pytest.raises(RuntimeError, match="which nothing can be rounded to"):
+                model.load_state_dict(copies)
         model.save_pretrained(saved)
         pair = dist.new_group([0, 2])
         if rank != 1:
@@ -342,6 +399,17 @@ def test_a_method_that_would_give_other_values_is_refused(tmp_path):
     @on_ranks(1, backend=None)
     def _(rank, size):
         write_quantized(tmp_path, small("llama"), *METHODS["gptq"])
+        stored = safetensors.torch.load((file := tmp_path / "model.safetensors").read_bytes())
+        bias = "model.layers.0.mlp.up_proj.bias"
+        for name in ("model.layers.0.mlp.act_fn.scales", bias):
+            safetensors.torch.save_file(stored | {name: torch.ones(768)}, file)
+            with pytest.raises(RuntimeError, match=f"has {name}, which LlamaForCausalLM lacks"):
+                tw.from_pretrained(tmp_path)
+        safetensors.torch.save_file({k: x for k, x in stored.items() if "g_idx" not in k}, file)
+        with pytest.raises(RuntimeError, match=r"by gptq, but lacks model.*g_idx"):
+            tw.from_pretrained(tmp_path)
+        safetensors.torch.save_file(stored | {bias: torch.zeros(768)}, file)
+        tw.from_pretrained(tmp_path)
         config, rotated = json.loads((tmp_path / "config.json").read_text()), METHODS["w4"][0]
         for settings, text in [
             (GPTQ | {"bits": 3}, "as gptq: its bits is 3"),

@@ -9,6 +9,7 @@ import torch.distributed as dist
 from tileweave.torch._adapter import adapter
 
 FORMATS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
+DTYPES = {name: dtype for dtype, name in FORMATS.items()}
 
 _T = TypeVar("_T")
 

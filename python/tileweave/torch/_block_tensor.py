@@ -1,5 +1,6 @@
 """Weights as quantized checkpoints hold them."""
 
+import math
 from typing import Any
 
 import torch
@@ -23,7 +24,7 @@ class BlockTensor(Quantized):
     def __init__(
         self, data: Tensor, scales: Tensor, format: str, columns: int, order: Tensor | None = None
     ) -> None:
-        if format not in TRAITS or not TRAITS[format].is_quantized or format == "int8":
+        if format not in TRAITS or not TRAITS[format].is_quantized or TRAITS[format].is_typed:
             raise MisfitError(f"format is {format!r}, which is no format of a BlockTensor")
         _require(torch.uint8, data=data, scales=scales)
         super().__init__(data, scales, format, columns)
@@ -60,7 +61,7 @@ class BlockTensor(Quantized):
         group_size: int,
         order: Tensor | None = None,
     ) -> Quantized:
-        """(codes - zeros) × scales, from int8 `codes` [N,K] that have so many `bits`.
+        """(codes - zeros) × scales, from int8 `codes` [N,K] that fit so many `bits`, with a sign.
 
         `scales` and int8 `zeros` are [N,⌈K/group_size⌉].
         """
@@ -68,10 +69,17 @@ class BlockTensor(Quantized):
         if bits not in (4, 8):
             raise MisfitError(f"the codes have {bits} bits; they must have 4 or 8")
         columns = codes.shape[-1]
+        group_size = max(columns, 1) if group_size == -1 else group_size
+        if group_size < 1:
+            raise MisfitError(f"group_size is {group_size}; it must be positive, or -1 for all")
         if bits == 8 and zeros is None and group_size >= columns and order is None:
             return Int8Tensor(codes, scales)
         data = codes.view(torch.uint8)
         if bits == 4:  # Stored without a sign.
+            if type(codes) is Tensor and bool((data + 8 > 15).any()):
+                raise MisfitError(
+                    f"codes run from {codes.min()} to {codes.max()}; 4 bits are -8 to 7"
+                )
             data = torch.nn.functional.pad(data + 8, (0, columns % 2))
             data = data[..., 0::2] | data[..., 1::2] << 4
         zeros = torch.zeros_like(scales, dtype=torch.int8) if zeros is None else zeros
@@ -140,7 +148,7 @@ class BlockTensor(Quantized):
         _require(torch.float8_e4m3fn, weight=weight)
         *lead, rows, columns = weight.shape
         data, scales = weight.view(torch.uint8), scales.float()
-        if scales.numel() in (torch.Size(lead).numel(), weight.shape[:-1].numel()):
+        if scales.shape in ((*lead, rows), (*lead, rows, 1)) or scales.numel() == math.prod(lead):
             each = scales.reshape(*lead, -1, 1).expand(*lead, rows, 1)
             return cls(data, _bytes_of(each).flatten(-2), "fp8", columns)
         down, across = block
@@ -169,9 +177,9 @@ def gguf_format(type_name: str) -> str | None:
 def from_codes(
     codes: Tensor, scales: Tensor, format: str, depth: int, order: Tensor | None = None
 ) -> Quantized:
-    if format == "int8":
+    if TRAITS[format].is_typed:
         return Int8Tensor(codes, scales)
-    if TRAITS[format].for_activations:
+    if TRAITS[format].for_activations and order is None:
         return MXTensor(codes, scales, format, columns=depth)
     return BlockTensor(codes, scales, format, depth, order)
 

@@ -23,6 +23,11 @@ class Traits(NamedTuple):
         return self.record_bytes > 0
 
     @property
+    def is_typed(self) -> bool:
+        """An Int8Tensor has int8 codes and FP32 scales. All others have bytes."""
+        return self.name == "int8"
+
+    @property
     def unit(self) -> int:
         """A row can be cut at the multiples of this."""
         return self.block or 1
@@ -36,8 +41,7 @@ class Traits(NamedTuple):
         return (depth * self.bits + 7) // 8
 
     def scale_count(self, depth: Any) -> Any:
-        """Those of int8 are FP32, and all others are bytes."""
-        if self.name == "int8":
+        if self.is_typed:
             return 1
         return 0 if self.interleaved else self.blocks(depth) * self.record_bytes
 

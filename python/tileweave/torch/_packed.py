@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from tileweave.torch._adapter import ops
-from tileweave.torch._arguments import FORMATS, MisfitError, require_fit
+from tileweave.torch._arguments import DTYPES, FORMATS, MisfitError, require_fit
 from tileweave.torch._block_tensor import from_codes
 from tileweave.torch._quantized import MXTensor, Quantized, check_version
 
@@ -45,9 +45,8 @@ class PackedWeight:
 
     # The layout depends on the CPU, so what is stored are the values.
     def __getstate__(self) -> dict[str, Any]:
-        dtype = next((dtype for dtype, name in FORMATS.items() if name == self._format), None)
-        if dtype is not None:
-            values: Any = self.dequantize(dtype)
+        if self._format in DTYPES:
+            values: Any = self.dequantize(DTYPES[self._format])
         else:
             values = unpack_codes(self._data, self._format, self._shape[-2]).t()
         return {"version": _PICKLE_VERSION, "format": self._format, "values": values}

@@ -24,6 +24,11 @@ _PICKLE_VERSION = 1
 _Self = TypeVar("_Self", bound="Quantized")
 
 
+def stored_dim(dim: int, dims: int, is_exchanged: bool) -> int:
+    """Where codes have a dimension of values whose last two may be exchanged."""
+    return 2 * dims - 3 - dim if is_exchanged and dim >= dims - 2 else dim
+
+
 def check_version(kind: str, state: dict[str, Any], newest: int) -> None:
     if state.get("version") not in range(1, newest + 1):
         raise RuntimeError(
@@ -110,9 +115,7 @@ class Quantized:
                 f"sections is {sections!r} and dim is {dim}; it needs a positive integer, and one "
                 f"of the {dims} dimensions"
             )
-        dim %= dims
-        if self._transposed and dim >= dims - 2:
-            dim = 2 * dims - 3 - dim
+        dim = stored_dim(dim % dims, dims, self._transposed)
         if dim < dims - 1:
             return tuple(
                 self._along(dim, lambda x, i=i: x.tensor_split(sections, dim)[i])  # type: ignore[misc]

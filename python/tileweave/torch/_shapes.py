@@ -124,7 +124,7 @@ def _quantized_product(
 
 
 def _codes(like: Tensor, format: str, depth: Any) -> tuple[Tensor, Tensor]:
-    types = (torch.int8, torch.float32) if format == "int8" else (torch.uint8, torch.uint8)
+    types = (torch.int8, torch.float32) if TRAITS[format].is_typed else (torch.uint8, torch.uint8)
     return (
         like.new_empty(_with(like.shape, -1, TRAITS[format].code_bytes(depth)), dtype=types[0]),
         like.new_empty(_with(like.shape, -1, TRAITS[format].scale_count(depth)), dtype=types[1]),

@@ -2,7 +2,7 @@
 // values, each refined by least squares. Then those are rounded to what a record can hold, and the
 // neighbours of the rounded ones are tried too.
 //
-// It is compiled for the baseline instruction set alone, so that all CPUs choose the same codes.
+// Its vectors are four wide everywhere, so that all CPUs sum alike and choose the same codes.
 #include "compute/formats/search.h"
 
 #include <algorithm>
@@ -20,6 +20,16 @@ namespace {
 
 constexpr float kNoFit = std::numeric_limits<float>::infinity();
 constexpr uint16_t kFp16Nan = 0x7E00;
+
+using Four [[gnu::vector_size(16)]] = float;
+
+Four FourAt(const float* first) {
+  Four four;
+  std::memcpy(&four, first, sizeof(four));
+  return four;
+}
+
+float SumOf(Four four) { return (four[0] + four[2]) + (four[1] + four[3]); }
 
 // Values that share a scale, and the integers that they may be rounded to.
 class Group {
@@ -39,20 +49,19 @@ class Group {
   }
 
   float Error(Scale by) const {
-    const float inverse = Inverse(by);
-    float error = 0;
-#pragma omp simd reduction(+ : error)
-    for (size_t i = 0; i < values_.size(); ++i) {
-      const float miss = Code(i, by, inverse) * by.scale + by.offset - values_[i];
-      error += weights_[i] * miss * miss;
+    Four error = {};
+    for (size_t i = 0; i < values_.size(); i += 4) {
+      const Four miss = Codes(i, by) * by.scale + by.offset - FourAt(&values_[i]);
+      error += FourAt(&weights_[i]) * miss * miss;
     }
-    return error;
+    return SumOf(error);
   }
 
   void Round(Scale by, int zero, uint8_t* codes) const {
-    const float inverse = Inverse(by);
-    for (size_t i = 0; i < values_.size(); ++i)
-      codes[i] = static_cast<uint8_t>(static_cast<int>(Code(i, by, inverse)) + zero);
+    for (size_t i = 0; i < values_.size(); i += 4) {
+      const Four four = Codes(i, by);
+      for (int j = 0; j < 4; ++j) codes[i + j] = static_cast<int>(four[j]) + zero;
+    }
   }
 
   // The offset, if there is one, is at most `highest_offset`.
@@ -79,28 +88,27 @@ class Group {
   static constexpr int kCandidates = 8;  // On each side.
   static constexpr float kStride = 0.125F;
 
-  static float Inverse(Scale by) { return std::abs(by.scale) > 0x1p-100F ? 1 / by.scale : 0; }
-
-  float Code(size_t i, Scale by, float inverse) const {
+  Four Codes(size_t first, Scale by) const {
     constexpr float kAnchor = 0x1.8p23F;  // Adding it rounds to an integer.
-    const float code = ((values_[i] - by.offset) * inverse + kAnchor) - kAnchor;
-    const float raised = code > least_ ? code : least_;
+    const float inverse = std::abs(by.scale) > 0x1p-100F ? 1 / by.scale : 0;
+    const Four codes = ((FourAt(&values_[first]) - by.offset) * inverse + kAnchor) - kAnchor;
+    const Four raised = codes > least_ ? codes : least_;
     return raised < greatest_ ? raised : greatest_;
   }
 
   // The best for the codes that `by` gives.
   Scale Refine(Scale by, bool has_offset, float highest_offset) const {
-    const float inverse = Inverse(by);
-    float q = 0;
-    float qq = 0;
-    float qx = 0;
-#pragma omp simd reduction(+ : q, qq, qx)
-    for (size_t i = 0; i < values_.size(); ++i) {
-      const float code = Code(i, by, inverse);
-      q += weights_[i] * code;
-      qq += weights_[i] * code * code;
-      qx += weights_[i] * code * values_[i];
+    Four sums[3] = {};
+    for (size_t i = 0; i < values_.size(); i += 4) {
+      const Four codes = Codes(i, by);
+      const Four weighted = FourAt(&weights_[i]) * codes;
+      sums[0] += weighted;
+      sums[1] += weighted * codes;
+      sums[2] += weighted * FourAt(&values_[i]);
     }
+    const float q = SumOf(sums[0]);
+    const float qq = SumOf(sums[1]);
+    const float qx = SumOf(sums[2]);
     const float determinant = total_ * qq - q * q;
     if (!(qq > 0) || (has_offset && !(determinant > 0))) return by;
     const float offset =

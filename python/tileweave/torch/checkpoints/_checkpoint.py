@@ -2,31 +2,31 @@
 
 import os
 import threading
+from collections.abc import Collection
 from typing import Any
 from unittest import mock
 
 import torch
 
 from tileweave.torch.checkpoints import _methods, _own
-from tileweave.torch.checkpoints._gguf import GgufFiles, find_parts
+from tileweave.torch.checkpoints._gguf import FINDING, GgufFiles, find_parts
 from tileweave.torch.checkpoints._gguf_models import GgufModel
 from tileweave.torch.checkpoints._safetensors import open_tensors
 
 _PLACING = ("device_map", "tp_plan", "tp_size", "device_mesh", "distributed_config")
-_FINDING = ["cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder"]
-_FINDING += ["token", "trust_remote_code"]
+_FINDING = (*FINDING, "trust_remote_code")
 _ONE_AT_A_TIME = threading.Lock()
 
 
 class Checkpoint:
-    """After `load`, it knows its `files`, and the `activations` that it was saved with."""
+    """After `load`, it knows its `files`, and how a saved model rounded its layers' `inputs`."""
 
     def __init__(self) -> None:
         self.files: list[str] = []
-        self.activations: str | None = None
+        self.inputs: dict[str, Any] | None = None
         self._thread = threading.get_ident()
         self._quantization: dict[str, Any] | None = None
-        self._described_by = "config.json"
+        self._is_gguf = False
 
     def load(self, name: Any, options: dict[str, Any]) -> Any:
         """What `from_pretrained` gives, with stored tensors for parameters."""
@@ -47,20 +47,15 @@ class Checkpoint:
                 mock.patch.object(modeling_utils, "get_hf_quantizer", self._take_quantization),
             ):
                 model, report = kind.from_pretrained(given, **asked)
-        where = _location(self.files) if self.files else name
-        if missing := sorted(report["missing_keys"]):
-            more = f" and {len(missing) - 1} more" * (len(missing) > 1)
-            raise RuntimeError(f"{where} lacks {missing[0]}{more}")
+        _refuse_missing(_location(self.files) if self.files else name, report["missing_keys"])
         if parts is not None:
-            if spare := sorted(report["unexpected_keys"]):
-                raise RuntimeError(f"{where} has {spare[0]}, which {kind.__name__} lacks")
             model.name_or_path = model.config.name_or_path = str(name)
         return (model, report) if options.get("output_loading_info") else model
 
     def _open_gguf(self, parts: list[str], options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         import transformers
 
-        self.files, self._described_by = parts, "its metadata"
+        self.files, self._is_gguf = parts, True
         stored = GgufModel(GgufFiles(parts))
         rest = {key: x for key, x in options.items() if key not in (*_FINDING, "gguf_file")}
         if not isinstance(config := rest.pop("config", None), transformers.PreTrainedConfig):
@@ -105,12 +100,19 @@ class Checkpoint:
             key, stored_shape, shape = min(report.mismatched_keys)
             raise RuntimeError(
                 f"{homes.get(key, where)} has {key} as {list(stored_shape)}, but by "
-                f"{self._described_by} it is {list(shape)}"
+                f"{'its metadata' if self._is_gguf else 'config.json'} it is {list(shape)}"
             )
         if report.conversion_errors:
             raise RuntimeError(
                 f"the tensors in {where} do not add up to {min(report.conversion_errors)}"
             )
+        if self._is_gguf:  # Before Transformers makes them, at the size that the header says.
+            _refuse_missing(where, report.missing_keys - model.all_tied_weights_keys.keys())
+        for key in sorted(report.unexpected_keys):
+            if not self._quantization and key.endswith(("weight_scale", "weight_scale_inv")):
+                raise RuntimeError(f"{where} has {key}, but config.json has no quantization_config")
+            if self._is_gguf or (self._quantization and _would_matter(model, key, state.get(key))):
+                raise RuntimeError(f"{where} has {key}, which {type(model).__name__} lacks")
         return report, *others
 
     def _convert(self, state: Any, settings: dict[str, Any]) -> None:
@@ -118,7 +120,26 @@ class Checkpoint:
             raise RuntimeError(f"{self.files[0]} is quantized, and so must be a safetensors file")
         _methods.convert(state, settings, _location(self.files))
         if settings["quant_method"] == _own.METHOD:
-            self.activations = settings.get("activations")
+            self.inputs = settings["inputs"]
+
+
+def _refuse_missing(where: str, keys: Collection[str]) -> None:
+    if keys:
+        raise RuntimeError(
+            f"{where} lacks {min(keys)}" + f" and {len(keys) - 1} more" * (len(keys) > 1)
+        )
+
+
+def _would_matter(model: Any, key: str, spare: Any) -> bool:
+    """Whether a quantizer has moved a part of a layer there. Some give all layers a bias of 0."""
+    module, _, name = key.rpartition(".")
+    if name == "bias" and spare is not None and not spare.read().any():
+        return False
+    try:
+        model.get_submodule(module)
+    except AttributeError:
+        return name == "scales"
+    return name != "inv_freq"
 
 
 def _class_of(name: Any, options: dict[str, Any]) -> Any:

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,23 @@ from torch import Tensor
 from tileweave.torch._block_tensor import GGUF_TYPES, BlockTensor, gguf_format
 from tileweave.torch.tensors._stored import Box, StoredTensor, cut_box, standing_for
 
+_MAGIC = b"GGUF"
 _FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 _PART = re.compile(r"(.*)-\d{5}-of-(\d{5})(\.gguf)", re.IGNORECASE)
 # Far beyond any model, and small enough to walk through in seconds.
 _MOST_ENTRIES = 1 << 16
 _MOST_ELEMENTS = 1 << 22
 _MOST_HEADER_BYTES = 1 << 28
-_FINDING = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
+# The keywords of Transformers that say where a file is.
+FINDING = (
+    "cache_dir",
+    "force_download",
+    "local_files_only",
+    "proxies",
+    "revision",
+    "subfolder",
+    "token",
+)
 
 
 def find_parts(name: str | os.PathLike[str], options: dict[str, Any]) -> list[str] | None:
@@ -28,7 +39,7 @@ def find_parts(name: str | os.PathLike[str], options: dict[str, Any]) -> list[st
     from transformers.utils.hub import cached_file
 
     file = options.get("gguf_file")
-    if file is None and (not str(name).lower().endswith(".gguf") or Path(name).is_dir()):
+    if file is None and not _is_gguf(Path(name)):
         return None
     # As in Transformers, a `gguf_file` may be a path of its own.
     is_local = (
@@ -44,13 +55,25 @@ def find_parts(name: str | os.PathLike[str], options: dict[str, Any]) -> list[st
             f"{stem}-{index + 1:05}-of-{count}{suffix}" for index in range(int(count))
         ] or parts
     if not is_local and not Path(name).is_dir():
-        finding = {key: options[key] for key in _FINDING if key in options}
+        finding = {key: options[key] for key in FINDING if key in options}
         return [str(cached_file(name, part, **finding)) for part in parts]
     folder = Path() if is_local else Path(name, options.get("subfolder") or "")
     paths = [str(folder / Path(part).expanduser()) for part in parts]
     if missing := [path for path in paths if not Path(path).is_file()]:
         raise FileNotFoundError(f"there is no file {missing[0]}")
     return paths
+
+
+def _is_gguf(path: Path) -> bool:
+    """Some programs name their files by a hash alone."""
+    if path.suffix.lower() == ".gguf":
+        return not path.is_dir()
+    return path.is_file() and _start_of(path) == _MAGIC
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(len(_MAGIC))
 
 
 class GgufFiles:
@@ -71,10 +94,13 @@ class GgufFiles:
                 f"NAME-00001-of-{count:0>5}.gguf"
             )
 
+    def strings(self, key: str) -> list[bytes]:
+        read = self.metadata.get(key)
+        return read() if callable(read) else []
+
     def _open(self, path: str) -> None:
-        with Path(path).open("rb") as file:
-            if (start := file.read(4)) != b"GGUF":
-                raise RuntimeError(f"{path} is no GGUF file: it begins with {start!r}")
+        if (start := _start_of(Path(path))) != _MAGIC:
+            raise RuntimeError(f"{path} is no GGUF file: it begins with {start!r}")
         reader = _reader_class()(path)
         if reader.byte_order != "I":
             raise RuntimeError(f"{path} is big-endian; convert it with gguf-convert-endian")
@@ -129,7 +155,7 @@ def _stored(path: str, offset: int, kind: str, shape: tuple[int, ...]) -> Stored
 
 
 def _value_of(field: Any) -> Any:
-    """An array of numbers is a list. Of one of strings, it is the places of those like "<eos>"."""
+    """An array of numbers is a list. One of strings is a function that reads them."""
     if field.types[0].name != "ARRAY":
         return field.contents()
     return field.parts[-1].tolist() if field.data else field.parts[-1]
@@ -176,17 +202,25 @@ def _reader_class() -> Any:
             if kind != kinds.STRING:
                 numbers = self._get(first, self.gguf_scalar_to_np[kind], count)
                 return 12 + numbers.nbytes, [numbers], [0], [kinds.ARRAY, kind]
-            end, data = first, self.data.data
-            length = struct.Struct("<Q" if self.byte_order == "I" else ">Q").unpack_from
-            marked = {}
-            for index in range(count):
-                start, end = end + 8, end + 8 + length(data, end)[0]
-                if 2 < end - start < 32 and data[start : start + 1].tobytes() == b"<":
-                    marked[bytes(data[start:end])] = index
+            strings = functools.partial(_strings, self.data.data, first, count, self.byte_order)
+            end = max((end for _, end in strings()), default=first)
             self._reach(end)
-            return end - orig_offs, [marked], [], [kinds.ARRAY, kind]
+            return (
+                end - orig_offs,
+                [lambda: [bytes(x) for x, _ in strings()]],
+                [],
+                [kinds.ARRAY, kind],
+            )
 
     return Reader
+
+
+def _strings(data: memoryview, at: int, count: int, order: str) -> Iterator[tuple[memoryview, int]]:
+    """Each, and where it ends."""
+    length = struct.Struct("<Q" if order == "I" else ">Q").unpack_from
+    for _ in range(count):
+        start, at = at + 8, at + 8 + length(data, at)[0]
+        yield data[start:at], at
 
 
 def _at_most(limit: int, count: Any, what: str) -> int:

@@ -5,7 +5,7 @@ It undoes what llama.cpp's converter does, and fills in what llama.cpp knows wit
 
 import math
 import re
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -86,14 +86,24 @@ class GgufModel:
     def _get(self, key: str, default: Any = None) -> Any:
         return self._files.metadata.get(f"{self._architecture}.{key}", default)
 
+    def _number(self, key: str, default: Any = None) -> Any:
+        """Files say 0 for what a model does not have."""
+        value = self._get(key) or default
+        if value is not None and not (type(value) in (int, float) and 0 < value < math.inf):
+            self._refuse(key, value, "a positive number")
+        return value
+
+    def _refuse(self, key: str, value: Any, wanted: str) -> NoReturn:
+        raise RuntimeError(
+            f"{self._files.path} has {self._architecture}.{key} = {str(value)[:40]}; it must be "
+            f"{wanted}"
+        )
+
     def _count(self, key: str, default: int | None = None, expected: int | None = None) -> int:
         value = self._get(key, default)
         if type(value) is not int or value < 1 or expected not in (None, value):
             wanted = "a positive integer" if expected is None else f"{expected}, as its tensors are"
-            raise RuntimeError(
-                f"{self._files.path} has {self._architecture}.{key} = {str(value)[:40]}; it must "
-                f"be {wanted}"
-            )
+            self._refuse(key, value, wanted)
         return value
 
     def _shape(self, name: str) -> torch.Size:
@@ -119,16 +129,16 @@ class GgufModel:
             "attention_bias": "blk.0.attn_output.bias" in tensors,
             "rope_parameters": self._rope(head),
         }
-        settings |= {to: self._get(key) for key, to in _SETTINGS.items() if self._get(key)}
+        settings |= {to: x for key, to in _SETTINGS.items() if (x := self._number(key))}
         return settings | self._tokens() | self._experts() | self._attention(settings)
 
     def _tokens(self) -> dict[str, Any]:
         def token(name: str) -> Any:
             return self._files.metadata.get(f"tokenizer.ggml.{name}_token_id")
 
-        marked = self._files.metadata.get("tokenizer.ggml.tokens")
+        ids = {text: id for id, text in enumerate(self._files.strings("tokenizer.ggml.tokens"))}
         texts = _LAST_TOKENS + ((b"<|end|>",) if self._architecture == "phi3" else ())
-        found = [*map(token, ("eos", "eot", "eom")), *(map(marked.get, texts) if marked else ())]
+        found = [*map(token, ("eos", "eot", "eom")), *map(ids.get, texts)]
         ends = list(dict.fromkeys(each for each in found if each is not None))
         return {
             "bos_token_id": token("bos"),
@@ -140,6 +150,8 @@ class GgufModel:
         if not self._get("expert_count"):
             return {}
         count = self._count("expert_count", expected=self._shape("blk.0.ffn_gate_inp.weight")[0])
+        if (used := self._count("expert_used_count")) > count:
+            self._refuse("expert_used_count", used, f"at most the {count} experts")
         if self._architecture.startswith("qwen"):
             return {"num_experts": count, "norm_topk_prob": self._architecture == "qwen3moe"}
         return {"num_local_experts": count} | (
@@ -147,15 +159,16 @@ class GgufModel:
         )
 
     def _attention(self, settings: dict[str, Any]) -> dict[str, Any]:
-        name, window = self._architecture, self._get("attention.sliding_window")
+        name, window = self._architecture, self._number("attention.sliding_window")
         layers, rope = settings["num_hidden_layers"], settings["rope_parameters"]
         if name == "phi3":
-            original = self._get("rope.scaling.original_context_length")
+            original = self._number("rope.scaling.original_context_length")
             return {"sliding_window": window or None, "original_max_position_embeddings": original}
         if name not in ("gemma2", "gemma3", "gpt-oss"):
             return {}
         window = window or (4096 if name == "gemma2" else None)
-        pattern = self._get("attention.sliding_window_pattern", 6 if name == "gemma3" else 2)
+        if not isinstance(pattern := self._get(key := "attention.sliding_window_pattern"), list):
+            pattern = self._count(key, 6 if name == "gemma3" else 2)
         slides = (
             pattern if isinstance(pattern, list) else [(i + 1) % pattern for i in range(layers)]
         )
@@ -168,30 +181,30 @@ class GgufModel:
             width = settings["hidden_size"] // self._heads if is_largest else settings["head_dim"]
             own["query_pre_attn_scalar"] = width
         if name == "gemma3":
-            local = {"rope_type": "default", "rope_theta": self._get("rope.freq_base_swa", 1e4)}
+            local = {"rope_type": "default", "rope_theta": self._number("rope.freq_base_swa", 1e4)}
             own["rope_parameters"] = {"full_attention": rope, "sliding_attention": local}
         return own
 
     def _rope(self, head: int) -> dict[str, Any]:
-        rope = {"rope_type": "default", "rope_theta": self._get("rope.freq_base", 1e4)}
+        rope = {"rope_type": "default", "rope_theta": self._number("rope.freq_base", 1e4)}
         if (rotated := self._count("rope.dimension_count", head)) != head:
             if self._architecture != "phi3" or rotated > head:
                 self._count("rope.dimension_count", expected=head)
             rope["partial_rotary_factor"] = rotated / head
         divisors, long, short = (self._tensors.get(name) for name in _ROPE_TENSORS)
-        factor = self._get("rope.scaling.factor", self._get("rope.scale_linear"))
+        factor = self._number("rope.scaling.factor", self._number("rope.scale_linear"))
         kind = self._get("rope.scaling.type", "linear")
         original = {
-            "original_max_position_embeddings": self._get("rope.scaling.original_context_length")
+            "original_max_position_embeddings": self._number("rope.scaling.original_context_length")
             or self._count("context_length")
         }
         if long is not None and short is not None:
             rope |= {"long_factor": long.read().tolist(), "short_factor": short.read().tolist()}
-            rope["attention_factor"] = self._get("rope.scaling.attn_factor", 1.0)
+            rope["attention_factor"] = self._number("rope.scaling.attn_factor", 1.0)
             return rope | original | {"rope_type": "longrope"}
         if divisors is not None:
             return rope | _rope_dividing_by(divisors.read(), rope["rope_theta"], original)
-        if kind == "none" or factor in (None, 0, 1):
+        if kind == "none" or factor in (None, 1):
             return rope
         if kind == "linear":
             return rope | {"rope_type": kind, "factor": factor}
@@ -202,7 +215,9 @@ class GgufModel:
             "beta_slow": "beta_slow",
             "attn_factor": "attention_factor",
         }
-        rope |= {to: x for key, to in names.items() if (x := self._get(f"rope.scaling.yarn_{key}"))}
+        rope |= {
+            to: x for key, to in names.items() if (x := self._number(f"rope.scaling.yarn_{key}"))
+        }
         rope["truncate"] = self._get("rope.scaling.yarn_truncate", self._architecture != "gpt-oss")
         return rope | original | {"rope_type": kind, "factor": factor}
 

@@ -89,9 +89,11 @@ def _gptq(to: _Converter, settings: Settings) -> None:
     version = 1 + (_require(settings, key, "gptq", "gptq_v2") == "gptq_v2")
     for unsupported in ("dynamic", "rotation", "adapter", "is_marlin_format"):
         _require(settings, unsupported, None)
+    needs_order = settings.get("desc_act") and not settings.get("static_groups")
     for layer in to.layers(".qweight"):
         to.name, keys = layer, [f"{layer}.{part}" for part in ("qweight", "qzeros", "scales")]
-        groups = to.state.pop(f"{layer}.g_idx", None)
+        key = f"{layer}.g_idx"
+        groups = to.state.pop(key) if needs_order else to.state.pop(key, None)
         groups = groups if groups is None else groups.read()
         size = settings.get("group_size", 128)
         order = None if groups is None or size == -1 else order_of_groups(groups, size)
@@ -139,8 +141,14 @@ def _compressed_tensors(to: _Converter, settings: Settings) -> None:
             "num_bits",
             *((8,) if each["weights"].get("type") == "float" else (4, 8)),
         )
-    block = next(filter(None, (each.get("block_structure") for each in schemes)), None)
-    _fp8(to, {"weight_block_size": block})
+    if any(each.get("type") != "float" and each.get("strategy") == "block" for each in schemes):
+        raise MisfitError("its integers have scales by block; only FP8 may")
+    blocks = [
+        each.get("block_structure") or (1, each["group_size"])
+        for each in schemes
+        if each.get("type") == "float" and each.get("strategy") in ("block", "group")
+    ]
+    _fp8(to, {"weight_block_size": next(iter(blocks), None)})
     for layer in to.layers(".weight_scale"):
         to.name = layer
         if (
@@ -164,14 +172,16 @@ def _compressed_integers(to: _Converter, layer: str, schemes: list[Settings]) ->
     fitting = {
         (each["num_bits"], size if count > 1 else columns)
         for each in schemes
-        if each.get("type", "int") == "int" and each.get("strategy") != "block"
+        if each.get("type", "int") == "int"
         if count == -(-columns // (size := max(each.get("group_size") or 0, 0) or columns))
         if not is_packed or stored.shape[1] == -(-columns * each["num_bits"] // 32)
     }
     if len(fitting) != 1:
         raise MisfitError(f"{len(fitting)} of the config_groups fit the shapes of its tensors")
     ((bits, size),) = fitting
-    groups = to.state.pop(f"{layer}.weight_g_idx", None)
+    key = f"{layer}.weight_g_idx"
+    needs_order = all(each.get("actorder") in ("group", "dynamic", True) for each in schemes)
+    groups = to.state.pop(key) if needs_order else to.state.pop(key, None)
     groups = groups if groups is None else groups.read()
     order = None if groups is None or bool((groups < 0).all()) else order_of_groups(groups, size)
 
@@ -200,12 +210,12 @@ _METHODS: dict[str, Callable[[_Converter, Settings], None]] = {
 
 
 def is_known(settings: Any) -> bool:
-    return isinstance(settings, dict) and settings.get("quant_method") in _METHODS
+    return isinstance(settings, dict) and str(settings.get("quant_method")).lower() in _METHODS
 
 
 def convert(state: State, settings: Settings, where: str) -> None:
     """In place. It reads nothing but the small tensors that give shapes and orders."""
-    method, to = settings["quant_method"], _Converter(state)
+    method, to = settings["quant_method"].lower(), _Converter(state)
     for key in [key for key in state if method != _own.METHOD and _UNUSED.search(key)]:
         del state[key]
     try:

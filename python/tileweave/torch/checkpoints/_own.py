@@ -1,4 +1,4 @@
-"""How `save_pretrained` stores a model's frozen weights. docs/quantization.md has the format."""
+"""How `save_pretrained` stores a model's frozen weights. docs/checkpoints.md has the format."""
 
 from typing import Any
 
@@ -15,12 +15,9 @@ _VERSION = 1
 
 
 def encode_state(
-    state: dict[str, Any], formats: dict[str, str | None], activations: str | None
+    state: dict[str, Any], formats: dict[str, str], inputs: dict[str, Any]
 ) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
-    """The tensors to store, and the `quantization_config` if they need one.
-
-    `formats` names each parameter once. A tied one that is quantized is left out where it repeats.
-    """
+    """The tensors to store, and the `quantization_config` if they need one."""
     tensors = {}
     weights: dict[str, Any] = {}
     for name, value in state.items():
@@ -28,7 +25,7 @@ def encode_state(
             tensors[name] = value
             if (format := formats.get(name)) != "fp32" and format == FORMATS.get(value.dtype, ""):
                 weights[name] = {"format": format}
-        elif name in formats:
+        else:
             facts = {"columns": value._depth, "transposed": value._transposed}
             weights[name] = {"format": value._storage, **facts}
             # In a shape that no parameter has, or Transformers could take the codes for values.
@@ -36,8 +33,8 @@ def encode_state(
             tensors[f"{name}_scales"] = value.scales.contiguous()
             if value.order is not None:
                 tensors[f"{name}_order"] = value.order.contiguous()
-    description = {"quant_method": METHOD, "version": _VERSION, "activations": activations}
-    return tensors, description | {"weights": weights} if weights else None
+    description = {"quant_method": METHOD, "version": _VERSION, "inputs": inputs}
+    return tensors, description | {"weights": weights} if weights or inputs else None
 
 
 def decode_state(state: dict[str, Any], description: dict[str, Any]) -> None:

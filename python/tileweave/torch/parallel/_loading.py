@@ -19,7 +19,7 @@ from tileweave.torch.parallel._lockstep import (
     require_same,
     take_first_random_state,
 )
-from tileweave.torch.parallel._modules import become
+from tileweave.torch.parallel._modules import Rounding, become
 from tileweave.torch.parallel._parallelize import agree_on_plan, apply_plan
 from tileweave.torch.parallel._precision import Precision
 from tileweave.torch.tensors._stored import StoredTensor
@@ -53,9 +53,10 @@ def from_pretrained(
     loaded = on_all_ranks(place, _NAME, load)
     model = loaded[0] if kwargs.get("output_loading_info") else loaded
     _require_same_files(place, checkpoint.files)
-    if weight_format is None and activations is None:
-        precision = Precision(None, checkpoint.activations)
     root, chosen = agree_on_plan(model, place, _NAME, precision)
+    if checkpoint.inputs is not None and precision == Precision():
+        for name, layer in chosen.layers.items():
+            layer.rounding = Rounding(**checkpoint.inputs.get(name, {}))
 
     def read() -> None:
         progress = functools.partial(_progress, place)

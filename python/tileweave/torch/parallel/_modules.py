@@ -179,7 +179,12 @@ class ShardedModule(nn.Module):
         for name, weight in self._frozen_weights().items():
             fits = getattr(state.get(prefix + name), "shape", None) == weight.shape
             if fits and not metadata.get("assign_to_params_buffers"):
-                reload(weight, state.pop(prefix + name))
+                if not reload(weight, state.pop(prefix + name)):
+                    errors = rest[-1]
+                    errors.append(
+                        f"{prefix + name} is in {weight.format}, which nothing can be rounded to, "
+                        "and keeps its values; load the checkpoint with a weight_format"
+                    )
                 loaded[name] = None
         load = super()._load_from_state_dict
         call_with(self, loaded, lambda: load(state, prefix, metadata, *rest))

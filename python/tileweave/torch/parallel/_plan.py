@@ -90,7 +90,7 @@ def plan(model: Any, place: Place, precision: Precision) -> Plan:
             and not f"{name}.".startswith(per_head)
         ):
             # Only a parallel layer can keep it as the checkpoint has it.
-            kind, own = "column", precision._replace(weights=None)
+            kind, own = "column", precision.as_stored()
         if layer := _plan_layer(core, kind, slot, place, own):
             result.layers[names[core]] = _in_formats(layer, core, own)
     for name, layer in plan_vocabulary(model, place).items():

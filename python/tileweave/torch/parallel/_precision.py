@@ -30,10 +30,16 @@ class Precision(NamedTuple):
             if value not in (None, *allowed):
                 raise RuntimeError(f"{name} is {value!r}; it must be one of {', '.join(allowed)}")
 
+    def as_stored(self) -> "Precision":
+        """For a layer that the weight_format does not reach."""
+        if self.weights is None or TRAITS[self.weights].interleaved:
+            return Precision(None, self.activations)
+        return Precision(None, self.activations or "exact")
+
     def of_vocabulary(self) -> "Precision":
         """Only GGUF's formats reach it, and with more bits, as it suffers most from rounding."""
         if self.weights is None or not TRAITS[self.weights].interleaved:
-            return self._replace(weights=None)
+            return self.as_stored()
         return self._replace(weights="q8_0" if self.weights == "q8_0" else "q6_k")
 
     def formats_of(self, module: Any) -> dict[str, str]:

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map
 
+from tileweave.torch._arguments import DTYPES
 from tileweave.torch._groups import Place
 from tileweave.torch.checkpoints._own import encode_state
 from tileweave.torch.parallel._lockstep import on_all_ranks, replicas_of, require_same_replicas
@@ -56,6 +57,8 @@ def gathered(
             return x
         if key not in wholes:
             codes = gather_codes(x)
+            if as_codes and isinstance(x, ShardedTensor) and x._shard and x.format in DTYPES:
+                x = x._alias(x._form._replace(dtype=DTYPES[x.format]))
             values = x.detach().full_tensor() if codes is None else codes
             if keeps and codes is not None and not as_codes:
                 values = values_of(codes, x.dtype)
@@ -109,15 +112,16 @@ def save_whole(
 
 def save_as_stored(model: Any, save: Callable[..., Any], folder: str, **options: Any) -> None:
     """Calls `save` with each frozen weight in its format, unless the state has other values."""
-    state = options.pop("state_dict")
+    state, once = dict(options.pop("state_dict")), dict(model.named_parameters())
+    formats = {name: w.format for name, w in once.items() if getattr(w, "format", None)}
     for name, weight in model.named_parameters(remove_duplicate=False):
-        if isinstance(weight, ShardedTensor) and isinstance(state.get(name), torch.Tensor):
+        if name in formats and isinstance(state.get(name), torch.Tensor):
             state[name] = as_stored(state[name], weight.format)
-    roundings = {m._rounding for m in model.modules() if isinstance(m, ShardedModule)}
-    asked = [each.format for each in roundings if each.format and not each.is_default]
-    unasked = None if any(each.is_default for each in roundings) else "exact"
-    formats = {name: getattr(p, "format", None) for name, p in model.named_parameters()}
-    tensors, description = encode_state(state, formats, asked[0] if asked else unasked)
+        elif name not in once and getattr(weight, "format", None):
+            state.pop(name, None)  # It is tied.
+    layers = [(name, m) for name, m in model.named_modules() if isinstance(m, ShardedModule)]
+    inputs = {name: m._rounding._asdict() for name, m in layers if m._rounding.format}
+    tensors, description = encode_state(state, formats, inputs)
     if description is None:
         save(folder, state_dict=state, **options)
         return

@@ -13,7 +13,7 @@ from tileweave.torch._adapter import ops
 from tileweave.torch._groups import Place, group_named, place_in
 from tileweave.torch._quantized import check_version
 from tileweave.torch.tensors._shard import Shard, shard
-from tileweave.torch.tensors._store import Store, frozen
+from tileweave.torch.tensors._store import Store, are_same, frozen
 
 # Version 1 has the values of a quantized shard, and not its codes.
 _PICKLE_VERSION = 2
@@ -133,6 +133,12 @@ class ShardedTensor(Tensor):
 
     @data.setter
     def data(self, value: Tensor) -> None:
+        if self.format and value.dtype != self.dtype and _is_cast_of(value, self):
+            # As PEFT prepares a quantized model. The weight keeps its format.
+            other = self._alias(self._form._replace(dtype=value.dtype))
+            torch._C._swap_tensor_impl(self, other)
+            self._form, other._form = other._form, self._form
+            return
         if (value.shape, value.dtype) != (self.shape, self.dtype):
             raise RuntimeError(
                 f"a sharded {self.dtype} {list(self.shape)} cannot take the data of a "
@@ -232,6 +238,18 @@ class ShardedTensor(Tensor):
         return self._chunks()[index.offset]
 
 
+def _is_cast_of(value: Tensor, tensor: ShardedTensor) -> bool:
+    if (
+        not isinstance(value, ShardedTensor)
+        or value._shard is None
+        or not value.is_floating_point()
+    ):
+        return False
+    return value._shard is tensor._shard and are_same(
+        value._values(), tensor._values().to(value.dtype)
+    )
+
+
 def _attributes(tensor: Tensor) -> dict[str, Any]:
     return {k: v for k, v in vars(tensor).items() if k not in ("_store", "_form", "_shard")}
 
@@ -325,7 +343,8 @@ def _local(tensor: ShardedTensor, is_operand: bool) -> Tensor:
     if tensor.format is not None:
         raise RuntimeError(
             f"a weight in {tensor.format} cannot be trained, but it requires a gradient; call "
-            "requires_grad_(False) on it, or load an unquantized model without a weight_format"
+            "requires_grad_(False) on it, or load an unquantized model without a weight_format; "
+            "save_pretrained(dequantize=True) makes one"
         )
     require_no_ddp_over(tensor._form.shard.place)
     return cast(Tensor, _Local.apply(tensor, is_operand))

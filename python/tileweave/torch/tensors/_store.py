@@ -71,7 +71,8 @@ class Store:
             if not are_same(values, self.values(values.dtype)):
                 raise RuntimeError(
                     f"a weight in {self.packing.format} would round this change away. Make it, or "
-                    "merge the adapter, in an unquantized model that has no weight_format"
+                    "merge the adapter, in an unquantized model that has no weight_format; "
+                    "save_pretrained(dequantize=True) makes one"
                 )
         elif self.packing is not None:
             self._hold(values, self.packing)

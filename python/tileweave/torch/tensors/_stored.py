@@ -3,6 +3,7 @@
 Transformers renames, stacks and converts these as it would real ones. That only builds a recipe.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from tileweave.torch._quantized import Quantized
+from tileweave.torch._quantized import Quantized, stored_dim
 
 aten = torch.ops.aten
 Box = tuple[range, ...]
@@ -74,7 +75,12 @@ def standing_for(source: Quantized | StoredTensor) -> StoredTensor:
     def read(box: Box, files: dict[str, Any]) -> Tensor:
         if isinstance(source, Tensor):
             return _read(source, box, files).float()
-        return cut_box(read_codes(source, files).dequantize(), box)
+        rows = [box[stored_dim(dim, len(box), source._transposed)] for dim in range(len(box) - 1)]
+        codes = source
+        for dim, run in enumerate(rows):
+            codes = codes._along(dim, functools.partial(_narrowed, dim, run))
+        depth = len(box) - 1 - source._transposed
+        return _narrowed(depth, box[depth], read_codes(codes, files).dequantize())
 
     result = StoredTensor(torch.empty(source.shape, device="meta"), read)
     result._source = source
@@ -102,6 +108,10 @@ def _meta(x: Tensor) -> Tensor:
 
 def cut_box(whole: Tensor, box: Box) -> Tensor:
     return whole[tuple(slice(run.start, run.stop) for run in box)]
+
+
+def _narrowed(dim: int, run: range, x: Tensor) -> Tensor:
+    return x.narrow(dim, run.start, len(run))
 
 
 def _read(x: Tensor, box: Box, files: dict[str, Any]) -> Tensor:
@@ -170,8 +180,7 @@ def _source_of(op: Any, args: Any, like: Tensor) -> Any:
     dim = (args[1] if len(args) > 1 else 0) % dims
     if kind is aten.stack:
         return _joined(torch.stack, sources, dim) if dim < dims - 2 else None
-    if first._transposed and dim >= dims - 2:
-        dim = 2 * dims - 3 - dim
+    dim = stored_dim(dim, dims, first._transposed)
     if dim == dims - 1:
         return None
     if kind is aten.cat:

@@ -13,6 +13,13 @@
 
 #if HWY_TARGET == HWY_NEON
 
+// The assembler has these from Armv8.2 on. A later architecture must stay as it is.
+#ifdef __ARM_FEATURE_DOTPROD
+#define TILEWEAVE_ENABLE(extension) ".arch_extension " extension "\n"
+#else
+#define TILEWEAVE_ENABLE(extension) ".arch armv8.2-a+" extension "\n"
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace tileweave::internal::HWY_NAMESPACE {
 namespace {
@@ -28,7 +35,7 @@ struct Sdot {
   static constexpr int Raise(Codes /*codes*/) { return 0; }
   static HWY_INLINE IntVec Start(int32_t word) { return Int(word); }
   static HWY_INLINE IntVec Add(IntVec sum, IntVec w, IntVec x) {
-    asm(".arch armv8.2-a+dotprod\nsdot %0.4s, %1.16b, %2.16b"
+    asm(TILEWEAVE_ENABLE("dotprod") "sdot %0.4s, %1.16b, %2.16b"
         : "+w"(sum.raw)
         : "w"(w.raw), "w"(x.raw));
     return sum;
@@ -41,7 +48,7 @@ struct Smmla : Sdot {
   static constexpr bool kMultipliesMatrices = true;
 
   static HWY_INLINE void AddMatrices(IntVec& sum, IntVec rows, IntVec cols) {
-    asm(".arch armv8.2-a+i8mm\nsmmla %0.4s, %1.16b, %2.16b"
+    asm(TILEWEAVE_ENABLE("i8mm") "smmla %0.4s, %1.16b, %2.16b"
         : "+w"(sum.raw)
         : "w"(rows.raw), "w"(cols.raw));
   }
