@@ -199,7 +199,8 @@ TEST(Formats, NanAndInfinityReachTheResult) {
 
 TEST(Formats, AWeightInAnotherOrderMeetsItsOwnRows) {
   std::mt19937_64 random(5);
-  for (const Format format : {*FormatNamed("int4_g128_fp16"), *FormatNamed("int8_g32_bf16")}) {
+  for (const Format format : FormatsWhere(
+           [](const FormatTraits& each) { return each.scales == ScaleKind::kBf16AndZero; })) {
     Blocks b = Blocks::Random(70, 600, format, random);
     std::vector<int32_t> order(600);
     std::iota(order.begin(), order.end(), 0);

@@ -61,7 +61,7 @@ void QuantizeWholeRow(const ConstMatrixView& from, const MutableActivations& to)
   Chunk::ForEach(from.cols, [&](int64_t first, int64_t count) {
     chunk.LoadValues(from, first, count, Chunk::Padded(count));
     kernels.round_to_int8(chunk.values.data(), Chunk::Padded(count), scale, chunk.codes.data());
-    std::memcpy(to.Cols(first, count).codes().codes, chunk.codes.data(), count);
+    WriteCodes(to.format(), chunk.codes.data(), count, to.Cols(first, count).codes().codes);
   });
 }
 
