@@ -4,11 +4,14 @@ set(native tileweave/_native)
 set(component COMPONENT python EXCLUDE_FROM_ALL)
 
 install(TARGETS tileweave_bridge_library LIBRARY DESTINATION ${native}/lib ${component})
+if(TARGET tileweave_python_launcher)
+  install(TARGETS tileweave_python_launcher LIBRARY DESTINATION ${native}/lib ${component})
+endif()
 install(DIRECTORY src/torch/ DESTINATION ${native}/adapter ${component}
   FILES_MATCHING PATTERN "*.cc" PATTERN "*.h")
 install(DIRECTORY include/tileweave DESTINATION ${native}/include ${component})
 foreach(header base/borrowed_threads.h base/function_ref.h base/unique_fd.h
-    base/hash.h ops/collective.h runtime/meeting_point.h runtime/outer_terms.h
+    base/hash.h base/kernel_abi.h base/kernel_call.h ops/collective.h runtime/meeting_point.h runtime/outer_terms.h
     bridge/group.h bridge/operators.h bridge/packed.h bridge/request.h)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES src/${header} DESTINATION ${native}/include/${folder} ${component})

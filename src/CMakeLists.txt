@@ -61,12 +61,16 @@ tileweave_add_layer(ops
     quantized_collectives.cc reductions.cc row_stack.cc stream.cc
   USES runtime compute)
 
-set(core_objects
+tileweave_add_layer(launch
+  SOURCES grid.cc kernel_job.cc launch.cc tile_copies.cc tile_products.cc tile_updates.cc
+  USES runtime compute)
+
+set(core_objects $<TARGET_OBJECTS:tileweave_launch>
   $<TARGET_OBJECTS:tileweave_base> $<TARGET_OBJECTS:tileweave_compute>
   $<TARGET_OBJECTS:tileweave_runtime> $<TARGET_OBJECTS:tileweave_ops>)
 set(core_libraries fmt::fmt PkgConfig::hwloc Threads::Threads ${CMAKE_DL_LIBS})
 
-# The library that users link: the four layers, with only the public API exported.
+# The library that users link: those layers, with only the public API exported.
 add_library(tileweave SHARED ${core_objects})
 add_library(tileweave::tileweave ALIAS tileweave)
 # Sources stay compatible between releases, but option structs grow, so binaries do not.
@@ -79,19 +83,30 @@ target_include_directories(tileweave PUBLIC
 target_link_libraries(tileweave PRIVATE $<BUILD_INTERFACE:tileweave_options> ${core_libraries})
 
 tileweave_add_layer(bridge
-  SOURCES call_queue.cc callback_order.cc group.cc helper_thread.cc mailroom.cc operators.cc packed.cc
-  USES ops)
-
-tileweave_add_layer(launch
-  SOURCES entry_points.cc grid.cc kernel_job.cc tile_copies.cc tile_products.cc
-  USES runtime compute)
+  SOURCES
+    call_queue.cc callback_order.cc entry_points.cc group.cc helper_thread.cc mailroom.cc
+    operators.cc packed.cc
+  USES ops launch)
 
 # What the PyTorch adapter links, and compiled kernels call. It is private to the Python package.
-add_library(tileweave_bridge_library SHARED ${core_objects} $<TARGET_OBJECTS:tileweave_bridge>
-  $<TARGET_OBJECTS:tileweave_launch>)
+add_library(tileweave_bridge_library SHARED ${core_objects} $<TARGET_OBJECTS:tileweave_bridge>)
 set_target_properties(tileweave_bridge_library PROPERTIES OUTPUT_NAME tileweave_bridge
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_link_libraries(tileweave_bridge_library PRIVATE tileweave_options ${core_libraries})
+
+# What launches kernels from Python, of any version from 3.10 on.
+if(SKBUILD OR tileweave_has_mlir)
+  find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+endif()
+if(Python_Development.Module_FOUND)
+  add_library(tileweave_python_launcher MODULE python/launcher.cc)
+  set_target_properties(tileweave_python_launcher PROPERTIES OUTPUT_NAME _launcher PREFIX ""
+    SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib INSTALL_RPATH $ORIGIN)
+  target_compile_definitions(tileweave_python_launcher PRIVATE Py_LIMITED_API=0x030A0000)
+  target_include_directories(tileweave_python_launcher PRIVATE ${PROJECT_BINARY_DIR}/layers/base)
+  target_link_libraries(tileweave_python_launcher PRIVATE
+    tileweave_options tileweave_bridge_library Python::Module)
+endif()
 
 tileweave_add_layer(cli
   SOURCES

@@ -7,6 +7,7 @@
 #include "tileweave/executor.h"
 #include "tileweave/format.h"
 #include "tileweave/fused.h"
+#include "tileweave/launcher.h"
 #include "tileweave/matmul.h"
 #include "tileweave/matrix.h"
 #include "tileweave/moe.h"

@@ -6,8 +6,9 @@
 
 namespace tileweave::internal {
 
-// Raise it with every change to this file, or to Element.
-inline constexpr int64_t kKernelAbiVersion = 1;
+// Raise it with every change to this file, or to Element. Kernels that were built for an earlier
+// one still run, so structs only grow at their ends.
+inline constexpr int64_t kKernelAbiVersion = 2;
 
 // An address on another rank is that of the local copy, plus the difference of the two ranks
 // shifted by this. Only the services can follow it.
@@ -20,17 +21,32 @@ struct TileRef {
   int64_t rows, cols, row_stride, col_stride;
 };
 
+// Takes so many finished sums of a product, the first of which is at (row, col).
+using Epilogue = void (*)(void* context, int64_t row, int64_t col, int64_t rows, int64_t cols,
+                          const float* sums, int64_t pitch);
+
+enum class Update : int64_t { kReplace, kAdd, kMaximum };
+
 // What a block is given. The services throw through the kernel's code.
 struct BlockFrame {
   // From operands[0] to operands[1], which may differ in their element.
   void (*copy)(BlockFrame*, const TileRef* operands);
-  // The operands are the sums, two factors, and their MX scales, whose data may be null.
+  // The operands are the sums, two factors, and their MX scales, whose data may be null. A second
+  // factor of no known element is a packed weight, with its first column and its width as strides.
   void (*multiply)(BlockFrame*, const TileRef* operands, int64_t accumulate);
   void (*notify)(BlockFrame*, std::byte* signal, int64_t amount);
   void (*wait)(BlockFrame*, std::byte* signal, int64_t least);
   void (*fail)(BlockFrame*, const char* message);
   std::byte* tiles;
   int64_t block, blocks;
+  // As `multiply`, but the sums go to the epilogue.
+  void (*stream)(BlockFrame*, const TileRef* operands, Epilogue epilogue, void* context);
+  // From keys to their indices, in stable order. Only the first `count` of each row are needed.
+  void (*sort)(BlockFrame*, const TileRef* operands, int64_t count);
+  // From a tile to a window, by a row of checked indices unless its data are null.
+  void (*update)(BlockFrame*, const TileRef* operands, Update kind);
+  // Adds a text and a value, which is a number if it has no strides. Without one, the line ends.
+  void (*print)(BlockFrame*, const char* text, const TileRef* value);
 };
 
 // A kernel's object file exports this as `tileweave_kernel`.

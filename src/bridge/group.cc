@@ -7,6 +7,7 @@
 #include "bridge/call_queue.h"
 #include "bridge/mailroom.h"
 #include "bridge/scoped_value.h"
+#include "launch/launch.h"
 #include "runtime/access.h"
 #include "runtime/call.h"
 
@@ -49,9 +50,10 @@ void RunBody(const Team& team, const internal::CallerPtr& caller,
 
 }  // namespace
 
-struct Group::State {
-  explicit State(std::unique_ptr<Runtime> joined)
-      : runtime(std::move(joined)),
+struct Group::State final : internal::LaunchSite {
+  State(Group& owner, std::unique_ptr<Runtime> joined)
+      : group(owner),
+        runtime(std::move(joined)),
         team(runtime->world()),
         queue(NewQueue(team)),
         mailroom(std::make_shared<internal::Mailroom>(team)) {}
@@ -61,8 +63,14 @@ struct Group::State {
     if (!team.usable()) CheckJob(team);
   }
 
+  void Run(FunctionRef<void(internal::KernelJob&)> body) override {
+    group.Run([&](const Team&) { body(kernels); });
+  }
+
+  Group& group;
   std::unique_ptr<Runtime> runtime;
   Team team;
+  internal::KernelJob kernels{team};
   std::shared_ptr<internal::CallQueue> queue;
   std::shared_ptr<internal::Mailroom> mailroom;
   pid_t process = getpid();
@@ -70,7 +78,7 @@ struct Group::State {
 };
 
 Group::Group(const RuntimeOptions& options, Directory* directory)
-    : state_(std::make_unique<State>(internal::JoinGroup(options, directory))) {}
+    : state_(std::make_unique<State>(*this, internal::JoinGroup(options, directory))) {}
 
 Group::~Group() {
   Close();
@@ -125,6 +133,8 @@ std::shared_ptr<Request> Group::Receive(void* data, size_t count, DType dtype, u
       {std::max(from, internal::Mailroom::kAnyMember), data, count, dtype, tag, subtype},
       std::move(owner));
 }
+
+internal::LaunchSite& Group::kernels() { return *state_; }
 
 void Group::Abort(const std::string& reason) {
   JobOf(state_->team).Abort({ErrorKind::kSystem, reason});

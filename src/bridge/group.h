@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/function_ref.h"
+#include "base/kernel_call.h"
 #include "bridge/request.h"
 #include "runtime/meeting_point.h"
 #include "tileweave/dtype.h"
@@ -51,6 +52,10 @@ class TILEWEAVE_API Group {
                                 int to, int tag, std::shared_ptr<void> owner);
   std::shared_ptr<Request> Receive(void* data, size_t count, DType dtype, uint8_t subtype, int from,
                                    int tag, std::shared_ptr<void> owner);
+
+  // For kernels of the language, whose launches then take their turn among the other calls. It lasts
+  // as long as the group.
+  internal::LaunchSite& kernels();
 
   // Fails the job on all ranks.
   void Abort(const std::string& reason);

@@ -4,27 +4,17 @@
 #include <numeric>
 
 #include "base/check.h"
-#include "base/hash.h"
 #include "base/matrix_checks.h"
+#include "compute/packed_header.h"
 #include "compute/weight.h"
 
 namespace tileweave::bridge {
 namespace {
 
 using internal::kCacheLine;
+using internal::PackedHeader;
 using internal::Require;
 using internal::Weight;
-
-// The first cache line.
-struct PackedHeader {
-  uint64_t magic = internal::Hash("tileweave packed weight");
-  int32_t version = 2;
-  int32_t panel_cols = static_cast<int32_t>(internal::ActiveIsa().gemm->panel_cols);
-  int64_t rows = 0;
-  int64_t cols = 0;
-  uint32_t format = 0;
-  uint32_t ordered = 0;
-};
 
 Weight Interpret(std::span<const std::byte> bytes, int64_t rows, int64_t cols) {
   if (cols == 0) return Weight::InMemory(nullptr, rows, 0, Format::kFp32);

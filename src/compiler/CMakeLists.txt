@@ -43,18 +43,19 @@ add_library(pto_ops OBJECT ${op_sources} ${generated_dir}/register_ops.cc)
 set_target_properties(pto_ops PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
 target_compile_options(pto_ops PRIVATE -O0 -w)
 
+tileweave_add_layer(compiler/support SOURCES support.cc USES base LIBRARIES mlir)
+# MLIR's templates take twice as long at -O3, for no gain.
+target_compile_options(tileweave_compiler_support PUBLIC -O1)
+
 tileweave_add_layer(compiler/ir
   SOURCES
     amount.cc attributes.cc check_global.cc check_move.cc check_numbers.cc check_vector.cc
     constants.cc dialect.cc effects.cc facts.cc fifo.cc footprint.cc import/other_spellings.cc
     import/upgrade_memrefs.cc instruction.cc instruction_syntax.cc program.cc rules.cc shapes.cc
-    support.cc syntax.cc tile_format.cc types.cc verify.cc verify_fifo.cc verify_handles.cc
-  USES base
-  LIBRARIES mlir)
+    syntax.cc tile_format.cc types.cc verify.cc verify_fifo.cc verify_handles.cc
+  USES compiler_support)
 target_include_directories(tileweave_compiler_ir SYSTEM PUBLIC ${generated_dir})
 target_sources(tileweave_compiler_ir PRIVATE $<TARGET_OBJECTS:pto_ops>)
-# MLIR's templates take twice as long at -O3, for no gain.
-target_compile_options(tileweave_compiler_ir PUBLIC -O1)
 target_include_directories(pto_ops PRIVATE
   $<TARGET_PROPERTY:tileweave_compiler_ir,INTERFACE_INCLUDE_DIRECTORIES>)
 add_dependencies(pto_ops pto_generated)
@@ -86,9 +87,40 @@ tileweave_add_layer(compiler/sim
 # These are where the time goes. The later flag wins.
 set_source_files_properties(sim/memory.cc sim/shadow.cc sim/tags.cc PROPERTIES COMPILE_OPTIONS -O3)
 
+# A back end of the kernel language is a layer that uses this one.
+file(MAKE_DIRECTORY ${generated_dir}/tile)
+set(generated "")
+foreach(part dialect:dialect types:typedef ops:op)
+  string(REPLACE ":" ";" part ${part})
+  list(GET part 0 file)
+  list(GET part 1 kind)
+  tileweave_tablegen(../../tile/tile.td ../tile/${file}.h.inc -gen-${kind}-decls)
+  tileweave_tablegen(../../tile/tile.td ../tile/${file}.cc.inc -gen-${kind}-defs)
+endforeach()
+add_custom_target(tile_generated DEPENDS ${generated})
+tileweave_add_layer(compiler/tile
+  SOURCES code.cc control.cc dialect.cc doubles.cc expand_math.cc rewrites.cc
+  USES compiler_support)
+target_include_directories(tileweave_compiler_tile SYSTEM PUBLIC ${generated_dir})
+configure_file(tile/ops.cc.in ${generated_dir}/tile_ops.cc COPYONLY)
+add_library(tile_ops OBJECT ${generated_dir}/tile_ops.cc)
+set_target_properties(tile_ops PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+target_compile_options(tile_ops PRIVATE -O0 -w)
+target_include_directories(tile_ops PRIVATE
+  $<TARGET_PROPERTY:tileweave_compiler_tile,INTERFACE_INCLUDE_DIRECTORIES>)
+target_sources(tileweave_compiler_tile PRIVATE $<TARGET_OBJECTS:tile_ops>)
+add_dependencies(tile_ops tile_generated)
+add_dependencies(tileweave_compiler_tile tile_generated)
+
+tileweave_add_layer(compiler/to_pto
+  SOURCES
+    bodies.cc instructions.cc lowering.cc meetings.cc placement.cc prepare.cc products.cc
+    rearrange.cc split.cc to_pto.cc transfers.cc vector_unit.cc
+  USES compiler_tile compiler_ir)
+
 tileweave_add_layer(compiler/driver
-  SOURCES compile.cc diagnostics.cc limits.cc pipeline.cc sim.cc source.cc
-  USES compiler_passes compiler_ascend compiler_sim)
+  SOURCES compile.cc diagnostics.cc limits.cc lower.cc pipeline.cc sim.cc source.cc
+  USES compiler_passes compiler_ascend compiler_sim compiler_to_pto)
 
 # `tileweave compile` and `sim` run this, so that no other process holds LLVM.
 add_executable(tileweave_compiler driver/main.cc)
@@ -100,12 +132,11 @@ add_dependencies(tileweave_command tileweave_compiler)
 
 add_executable(tileweave_opt driver/opt.cc)
 set_target_properties(tileweave_opt PROPERTIES OUTPUT_NAME tileweave-opt)
-target_link_libraries(tileweave_opt PRIVATE tileweave_compiler_passes)
+target_link_libraries(tileweave_opt PRIVATE tileweave_compiler_passes tileweave_compiler_to_pto)
 
 tileweave_add_layer(compiler/cpu
-  SOURCES fusion.cc lanes.cc lower_control.cc lower_loops.cc lower_memory.cc
-    narrow_floats.cc object_file.cc
-  USES compiler_ir)
+  SOURCES frame.cc lanes.cc lower_loops.cc lower_memory.cc object_file.cc plan.cc
+  USES compiler_tile)
 
 add_executable(tileweave_codegen driver/codegen.cc)
 set_target_properties(tileweave_codegen PROPERTIES OUTPUT_NAME tileweave-codegen

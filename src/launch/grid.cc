@@ -7,6 +7,7 @@
 
 #include "base/buffer.h"
 #include "launch/tile_services.h"
+#include "tileweave/error.h"
 
 namespace tileweave::internal {
 namespace {
@@ -19,10 +20,10 @@ class Grid {
   Grid(const KernelImage& image, const int64_t* arguments, int64_t blocks, const KernelJob* job)
       : image_(image), arguments_(arguments), blocks_(blocks), job_(job) {}
 
-  void Run(Executor& executor) {
-    const int threads = static_cast<int>(std::min<int64_t>(executor.threads(), blocks_));
+  void Run(Executor* executor) {
+    const int threads = executor != nullptr ? static_cast<int>(std::min<int64_t>(executor->threads(), blocks_)) : 1;
     if (threads > 1) {
-      executor.Run(threads, [this](int) { Work(); });
+      executor->Run(threads, [this](int) { Work(); });
     } else {
       Work();
     }
@@ -80,10 +81,14 @@ class Grid {
 
   void Work() noexcept {
     try {
-      thread_local Buffer tiles;
+      thread_local Buffer memory;
       std::optional<Courier> courier;
       Frame frame = {{Copy, Multiply, Notify, Wait, Fail,
-                      tiles.Reserve<std::byte>(image_.tile_bytes), 0, blocks_},
+                      memory.Reserve<std::byte>(image_.tile_bytes), 0, blocks_,
+                      [](BlockFrame*, const TileRef* tiles, Epilogue epilogue, void* context) { StreamProduct(tiles, epilogue, context); },
+                      [](BlockFrame*, const TileRef* tiles, int64_t count) { SortRows(tiles[0], tiles[1], count); },
+                      [](BlockFrame*, const TileRef* tiles, Update kind) { UpdateRows(tiles[0], tiles[1], tiles[2], kind); },
+                      [](BlockFrame*, const char* text, const TileRef* value) { PrintValue(text, value); }},
                      this,
                      job_ != nullptr ? &courier.emplace(*job_) : nullptr};
       for (frame.block = next_++; frame.block < blocks_; frame.block = next_++)
@@ -110,7 +115,7 @@ class Grid {
 
 }  // namespace
 
-void RunGrid(const KernelImage& image, const int64_t* arguments, int64_t blocks, Executor& executor,
+void RunGrid(const KernelImage& image, const int64_t* arguments, int64_t blocks, Executor* executor,
              const KernelJob* job) {
   Grid(image, arguments, blocks, job).Run(executor);
 }

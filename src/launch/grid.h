@@ -7,7 +7,7 @@
 namespace tileweave::internal {
 
 // Runs all blocks of a kernel, which threads claim in order. `job` is null unless it communicates.
-void RunGrid(const KernelImage& image, const int64_t* arguments, int64_t blocks, Executor& executor,
+void RunGrid(const KernelImage& image, const int64_t* arguments, int64_t blocks, Executor* executor,
              const KernelJob* job);
 
 }  // namespace tileweave::internal

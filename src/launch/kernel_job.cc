@@ -29,10 +29,9 @@ void ForEachStretch(const TileRef& tile, const Visit& visit) {
 
 }  // namespace
 
-KernelJob::KernelJob(std::unique_ptr<Runtime> runtime)
-    : runtime_(std::move(runtime)), context_(kFirstWindowWord) {
-  context_[kRankWord] = int64_t{team().size()} << 32 | team().rank();
-  for (int64_t rank = 0; rank < team().size(); ++rank) context_.push_back(rank << kHopShift);
+KernelJob::KernelJob(const Team& team) : team_(team), context_(kFirstWindowWord) {
+  context_[kRankWord] = int64_t{team.size()} << 32 | team.rank();
+  for (int64_t rank = 0; rank < team.size(); ++rank) context_.push_back(rank << kHopShift);
 }
 
 void KernelJob::Begin(const SharedLaunch& launch, std::string_view refusal) {

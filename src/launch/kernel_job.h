@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/kernel_abi.h"
-#include "tileweave/runtime.h"
 #include "tileweave/symmetric.h"
+#include "tileweave/team.h"
 
 namespace tileweave::internal {
 
@@ -26,17 +26,16 @@ struct SharedLaunch {
 // all adds of the launch before have arrived, and none of the next can have begun.
 class KernelJob {
  public:
-  explicit KernelJob(std::unique_ptr<Runtime> runtime);
+  explicit KernelJob(const Team& team);
 
-  const Team& team() const { return runtime_->world(); }
-  Executor& executor() const { return runtime_->executor(); }
+  const Team& team() const { return team_; }
 
   // Collective. With a `refusal`, all ranks throw, and the job stays usable.
   void Begin(const SharedLaunch& launch, std::string_view refusal = {});
   void Abort(const std::exception& error) const;
 
   std::byte* memory() const { return buffer_ ? static_cast<std::byte*>(buffer_->data()) : nullptr; }
-  // For each rank, the word of its window. Kernels add the difference of two to an address.
+  // For each rank, the word of its window. Kernels of version 1 add the difference of two to an address.
   const int64_t* context() const { return context_.data(); }
 
   bool HasArrived(std::byte* signal, int64_t least) const;
@@ -49,7 +48,7 @@ class KernelJob {
   std::pair<int, std::byte*> Locate(std::byte* address) const;
   size_t SignalIndex(std::byte* local) const;
 
-  std::unique_ptr<Runtime> runtime_;
+  Team team_;
   std::vector<int64_t> context_;
   std::optional<SymmetricBuffer> buffer_;
   std::optional<Signals> signals_;

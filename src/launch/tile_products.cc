@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compute/matmul.h"
+#include "compute/packed_header.h"
 #include "compute/tile.h"
 #include "launch/tile_ref.h"
 
@@ -88,6 +89,43 @@ class TileSink final : public Sink {
   bool accumulate_;
 };
 
+class EpilogueSink final : public Sink {
+ public:
+  EpilogueSink(Epilogue epilogue, void* context) : epilogue_(epilogue), context_(context) {}
+
+  void Store(int64_t row, int64_t col, const ConstMatrixView& sums) override {
+    epilogue_(context_, row, col, sums.rows, sums.cols, static_cast<const float*>(sums.data), sums.row_stride);
+  }
+
+ private:
+  Epilogue epilogue_;
+  void* context_;
+};
+
+// Some columns of a packed weight. The driver starts at a whole panel, so this leaves some out.
+class PackedColumns final : public Schedule, public Sink {
+ public:
+  PackedColumns(const TileRef& packed, int64_t rows, Sink& sink)
+      : weight_(Weight::InMemory(packed.data + kCacheLine, packed.rows, packed.col_stride,
+                                 static_cast<Format>(reinterpret_cast<const PackedHeader*>(packed.data)->format))),
+        first_(packed.row_stride),
+        block_(Block{{0, rows}, {RoundDown(first_, kMaxPanelCols), first_ % kMaxPanelCols + packed.cols}, &weight_}),
+        sink_(sink) {}
+
+  std::optional<Block> Next() override { return std::exchange(block_, std::nullopt); }
+
+  void Store(int64_t row, int64_t col, const ConstMatrixView& sums) override {
+    const int64_t skipped = std::max<int64_t>(first_ - col, 0);
+    if (skipped < sums.cols) sink_.Store(row, col + skipped - first_, sums.Slice(0, sums.rows, skipped, sums.cols - skipped));
+  }
+
+ private:
+  Weight weight_;
+  int64_t first_;
+  std::optional<Block> block_;
+  Sink& sink_;
+};
+
 // Both factors have K along their rows.
 void Multiply(const Activations& a, const Activations& b, Sink&& sink) {
   const auto packed = [&] {
@@ -105,15 +143,34 @@ void Multiply(const Activations& a, const Activations& b, Sink&& sink) {
   RunGemm(schedule, source, sink, nullptr);
 }
 
+std::array<Activations, 2> Factors(const TileRef* operands) {
+  thread_local std::array<FactorStorage, 2> storage;
+  return {Factor(operands[1], operands[3], storage[0]), Factor(Flipped(operands[2]), Flipped(operands[4]), storage[1])};
+}
+
+void MultiplyFloats(const TileRef* operands, Sink&& sink) {
+  if (operands[0].rows == 0 || operands[0].cols == 0) return;
+  if (ElementOf(operands[2]) != Element::kOther) {
+    const auto [a, b] = Factors(operands);
+    return Multiply(a, b, std::move(sink));
+  }
+  thread_local FactorStorage storage;
+  MatrixSource source(Factor(operands[1], operands[3], storage));
+  PackedColumns columns(operands[2], operands[0].rows, sink);
+  RunGemm(columns, source, columns, nullptr);
+}
+
 }  // namespace
+
+void StreamProduct(const TileRef* operands, Epilogue epilogue, void* context) {
+  MultiplyFloats(operands, EpilogueSink(epilogue, context));
+}
 
 void MultiplyTiles(const TileRef* operands, bool accumulate) {
   const TileRef& sums = operands[0];
+  if (ElementOf(sums) == Element::kF32) return MultiplyFloats(operands, TileSink<float>(sums, accumulate));
   if (sums.rows == 0 || sums.cols == 0) return;
-  thread_local std::array<FactorStorage, 2> storage;
-  const Activations a = Factor(operands[1], operands[3], storage[0]),
-                    b = Factor(Flipped(operands[2]), Flipped(operands[4]), storage[1]);
-  if (ElementOf(sums) == Element::kF32) return Multiply(a, b, TileSink<float>(sums, accumulate));
+  const auto [a, b] = Factors(operands);
   for (int64_t k = 0; k == 0 || k < a.cols(); k += kExactDepth) {
     const int64_t depth = std::min(kExactDepth, a.cols() - k);
     Multiply(a.Cols(k, depth), b.Cols(k, depth), TileSink<int32_t>(sums, accumulate || k > 0));

@@ -27,6 +27,17 @@ void RefuseCall(const std::string& group_name, const std::string& call, const st
   GroupNamed(group_name)->Refuse(call, reason);
 }
 
+// The address of the group's place for kernels, and what keeps that alive.
+pybind11::tuple KernelSite(const std::string& group_name) {
+  using Owner = std::shared_ptr<Group>;
+  auto owner = [&] {
+    const pybind11::gil_scoped_release released;
+    return std::make_unique<Owner>(GroupNamed(group_name));
+  }();
+  const auto address = reinterpret_cast<uintptr_t>(&(*owner)->job().kernels());
+  return pybind11::make_tuple(address, pybind11::capsule(owner.release(), [](void* kept) { delete static_cast<Owner*>(kept); }));
+}
+
 size_t PackedSize(int64_t rows, int64_t cols, const std::string& format, bool stacked,
                   bool ordered) {
   return bridge::PackedSize(rows, cols, bridge::ParseWeightFormat("format", format), stacked,
@@ -57,6 +68,8 @@ PYBIND11_MODULE(_tileweave_adapter, module) {
   module.def("close_standalone", &CloseStandalone, released);
   module.def("close_all", &Group::CloseAll, released);
   module.def("refuse", &RefuseCall, released);
+  module.def("kernel_site", &KernelSite);
+  module.def("rethrow_interrupt", &RethrowInterrupt);
   module.def("formats", &DescribeFormats);
   module.def("packed_size", &PackedSize);
 }

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import tileweave.lang as tl
-from tileweave.lang import _program, _tuning
+from tileweave.lang.front import _program
+from tileweave.lang.run import _tuning
 
 PRELUDE = """
 import dataclasses, functools, os, types

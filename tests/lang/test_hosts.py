@@ -128,9 +128,7 @@ def test_threads_and_forked_children_may_launch():
 def test_chains_fuse_and_moves_fold():
     def code(kernel):
         command = [Path(sys.prefix) / "bin/tileweave-codegen", "-", "--emit-llvm"]
-        return subprocess.check_output(
-            command, input=kernel.to_pto(tl.f32, tl.f32, arch="a5"), text=True
-        )
+        return subprocess.check_output(command, input=kernel.to_tile(tl.f32, tl.f32), text=True)
 
     @tl.kernel("8 64, 8 64 -> 8 64")
     def chain(x, y, out):
@@ -141,9 +139,9 @@ def test_chains_fuse_and_moves_fold():
         c[...] = a @ b
 
     # The second word of the image is the memory of all tiles.
-    assert "{ i64 1, i64 0, ptr" in code(chain)
+    assert "{ i64 2, i64 0, ptr" in code(chain)
     assert code(chain).count("store <16 x float>") == 1
-    assert "{ i64 1, i64 4096, ptr" in code(product)
+    assert "{ i64 2, i64 0, ptr" in code(product)
 
 
 def test_the_ir_builder(tmp_path):

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from tileweave.lang import _program, _simulation
-from tileweave.lang._handlers import Handler
+from tileweave.lang.front import _program
+from tileweave.lang.run import _simulation
+from tileweave.lang.run._handlers import Handler
 from tileweave.workflow import _cases, _data, templates
 from tileweave.workflow._folder import Folder, library_names
 from tileweave.workflow._launches import Launch
@@ -28,7 +29,7 @@ class Tracing(Handler):
     def launch(self, kernel, bound, blocks, group):
         launch, signature = Launch.of(kernel, bound, 0, self.ranks), kernel._signature
         if (key := (kernel, repr(launch.constants))) not in self.sharings:
-            program = _program.trace(kernel._source, self.target, launch.dtypes, launch.constants)
+            program = _program.trace(kernel._source, launch.dtypes, launch.constants)
             self.sharings[key] = program.sharing
         return [
             _simulation.unwritten(spec.shape(launch.sizes), dtype, 0)

@@ -68,18 +68,33 @@ def test_a_layout_that_a_call_refuses():
             attempt(random((8, 8)).T, np.zeros(2, np.int32))
 
 
-def test_only_the_target_that_is_asked_for_passes_a_kernel():
-    @tl.kernel("16 16 -> 16 16")
-    def twice(a, c):
-        c[...] = a @ a
-        c[...] += 1
+def test_the_result_says_what_was_checked(monkeypatch):
+    def checked(*arguments, **keywords):
+        runs = doubled.simulate(*arguments, **keywords).checked
+        return [(each.arch, each.blocks, each.constants["rows"], each.races) for each in runs]
 
-    a = np.ones((16, 16), np.float32)
-    with pytest.raises(tl.KernelError, match="cannot be emitted for an NPU"):
-        twice.simulate(a, arch="a3")
-    run = twice.simulate(a, arch="a5")
-    assert_array_equal(run.outputs, 17 * a)
-    assert any("single core" in each and "cannot be emitted" in each for each in run.remarks)
+    x = random((20, 30))
+    assert checked(x) == [("a3", 2, 8, ("pipes", "blocks")), ("cpu", 2, 512, ("blocks",))]
+    assert checked(x, rows=8, blocks=1, arch="a5") == [("a5", 1, 8, ("pipes",))]
+    assert [arch for arch, *_ in checked(x.T, rows=8)] == ["a3", "cpu"]
+    assert checked(x, arch="cpu") == [("cpu", 1, 512, ())]
+
+
+def test_a_call_is_simulated_with_its_own_blocks_and_strides():
+    @tl.kernel("m n -> m n, 1: i32", cpu={"rows": 64})
+    def counted(x, y, count, *, rows=8):
+        for i in tl.blocks(range(0, len(x), rows)):
+            y[i : i + rows, :64] = x[i : i + rows, :64] * 2
+        count[0] = tl.block_count()
+
+    x = random((128, 400))
+    for view in (x[:64].T, x[::-2].T[::2], np.broadcast_to(x[0, :64], (300, 64)), x[:3, :5]):
+        memory = np.zeros((2, len(view), 3 * view.shape[1]), np.float32)
+        run = counted.simulate(view, memory[0, :, ::3], arch="cpu")
+        y, count = counted(view, memory[1, :, ::3])
+        assert not run.findings
+        assert run.outputs[1] == count == run.checked[0].blocks
+        assert_array_equal(run.outputs[0], y)
 
 
 @tl.kernel("m n -> m n, m n")

@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tileweave import sim
 from tileweave._library import library_path
-from tileweave.lang._tuning import cpu_name
+from tileweave.lang.run._tuning import cpu_name
 
 STORED = Path(__file__).with_name("0.1")
 # The [K,N] weight of every pickle. All formats hold it exactly, but for int8's scale.

@@ -1,103 +1,25 @@
-"""Values, ops and blocks, and the builder's methods for all but the pto ops."""
+"""The builder's methods for all but the pto ops."""
 
 from __future__ import annotations
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
+from tileweave.ir._nodes import Attribute, Block, Location, Operation, Type, Value, _Position
 from tileweave.ir._printer import DISTINCT, Verbatim, print_module, quoted
-
-_LAYOUTS = {
-    "nd": "",
-    "dn": ", blayout=col_major",
-    "nz": ", blayout=col_major, slayout=row_major",
-    "zn": ", slayout=col_major",
-    "zz": ", slayout=row_major",
-    "nn": ", blayout=col_major, slayout=col_major",
-}
-
-
-@dataclass(frozen=True)
-class TileType:
-    """A valid extent of None is given at run time. A layout is nd, dn, nz, zn, zz or nn."""
-
-    space: str
-    shape: tuple[int, int]
-    element: str
-    valid: tuple[int | None, int | None] | None = None
-    layout: str = "nd"
-    fractal: int = 512
-
-    def __str__(self) -> str:
-        valid = "x".join("?" if each is None else str(each) for each in self.valid or self.shape)
-        return (
-            f"!pto.tile_buf<{self.space}, {self.shape[0]}x{self.shape[1]}x{self.element}, "
-            f"valid={valid}{_LAYOUTS[self.layout]}, fractal={self.fractal}>"
-        )
-
-
-#: Any other type is its text, such as "index" or "!pto.ptr<f32>".
-Type = TileType | str
-
-
-class Location(NamedTuple):
-    file: str
-    line: int
-    column: int = 1
-
-
-Attribute = bool | int | str | None
-# The indices that lead to an op, through the regions around it.
-_Position = tuple[float, ...]
-
-
-@dataclass(eq=False)
-class Value:
-    type: Type
-    #: Shown in messages, and kept in emitted C++.
-    name: str = ""
-    _scope: _Position = field(default=(), repr=False)
-    _position: _Position = field(default=(), repr=False)
-
-
-@dataclass(eq=False)
-class Operation:
-    name: str
-    operands: list[Value]
-    results: list[Value]
-    attributes: dict[str, Attribute]
-    regions: list[Block]
-    location: Location | None
-
-
-@dataclass(eq=False)
-class Block:
-    """A region's one block, or a gap within one, which `Builder.at` can fill at any time."""
-
-    arguments: list[Value]
-    _scope: _Position
-    _position: _Position
-    _items: list[Operation | Block] = field(default_factory=list)
-
-    def _operations(self) -> Iterator[Operation]:
-        for item in self._items:
-            yield from item._operations() if isinstance(item, Block) else [item]
 
 
 class CoreBuilder:
-    def __init__(self, arch: str = "a3") -> None:
+    def __init__(self, arch: str | None = "a3") -> None:
+        # None is for the tile dialect.
         self._arch = arch
-        # The simulator then gives every space all the room that its tiles need.
-        self._is_roomy = False
         self._module = self._block = Block([], (), ())
         #: Of the ops that are added next. Errors and findings point there.
         self.location: Location | None = None
 
     def __str__(self) -> str:
-        return print_module(self._arch, self._module, self._is_roomy)
+        return print_module(self._arch, self._module)
 
     @contextmanager
     def at(self, block: Block) -> Iterator[list[Value]]:
@@ -128,6 +50,7 @@ class CoreBuilder:
         attributes: dict[str, Attribute] = {
             "sym_name": name,
             "pto.kernel_kind": self._choice("kernel_kind", core),
+            "pto.entry": self._unit(self._arch is not None),
             DISTINCT: distinct or None,
         }
         (body,) = self._open("func.func", [], attributes, [list(parameters.values())]).regions
@@ -238,6 +161,14 @@ class CoreBuilder:
     @staticmethod
     def _verbatim(text: str | None) -> Verbatim | None:
         return None if text is None else Verbatim(text)
+
+    @staticmethod
+    def _unit(is_set: bool) -> Verbatim | None:
+        return Verbatim("unit") if is_set else None
+
+    @staticmethod
+    def _texts(texts: Sequence[str]) -> Verbatim:
+        return Verbatim(f"[{', '.join(map(quoted, texts))}]")
 
     @staticmethod
     def _symbol(name: str) -> Verbatim:

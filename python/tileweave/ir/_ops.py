@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from tileweave.ir._core import CoreBuilder, Type, Value
+from tileweave.ir._core import CoreBuilder
+from tileweave.ir._nodes import Type, Value
 
 
 class Ops(CoreBuilder):

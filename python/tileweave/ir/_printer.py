@@ -6,10 +6,8 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from tileweave.ir._core import Attribute, Block, Operation, Value
+from tileweave.ir._nodes import Attribute, Block, Operation, Value
 
 #: On a function, this stands for `llvm.noalias` on each pointer that it takes in the end.
 DISTINCT = "distinct"
@@ -59,7 +57,7 @@ class _Printer:
         for op in ops:
             yield from ("  " + line for line in self.op(op))
         end = {"func": "func.return", "scf": "scf.yield"}.get(owner.name.split(".")[0])
-        if end and not (ops and ops[-1].name == end):
+        if end and not (ops and ops[-1].name in (end, "scf.condition")):
             yield f'  "{end}"() : () -> ()'
 
     def op(self, op: Operation) -> Iterator[str]:
@@ -72,7 +70,7 @@ class _Printer:
             given["arg_attrs"] = Verbatim(f"[{', '.join(marks)}]")
         attributes = [f"{key} = {_spelt(value)}" for key, value in given.items()]
         if op.name == "func.func":
-            attributes += [f"function_type = {_types(op.regions[0].arguments)} -> ()", "pto.entry"]
+            attributes.append(f"function_type = {_types(op.regions[0].arguments)} -> ()")
         line = ", ".join(map(self.define, op.results)) + " = " * bool(op.results)
         line += f"{quoted(op.name)}({', '.join(self.names[value] for value in op.operands)})"
         for index, block in enumerate(op.regions):
@@ -85,7 +83,7 @@ class _Printer:
         yield line + (f" loc({quoted(at.file)}:{at.line}:{at.column})" if at else "")
 
 
-def print_module(arch: str, module: Block, is_roomy: bool) -> str:
+def print_module(arch: str | None, module: Block) -> str:
     lines = [f"  {line}" for op in module._operations() for line in _Printer().op(op)]
-    attributes = f"pto.target_arch = {quoted(arch)}" + ", tileweave.roomy" * is_roomy
+    attributes = f"pto.target_arch = {quoted(arch)}" if arch else ""
     return "\n".join([f"module attributes {{{attributes}}} {{", *lines, "}\n"])

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from tileweave.lang import _advice
-from tileweave.lang._arithmetic import where
-from tileweave.lang._communication import (
+from tileweave.lang._kernel import Kernel, kernel
+from tileweave.lang.ops import _advice
+from tileweave.lang.ops._communication import (
     Signals,
     agree,
     notify,
@@ -15,9 +15,10 @@ from tileweave.lang._communication import (
     symmetric,
     wait,
 )
-from tileweave.lang._dtypes import (
+from tileweave.lang.ops._dtypes import (
     DType,
     bf16,
+    boolean,
     e2m1x2,
     e4m3,
     e5m2,
@@ -29,31 +30,44 @@ from tileweave.lang._dtypes import (
     i16,
     i32,
     i64,
+    packed,
     u8,
 )
-from tileweave.lang._functions import (
+from tileweave.lang.ops._functions import (
     arange,
-    block_count,
-    block_index,
-    blocks,
     cdiv,
+    ceil,
+    concatenate,
+    cos,
+    cumsum,
+    erf,
     exp,
+    exp2,
+    floor,
     full,
     log,
     maximum,
     minimum,
+    quantize_mx,
+    round,
+    rsqrt,
+    sigmoid,
+    sin,
+    sort,
     sqrt,
     take,
-    unroll,
+    tanh,
+    topk,
+    where,
     zeros,
 )
-from tileweave.lang._kernel import Kernel, kernel
-from tileweave.lang._products import matmul
-from tileweave.lang._scalars import Scalar
-from tileweave.lang._simulation import Simulation
-from tileweave.lang._tensors import Tensor, load
-from tileweave.lang._trace import KernelError
-from tileweave.lang._values import Mask, Tile
+from tileweave.lang.ops._grid import block_count, block_index, blocks, unroll
+from tileweave.lang.ops._memory import atomic_add, atomic_max, load, scratch
+from tileweave.lang.ops._random import rand, randint, randn
+from tileweave.lang.ops._scalars import Scalar
+from tileweave.lang.ops._trace import KernelError
+from tileweave.lang.ops._values import Mask, Tensor, Tile, matmul
+from tileweave.lang.run._simulation import Simulation
 
 __all__ = [
     "DType",
@@ -67,18 +81,28 @@ __all__ = [
     "Tile",
     "agree",
     "arange",
+    "atomic_add",
+    "atomic_max",
     "bf16",
     "block_count",
     "block_index",
     "blocks",
+    "boolean",
     "cdiv",
+    "ceil",
+    "concatenate",
+    "cos",
+    "cumsum",
     "e2m1x2",
     "e4m3",
     "e5m2",
     "e8m0",
+    "erf",
     "exp",
+    "exp2",
     "f16",
     "f32",
+    "floor",
     "full",
     "hif8",
     "i8",
@@ -92,13 +116,26 @@ __all__ = [
     "maximum",
     "minimum",
     "notify",
+    "packed",
     "put",
+    "quantize_mx",
+    "rand",
+    "randint",
+    "randn",
     "rank",
     "ranks",
+    "round",
+    "rsqrt",
+    "scratch",
+    "sigmoid",
     "signals",
+    "sin",
+    "sort",
     "sqrt",
     "symmetric",
     "take",
+    "tanh",
+    "topk",
     "u8",
     "unroll",
     "wait",

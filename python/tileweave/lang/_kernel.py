@@ -10,21 +10,13 @@ from pathlib import Path
 from types import FunctionType, MappingProxyType
 from typing import Any
 
-from tileweave.lang import (
-    _export,
-    _program,
-    _runtime,
-    _simulation,
-    _source,
-    _split,
-    _toolchain,
-    _tuning,
-)
-from tileweave.lang._dtypes import as_dtype
-from tileweave.lang._handlers import HANDLER
-from tileweave.lang._native import Launcher, checked_blocks
-from tileweave.lang._signature import Signature, Types
-from tileweave.lang._trace import CURRENT, KernelError
+from tileweave.lang.front import _program, _source
+from tileweave.lang.front._signature import Signature, Types
+from tileweave.lang.ops._dtypes import as_dtype
+from tileweave.lang.ops._trace import CURRENT, KernelError
+from tileweave.lang.run import _export, _runtime, _simulation, _toolchain, _tuning
+from tileweave.lang.run._handlers import HANDLER
+from tileweave.lang.run._native import KNOWN, Launcher, checked_blocks, refuse_group
 
 
 class Kernel:
@@ -51,7 +43,7 @@ class Kernel:
             )
         self._source = _program.Source(function, definition, self._signature, collective)
         self._cpu = cpu
-        self._launcher = Launcher(self._source)
+        self._launcher = Launcher(self._source, lambda: self._tuned)
         functools.update_wrapper(self, function)
 
     @functools.cached_property
@@ -68,81 +60,71 @@ class Kernel:
         handler = HANDLER.get()
         return MappingProxyType(handler.constants(self) if handler else self._cpu_defaults)
 
-    def __call__(
-        self, *arguments: Any, blocks: int | None = None, group: Any = None, **keywords: Any
-    ) -> Any:
-        torch = sys.modules.get("torch")
-        if torch is not None and torch.is_grad_enabled():
-            tracked = [
-                each
-                for each in (*arguments, *keywords.values())
-                if getattr(each, "requires_grad", False)
-            ]
-            if tracked:
-                from tileweave.lang._torch import WithoutGradient
+    @functools.cached_property
+    def _start(self) -> Callable[..., Any]:
+        return functools.partial(_runtime.extension(), self._launcher.state, KNOWN)
 
-                return WithoutGradient.apply(
-                    f"the kernel {self._signature.name} has no gradient; register() it, and give "
-                    "the operator one with torch.library.register_autograd",
-                    lambda: self(*arguments, blocks=blocks, group=group, **keywords),
-                    *tracked,
-                )
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        """Besides the kernel's own parameters, it takes `blocks` and `group`."""
+        if not (self._source.collective or HANDLER.get() or CURRENT.get(None)):
+            outputs = self._start(arguments, keywords, None)
+            if outputs is not NotImplemented:
+                return outputs
+        name, torch = self._signature.name, sys.modules.get("torch")
         if CURRENT.get(None) is not None:
             raise TypeError(
-                f"{self._signature.name} is a kernel, which another cannot call; share a plain "
-                "function"
+                f"{name} is a kernel, which another cannot call; share a plain function"
             )
-        if group is not None and not self._source.collective:
-            raise TypeError(f"{self._signature.name} is not collective, so it takes no group")
+        tracked = [
+            x for x in (*arguments, *keywords.values()) if getattr(x, "requires_grad", False)
+        ]
+        if tracked and torch is not None and torch.is_grad_enabled():
+            from tileweave.lang.run._gradients import WithoutGradient
+
+            message = f"the kernel {name} has no gradient; call the operator that register(name, backward=...) gives"
+            return WithoutGradient.apply(message, lambda: self(*arguments, **keywords), *tracked)
         if (handler := HANDLER.get()) is None:
-            outputs = self._launch(
-                lambda: self._signature.bind(arguments, keywords, self._tuned.current()),
-                blocks,
-                group,
-            )
-        else:
-            outputs = handler.launch(
-                self,
-                self._signature.bind(arguments, keywords, handler.constants(self)),
-                blocks,
-                group,
-            )
+            return self._launch(arguments, keywords)
+        blocks, group = keywords.pop("blocks", None), keywords.pop("group", None)
+        refuse_group(self._source, group)
+        bound = self._signature.bind(arguments, keywords, handler.constants(self))
+        outputs = handler.launch(self, bound, blocks, group)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _launch(
-        self, bind: Callable[[], dict[str, Any]], blocks: int | None, group: Any
-    ) -> list[Any]:
+    def _launch(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if not self._source.collective:
-            call, outputs = self._launcher.prepare(bind(), blocks, None)
-            if status := _runtime.library().tileweave_launch(call):
-                _runtime.check(status)
-            return outputs
-        job = _runtime.job_of(group)
-        try:
-            call, outputs = self._launcher.prepare(bind(), blocks, job)
-        except Exception as error:
-            job.refuse(self._signature.name, error)
-            raise KernelError(str(error)) from error
+            return self._start(arguments, keywords, None)
+        job = _runtime.job_of(keywords.pop("group", None))
         with job.lock:
-            _runtime.check(_runtime.library().tileweave_launch(call))
-        return outputs
+            try:
+                return self._start(arguments, keywords, job.place)
+            except _runtime.LaunchError:
+                raise
+            except Exception as error:
+                job.refuse(self._signature.name, error)
+                raise KernelError(str(error)) from error
 
     def simulate(
-        self, *arguments: Any, ranks: int = 1, blocks: int = 2, arch: str = "a3", **keywords: Any
+        self,
+        *arguments: Any,
+        ranks: int = 1,
+        blocks: int | None = None,
+        arch: str = "a3",
+        **keywords: Any,
     ) -> _simulation.Simulation:
-        """Runs it in the simulator: for `arch`, and as a call here would, if that has other
-        constants. A list has an argument for each rank."""
+        """Runs it in the simulator. A list has an argument for each rank.
+
+        With arch="cpu", that is just what a call here would run. For an NPU, the call's constants
+        and strides are checked too, if they are others.
+        """
         if not isinstance(ranks, int) or ranks < 1:
             raise ValueError(f"ranks is {ranks!r}, but must be a positive integer")
+        native = self._signature.bind(arguments, keywords, self._cpu_defaults)
+        blocks = None if blocks is None else checked_blocks(blocks)
+        if _checked_arch(arch, "cpu") == "cpu":
+            return _simulation.simulate(self._source, native, arch, ranks, blocks)
         bound = self._signature.bind(arguments, keywords, self._signature.defaults)
-        return _simulation.simulate(
-            self._source,
-            bound,
-            _checked_arch(arch),
-            ranks,
-            checked_blocks(blocks),
-            native=self._signature.bind(arguments, keywords, self._cpu_defaults),
-        )
+        return _simulation.simulate(self._source, bound, arch, ranks, blocks or 2, native=native)
 
     def _specialise(
         self, dtypes: Sequence[Any], keywords: Mapping[str, Any], defaults: Mapping[str, Any]
@@ -159,26 +141,27 @@ class Kernel:
             name: values[name] for name in signature.constants
         }
 
-    def _for_npu(
-        self, dtypes: Sequence[Any], arch: str, constants: Mapping[str, Any]
-    ) -> _program.Program:
+    def _lowered(
+        self, dtypes: Sequence[Any], arch: str | None, constants: Mapping[str, Any]
+    ) -> _toolchain.Lowered:
         program = _program.trace(
-            self._source,
-            _checked_arch(arch),
-            *self._specialise(dtypes, constants, self._signature.defaults),
+            self._source, *self._specialise(dtypes, constants, self._signature.defaults)
         )
-        _split.place_on_cores(program, arch)
-        return program
+        return _toolchain.lower(program.text(), arch)
+
+    def to_tile(self, *dtypes: Any, **constants: Any) -> str:
+        """The program that all targets start from, given the types of the inputs."""
+        return self._lowered(dtypes, None, constants).text
 
     def to_pto(self, *dtypes: Any, arch: str = "a3", **constants: Any) -> str:
-        """The program for `tileweave compile` and `sim`, given the types of the inputs."""
-        program = self._for_npu(dtypes, arch, constants)
-        return program.notes() + program.text()
+        """The program for `tileweave compile` and `sim`."""
+        lowered = self._lowered(dtypes, _checked_arch(arch), constants)
+        return lowered.notes() + lowered.text
 
     def to_ascend(self, *dtypes: Any, arch: str = "a3", **constants: Any) -> str:
         """C++ for pto-isa, with addresses and sync."""
-        program = self._for_npu(dtypes, arch, constants)
-        return program.notes() + _toolchain.emit_ascend(program.text())
+        lowered = self._lowered(dtypes, _checked_arch(arch), constants)
+        return lowered.notes() + _toolchain.emit_ascend(lowered.text)
 
     def build(
         self, folder: str | os.PathLike[str], *dtypes: Any, cpu: str | None = None, **constants: Any
@@ -191,16 +174,20 @@ class Kernel:
             cpu,
         )
 
-    def register(self, name: str) -> Any:
-        """Defines the PyTorch operator "namespace::name", and returns it."""
-        from tileweave.lang import _torch
+    def register(self, name: str, backward: Callable[..., Any] | None = None) -> Any:
+        """Defines the PyTorch operator "namespace::name", and returns it.
 
-        return _torch.register(self, name)
+        `backward` takes, by name, any of this kernel's parameters, and grad_NAME for an output. As a
+        kernel, it has an output grad_NAME for an input; as a function, it returns those in order.
+        """
+        from tileweave.lang.run import _torch
+
+        return _torch.register(self, self._source, self._cpu_defaults, name, backward)
 
 
-def _checked_arch(arch: str) -> str:
-    if arch not in ("a3", "a5"):
-        raise ValueError(f"arch is {arch!r}, but must be 'a3' or 'a5'")
+def _checked_arch(arch: str, *others: str) -> str:
+    if arch not in (allowed := (*others, "a3", "a5")):
+        raise ValueError(f"arch is {arch!r}, but must be {' or '.join(map(repr, allowed))}")
     return arch
 
 

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import tileweave.lang as tl
-from tileweave.lang._arrays import is_torch, native_dtype
-from tileweave.lang._dtypes import as_dtype
+from tileweave.lang.ops._dtypes import as_dtype
+from tileweave.lang.run._arrays import is_torch, native_dtype
 
 Array: TypeAlias = Any
 #: An array that the operator changes.

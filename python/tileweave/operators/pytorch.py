@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tileweave.lang import _torch
+from tileweave.lang.run import _gradients, _torch
 from tileweave.operators._public import FUNCTIONS
 
 __all__: list[str] = []
@@ -61,7 +61,7 @@ def _define(function: Callable[..., Any]) -> Any:
         "group" in signature.parameters,
     )
     if results != "()":
-        _torch.refuse_gradients(operator, f"tileweave.operators.{name} has no gradient")
+        _gradients.refuse_gradients(operator.default, f"tileweave.operators.{name} has no gradient")
     return operator
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import ml_dtypes  # noqa: F401
 import numpy as np
 
-from tileweave.lang._dtypes import BY_NAME, DType
+from tileweave.lang.ops._dtypes import BY_NAME, DType
 from tileweave.workflow._cases import Case, shape_of
 from tileweave.workflow._design import Design
 from tileweave.workflow._failures import Failure

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tileweave.lang._dtypes import BY_NAME, DType
-from tileweave.lang._signature import Extent
+from tileweave.lang.front._signature import Extent
+from tileweave.lang.ops._dtypes import BY_NAME, DType
 from tileweave.workflow._tables import InputError, Table
 
 VERSION = 1

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tileweave import sim
 from tileweave.lang import KernelError
-from tileweave.lang._blocks import RaceError
-from tileweave.lang._runtime import DeadlineError, LaunchError
+from tileweave.lang.front._blocks import RaceError
+from tileweave.lang.run._runtime import DeadlineError, LaunchError
 from tileweave.workflow._tables import InputError
 
 #: From the first cause to the last symptom.

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tileweave.lang import Kernel, _arrays, _simulation
-from tileweave.lang._handlers import Handler
-from tileweave.lang._signature import Types
+from tileweave.lang import Kernel
+from tileweave.lang.front._signature import Types
+from tileweave.lang.run import _arrays, _simulation
+from tileweave.lang.run._handlers import Handler
 from tileweave.workflow._folder import Folder
 
 #: The first is NaN in a float, and all that the simulator uses. But -1 is a likely integer.

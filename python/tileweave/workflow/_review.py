@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from tileweave.lang import KernelError, _program, _toolchain
+from tileweave.lang import KernelError
+from tileweave.lang.front import _program
+from tileweave.lang.run import _toolchain
 from tileweave.workflow import _cases, _data, _processes
 from tileweave.workflow._cases import Case
 from tileweave.workflow._design import CEILINGS, TARGETS
@@ -113,7 +115,7 @@ def _programs(launches: list[Launch]) -> Iterator[Remark]:
             if tiles[name] == kernel._signature.defaults[name]
         }
         try:
-            program = _program.trace(kernel._source, "cpu", launch.dtypes, constants)
+            program = _program.trace(kernel._source, launch.dtypes, constants)
             _toolchain.native_library(str(program.builder))
         except KernelError as error:
             yield Remark("error", "types", f"for {list(launch.dtypes)} on a CPU: {error}")

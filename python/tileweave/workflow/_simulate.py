@@ -12,8 +12,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from tileweave.lang import Kernel, _simulation
-from tileweave.lang._handlers import Handler
+from tileweave.lang import Kernel
+from tileweave.lang.run import _simulation
+from tileweave.lang.run._handlers import Handler
 from tileweave.workflow import _data
 from tileweave.workflow._cases import Case
 from tileweave.workflow._failures import Failure

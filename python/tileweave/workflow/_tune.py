@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tileweave.lang import Kernel, KernelError, _tuning
-from tileweave.lang._runtime import LaunchError
+from tileweave.lang import Kernel, KernelError
+from tileweave.lang.run import _tuning
+from tileweave.lang.run._runtime import LaunchError
 from tileweave.workflow import _bench, _check, _data, _processes
 from tileweave.workflow._cases import Case
 from tileweave.workflow._failures import Failure

@@ -2,30 +2,14 @@
 // sums have the same order on all.
 #pragma once
 
-#include "compiler/ir/dialect.h"
-#include "llvm/IR/IRBuilder.h"
+#include "compiler/cpu/frame.h"
 
-namespace tileweave::pto {
+namespace tileweave::cpu {
 
-using Ssa = llvm::Value*;
-using CodeBuilder = llvm::IRBuilder<>;
+// Runs a scalar body on vectors of one length.
+Num Apply(Frame& code, Block& body, ArrayRef<Value> inputs, int64_t lanes = kLanes);
 
-constexpr int kLanes = 16;
+// Both are as they are stored. Each code of FP4 has a byte of its own.
+Num Convert(Frame& code, Num lanes, Element from, Element to);
 
-// Floats that LLVM need not know are integers of their width.
-llvm::Type* StorageType(CodeBuilder& b, Element element);
-llvm::Type* LanesType(CodeBuilder& b, Element element);
-
-// To the type that is computed in, which is FP32 for floats of 16 bits too, and back.
-Ssa Widen(CodeBuilder& b, Ssa stored, Element element);
-Ssa Narrow(CodeBuilder& b, Ssa wide, Element element);
-
-// These take and give wide values. Null if the back end lacks the scalar function.
-Ssa Apply(CodeBuilder& b, StringRef function, Element element, ArrayRef<Ssa> inputs);
-Ssa CompareLanes(CodeBuilder& b, StringRef mode, Element element, Ssa x, Ssa y);
-// Of a reduction.
-Ssa IdentityOf(CodeBuilder& b, StringRef function, Element element);
-// To nearest even, or with `truncate` towards zero if the result is an integer.
-Ssa ConvertLanes(CodeBuilder& b, Ssa wide, Element from, Element to, bool truncate, bool saturate);
-
-}  // namespace tileweave::pto
+}  // namespace tileweave::cpu

@@ -1,204 +1,190 @@
-// The loops over a tile's elements, into which chains of maps are fused.
-#include <numeric>
-
+// The loops over a tile's elements, into which formulas are fused.
 #include "compiler/cpu/lowering.h"
-#include "compiler/cpu/narrow_floats.h"
 
-namespace tileweave::pto {
-namespace {
+namespace tileweave::cpu {
 
-llvm::Constant* LaneNumbers(CodeBuilder& b) {
-  std::array<uint32_t, kLanes> numbers = {};
-  std::iota(numbers.begin(), numbers.end(), 0);
-  return llvm::ConstantDataVector::get(b.getContext(), numbers);
-}
+using internal::BlockFrame;
 
-}  // namespace
-
-void Lowering::ForRuns(Ssa row, Ssa cols, llvm::function_ref<void(const Span&)> body) {
-  const auto run = [&](Ssa col, Ssa mask) {
+void Lowering::ForRuns(Num row, Num first, Value count, llvm::function_ref<void(const Span&)> body) {
+  const auto run = [&](Num col, Value mask) {
     computed_.clear();
     body({row, col, mask});
   };
-  const Ssa whole = b_.CreateAnd(cols, -kLanes),
-            rest = b_.CreateTrunc(b_.CreateSub(cols, whole), b_.getInt32Ty());
-  For(Index(0), whole, Index(kLanes), [&](Ssa col) { run(col, nullptr); });
-  If(b_.CreateIsNotNull(rest),
-     [&] { run(whole, b_.CreateICmpSLT(LaneNumbers(b_), b_.CreateVectorSplat(kLanes, rest))); });
+  const std::optional<int64_t> known = KnownInteger(count);
+  const Num end = first + (code_(count) & -kLanes), rest = (code_(count) & (kLanes - 1)).As("trunci", code_.Storage(Element::kI32));
+  if (known.value_or(kLanes) >= kLanes)
+    code_.For(first, end, code_.Index(kLanes), {}, [&](Num col, ValueRange) { return run(col, {}), Code::Values(); });
+  if (known.value_or(1) % kLanes != 0)
+    code_.If(rest.Is("ne", 0), [&] { run(end, code_.LaneNumbers().Below(code_.Splat(rest))); });
 }
 
-Ssa Lowering::Load(const Matrix& matrix, const Span& at) {
-  llvm::Type* type = LanesType(b_, matrix.element);
-  const Ssa address = Address(matrix, at.row, at.col);
-  if (at.mask == nullptr) return b_.CreateAlignedLoad(type, address, llvm::Align(1));
-  return b_.CreateMaskedLoad(type, address, llvm::Align(1), at.mask,
-                             llvm::Constant::getNullValue(type));
+Num Lowering::Read(Value tile, const Span& at) {
+  if (const Num known = computed_.lookup(tile)) return known;
+  Num lanes = matrices_.contains(tile) ? code_.Load(matrices_[tile].Flat(), at) : Compute(tile.getDefiningOp(), at);
+  if (ElementType(tile).isInteger(1)) lanes = lanes.As("trunci", ElementType(tile));
+  return computed_[tile] = lanes;
 }
 
-void Lowering::Store(const Matrix& matrix, const Span& at, Ssa lanes) {
-  const Ssa address = Address(matrix, at.row, at.col);
-  if (at.mask == nullptr) {
-    b_.CreateAlignedStore(lanes, address, llvm::Align(1));
-  } else {
-    b_.CreateMaskedStore(lanes, address, llvm::Align(1), at.mask);
+void Lowering::Store(Num lanes, const Matrix& target, const Span& at) {
+  code_.Store(lanes.As("extui", code_.Storage(target.element)), target.Flat(), at);
+}
+
+Num Lowering::ReadInput(Value input, const Shape& whole, const Span& at) {
+  const Shape own = ShapeOf(input);
+  if (own.most_rows > 1 ? whole.IsColumn() || own.most_cols > 1 : own.most_cols > 1 || whole.Flat().most_cols == 1) {
+    if (own.most_rows > 1 || whole.most_rows == 1) return Read(input, at);
+    // What has been computed for this run is of another row.
+    const auto others = std::exchange(computed_, DenseMap<Value, Num>());
+    const Num lanes = Read(input, {code_.Index(0), at.col, at.mask});
+    computed_ = others;
+    return lanes;
   }
+  const Matrix column = matrices_.lookup(input);
+  const Num one = code_.Load(code_.Address(column, own.most_rows > 1 ? at.row : code_.Index(0), code_.Index(0)), code_.Storage(column.element));
+  return code_.Splat(ElementType(input).isInteger(1) ? one.As("trunci", ElementType(input)) : one);
 }
 
-Ssa Lowering::LoadNibbles(const Matrix& matrix, const Span& at) {
-  SmallVector<int> even, twice;
-  SmallVector<uint8_t> shifts;
-  for (const int lane : llvm::seq(kLanes)) {
-    if (lane % 2 == 0) even.push_back(lane);
-    twice.push_back(lane / 2);
-    shifts.push_back(lane % 2 * 4);
+Num Lowering::ReadNibbles(const Matrix& pairs, const Span& at) {
+  SmallVector<int64_t> twice;
+  for (const int lane : llvm::seq(kLanes)) twice.push_back(lane / 2);
+  // Only the first half of the lanes is read.
+  const Num lanes = code_.LaneNumbers();
+  Num mask = lanes.Below(kLanes / 2);
+  if (at.mask) mask = mask & code_.Shuffle(at.mask, llvm::map_to_vector(llvm::seq<int64_t>(kLanes), [](int64_t i) { return 2 * i % kLanes; }));
+  const Num bytes = at.mask ? code_.Load(pairs, {at.row, at.col >> 1, mask})
+                            : code_.Load(code_.Address(pairs, at.row, at.col >> 1), mlir::VectorType::get(kLanes / 2, code_.Storage(pairs.element)));
+  return code_.Shuffle(bytes, twice).With("", "shrui", ((lanes & 1) << 2).As("trunci", code_.Storage(pairs.element))) & 0xF;
+}
+
+Num Lowering::Take(TakeOp op, const Span& at) {
+  const Matrix source = matrices_.lookup(op.getSource());
+  const Type word = code_.Storage(Element::kI32);
+  const auto splat = [&](Value index) { return code_.Splat(code_(index).As("trunci", word)); };
+  const Num cols = Read(op.getIndices(), at), is_outside = cols.Is("uge", splat(source.shape.cols));
+  code_.FailIf(code_.IsRarelyAny(at.mask ? is_outside & at.mask : is_outside), "out-of-bounds: an index of this gather lies outside its tile");
+  const Num rows = source.shape.most_rows == 1 ? cols.Like(0) : ShapeOf(op).IsColumn() ? code_.LaneNumbers() + splat(at.col) : splat(at.row);
+  const auto wide = [&](Num index, Value stride) { return index.As("extsi", stride.getType()) * code_.Splat(stride); };
+  return code_.Gather(source.data, source.element, wide(rows, source.row_stride) + wide(cols, source.col_stride), at.mask);
+}
+
+Num Lowering::Compute(Operation* any, const Span& at) {
+  const Value tile = any->getResult(0);
+  if (auto op = dyn_cast<MapOp>(any)) {
+    const auto inputs = llvm::map_to_vector(op.getInputs(), [&](Value input) -> Value { return ReadInput(input, ShapeOf(tile), at); });
+    return Apply(code_, op.getBody().front(), inputs);
   }
-  const Ssa mask = at.mask != nullptr ? b_.CreateShuffleVector(at.mask, even)
-                                      : b_.getAllOnesMask(llvm::ElementCount::getFixed(kLanes / 2));
-  const Ssa bytes =
-      b_.CreateMaskedLoad(llvm::FixedVectorType::get(b_.getInt8Ty(), kLanes / 2),
-                          Address(matrix, at.row, b_.CreateLShr(at.col, 1)), llvm::Align(1), mask);
-  return b_.CreateAnd(b_.CreateLShr(b_.CreateShuffleVector(bytes, twice),
-                                    llvm::ConstantDataVector::get(b_.getContext(), shifts)),
-                      0xF);
+  if (auto op = dyn_cast<TakeOp>(any)) return Take(op, at);
+  if (isa<IndexOp>(any)) return code_.LaneNumbers() + code_.Splat(at.col.As("trunci", code_.Storage(Element::kI32)));
+  const Value source = any->getOperand(2);
+  const Element from = ElementOf(source), to = ElementOf(tile);
+  if (isa<ConvertOp>(any)) return Convert(code_, IsPair(from) ? ReadNibbles(matrices_.lookup(source), at) : Read(source, at), from, to);
+  return isa<BitcastOp>(any) ? Read(source, at).As("bitcast", code_.Storage(to)) : Read(source, at);
 }
 
-Ssa Lowering::ReadStored(Value tile, const Span& at) {
-  if (Operation* formula = formulas_.lookup(tile))
-    return Narrow(b_, Compute(Instruction(formula), at), ElementOf(tile.getType()));
-  return Load(matrices_.lookup(tile), at);
-}
-
-Ssa Lowering::Read(Value operand, Element element, const Span& at) {
-  if (IsScalar(operand.getType())) {
-    const Ssa number = IsInteger(element)
-                           ? b_.CreateSExtOrTrunc(Of(operand), StorageType(b_, element))
-                           : Of(operand);
-    return b_.CreateVectorSplat(kLanes, number);
-  }
-  if (const Ssa known = computed_.lookup(operand)) return known;
-  const Ssa stored = ReadStored(operand, at);
-  return computed_[operand] = Widen(b_, stored, element);
-}
-
-Ssa Lowering::ReadMask(Value mask, const Span& at) {
-  if (Operation* formula = formulas_.lookup(mask)) return Compute(Instruction(formula), at);
-  const Ssa bits =
-      b_.CreatePtrAdd(Address(matrices_.lookup(mask), at.row, Index(0)), b_.CreateLShr(at.col, 3));
-  return b_.CreateAlignedLoad(llvm::FixedVectorType::get(b_.getInt1Ty(), kLanes), bits,
-                              llvm::Align(1));
-}
-
-Ssa Lowering::Compute(const Instruction& op, const Span& at) {
-  const Element element = ElementOf(op[op.Is(Family::kCompare) ? "src0" : "dst"].getType());
-  const auto read = [&](const char* slot) { return Read(op[slot], element, at); };
-  if (op.Is(Family::kCompare))
-    return CompareLanes(b_, op.Text("cmpMode"), element, read("src0"), read("src1"));
-  if (op.Is(Family::kSelect))
-    return b_.CreateSelect(ReadMask(op["mask"], at), read("src0"), read("src1"));
-  if (op.Is(Family::kSequence)) {
-    const Ssa cols = b_.CreateAdd(
-        LaneNumbers(b_), b_.CreateVectorSplat(kLanes, b_.CreateTrunc(at.col, b_.getInt32Ty())));
-    return b_.CreateAdd(read("start"), b_.CreateTrunc(cols, LanesType(b_, element)));
-  }
-  if (op.Is(Family::kConvert) || op.Is(Family::kStore) || op.Is(Family::kMove)) {
-    const Element from = ElementOf(op.Tile("src"));
-    const Ssa source = op.Is(Family::kConvert) && IsPair(from)
-                           ? LoadNibbles(matrices_.lookup(op["src"]), at)
-                           : Read(op["src"], from, at);
-    if (!op.Is(Family::kConvert))
-      return from == element ? source : ConvertLanes(b_, source, from, element, false, false);
-    const StringRef mode = op.Text("rmode");
-    Expect(!IsNarrowFloat(element) || op.Text("satmode") != "ON", op.op(),
-           "the CPU back end does not saturate floats");
-    Expect(from != element &&
-               (mode.ends_with("RINT") || (mode == "ROUND" && element == Element::kHiF8) ||
-                (mode == "TRUNC" && IsInteger(element))),
-           op.op(), "the CPU back end does not round by {} here", mode);
-    return ConvertLanes(b_, source, from, element, mode == "TRUNC", op.Text("satmode") == "ON");
-  }
-  SmallVector<Ssa, 2> inputs;
-  for (const SlotSpec& slot : op.spec().slots) {
-    const Value operand = op[slot.name];
-    if (!operand || slot.IsOutput() || slot.role == Role::kScratch) continue;
-    const Matrix matrix = matrices_.lookup(operand);
-    if (op.Is(Family::kElementwise) || slot.name == "src0") {
-      inputs.push_back(Read(operand, element, at));
-    } else if (op.Is(Family::kColBroadcast)) {
-      inputs.push_back(Widen(b_, Load(matrix, {Index(0), at.col, at.mask}), element));
+llvm::SetVector<Value> Lowering::Leaves(Value tile) {
+  llvm::SetVector<Value> all, leaves;
+  all.insert(tile);
+  for (size_t i = 0; i < all.size(); ++i) {
+    Operation* op = all[i].getDefiningOp();
+    if (matrices_.contains(all[i]) || isa<MatmulOp>(op)) {
+      leaves.insert(all[i]);
     } else {
-      inputs.push_back(b_.CreateVectorSplat(
-          kLanes,
-          Widen(b_, b_.CreateLoad(StorageType(b_, element), Address(matrix, at.row, Index(0))),
-                element)));
+      for (const Value input : llvm::make_filter_range(op->getOperands(), IsTile)) all.insert(input);
     }
   }
-  const Ssa result =
-      Apply(b_, inputs.size() == 1 && !op.Is(Family::kElementwise) ? "copy" : op.spec().function,
-            element, inputs);
-  Expect(result != nullptr, op.op(), "the CPU back end does not have this op");
+  return leaves;
+}
+
+Value Lowering::Describe(MatmulOp product, const Matrix& sums) {
+  SmallVector<Matrix> tiles = {sums};
+  for (const Value operand : product->getOperands().drop_front(2))
+    tiles.push_back(IsTile(operand) ? matrices_.lookup(operand) : WindowOf(operand));
+  tiles.resize(5);
+  return code_.Describe(tiles);
+}
+
+void Lowering::Copy(const Matrix& from, const Matrix& to) {
+  if (!from.IsDense() || !to.IsDense()) return code_.Call(offsetof(BlockFrame, copy), code_.Describe({from, to}));
+  code_.For(to.Flat().shape.rows, [&](Num row) {
+    ForRuns(row, code_.Index(0), to.Flat().shape.cols, [&](const Span& at) { Store(code_.Load(from.Flat(), at), to, at); });
+  });
+}
+
+// A formula with a product in it runs as that product's epilogue, on sums that are still in L1.
+void Lowering::Write(Value tile, const Matrix& target) {
+  if (matrices_.contains(tile) || !target.IsDense()) return Copy(InMemory(tile), target);
+  const auto write = [&](Num row, Num col, Value rows, Value cols) {
+    code_.For(rows, [&](Num i) { ForRuns(row + i, col, cols, [&](const Span& at) { Store(Read(tile, at), target, at); }); });
+  };
+  MatmulOp product;
+  for (const Value leaf : Leaves(tile)) {
+    if (matrices_.contains(leaf)) continue;
+    if (product) matrices_[product] = LowerProducer(product);
+    product = leaf.getDefiningOp<MatmulOp>();
+  }
+  const Shape shape = target.Flat().shape;
+  if (!product) return write(code_.Index(0), code_.Index(0), shape.rows, shape.cols);
+  const Type word = code_.Storage(Element::kI64);
+  const auto [epilogue, context] = code_.Outline({word, word, word, word, code_.pointer(), word}, [&](ValueRange given) {
+    const Num row = code_(given[0]), col = code_(given[1]);
+    matrices_[product] = {code_.Offset(given[4], Element::kF32, (row * given[5] + col) * -1), Element::kF32, shape, given[5], code_.Index(1)};
+    write(row, col, given[2], given[3]);
+  });
+  matrices_.erase(product);
+  code_.Call(offsetof(BlockFrame, stream), {Describe(product, {{}, Element::kF32, ShapeOf(product)}), epilogue, context});
+}
+
+Matrix Lowering::Reduce(ReduceOp op, const Matrix* kept) {
+  const Shape shape = ShapeOf(op.getSource()).Flat();
+  const Matrix result = code_.Allocate(ElementOf(op), ShapeOf(op)), flat = result.Flat();
+  const Num zero = code_.Index(0), identity = code_.Splat(op.getIdentity());
+  const auto combine = [&](Value x, Value y) {
+    return Apply(code_, op.getBody().front(), {x, y}, cast<mlir::VectorType>(x.getType()).getNumElements());
+  };
+  const auto read = [&](const Span& at) {
+    const Num lanes = Read(op.getSource(), at);
+    if (kept != nullptr) Store(lanes, *kept, at);
+    return lanes;
+  };
+  if ((op.getAxis() == 0) != ShapeOf(op.getSource()).IsColumn()) {
+    ForRuns(zero, zero, shape.cols, [&](const Span& at) { Store(identity, result, at); });
+    code_.For(shape.rows, [&](Num row) {
+      ForRuns(row, zero, shape.cols, [&](const Span& at) {
+        const Span top = {zero, at.col, at.mask};
+        Store(combine(code_.Load(flat, top), read(at)), result, top);
+      });
+    });
+    return result;
+  }
+  const Value partial = code_.Variable(identity.getType());
+  code_.For(shape.rows, [&](Num row) {
+    code_.Store(identity, partial);
+    ForRuns(row, zero, shape.cols, [&](const Span& at) {
+      const Num lanes = at.mask ? code_(at.mask).Choose(read(at), identity) : read(at);
+      code_.Store(combine(lanes, code_.Load(partial, identity.getType())), partial);
+    });
+    Num total = code_.Load(partial, identity.getType());
+    for (int64_t half = kLanes / 2; half > 0; half /= 2)
+      total = combine(code_.Shuffle(total, llvm::to_vector(llvm::seq(half))), code_.Shuffle(total, llvm::to_vector(llvm::seq(half, 2 * half))));
+    code_.Store(total, code_.Address(flat, zero, row));
+  });
   return result;
 }
 
-void Lowering::LowerMap(const Instruction& op) {
-  const Matrix dst = matrices_.lookup(op["dst"]);
-  const Matrix shape = op.Is(Family::kCompare) ? matrices_.lookup(op["src0"])
-                       : op.Is(Family::kStore) ? matrices_.lookup(op["src"])
-                                               : dst;
-  For(Index(0), shape.rows, Index(1), [&](Ssa row) {
-    ForRuns(row, shape.cols, [&](const Span& at) {
-      if ((op.Is(Family::kStore) || op.Is(Family::kMove)) &&
-          ElementOf(op.Tile("src")) == dst.element)
-        return Store(dst, at, ReadStored(op["src"], at));
-      const Ssa lanes = Compute(op, at);
-      if (!op.Is(Family::kCompare)) return Store(dst, at, Narrow(b_, lanes, dst.element));
-      b_.CreateAlignedStore(lanes,
-                            b_.CreatePtrAdd(Address(dst, row, Index(0)), b_.CreateLShr(at.col, 3)),
-                            llvm::Align(1));
+// Each element waits for the one before it, as in NumPy.
+Matrix Lowering::Scan(ScanOp op) {
+  const Matrix result = code_.Allocate(ElementOf(op), ShapeOf(op));
+  const Type one = mlir::VectorType::get(1, code_.Storage(result.element));
+  Copy(matrices_.lookup(op.getSource()), result);
+  code_.For(result.shape.rows, [&](Num row) {
+    const Value first = code_.Load(code_.Address(result, row, code_.Index(0)), one);
+    code_.For(code_.Index(1), result.shape.cols, code_.Index(1), first, [&](Num col, ValueRange so_far) {
+      const Value address = code_.Address(result, row, col), next = Apply(code_, op.getBody().front(), {so_far[0], code_.Load(address, one)}, 1);
+      code_.Store(next, address);
+      return Code::Values{next};
     });
   });
+  return result;
 }
 
-void Lowering::LowerReduction(const Instruction& op) {
-  const Matrix src = matrices_.lookup(op["src"]), dst = matrices_.lookup(op["dst"]);
-  const StringRef function = op.spec().function;
-  const Element element = src.element;
-  const Ssa identity = IdentityOf(b_, function, element);
-  const auto combine = [&](Ssa x, Ssa y) { return Apply(b_, function, element, {x, y}); };
-  const Instruction map(std::exchange(postponed_, nullptr));
-  const auto read = [&](const Span& at) {
-    if (!map) return Read(op["src"], element, at);
-    const Ssa stored = Narrow(b_, Compute(map, at), element);
-    Store(src, at, stored);
-    return Widen(b_, stored, element);
-  };
-  if (op.Is(Family::kColReduce)) {
-    ForRuns(Index(0), src.cols,
-            [&](const Span& at) { Store(dst, at, Narrow(b_, identity, element)); });
-    For(Index(0), src.rows, Index(1), [&](Ssa row) {
-      ForRuns(row, src.cols, [&](const Span& at) {
-        const Span top = {Index(0), at.col, at.mask};
-        Store(dst, top, Narrow(b_, combine(Widen(b_, Load(dst, top), element), read(at)), element));
-      });
-    });
-    return;
-  }
-  const Ssa partial = Variable(identity->getType());
-  For(Index(0), src.rows, Index(1), [&](Ssa row) {
-    b_.CreateStore(identity, partial);
-    ForRuns(row, src.cols, [&](const Span& at) {
-      const Ssa lanes = read(at);
-      b_.CreateStore(combine(at.mask != nullptr ? b_.CreateSelect(at.mask, lanes, identity) : lanes,
-                             b_.CreateLoad(identity->getType(), partial)),
-                     partial);
-    });
-    Ssa total = b_.CreateLoad(identity->getType(), partial);
-    for (int half = kLanes / 2; half > 0; half /= 2) {
-      total = combine(b_.CreateShuffleVector(total, llvm::to_vector(llvm::seq(half))),
-                      b_.CreateShuffleVector(total, llvm::to_vector(llvm::seq(half, 2 * half))));
-    }
-    b_.CreateStore(Narrow(b_, b_.CreateExtractElement(total, Index(0)), element),
-                   Address(dst, row, Index(0)));
-  });
-}
-
-}  // namespace tileweave::pto
+}  // namespace tileweave::cpu

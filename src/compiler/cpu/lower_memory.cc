@@ -1,237 +1,268 @@
-// Tiles and views, and the instructions that are no loops over elements.
-#include "base/kernel_abi.h"
+// Where tiles lie, and the ops that are no formulas.
 #include "compiler/cpu/lowering.h"
-#include "compiler/ir/rules.h"
+#include "compiler/tile/rewrites.h"
 #include "llvm/ADT/TypeSwitch.h"
 
-namespace tileweave::pto {
+namespace tileweave::cpu {
 namespace {
 
 using internal::BlockFrame;
 
-// Of all tiles of a block.
-constexpr int64_t kMaxTileBytes = int64_t{1} << 30;
-constexpr int64_t kTileAlignment = 64;
-constexpr int64_t kRowsAhead = 2;
+constexpr int64_t kRowsAhead = 2, kCacheLine = 64;
 
-}  // namespace
+Matrix Reshaped(Matrix matrix, const Shape& shape) { return matrix.shape = shape, matrix; }
 
-Lowering::Matrix Lowering::Describe(Value tile, Value valid_rows, Value valid_cols) {
-  const auto type = cast<TileType>(tile.getType());
-  const bool down = !type->IsRowMajor() && !type->IsBoxed();
-  Expect(type->pad == Pad::kNull && (!down || type->cols == 1), tile.getDefiningOp(),
-         "the CPU back end has neither padded tiles, nor col_major ones of several columns");
-  return {nullptr,
-          ElementOf(type),
-          valid_rows ? Of(valid_rows) : Index(MostValid(type, Axis::kRows)),
-          valid_cols ? Of(valid_cols) : Index(MostValid(type, Axis::kCols)),
-          Index(type->cols),
-          Index(1)};
-}
+bool IsRemote(Value window) { return window.getDefiningOp()->getOperand(0).getDefiningOp<PeerOp>() != nullptr; }
 
-Ssa Lowering::Allocate(Value tile) {
-  if (llvm::any_of(tile.getUsers(), [&](Operation* user) {
-        return fusion_.fused.contains(user) && Instruction(user)["dst"] == tile;
-      }))
-    return nullptr;
-  const auto type = cast<TileType>(tile.getType());
-  const int64_t offset = tile_bytes_;
-  tile_bytes_ += llvm::alignTo(type->rows * type->cols * Bytes(ElementOf(type)), kTileAlignment);
-  Expect(tile_bytes_ <= kMaxTileBytes, tile.getDefiningOp(),
-         "the tiles so far take {} bytes, but a block has at most {}", tile_bytes_, kMaxTileBytes);
-  return b_.CreatePtrAdd(Field(offsetof(BlockFrame, tiles), b_.getPtrTy()), Index(offset));
-}
-
-bool Lowering::LowerHandle(Operation* any) {
-  bool handled = true;
-  const auto make = [&](Value tile, Ssa data, Value valid_rows = {}, Value valid_cols = {}) {
-    Matrix matrix = Describe(tile, valid_rows, valid_cols);
-    matrix.data = data;
-    matrices_[tile] = matrix;
-  };
-  llvm::TypeSwitch<Operation*>(any)
-      .Case([&](AllocTileOp op) {
-        Expect(!op.getAddr(), op, "the CPU back end places tiles itself");
-        make(op, Allocate(op), op.getValidRow(), op.getValidCol());
-      })
-      .Case([&](MultiTileGetOp op) {
-        // Nothing runs ahead on a CPU, so a ring that each trip fills anew needs one slot.
-        auto ring = op.getSource().getDefiningOp<AllocMultiTileOp>();
-        Expect(ring->hasOneUse(), op,
-               "the CPU back end takes the slots of a ring in one place only");
-        make(op, Allocate(op), ring.getValidRow(), ring.getValidCol());
-      })
-      .Case<ReshapeOp, BitcastOp>([&](auto op) {
-        Expect(!op.getType()->IsBoxed(), op, "the CPU back end has no boxes to reshape");
-        make(op, matrices_.lookup(op.getSource()).data);
-      })
-      .Case([&](SetValidShapeOp op) {
-        Expect(op->getPrevNode() != nullptr && op->getPrevNode() == op.getSource().getDefiningOp(),
-               op, "the CPU back end takes this only right after the tile is made");
-        matrices_[op.getSource()].rows = Of(op.getValidRow());
-        matrices_[op.getSource()].cols = Of(op.getValidCol());
-      })
-      .Case([&](MakeViewOp op) {
-        Expect(op.getShape().size() == 2, op, "the CPU back end takes views of two dimensions");
-        matrices_[op] = {Of(op.getSource()),   ElementOf(op.getType()), Of(op.getShape()[0]),
-                         Of(op.getShape()[1]), Of(op.getStrides()[0]),  Of(op.getStrides()[1])};
-      })
-      .Case([&](AddPtrOp op) {
-        const Ssa moved = b_.CreateGEP(StorageType(b_, ElementOf(op.getType())), Of(op.getSource()),
-                                       Of(op.getOffset()));
-        values_[op] = moved;
-      })
-      .Case([&](CastPtrOp op) {
-        const Ssa same = b_.CreateBitOrPointerCast(Of(op.getSource()), TypeOf(op));
-        values_[op] = same;
-      })
-      .Default([&](Operation* op) { handled = isa<AllocMultiTileOp>(op); });
-  return handled;
-}
-
-Ssa Lowering::Address(const Matrix& matrix, Ssa row, Ssa col) {
-  llvm::Type* type = StorageType(b_, matrix.element);
-  return b_.CreateGEP(type, b_.CreateGEP(type, matrix.data, b_.CreateMul(row, matrix.row_stride)),
-                      b_.CreateMul(col, matrix.col_stride));
-}
-
-void Lowering::CallWithTiles(size_t service, ArrayRef<Matrix> tiles, ArrayRef<Ssa> rest) {
-  constexpr int kWords = sizeof(internal::TileRef) / sizeof(int64_t);
-  SmallVector<Ssa> arguments = {
-      Variable(llvm::ArrayType::get(b_.getInt64Ty(), kWords * tiles.size()))};
-  int word = 0;
-  for (const Matrix& tile : tiles) {
-    for (const Ssa field : {tile.data, Index(static_cast<int64_t>(tile.element)), tile.rows,
-                            tile.cols, tile.row_stride, tile.col_stride})
-      b_.CreateStore(field != nullptr ? field : Index(0),
-                     b_.CreateConstGEP1_64(b_.getInt64Ty(), arguments[0], word++));
-  }
-  llvm::append_range(arguments, rest);
-  CallService(service, arguments);
-}
-
-void Lowering::LowerProduct(const Instruction& op) {
-  Expect(!op["bias"] && (!op["acc"] || op["acc"] == op["dst"]), op.op(),
-         "the CPU back end adds only to the destination");
-  const auto tiles = llvm::map_to_vector(
-      std::array{"dst", "lhs", "rhs", "lhsScale", "rhsScale"},
-      [&](const char* slot) { return op[slot] ? matrices_.lookup(op[slot]) : Matrix{}; });
-  CallWithTiles(offsetof(BlockFrame, multiply), tiles, {Index(op["acc"] ? 1 : 0)});
-}
-
-void Lowering::LowerGather(const Instruction& op) {
-  const bool rows = op.Is(Family::kGlobalGather);
-  Expect(rows ? op.Text("coalesce") == "row" && !op.IsSet("gatherOob") : op["indices"] != nullptr,
-         op.op(), "the CPU back end does not have this form");
-  const Matrix table = matrices_.lookup(op[rows ? "mem" : "src"]),
-               indices = matrices_.lookup(op[rows ? "idx" : "indices"]),
-               dst = matrices_.lookup(op["dst"]);
-  const auto read_index = [&](Ssa i, Ssa j) {
-    return b_.CreateSExt(b_.CreateLoad(StorageType(b_, indices.element), Address(indices, i, j)),
-                         b_.getInt64Ty());
-  };
-  const auto index_at = [&](Ssa i, Ssa j, Ssa count) {
-    const Ssa index = read_index(i, j);
-    If(b_.CreateICmpUGE(index, count),
-       [&] { Fail(op.op(), "out-of-bounds: an index of this gather lies outside its table"); });
-    return index;
-  };
-  For(Index(0), dst.rows, Index(1), [&](Ssa i) {
-    if (rows) {
-      Matrix from = table, to = dst;
-      from.data = Address(table, index_at(Index(0), i, table.rows), Index(0));
-      to.data = Address(dst, i, Index(0));
-      from.rows = to.rows = Index(1);
-      if (op.Tile("dst")->cols <= 2 * kLanes && table.col_stride == Index(1)) {
-        return ForRuns(Index(0), dst.cols, [&](const Span& at) { Store(to, at, Load(from, at)); });
-      }
-      // The hardware cannot guess the next rows. A prefetch of a bad address does nothing.
-      const Ssa ahead =
-          Apply(b_, "min", Element::kI64,
-                {b_.CreateAdd(i, Index(kRowsAhead)), b_.CreateSub(dst.rows, Index(1))});
-      const Ssa next = read_index(Index(0), ahead);
-      For(Index(0), dst.cols, Index(kTileAlignment / Bytes(table.element)), [&](Ssa col) {
-        b_.CreateIntrinsic(
-            llvm::Intrinsic::prefetch, {b_.getPtrTy()},
-            {Address(table, next, col), b_.getInt32(0), b_.getInt32(2), b_.getInt32(1)});
-      });
-      return CallWithTiles(offsetof(BlockFrame, copy), {from, to});
-    }
-    For(Index(0), dst.cols, Index(1), [&](Ssa j) {
-      const Ssa pitch = Index(op.Tile("src")->cols),
-                index = index_at(i, j, b_.CreateMul(table.rows, pitch));
-      const Ssa col = b_.CreateURem(index, pitch);
-      If(b_.CreateICmpUGE(col, table.cols),
-         [&] { Fail(op.op(), "out-of-bounds: an index of this gather lies outside its tile"); });
-      b_.CreateStore(b_.CreateLoad(StorageType(b_, dst.element),
-                                   Address(table, b_.CreateUDiv(index, pitch), col)),
-                     Address(dst, i, j));
-    });
+bool NeedsDenseRows(Value tile) {
+  return llvm::any_of(tile.getUses(), [&](mlir::OpOperand& use) {
+    Operation* user = use.getOwner();
+    return isa<MapOp>(user) ? Streams(use) || ShapeOf(tile).most_cols > 1 : isa<ConvertOp>(user) || (Streams(use) && (IsFormula(user) || isa<ReduceOp>(user)));
   });
 }
 
-void Lowering::LowerInstruction(const Instruction& op) {
-  const auto matrix = [&](const char* slot) { return matrices_.lookup(op[slot]); };
-  const auto give = [&](Ssa value) { values_[op.op()->getResult(0)] = value; };
-  for (const char* option : {"atomicType", "reluPreMode", "descending", "accToVecMode"})
-    Expect(op.FindOption(option) == nullptr || !op.IsSet(option), op.op(),
-           "the CPU back end does not have {}", option);
-  Expect(!op["fp"] && !op["preQuantScalar"], op.op(),
-         "the CPU back end does not scale accumulators");
-  const auto origin = [&] {
-    const Matrix from = matrix("src");
-    return op.Is(Family::kTranspose) ? Matrix{from.data, from.element,    from.cols,
-                                              from.rows, from.col_stride, from.row_stride}
-                                     : from;
+// Whether all that it needs, but the other's result, is known there.
+bool CanRunAt(Operation* op, Operation* earlier) {
+  const auto is_known = [&](Value value) {
+    Operation* maker = value.getDefiningOp();
+    return maker == nullptr || maker->getBlock() != op->getBlock() || !earlier->isBeforeInBlock(maker);
   };
-  if (fusion_.fused.contains(op.op()) && IsPlainCopy(op)) {
-    Matrix source = origin();
-    std::tie(source.rows, source.cols) = std::pair(matrix("dst").rows, matrix("dst").cols);
-    matrices_[op["dst"]] = source;
-  } else if (fusion_.fused.contains(op.op())) {
-    formulas_[op["dst"]] = op.op();
-  } else if (fusion_.postponed.contains(op.op())) {
-    postponed_ = op.op();
-  } else if (IsMap(op) || (op.Is(Family::kStore) && IsDense(op))) {
-    LowerMap(op);
-  } else if (op.Is(Family::kRowReduce) || op.Is(Family::kColReduce)) {
-    LowerReduction(op);
-  } else if (op.Is(Family::kMatrix)) {
-    LowerProduct(op);
-  } else if (op.Is(Family::kGather) || op.Is(Family::kGlobalGather)) {
-    LowerGather(op);
-  } else if (llvm::is_contained({Family::kLoad, Family::kStore, Family::kMove, Family::kConvert,
-                                 Family::kTranspose, Family::kRemoteCopy},
-                                op.family())) {
-    CallWithTiles(offsetof(BlockFrame, copy), {origin(), matrix("dst")});
-  } else if (op.Is(Family::kScalarLoad) || op.Is(Family::kScalarStore)) {
-    const Value holder = op[op["ptr"] ? "ptr" : op["src"] ? "src" : "dst"];
-    const Element element = ElementOf(holder.getType());
-    const Ssa address =
-        b_.CreateGEP(StorageType(b_, element),
-                     op["ptr"] ? Of(holder) : matrices_.lookup(holder).data, Of(op["offset"]));
-    if (op.Is(Family::kScalarLoad))
-      return give(Widen(b_, b_.CreateLoad(StorageType(b_, element), address), element));
-    b_.CreateStore(Narrow(b_, Of(op["value"]), element), address);
-  } else if (op.Is(Family::kNotify) || op.Is(Family::kAwait)) {
-    const bool notifies = op.Is(Family::kNotify);
-    Expect(notifies ? op.Text("notifyOp") == "atomic_add"
-                    : op.Text("cmp") == "ge" && op.op()->getNumResults() == 0,
-           op.op(), "on a CPU, signals only count upwards");
-    CallService(notifies ? offsetof(BlockFrame, notify) : offsetof(BlockFrame, wait),
-                {matrix("signal").data, b_.CreateSExt(Of(op["value"]), b_.getInt64Ty())});
-  } else if (isa<BlockIndexOp, BlockCountOp>(op.op())) {
-    give(Field(
-        isa<BlockIndexOp>(op.op()) ? offsetof(BlockFrame, block) : offsetof(BlockFrame, blocks),
-        b_.getInt64Ty()));
-  } else if (isa<TrapOp>(op.op())) {
-    const auto reason = op.op()->getAttrOfType<mlir::StringAttr>(kReasonAttr);
-    Fail(op.op(), reason ? reason.strref() : "a block has reached this trap");
-  } else {
-    // A CPU's caches are coherent, and its scales have no place of their own.
-    Expect(op.Is(Family::kSetup) || op.Is(Family::kBind), op.op(),
-           "the CPU back end does not have this op");
+  return llvm::all_of(op->getOperands(), is_known) && llvm::all_of(Descendants(op), [&](Operation* inner) { return llvm::all_of(inner->getOperands(), is_known); });
+}
+
+}  // namespace
+
+int64_t Lowering::Run() {
+  LowerBlock(code_.function()->getRegion(0).front());
+  EraseTileOps(code_.function());
+  return code_.tile_bytes();
+}
+
+Matrix Lowering::WindowOf(Value window) {
+  const mlir::OperandRange given = window.getDefiningOp()->getOperands();
+  const Element element = ElementOf(window);
+  Value memory = scratch_.contains(MemoryOf(window)) ? scratch_[MemoryOf(window)] : MemoryOf(window);
+  if (auto peer = given[0].getDefiningOp<PeerOp>())
+    memory = code_.Offset(memory, Element::kU8, (code_(peer->getOperand(2)) - peer->getOperand(1)) << internal::kHopShift);
+  return {code_.Offset(memory, element, given[1]), element, {given[2], given[3], INT32_MAX, INT32_MAX}, given[4], given[5]};
+}
+
+Matrix Lowering::WindowFor(Value window, Value tile) { return Reshaped(WindowOf(window), ShapeOf(tile)); }
+
+Matrix Lowering::InMemory(Value tile) {
+  if (matrices_.contains(tile)) return matrices_[tile];
+  const Matrix matrix = code_.Allocate(ElementOf(tile), ShapeOf(tile));
+  Write(tile, matrix);
+  return matrix;
+}
+
+// At best that of the variable that it becomes, or else that of a tile that it is made from.
+Matrix Lowering::PlaceFor(Value tile) {
+  SmallVector<Value> candidates;
+  for (mlir::OpOperand& use : tile.getUses()) {
+    const Variable variable = Variable::Taking(use);
+    if (variable && variable.op == tile.getParentRegion()->getParentOp() && variable.argument() && SizedOf(variable.argument()))
+      candidates.push_back(SizedOf(variable.argument()));
+  }
+  if (IsFormula(tile.getDefiningOp())) llvm::append_range(candidates, Leaves(tile));
+  for (const Value other : candidates) {
+    if (other.getType() == tile.getType() && matrices_.contains(other) && plan_.TakeOver(other, tile.getDefiningOp()))
+      return Reshaped(matrices_[other], ShapeOf(tile));
+  }
+  return code_.Allocate(ElementOf(tile), ShapeOf(tile));
+}
+
+void Lowering::LowerBlock(Block& block) {
+  for (Operation* op : llvm::to_vector(llvm::make_pointer_range(block))) {
+    code_.MoveBefore(op);
+    if (IsControl(op)) {
+      IsLoop(op) ? LowerLoop(op) : LowerBranch(op);
+    } else if (llvm::none_of(op->getResults(), IsTile)) {
+      LowerOther(op);
+    } else if (const Value tile = op->getResult(0); isa<LoadOp, SliceOp, TransposeOp>(op) && !IsFormula(op)) {
+      const Matrix view = LowerView(op), own = plan_.IsDeferred(tile) && (view.IsDense() || !NeedsDenseRows(tile)) ? view : code_.Allocate(view.element, view.shape);
+      if (isa<LoadOp>(op) && IsRemote(op->getOperand(2))) {
+        code_.Call(offsetof(BlockFrame, copy), code_.Describe({view, own}));
+      } else if (own.data != view.data) {
+        Copy(view, own);
+      }
+      matrices_[tile] = own;
+    } else if (!plan_.IsDeferred(tile) && !matrices_.contains(tile)) {
+      const Matrix matrix = LowerProducer(op);
+      matrices_[tile] = matrix;
+    }
   }
 }
 
-}  // namespace tileweave::pto
+// Each variable has one place, which is found by the op's result.
+void Lowering::LowerLoop(Operation* op) {
+  const std::vector<Variable> variables = Variable::TilesOf(op);
+  for (const Variable& variable : variables) {
+    const Value start = variable.start();
+    const bool stays = plan_.TakeOver(start, op);
+    const Matrix place = stays ? matrices_.lookup(start) : code_.Allocate(ElementOf(start), ShapeOf(start));
+    if (!stays) Write(start, place);
+    matrices_[variable.result()] = place;
+  }
+  for (Region& region : op->getRegions()) LowerBlock(region.front());
+  code_.MoveBefore(BodyOf(op).getTerminator());
+  // All read their sources before any changes.
+  SmallVector<std::pair<Matrix, Matrix>> moves;
+  for (const Variable& variable : variables) {
+    const Matrix place = matrices_.lookup(variable.result());
+    Matrix source = matrices_.lookup(variable.ends()[0]);
+    if (source.data == place.data) continue;
+    if (llvm::any_of(variables, [&](const Variable& other) { return matrices_.lookup(other.result()).data == source.data; })) {
+      const Matrix staged = code_.Allocate(source.element, source.shape);
+      Copy(std::exchange(source, staged), staged);
+    }
+    moves.emplace_back(source, place);
+  }
+  for (const auto& [source, place] : moves) Copy(source, place);
+}
+
+// If both arms have left a tile in one place, it stays there.
+void Lowering::LowerBranch(Operation* op) {
+  for (Region& region : op->getRegions()) {
+    if (!region.empty()) LowerBlock(region.front());
+  }
+  for (const Variable& variable : Variable::TilesOf(op)) {
+    const SmallVector<Value, 2> ends = variable.ends();
+    const Matrix first = matrices_.lookup(ends[0]);
+    const bool stays = ends[0] != ends[1] && first.data == matrices_.lookup(ends[1]).data;
+    const Matrix place = stays ? first : code_.Allocate(first.element, first.shape);
+    for (const auto [region, end] : llvm::zip(op->getRegions(), stays ? ArrayRef<Value>() : ends)) {
+      code_.MoveBefore(region.front().getTerminator());
+      Copy(matrices_.lookup(end), Reshaped(place, ShapeOf(end)));
+    }
+    matrices_[variable.result()] = place;
+  }
+}
+
+Matrix Lowering::LowerView(Operation* any) {
+  if (isa<LoadOp>(any)) return WindowFor(any->getOperand(2), any->getResult(0));
+  const Matrix source = matrices_.lookup(any->getOperand(2));
+  auto op = dyn_cast<SliceOp>(any);
+  if (!op) return source.Flipped();
+  const auto stride = [&](Value old, Value step) -> Value { return KnownInteger(step) == 1 ? old : code_(old) * step; };
+  return {code_.Address(source, code_(op.getRow()), code_(op.getCol())), source.element, ShapeOf(op),
+          stride(source.row_stride, op.getRowStep()), stride(source.col_stride, op.getColStep())};
+}
+
+Num Lowering::IndexInto(const Matrix& table, const Matrix& indices, Num at) {
+  const Num index = code_.Load(code_.Address(indices, code_.Index(0), at), code_.Storage(indices.element)).As("extsi", at.getType());
+  code_.FailIf(index.Is("uge", table.shape.rows), "out-of-bounds: an index lies outside its table");
+  return index;
+}
+
+Matrix Lowering::LowerGather(GatherOp op) {
+  const Matrix table = WindowOf(op.getSource()), indices = matrices_.lookup(op.getIndices()), result = code_.Allocate(table.element, ShapeOf(op));
+  const Num zero = code_.Index(0);
+  const auto row_of = [&](const Matrix& matrix, Num row) -> Matrix {
+    return {code_.Address(matrix, row, zero), matrix.element, {code_.Index(1), op.getCols(), 1, result.shape.most_cols}, zero, code_.Index(1)};
+  };
+  code_.For(op.getRows(), [&](Num row) {
+    if (result.shape.most_cols > 2 * kLanes) {
+      // The hardware cannot guess the next rows. A prefetch of a bad address does nothing.
+      const Value ahead = code_.Address(indices, zero, (row + kRowsAhead).Min(code_(op.getRows()) - 1));
+      const Num next = code_.Load(ahead, code_.Storage(indices.element)).As("extsi", zero.getType());
+      code_.For(zero, op.getCols(), code_.Index(kCacheLine / Bytes(table.element)), {}, [&](Num col, ValueRange) {
+        const auto number = [&](int value) { return code_.builder().getI32IntegerAttr(value); };
+        code_.Make("llvm.intr.prefetch", code_.Address(table, next, col), {}, {{"rw", number(0)}, {"hint", number(2)}, {"cache", number(1)}});
+        return Code::Values();
+      });
+    }
+    Copy(row_of(table, IndexInto(table, indices, row)), row_of(result, row));
+  });
+  return result;
+}
+
+Matrix Lowering::LowerProducer(Operation* any) {
+  const Value tile = any->getResult(0);
+  const Shape shape = ShapeOf(tile);
+  if (auto op = dyn_cast<SizedOp>(any)) return Reshaped(matrices_.lookup(Variable::Holding(op.getSource()).result()), shape);
+  if (auto op = dyn_cast<GatherOp>(any)) return LowerGather(op);
+  if (auto op = dyn_cast<ReduceOp>(any)) return Reduce(op, nullptr);
+  if (auto op = dyn_cast<ScanOp>(any)) return Scan(op);
+  Matrix result = IsFormula(any) ? PlaceFor(tile) : code_.Allocate(ElementOf(tile), shape);
+  llvm::TypeSwitch<Operation*>(any)
+      .Case([&](MatmulOp op) { code_.Call(offsetof(BlockFrame, multiply), {Describe(op, result), code_.Index(0)}); })
+      .Case([&](SortOp op) {
+        // If only the first of each row are used, the rest need no order.
+        auto first = op->hasOneUse() ? dyn_cast<SliceOp>(*op->user_begin()) : nullptr;
+        const bool is_top = first && KnownInteger(first.getCol()) == 0 && KnownInteger(first.getColStep()) == 1;
+        code_.Call(offsetof(BlockFrame, sort), {code_.Describe({matrices_.lookup(op.getSource()), result}), code_.Index(ShapeOf(is_top ? Value(first) : tile).most_cols)});
+      })
+      .Case([&](ReshapeOp op) {
+        const Shape given = ShapeOf(op.getSource());
+        Write(op.getSource(), {result.data, result.element, given, given.IsColumn() ? code_.Index(1) : given.cols, code_.Index(1)});
+        result = {result.data, result.element, shape, shape.IsColumn() ? code_.Index(1) : shape.cols, code_.Index(1)};
+      })
+      .Case([&](ConcatOp op) {
+        const Shape first = ShapeOf(op.getSource());
+        Write(op.getSource(), Reshaped(result, first));
+        Matrix rest = Reshaped(result, ShapeOf(op.getSecond()));
+        rest.data = op.getAxis() == 0 ? code_.Address(result, code_(first.rows), code_.Index(0)) : code_.Address(result, code_.Index(0), code_(first.cols));
+        Write(op.getSecond(), rest);
+      })
+      .Default([&](Operation*) {
+        // A reduction of it can be done in the same loop.
+        const auto users = tile.getUsers();
+        auto found = llvm::find_if(users, [&](Operation* user) {
+          return isa<ReduceOp>(user) && user->getBlock() == any->getBlock() && CanRunAt(user, any);
+        });
+        if (found == users.end() || !llvm::all_of(Leaves(tile), [&](Value leaf) { return matrices_.contains(leaf); })) return Write(tile, result);
+        const Matrix reduced = Reduce(cast<ReduceOp>(*found), &result);
+        matrices_[found->getResult(0)] = reduced;
+      });
+  return result;
+}
+
+void Lowering::LowerUpdate(Operation* op, internal::Update kind) {
+  const Matrix source = matrices_.lookup(op->getOperand(0)), table = WindowOf(op->getOperand(1));
+  const Matrix indices = op->getNumOperands() > 2 ? matrices_.lookup(op->getOperand(2)) : Matrix{};
+  if (indices.data) code_.For(source.shape.rows, [&](Num row) { IndexInto(table, indices, row); });
+  code_.Call(offsetof(BlockFrame, update), {code_.Describe({source, table, indices}), code_.Index(static_cast<int64_t>(kind))});
+}
+
+void Lowering::LowerOther(Operation* any) {
+  const Type word = code_.Storage(Element::kI64);
+  const auto give = [&](Value value) { any->replaceAllUsesWith(ValueRange{value}); };
+  const auto first_of = [&](const Matrix& matrix) {
+    const Num stored = code_.Load(matrix.data, mlir::VectorType::get(1, code_.Storage(matrix.element)));
+    const Num wide = Convert(code_, stored, matrix.element, IsInteger(matrix.element) ? Element::kI64 : Element::kF32);
+    return code_.Op("llvm.bitcast", wide, any->getResult(0).getType());
+  };
+  llvm::TypeSwitch<Operation*>(any)
+      .Case([&](StoreOp op) {
+        const Matrix target = WindowFor(op.getWindow(), op.getValue());
+        if (!IsRemote(op.getWindow())) return Write(op.getValue(), target);
+        code_.Call(offsetof(BlockFrame, copy), code_.Describe({InMemory(op.getValue()), target}));
+      })
+      .Case([&](PutOp op) { code_.Call(offsetof(BlockFrame, copy), code_.Describe({WindowOf(op.getSource()), WindowOf(op.getWindow())})); })
+      .Case([&](ScatterOp op) { LowerUpdate(op, internal::Update::kReplace); })
+      .Case([&](AtomicOp op) { LowerUpdate(op, op.getMaximum() ? internal::Update::kMaximum : internal::Update::kAdd); })
+      .Case([&](GetOp op) { give(first_of(WindowOf(op.getWindow()))); })
+      .Case([&](ItemOp op) { give(first_of(matrices_.lookup(op.getSource()))); })
+      .Case([&](SetOp op) { code_.Store(op.getValue(), WindowOf(op.getWindow()).data); })
+      .Case([&](ScratchOp op) { scratch_[op] = code_.Allocate(op.getBytes()); })
+      .Case([&](NotifyOp op) { code_.Call(offsetof(BlockFrame, notify), {WindowOf(op.getSignal()).data, code_.Index(1)}); })
+      .Case([&](WaitOp op) { code_.Call(offsetof(BlockFrame, wait), {WindowOf(op.getSignal()).data, code_(op.getCount()).As("extsi", word)}); })
+      .Case([&](BlockIndexOp) { give(code_.Field(offsetof(BlockFrame, block), word)); })
+      .Case([&](BlockCountOp) { give(code_.Field(offsetof(BlockFrame, blocks), word)); })
+      .Case([&](CheckOp op) { code_.FailIf(code_(op.getHolds()) ^ 1, op.getMessage()); })
+      .Case([&](PrintOp op) {
+        for (const auto [text, value] : llvm::zip(op.getTexts().getAsValueRange<mlir::StringAttr>(), op.getValues())) {
+          const Value number = value.getType().isInteger(1) ? code_(value).As("extui", word) : value;
+          const Matrix matrix = IsTile(value) ? matrices_.lookup(value) : Matrix{code_.Stack(number), ElementOf(number)};
+          code_.Call(offsetof(BlockFrame, print), {code_.Text(text), code_.Describe(matrix)});
+        }
+        code_.Call(offsetof(BlockFrame, print), {code_.Text(cast<mlir::StringAttr>(op.getTexts().getValue().back())), code_.Index(0)});
+      })
+      .Default([&](Operation* op) {
+        const StringRef name = op->getName().getStringRef();
+        if (name == "math.erf" || name == "math.tanh") code_.CallLibm(op);
+      });
+}
+
+}  // namespace tileweave::cpu

@@ -1,87 +1,59 @@
-// Turns a kernel into LLVM IR. Its methods are spread over the files that the comments name.
+// Turns a kernel into loops over vectors. Its methods are spread over the files that are named.
 #pragma once
 
-#include "compiler/cpu/fusion.h"
 #include "compiler/cpu/lanes.h"
-#include "compiler/ir/program.h"
-#include "llvm/IR/Module.h"
+#include "compiler/cpu/plan.h"
 
-namespace tileweave::pto {
+namespace tileweave::cpu {
 
 class Lowering {
  public:
-  Lowering(func::FuncOp function, llvm::Module& module)
-      : function_(function),
-        module_(module),
-        b_(module.getContext()),
-        fusion_(FindFusion(function)) {}
+  explicit Lowering(FuncOp kernel) : code_(kernel), plan_(code_.function()) {}
 
-  void Run();
+  // Gives the bytes that a block's tiles take.
+  int64_t Run();
 
  private:
-  // A tile or a view, as in TileRef. A CPU has one memory, so tiles have no spaces and no boxes.
-  struct Matrix {
-    Ssa data;
-    Element element;
-    Ssa rows, cols, row_stride, col_stride;
-  };
-  // kLanes elements of a row. If `mask` is not null, only those that it selects exist.
-  struct Span {
-    Ssa row, col, mask;
-  };
-
-  // lower_control.cc
-  Ssa Of(Value value) const { return values_.lookup(value); }
-  Ssa Index(int64_t value) { return b_.getInt64(value); }
-  llvm::Type* TypeOf(Value value);
-  Ssa Variable(llvm::Type* type);
-  Ssa Field(size_t offset, llvm::Type* type);
-  void CallService(size_t offset, ArrayRef<Ssa> arguments);
-  void Fail(Operation* op, StringRef message);
-  void If(Ssa condition, llvm::function_ref<void()> then,
-          llvm::function_ref<void()> otherwise = nullptr);
-  void For(Ssa first, Ssa end, Ssa step, llvm::function_ref<void(Ssa)> body);
-  void LowerBlock(Block& block, ArrayRef<Ssa> variables);
-  void LowerRegions(Operation* op);
-  Ssa LowerArithmetic(Operation* op);
-
   // lower_memory.cc
-  Matrix Describe(Value tile, Value valid_rows, Value valid_cols);
-  Ssa Allocate(Value tile);
-  bool LowerHandle(Operation* any);
-  Ssa Address(const Matrix& matrix, Ssa row, Ssa col);
-  void CallWithTiles(size_t service, ArrayRef<Matrix> tiles, ArrayRef<Ssa> rest = {});
-  void LowerProduct(const Instruction& op);
-  void LowerGather(const Instruction& op);
-  void LowerInstruction(const Instruction& op);
+  Matrix WindowOf(Value window);
+  Matrix WindowFor(Value window, Value tile);
+  // A tile that has no memory gets some now.
+  Matrix InMemory(Value tile);
+  Matrix PlaceFor(Value tile);
+  void LowerBlock(Block& block);
+  void LowerLoop(Operation* op);
+  void LowerBranch(Operation* op);
+  Matrix LowerView(Operation* op);
+  Matrix LowerGather(GatherOp op);
+  Matrix LowerProducer(Operation* op);
+  Num IndexInto(const Matrix& table, const Matrix& indices, Num at);
+  void LowerUpdate(Operation* op, internal::Update kind);
+  void LowerOther(Operation* op);
 
   // lower_loops.cc
-  void ForRuns(Ssa row, Ssa cols, llvm::function_ref<void(const Span&)> body);
-  Ssa Load(const Matrix& matrix, const Span& at);
-  void Store(const Matrix& matrix, const Span& at, Ssa lanes);
-  Ssa LoadNibbles(const Matrix& matrix, const Span& at);
-  Ssa ReadStored(Value tile, const Span& at);
-  // Wide values, or for a mask one bit for each element.
-  Ssa Read(Value operand, Element element, const Span& at);
-  Ssa ReadMask(Value mask, const Span& at);
-  Ssa Compute(const Instruction& op, const Span& at);
-  void LowerMap(const Instruction& op);
-  void LowerReduction(const Instruction& op);
+  void ForRuns(Num row, Num first, Value count, llvm::function_ref<void(const Span&)> body);
+  Num Read(Value tile, const Span& at);
+  Num ReadInput(Value input, const Shape& whole, const Span& at);
+  Num ReadNibbles(const Matrix& pairs, const Span& at);
+  Num Take(TakeOp op, const Span& at);
+  Num Compute(Operation* op, const Span& at);
+  void Store(Num lanes, const Matrix& target, const Span& at);
+  // The tiles that a formula is computed from, without those that are only steps on the way.
+  llvm::SetVector<Value> Leaves(Value tile);
+  Value Describe(MatmulOp product, const Matrix& sums);
+  // From memory, or by its formula.
+  void Write(Value tile, const Matrix& target);
+  void Copy(const Matrix& from, const Matrix& to);
+  // Where it is not null, `kept` gets the source too.
+  Matrix Reduce(ReduceOp op, const Matrix* kept);
+  Matrix Scan(ScanOp op);
 
-  func::FuncOp function_;
-  llvm::Module& module_;
-  CodeBuilder b_;
-  Fusion fusion_;
-  llvm::Function* code_ = nullptr;
-  DenseMap<Value, Ssa> values_;
+  Frame code_;
+  Plan plan_;
   DenseMap<Value, Matrix> matrices_;
-  // For each tile that has no memory, the map that computes it.
-  DenseMap<Value, Operation*> formulas_;
-  // A map that the next reduction is to compute.
-  Operation* postponed_ = nullptr;
+  DenseMap<Value, Value> scratch_;
   // What has been computed for the run at hand.
-  DenseMap<Value, Ssa> computed_;
-  int64_t tile_bytes_ = 0;
+  DenseMap<Value, Num> computed_;
 };
 
-}  // namespace tileweave::pto
+}  // namespace tileweave::cpu

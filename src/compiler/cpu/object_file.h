@@ -2,12 +2,14 @@
 
 #include <string>
 
-#include "compiler/ir/support.h"
+#include "compiler/support/support.h"
 
-namespace tileweave::pto {
+namespace tileweave::cpu {
 
-// Compiles the module's one function to an object file, or to LLVM's text, that exports a
-// KernelImage. `cpu` is one of LLVM's names, or empty for this machine's.
-std::string EmitNative(ModuleOp top, const std::string& cpu, bool as_text);
+enum class Stage { kVectors, kLlvm, kObject };
 
-}  // namespace tileweave::pto
+// Compiles a kernel of the tile dialect to an object file that exports a KernelImage, or to the
+// text of an earlier stage. `cpu` is one of LLVM's names, or empty for this machine's.
+std::string EmitNative(mlir::ModuleOp top, const std::string& cpu, Stage stage);
+
+}  // namespace tileweave::cpu

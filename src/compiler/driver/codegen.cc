@@ -9,12 +9,14 @@ int main(int argc, char** argv) try {
   PipelineFlags flags;
   CommandFlag<std::string> output("o", "Where to write the object file", "FILE"),
       cpu("cpu", "LLVM's name of the CPU; this machine's by default", "NAME");
-  CommandFlag<bool> as_text("emit-llvm", "Write LLVM's IR instead");
+  CommandFlag<bool> as_vectors("emit-vectors", "Write the loops over vectors instead"),
+      as_llvm("emit-llvm", "Write LLVM's IR instead");
   flags.Parse("codegen", {argv + 1, argv + argc}, "Compiles a kernel for the CPU.");
   Compilation compilation(flags);
-  const bool ok = compilation.Read() && compilation.Then([&] {
+  const bool ok = compilation.ReadKernel() && compilation.Then([&] {
+    using enum tileweave::cpu::Stage;
     WriteOutput(output.empty() ? "-" : output.getValue(),
-                EmitNative(compilation.module(), cpu, as_text));
+                tileweave::cpu::EmitNative(compilation.module(), cpu, as_vectors ? kVectors : as_llvm ? kLlvm : kObject));
   });
   return compilation.Finish(ok, {});
 } catch (const std::exception& error) {

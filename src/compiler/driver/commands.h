@@ -10,6 +10,8 @@ namespace tileweave::pto {
 
 int CompileCommand(llvm::ArrayRef<const char*> arguments);
 int SimCommand(llvm::ArrayRef<const char*> arguments);
+// Only tileweave.lang runs this one, so its flags may change.
+int LowerCommand(llvm::ArrayRef<const char*> arguments);
 
 // Replaces a file whole, or writes to standard output if `path` is "-", or to a device.
 void WriteOutput(const std::string& path, std::string_view content);

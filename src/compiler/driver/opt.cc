@@ -3,6 +3,8 @@
 #include "compiler/ir/dialect.h"
 #include "compiler/ir/verify.h"
 #include "compiler/passes/passes.h"
+#include "compiler/tile/rewrites.h"
+#include "compiler/to_pto/to_pto.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/Pass/Pass.h"
@@ -24,6 +26,7 @@ class StepPass : public mlir::PassWrapper<StepPass, mlir::OperationPass<ModuleOp
   StringRef getDescription() const override { return help_; }
   void getDependentDialects(mlir::DialectRegistry& registry) const override {
     registry.insert<PtoDialect, mlir::cf::ControlFlowDialect, mlir::ub::UBDialect>();
+    tile::RegisterDialects(registry);
   }
 
   void runOnOperation() override {
@@ -61,8 +64,16 @@ int main(int argc, char** argv) {
   Register("pto-insert-sync", "Insert flags and barriers", [](ModuleOp top) {
     InsertSync(top, {std::clamp<int>(event_ids, 1, kNumEventIds), explain});
   });
+  Register("tile-expand-math", "Rewrite functions in simpler ones", [](ModuleOp top) {
+    tileweave::tile::ExpandMath(tileweave::tile::KernelOf(top), false);
+  }, false);
+  for (const Arch arch : {Arch::kA3, Arch::kA5}) {
+    Register(arch == Arch::kA3 ? "tile-to-a3" : "tile-to-a5", "Place tiles, and split between the cores",
+             [=](ModuleOp top) { tileweave::to_pto::LowerToPto(top, {arch}); }, false);
+  }
   mlir::DialectRegistry registry;
   RegisterDialects(registry);
+  tileweave::tile::RegisterDialects(registry);
   return mlir::asMainReturnCode(
       mlir::MlirOptMain(argc, argv, "Runs passes of the tile compiler.\n", registry));
 }

@@ -7,6 +7,7 @@
 #include "compiler/ir/program.h"
 #include "compiler/ir/verify.h"
 #include "compiler/passes/passes.h"
+#include "compiler/tile/dialect.h"
 #include "mlir/IR/Verifier.h"
 
 namespace tileweave::pto {
@@ -88,6 +89,7 @@ Compilation::Compilation(const PipelineFlags& flags)
       diagnostics_(context_, sources_, SourceLabel(flags.file), flags.json) {
   mlir::DialectRegistry registry;
   RegisterDialects(registry);
+  tile::RegisterDialects(registry);
   context_.appendDialectRegistry(registry);
 }
 
@@ -129,6 +131,11 @@ bool Compilation::Read() {
   });
   return read && module_ && succeeded(mlir::verify(*module_)) &&
          Then([&] { StructureControlFlow(*module_); }) && succeeded(Verify(*module_));
+}
+
+bool Compilation::ReadKernel() {
+  return Then([&] { module_ = ReadSource(flags_.file, context_, sources_); }) && module_ &&
+         succeeded(mlir::verify(*module_));
 }
 
 bool Compilation::Run(bool check_flags) {

@@ -66,7 +66,9 @@ class Compilation {
 
   // Reads and verifies. False after diagnostics.
   bool Read();
-  // The same, and then plans and syncs.
+  // The same, for a kernel of the tile dialect.
+  bool ReadKernel();
+  // Reads, and then plans and syncs.
   bool Run(bool check_flags = true);
   // Runs a further step, and turns what it throws into a diagnostic.
   bool Then(llvm::function_ref<void()> step);

@@ -11,8 +11,8 @@ constexpr StringRef kPlannedAttr = "tileweave.planned";
 // On an inserted flag or barrier: the hazard that it is for. On a trap: what went wrong.
 constexpr StringRef kReasonAttr = "tileweave.reason";
 
-// On a load or store whose view may lie on another rank.
-constexpr StringRef kRemoteAttr = "tileweave.remote";
+// On a print: the next one goes on with the same line.
+constexpr StringRef kContinuesAttr = "tileweave.continues";
 
 std::optional<Arch> ParseArch(StringRef name);
 // From the nearest module that names one; A2/A3 by default.

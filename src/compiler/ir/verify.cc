@@ -2,6 +2,7 @@
 
 #include "compiler/ir/constants.h"
 #include "compiler/ir/program.h"
+#include "compiler/ir/room.h"
 #include "compiler/ir/rules.h"
 
 namespace tileweave::pto {
@@ -191,6 +192,7 @@ void VerifyOp(Operation* op) {
   }
   Expect(isa<arith::ArithDialect>(op->getDialect()) ||
              op->getName().getStringRef() == "ub.poison" ||
+             (op->getName().getDialectNamespace() == "math" && IsRoomy(op)) ||
              isa<scf::IfOp, scf::WhileOp, scf::IndexSwitchOp, scf::YieldOp, scf::ConditionOp,
                  func::CallOp, func::ReturnOp>(op),
          op, "this op is not supported in a kernel");

@@ -274,6 +274,8 @@ class SimCore {
   // By id, and then by the core that sent them.
   std::map<int, std::map<int, std::deque<Token>>> inbox_;
   DenseMap<const FifoEnd*, Value> fifo_scales_;
+  // The line that prints are adding to.
+  std::string printed_;
 };
 
 template <typename T>

@@ -1,6 +1,8 @@
 // Runs an instruction by its family.
 #include <cstring>
 
+#include <fmt/printf.h>
+
 #include "compiler/ir/constants.h"
 #include "compiler/sim/core.h"
 
@@ -180,14 +182,22 @@ void SimCore::Print(const Instruction& op) {
   Expect(!isa<TrapOp>(op_) || !IsDecided(), op_, "{} has reached this trap{}", Name(),
          reason ? ": " + reason.str() : "");
   if (isa<TrapOp>(op_)) return;
-  std::string text = isa<PrintOp>(op_) ? fmt::format("{}", Number(op["value"])) : "";
+  std::string& text = printed_;
+  if (isa<PrintOp>(op_)) {
+    const Datum& value = (*this)[op["value"]];
+    const StringRef format = op.Text("format").rtrim('\n');
+    text += op["value"].getType().isIntOrIndex() ? fmt::sprintf(format.str(), value.integer)
+                                                 : fmt::sprintf(format.str(), Number(op["value"]));
+  }
   if (const Value source = op["src"]) {
     const Plane plane = Read(IsView(source.getType()) ? ViewGrid(source) : TileGrid(source));
     for (int64_t i = 0; i < plane.rows; ++i)
       text += fmt::format("[{:.6g}]",
                           fmt::join(ArrayRef(plane.values).slice(i * plane.cols, plane.cols), " "));
   }
+  if (op_->hasAttr(kContinuesAttr)) return;
   if (machine_.has_data) mlir::emitRemark(op_->getLoc()) << Name() << " prints " << text;
+  text.clear();
 }
 
 bool SimCore::Execute(const DecodedOp& decoded) {

@@ -82,6 +82,16 @@ void SimCore::Transfer(const Instruction& op) {
   Grid local = TileGrid(handle);
   if (local.empty()) return;
   ExpectAligned(handle);
+  // Pairs of MX scales, which lie along K, are put into boxes.
+  if (loads && view.shape.size() == 3 && (view.layout == "mx_a_nd" || view.layout == "mx_b_dn")) {
+    ViewHandle rows = view;
+    rows.shape = rows.room = {view.shape[0], 2 * view.shape[1]};
+    rows.strides = {view.strides[0], 1};
+    if (view.address % 2 != 0 || view.strides[0] % 2 != 0)
+      OutOfRange("misaligned", fmt::format("the rows of {} must start at even bytes", Mention(window)));
+    const Grid along = view.layout == "mx_a_nd" ? local : local.Transposed();
+    return Copy(ViewGrid(window, rows, along.NumRows(), along.NumCols()), along);
+  }
   Grid global = MovedWindow(window, handle);
   if (global.NumRows() > local.NumRows() || global.NumCols() > local.NumCols())
     local = TileGrid(handle, global.NumRows(), global.NumCols());

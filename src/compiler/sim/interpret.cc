@@ -18,6 +18,19 @@ double Rounded(double value, Element element) {
   return DecodeElement(EncodeElement(value, element), element);
 }
 
+// Only a program for a CPU has these.
+double CalculateMath(Operation* op, double x, double y) {
+  using Function = double (*)(double);
+  static const llvm::StringMap<Function> kFunctions = {
+      {"absf", std::fabs}, {"ceil", std::ceil}, {"cos", std::cos}, {"erf", std::erf}, {"exp", std::exp},
+      {"exp2", std::exp2}, {"floor", std::floor}, {"log", std::log}, {"roundeven", std::nearbyint},
+      {"sin", std::sin}, {"sqrt", std::sqrt}, {"tanh", std::tanh}};
+  if (op->getName().stripDialect() == "powf") return std::pow(x, y);
+  const Function function = kFunctions.lookup(op->getName().stripDialect());
+  Expect(function != nullptr, op, "this op cannot be simulated");
+  return function(x);
+}
+
 }  // namespace
 
 DecodedOp::DecodedOp(Operation* op, const Machine& machine) : instruction(op) {
@@ -233,8 +246,9 @@ double SimCore::CalculateFloat(Operation* op) {
     return arith::applyCmpPredicate(compare.getPredicate(), llvm::APFloat(x), llvm::APFloat(y));
   if (isa<arith::MaxNumFOp, arith::MinNumFOp>(op))
     return isa<arith::MaxNumFOp>(op) ? std::fmax(x, y) : std::fmin(x, y);
-  if (op->getNumOperands() == 1) return isa<arith::NegFOp>(op) ? -x : x;
   const StringRef name = op->getName().stripDialect();
+  if (op->getName().getDialectNamespace() == "math") return CalculateMath(op, x, y);
+  if (op->getNumOperands() == 1) return isa<arith::NegFOp>(op) ? -x : x;
   return internal::FindScalarFunction(name == "remf" ? "fmod" : name.take_front(3)).real(x, y, 0);
 }
 

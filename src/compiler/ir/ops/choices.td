@@ -29,7 +29,7 @@ defvar choices = !listconcat([
   OpClass<"sync_op_type">,
   OpClass<"pipe_event_type">,
   Choice<"kernel_kind", "", "cube vector", 1>,
-  Choice<"layout", "Layout", "nd=ND dn=DN nz=NZ mx_a_zz=MX_A_ZZ mx_b_nn=MX_B_NN", 1>,
+  Choice<"layout", "Layout", "nd=ND dn=DN nz=NZ mx_a_zz=MX_A_ZZ mx_b_nn=MX_B_NN mx_a_nd=MX_A_ND mx_b_dn=MX_B_DN", 1>,
   Choice<"pad_value", "PadValue", "null=Null zero=Zero max=Max min=Min", 1>,
   Choice<"fence_scope", "", "local_memory=DSB_UB gm=DSB_DDR all=DSB_ALL", 1>,
   Choice<"sync_all_mode", "SyncAllMode", "hard=Hard soft=Soft", 1>,

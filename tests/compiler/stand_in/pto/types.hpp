@@ -12,7 +12,7 @@ enum class BLayout { RowMajor, ColMajor };
 enum class SLayout { NoneBox, RowMajor, ColMajor };
 enum class PadValue { Null, Zero, Max, Min };
 enum class CompactMode { Null, Normal, RowPlusOne };
-enum class Layout { ND, DN, NZ, MX_A_ZZ, MX_B_NN };
+enum class Layout { ND, DN, NZ, MX_A_ZZ, MX_B_NN, MX_A_ND, MX_B_DN };
 
 enum class AccPhase { Unspecified, Partial, Final };
 enum class AccToVecMode { SingleModeVec0, SingleModeVec1, DualModeSplitM, DualModeSplitN };

@@ -1,0 +1,1 @@
+"""Compiles, launches, simulates and exports a traced kernel."""

@@ -1,0 +1,33 @@
+"""Lets a tool decide what calling a kernel does, so that it can drive any code that calls some."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+
+class Handler:
+    """This one does what happens without any."""
+
+    def constants(self, kernel: Any) -> Mapping[str, Any]:
+        defaults: Mapping[str, Any] = kernel._cpu_defaults
+        return defaults
+
+    def launch(
+        self, kernel: Any, bound: dict[str, Any], blocks: int | None, group: Any
+    ) -> list[Any]:
+        outputs = kernel._launch((), bound | {"blocks": blocks, "group": group})
+        return list(outputs) if isinstance(outputs, tuple) else [outputs]
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        token = HANDLER.set(self)
+        try:
+            yield
+        finally:
+            HANDLER.reset(token)
+
+
+HANDLER: ContextVar[Handler | None] = ContextVar("handler", default=None)
