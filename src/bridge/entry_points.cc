@@ -28,7 +28,8 @@ class OwnThreads {
     if (!executor_) {
       const int wanted = ResolveSettings({.rank = 0, .world_size = 1}).threads;
       const int usable = UsableCpus();
-      executor_ = std::make_shared<ThreadPool>(wanted > 0 ? wanted : usable, wanted <= usable, [](int) {});
+      executor_ =
+          std::make_shared<ThreadPool>(wanted > 0 ? wanted : usable, wanted <= usable, [](int) {});
     }
     return executor_;
   }
@@ -46,7 +47,8 @@ class OwnThreads {
 // The ranks that a launcher has started.
 class LaunchedJob final : public LaunchSite {
  public:
-  explicit LaunchedJob(const RuntimeOptions& options) : runtime_(std::make_shared<Runtime>(options)), job_(runtime_->world()) {
+  explicit LaunchedJob(const RuntimeOptions& options)
+      : runtime_(std::make_shared<Runtime>(options)), job_(runtime_->world()) {
     OwnThreads::Get().Replace({runtime_, &runtime_->executor()});
   }
   ~LaunchedJob() override { OwnThreads::Get().Replace(nullptr); }
@@ -99,7 +101,8 @@ TILEWEAVE_API int tileweave_launch(const KernelCall* call) {
 }
 
 // The first argument is null. `place` receives the rank and their number.
-TILEWEAVE_API int tileweave_join(const void*, int (*interrupted)(), LaunchSite** site, int64_t* place) {
+TILEWEAVE_API int tileweave_join(const void*, int (*interrupted)(), LaunchSite** site,
+                                 int64_t* place) {
   return Guarded([&] {
     RuntimeOptions options;
     if (interrupted != nullptr) {

@@ -53,8 +53,8 @@ class TILEWEAVE_API Group {
   std::shared_ptr<Request> Receive(void* data, size_t count, DType dtype, uint8_t subtype, int from,
                                    int tag, std::shared_ptr<void> owner);
 
-  // For kernels of the language, whose launches then take their turn among the other calls. It lasts
-  // as long as the group.
+  // For kernels of the language, whose launches then take their turn among the other calls. It
+  // lasts as long as the group.
   internal::LaunchSite& kernels();
 
   // Fails the job on all ranks.

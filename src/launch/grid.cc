@@ -21,7 +21,8 @@ class Grid {
       : image_(image), arguments_(arguments), blocks_(blocks), job_(job) {}
 
   void Run(Executor* executor) {
-    const int threads = executor != nullptr ? static_cast<int>(std::min<int64_t>(executor->threads(), blocks_)) : 1;
+    const int threads =
+        executor != nullptr ? static_cast<int>(std::min<int64_t>(executor->threads(), blocks_)) : 1;
     if (threads > 1) {
       executor->Run(threads, [this](int) { Work(); });
     } else {
@@ -83,14 +84,21 @@ class Grid {
     try {
       thread_local Buffer memory;
       std::optional<Courier> courier;
-      Frame frame = {{Copy, Multiply, Notify, Wait, Fail,
-                      memory.Reserve<std::byte>(image_.tile_bytes), 0, blocks_,
-                      [](BlockFrame*, const TileRef* tiles, Epilogue epilogue, void* context) { StreamProduct(tiles, epilogue, context); },
-                      [](BlockFrame*, const TileRef* tiles, int64_t count) { SortRows(tiles[0], tiles[1], count); },
-                      [](BlockFrame*, const TileRef* tiles, Update kind) { UpdateRows(tiles[0], tiles[1], tiles[2], kind); },
-                      [](BlockFrame*, const char* text, const TileRef* value) { PrintValue(text, value); }},
-                     this,
-                     job_ != nullptr ? &courier.emplace(*job_) : nullptr};
+      Frame frame = {
+          {Copy, Multiply, Notify, Wait, Fail, memory.Reserve<std::byte>(image_.tile_bytes), 0,
+           blocks_,
+           [](BlockFrame*, const TileRef* tiles, Epilogue epilogue, void* context) {
+             StreamProduct(tiles, epilogue, context);
+           },
+           [](BlockFrame*, const TileRef* tiles, int64_t count) {
+             SortRows(tiles[0], tiles[1], count);
+           },
+           [](BlockFrame*, const TileRef* tiles, Update kind) {
+             UpdateRows(tiles[0], tiles[1], tiles[2], kind);
+           },
+           [](BlockFrame*, const char* text, const TileRef* value) { PrintValue(text, value); }},
+          this,
+          job_ != nullptr ? &courier.emplace(*job_) : nullptr};
       for (frame.block = next_++; frame.block < blocks_; frame.block = next_++)
         image_.run_block(&frame, arguments_);
       if (courier) courier->Flush();

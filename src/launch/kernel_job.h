@@ -35,7 +35,8 @@ class KernelJob {
   void Abort(const std::exception& error) const;
 
   std::byte* memory() const { return buffer_ ? static_cast<std::byte*>(buffer_->data()) : nullptr; }
-  // For each rank, the word of its window. Kernels of version 1 add the difference of two to an address.
+  // For each rank, the word of its window. Kernels of version 1 add the difference of two to an
+  // address.
   const int64_t* context() const { return context_.data(); }
 
   bool HasArrived(std::byte* signal, int64_t least) const;

@@ -51,7 +51,9 @@ void Launch(const KernelCall& call, Executor* own) {
   const auto* given = reinterpret_cast<const int64_t*>(&call + 1);
   if (call.site == nullptr) return RunGrid(*call.image, given, blocks, executor, nullptr);
   if (blocks > kMaxWaitingBlocks) {
-    RefuseLaunch(call.site, call.name, fmt::format("blocks is {}, but a collective kernel has at most {}", blocks, kMaxWaitingBlocks));
+    RefuseLaunch(call.site, call.name,
+                 fmt::format("blocks is {}, but a collective kernel has at most {}", blocks,
+                             kMaxWaitingBlocks));
   }
   call.site->Run([&](KernelJob& job) {
     job.Begin({call.name, call.identity, call.symmetric_bytes, call.signals});
@@ -73,12 +75,15 @@ void RefuseLaunch(LaunchSite* site, std::string_view name, std::string_view reas
 
 struct Launcher::State final : tileweave_launcher, internal::LaunchSite {
   State(const Team& team, Executor* threads)
-      : tileweave_launcher{this, team.rank(), team.size(), Launch, Refuse}, job(team), executor(threads) {}
+      : tileweave_launcher{this, team.rank(), team.size(), Launch, Refuse},
+        job(team),
+        executor(threads) {}
 
   void Run(internal::FunctionRef<void(internal::KernelJob&)> body) override { body(job); }
 
   static int Launch(const tileweave_launcher* self, const internal::KernelCall* call) {
-    return internal::Catching([&] { internal::Launch(*call, static_cast<const State*>(self)->executor); });
+    return internal::Catching(
+        [&] { internal::Launch(*call, static_cast<const State*>(self)->executor); });
   }
   static int Refuse(internal::LaunchSite* site, const char* name, const char* reason) {
     return internal::Catching([&] { internal::RefuseLaunch(site, name, reason); });
@@ -88,11 +93,14 @@ struct Launcher::State final : tileweave_launcher, internal::LaunchSite {
   Executor* executor;
 };
 
-Launcher::Launcher(const Team& team, Executor* executor) : state_(std::make_unique<State>(team, executor)) {}
+Launcher::Launcher(const Team& team, Executor* executor)
+    : state_(std::make_unique<State>(team, executor)) {}
 Launcher::~Launcher() = default;
 
 const tileweave_launcher* Launcher::handle() const { return state_.get(); }
 
-void Launcher::Rethrow() { std::rethrow_exception(std::exchange(internal::launcher_error, nullptr)); }
+void Launcher::Rethrow() {
+  std::rethrow_exception(std::exchange(internal::launcher_error, nullptr));
+}
 
 }  // namespace tileweave

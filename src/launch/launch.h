@@ -20,7 +20,8 @@ class LaunchSite {
 // On the framework's threads if the call names any, and otherwise on `own`, which may be null.
 void Launch(const KernelCall& call, Executor* own);
 
-// Takes the place of a launch that this rank cannot make, so that all ranks fail. `site` may be null.
+// Takes the place of a launch that this rank cannot make, so that all ranks fail. `site` may be
+// null.
 void RefuseLaunch(LaunchSite* site, std::string_view name, std::string_view reason);
 
 }  // namespace tileweave::internal

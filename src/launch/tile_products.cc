@@ -94,7 +94,8 @@ class EpilogueSink final : public Sink {
   EpilogueSink(Epilogue epilogue, void* context) : epilogue_(epilogue), context_(context) {}
 
   void Store(int64_t row, int64_t col, const ConstMatrixView& sums) override {
-    epilogue_(context_, row, col, sums.rows, sums.cols, static_cast<const float*>(sums.data), sums.row_stride);
+    epilogue_(context_, row, col, sums.rows, sums.cols, static_cast<const float*>(sums.data),
+              sums.row_stride);
   }
 
  private:
@@ -106,17 +107,22 @@ class EpilogueSink final : public Sink {
 class PackedColumns final : public Schedule, public Sink {
  public:
   PackedColumns(const TileRef& packed, int64_t rows, Sink& sink)
-      : weight_(Weight::InMemory(packed.data + kCacheLine, packed.rows, packed.col_stride,
-                                 static_cast<Format>(reinterpret_cast<const PackedHeader*>(packed.data)->format))),
+      : weight_(Weight::InMemory(
+            packed.data + kCacheLine, packed.rows, packed.col_stride,
+            static_cast<Format>(reinterpret_cast<const PackedHeader*>(packed.data)->format))),
         first_(packed.row_stride),
-        block_(Block{{0, rows}, {RoundDown(first_, kMaxPanelCols), first_ % kMaxPanelCols + packed.cols}, &weight_}),
+        block_(Block{{0, rows},
+                     {RoundDown(first_, kMaxPanelCols), first_ % kMaxPanelCols + packed.cols},
+                     &weight_}),
         sink_(sink) {}
 
   std::optional<Block> Next() override { return std::exchange(block_, std::nullopt); }
 
   void Store(int64_t row, int64_t col, const ConstMatrixView& sums) override {
     const int64_t skipped = std::max<int64_t>(first_ - col, 0);
-    if (skipped < sums.cols) sink_.Store(row, col + skipped - first_, sums.Slice(0, sums.rows, skipped, sums.cols - skipped));
+    if (skipped < sums.cols)
+      sink_.Store(row, col + skipped - first_,
+                  sums.Slice(0, sums.rows, skipped, sums.cols - skipped));
   }
 
  private:
@@ -145,7 +151,8 @@ void Multiply(const Activations& a, const Activations& b, Sink&& sink) {
 
 std::array<Activations, 2> Factors(const TileRef* operands) {
   thread_local std::array<FactorStorage, 2> storage;
-  return {Factor(operands[1], operands[3], storage[0]), Factor(Flipped(operands[2]), Flipped(operands[4]), storage[1])};
+  return {Factor(operands[1], operands[3], storage[0]),
+          Factor(Flipped(operands[2]), Flipped(operands[4]), storage[1])};
 }
 
 void MultiplyFloats(const TileRef* operands, Sink&& sink) {
@@ -168,7 +175,8 @@ void StreamProduct(const TileRef* operands, Epilogue epilogue, void* context) {
 
 void MultiplyTiles(const TileRef* operands, bool accumulate) {
   const TileRef& sums = operands[0];
-  if (ElementOf(sums) == Element::kF32) return MultiplyFloats(operands, TileSink<float>(sums, accumulate));
+  if (ElementOf(sums) == Element::kF32)
+    return MultiplyFloats(operands, TileSink<float>(sums, accumulate));
   if (sums.rows == 0 || sums.cols == 0) return;
   const auto [a, b] = Factors(operands);
   for (int64_t k = 0; k == 0 || k < a.cols(); k += kExactDepth) {

@@ -31,7 +31,9 @@ void Combine(const TileRef& from, const TileRef& to, Update kind) {
     }
     // A NaN wins.
     T old = target.load(std::memory_order_relaxed);
-    while (old == old && !(old >= value) && !target.compare_exchange_weak(old, value, std::memory_order_relaxed)) {  // NOLINT(misc-redundant-expression)
+    while (old == old && !(old >= value) &&
+           !target.compare_exchange_weak(
+               old, value, std::memory_order_relaxed)) {  // NOLINT(misc-redundant-expression)
     }
   }
 }
@@ -47,7 +49,8 @@ std::string TextOf(const TileRef& tile, int64_t row, int64_t col) {
   uint64_t bits = 0;
   std::memcpy(&bits, ElementAt(tile, row, col), Bytes(element));
   const double value = DecodeElement(bits, element);
-  return IsInteger(element) ? fmt::to_string(static_cast<int64_t>(value)) : fmt::format("{:.6g}", value);
+  return IsInteger(element) ? fmt::to_string(static_cast<int64_t>(value))
+                            : fmt::format("{:.6g}", value);
 }
 
 }  // namespace
@@ -58,15 +61,18 @@ void SortRows(const TileRef& keys, const TileRef& indices, int64_t count) {
   count = std::min(count, keys.cols);
   for (int64_t i = 0; i < keys.rows; ++i) {
     for (int64_t j = 0; j < keys.cols; ++j) records[j] = int64_t{At<int32_t>(keys, i, j)} << 32 | j;
-    count < keys.cols ? std::ranges::partial_sort(records, records.begin() + count) : std::ranges::sort(records);
-    for (int64_t j = 0; j < count; ++j) At<int32_t>(indices, i, j) = static_cast<int32_t>(records[j]);
+    count < keys.cols ? std::ranges::partial_sort(records, records.begin() + count)
+                      : std::ranges::sort(records);
+    for (int64_t j = 0; j < count; ++j)
+      At<int32_t>(indices, i, j) = static_cast<int32_t>(records[j]);
   }
 }
 
 void UpdateRows(const TileRef& from, const TileRef& to, const TileRef& indices, Update kind) {
   for (int64_t i = 0; i < from.rows; ++i) {
     const TileRef source = RowOf(from, i, from.cols);
-    const TileRef target = RowOf(to, indices.data != nullptr ? At<int32_t>(indices, 0, i) : i, from.cols);
+    const TileRef target =
+        RowOf(to, indices.data != nullptr ? At<int32_t>(indices, 0, i) : i, from.cols);
     if (kind == Update::kReplace) {
       CopyTile(source, target);
     } else {

@@ -17,9 +17,29 @@ using tileweave::internal::KernelCall;
 constexpr Py_ssize_t kMaxSlots = 256, kMaxWords = 4096;
 constexpr Py_ssize_t kHeaderWords = sizeof(KernelCall) / sizeof(int64_t);
 
-enum LauncherField { kSlots, kKinds, kPositional, kInputs, kTensors, kPlans, kMakePlan, kIdentify, kRaise };
+enum LauncherField {
+  kSlots,
+  kKinds,
+  kPositional,
+  kInputs,
+  kTensors,
+  kPlans,
+  kMakePlan,
+  kIdentify,
+  kRaise
+};
 enum PlanField { kWords, kFloats, kMakers, kPairs, kCheck, kIsCurrent, kTouched };
-enum KnownField { kArray, kTensor, kParameter, kExchange, kThreads, kTouch, kNeedsGradients, kRequiresGrad, kIsNeg };
+enum KnownField {
+  kArray,
+  kTensor,
+  kParameter,
+  kExchange,
+  kThreads,
+  kTouch,
+  kNeedsGradients,
+  kRequiresGrad,
+  kIsNeg
+};
 
 // NumPy keeps the start of an array as it is, in all versions.
 struct NumpyArray {
@@ -61,10 +81,13 @@ Owned Call(PyObject* function, Objects... arguments) {
   return Own(PyObject_CallFunctionObjArgs(function, arguments..., nullptr));
 }
 
-int64_t Integer(PyObject* tuple, Py_ssize_t index) { return PyLong_AsLongLong(PyTuple_GetItem(tuple, index)); }
+int64_t Integer(PyObject* tuple, Py_ssize_t index) {
+  return PyLong_AsLongLong(PyTuple_GetItem(tuple, index));
+}
 
 std::span<const int64_t> Words(PyObject* bytes) {
-  return {reinterpret_cast<const int64_t*>(PyBytes_AsString(bytes)), PyBytes_Size(bytes) / sizeof(int64_t)};
+  return {reinterpret_cast<const int64_t*>(PyBytes_AsString(bytes)),
+          PyBytes_Size(bytes) / sizeof(int64_t)};
 }
 
 class Launch {
@@ -77,8 +100,10 @@ class Launch {
     for (Py_ssize_t i = 0; job != Py_None && i < 3; ++i) Add(Integer(job, i));
     for (Py_ssize_t i = 0; is_bound && i < count_; ++i) AddSlot(i);
     if (is_tracked_ && Call(Known(kNeedsGradients)).get() == Py_True) Py_RETURN_NOTIMPLEMENTED;
-    const Owned key = Own(PyBytes_FromStringAndSize(reinterpret_cast<const char*>(words_.data()), size_ * 8));
-    PyObject* found = is_bound && size_ < kMaxWords ? PyDict_GetItem(Field(kPlans), key.get()) : nullptr;
+    const Owned key =
+        Own(PyBytes_FromStringAndSize(reinterpret_cast<const char*>(words_.data()), size_ * 8));
+    PyObject* found =
+        is_bound && size_ < kMaxWords ? PyDict_GetItem(Field(kPlans), key.get()) : nullptr;
     Owned plan = found != nullptr ? Share(found) : nullptr;
     if (!plan || Call(PyTuple_GetItem(plan.get(), kIsCurrent)).get() != Py_True)
       plan = Call(Field(kMakePlan), key.get(), arguments, keywords, job);
@@ -99,7 +124,8 @@ class Launch {
     count_ = PyBytes_Size(Field(kKinds));
     const Py_ssize_t given = PyTuple_Size(arguments);
     if (given > Integer(launcher_, kPositional) || count_ > kMaxSlots) return false;
-    for (Py_ssize_t i = 0; i < count_; ++i) slots_[i] = i < given ? PyTuple_GetItem(arguments, i) : nullptr;
+    for (Py_ssize_t i = 0; i < count_; ++i)
+      slots_[i] = i < given ? PyTuple_GetItem(arguments, i) : nullptr;
     PyObject *name = nullptr, *value = nullptr;
     for (Py_ssize_t at = 0; PyDict_Next(keywords, &at, &name, &value) != 0;) {
       PyObject* slot = PyDict_GetItem(Field(kSlots), name);
@@ -119,7 +145,9 @@ class Launch {
 
   // Gives the address, and adds all else that a plan depends on.
   int64_t AddTensor(PyObject* object) {
-    const auto is = [&](KnownField type) { return reinterpret_cast<PyObject*>(Py_TYPE(object)) == Known(type); };
+    const auto is = [&](KnownField type) {
+      return reinterpret_cast<PyObject*>(Py_TYPE(object)) == Known(type);
+    };
     if (is(kArray)) {
       const auto& array = *reinterpret_cast<NumpyArray*>(object);
       Add('a');
@@ -129,7 +157,8 @@ class Launch {
     }
     if (is(kTensor) || is(kParameter)) {
       DlTensor tensor = {};
-      const auto* exchange = static_cast<DlExchange*>(PyCapsule_GetPointer(Known(kExchange), "dlpack_exchange_api"));
+      const auto* exchange =
+          static_cast<DlExchange*>(PyCapsule_GetPointer(Known(kExchange), "dlpack_exchange_api"));
       if (exchange->describe(object, &tensor) == 0) {
         is_tracked_ |= Own(PyObject_GetAttr(object, Known(kRequiresGrad))).get() == Py_True;
         Add(Call(Known(kIsNeg), object).get() == Py_True || tensor.data == nullptr ? 'n' : 't');
@@ -160,7 +189,10 @@ class Launch {
       addresses_[index] = AddTensor(object);
     } else if (kinds_[index] == 'f') {
       Add(reinterpret_cast<intptr_t>(Py_TYPE(object)));
-    } else if (const int64_t value = PyLong_CheckExact(object) ? PyLong_AsLongLongAndOverflow(object, &overflows) : (overflows = 1); overflows == 0) {
+    } else if (const int64_t value = PyLong_CheckExact(object)
+                                         ? PyLong_AsLongLongAndOverflow(object, &overflows)
+                                         : (overflows = 1);
+               overflows == 0) {
       Add('i');
       Add(value);
     } else {
@@ -174,7 +206,8 @@ class Launch {
     for (size_t at = 0; at < pairs.size(); at += 4) {
       const int64_t distance = addresses_[pairs[at + 1]] - addresses_[pairs[at]];
       if (distance > pairs[at + 2] && distance < pairs[at + 3])
-        Own(PyObject_CallFunction(PyTuple_GetItem(plan, kCheck), "LLL", pairs[at], pairs[at + 1], distance));
+        Own(PyObject_CallFunction(PyTuple_GetItem(plan, kCheck), "LLL", pairs[at], pairs[at + 1],
+                                  distance));
     }
   }
 
@@ -189,9 +222,11 @@ class Launch {
       PyTuple_SetItem(outputs.get(), i - inputs, output.release());
     }
     const std::span<const int64_t> touched = Words(PyTuple_GetItem(plan, kTouched));
-    for (const int64_t slot : touched) Call(Known(kTouch), Own(PyTuple_Pack(1, slots_[slot])).get());
+    for (const int64_t slot : touched)
+      Call(Known(kTouch), Own(PyTuple_Pack(1, slots_[slot])).get());
 
-    const std::span<const int64_t> fixed = Words(PyTuple_GetItem(plan, kWords)), floats = Words(PyTuple_GetItem(plan, kFloats));
+    const std::span<const int64_t> fixed = Words(PyTuple_GetItem(plan, kWords)),
+                                   floats = Words(PyTuple_GetItem(plan, kFloats));
     std::memcpy(words_.data(), fixed.data(), fixed.size_bytes());
     std::memcpy(&words_[kHeaderWords], addresses_.data(), tensors * sizeof(int64_t));
     for (size_t at = 0; at < floats.size(); at += 2) {
@@ -200,7 +235,9 @@ class Launch {
       std::memcpy(&words_[floats[at + 1]], &value, sizeof(value));
     }
     auto& call = *reinterpret_cast<KernelCall*>(words_.data());
-    if (job != Py_None) call.site = static_cast<tileweave::internal::LaunchSite*>(PyLong_AsVoidPtr(PyTuple_GetItem(job, 0)));
+    if (job != Py_None)
+      call.site =
+          static_cast<tileweave::internal::LaunchSite*>(PyLong_AsVoidPtr(PyTuple_GetItem(job, 0)));
     if (call.parallel != nullptr) call.threads = PyLong_AsLongLong(Call(Known(kThreads)).get());
 
     PyThreadState* state = PyEval_SaveThread();
@@ -232,9 +269,21 @@ PyObject* LaunchKernel(PyObject* /*module*/, PyObject* const* given, Py_ssize_t 
 
 }  // namespace
 
-PyMODINIT_FUNC PyInit__launcher() {  // NOLINT(readability-identifier-naming,bugprone-reserved-identifier)
+PyMODINIT_FUNC
+PyInit__launcher() {  // NOLINT(readability-identifier-naming,bugprone-reserved-identifier)
   static std::array<PyMethodDef, 2> methods = {
-      PyMethodDef{"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(LaunchKernel)), METH_FASTCALL, nullptr}, PyMethodDef{}};
-  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_launcher", nullptr, 0, methods.data(), nullptr, nullptr, nullptr, nullptr};
+      PyMethodDef{"launch",
+                  reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(LaunchKernel)),
+                  METH_FASTCALL, nullptr},
+      PyMethodDef{}};
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT,
+                                   "_launcher",
+                                   nullptr,
+                                   0,
+                                   methods.data(),
+                                   nullptr,
+                                   nullptr,
+                                   nullptr,
+                                   nullptr};
   return PyModuleDef_Init(&definition);
 }

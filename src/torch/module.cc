@@ -35,7 +35,9 @@ pybind11::tuple KernelSite(const std::string& group_name) {
     return std::make_unique<Owner>(GroupNamed(group_name));
   }();
   const auto address = reinterpret_cast<uintptr_t>(&(*owner)->job().kernels());
-  return pybind11::make_tuple(address, pybind11::capsule(owner.release(), [](void* kept) { delete static_cast<Owner*>(kept); }));
+  return pybind11::make_tuple(address, pybind11::capsule(owner.release(), [](void* kept) {
+                                delete static_cast<Owner*>(kept);
+                              }));
 }
 
 size_t PackedSize(int64_t rows, int64_t cols, const std::string& format, bool stacked,

@@ -20,7 +20,9 @@ struct Matrix {
   Matrix Flipped() const { return {data, element, shape.Flipped(), col_stride, row_stride}; }
   // Loops take a column as a row.
   Matrix Flat() const { return shape.IsColumn() ? Flipped() : *this; }
-  bool IsDense() const { return Flat().shape.most_cols == 1 || KnownInteger(Flat().col_stride) == 1; }
+  bool IsDense() const {
+    return Flat().shape.most_cols == 1 || KnownInteger(Flat().col_stride) == 1;
+  }
 };
 
 // kLanes elements of a flat tile's row. If `mask` is not null, only those that it selects exist.
@@ -52,7 +54,9 @@ class Frame : public Code {
   template <typename T>
   Num LookUp(StringRef name, ArrayRef<T> table, Value indices) {
     const Element element = std::is_integral_v<T> ? Element::kI32 : Element::kF32;
-    return Gather(Global(name, {reinterpret_cast<const char*>(table.data()), table.size() * sizeof(T)}), element, indices, {});
+    return Gather(
+        Global(name, {reinterpret_cast<const char*>(table.data()), table.size() * sizeof(T)}),
+        element, indices, {});
   }
 
   Num Splat(Value scalar, int64_t lanes = kLanes);
@@ -61,7 +65,9 @@ class Frame : public Code {
   Value IsRarelyAny(Value lanes);
 
   // Of BlockFrame, by their offsets.
-  Num Field(size_t offset, Type type) { return Load(Offset(frame_, Element::kU8, Index(offset)), type); }
+  Num Field(size_t offset, Type type) {
+    return Load(Offset(frame_, Element::kU8, Index(offset)), type);
+  }
   void Call(size_t service, ValueRange arguments);
   Value Describe(ArrayRef<Matrix> tiles);
   // Both lie on the stack.

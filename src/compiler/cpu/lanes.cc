@@ -12,7 +12,9 @@ namespace {
 using enum Element;
 namespace hifloat8 = internal::hifloat8;
 
-Num MultiplyAdd(Num x, Num::Term y, Num::Term z) { return x.code().Op("vector.fma", {x, x.Like(y), x.Like(z)}, x.getType()); }
+Num MultiplyAdd(Num x, Num::Term y, Num::Term z) {
+  return x.code().Op("vector.fma", {x, x.Like(y), x.Like(z)}, x.getType());
+}
 Num High(Num x, int count) { return x.With("", "shrui", count); }
 
 // The coefficients go from the highest power down.
@@ -32,10 +34,15 @@ Num Exp(Frame& code, Num given) {
   // Twice the series of e^r, so that 2^(n-1) is finite.
   const Num twice = Series(r, {2. / 5040, 2. / 720, 2. / 120, 2. / 24, 2. / 6, 1, 2, 2});
   const auto scaled = [&](Num exponent) { return twice * (exponent.Bits() << 23).Real(); };
-  // Below 2^-125 the power is no normal float, so it is applied in two steps. That is seldom needed.
-  const Num tiny = x.Below(-86.9), usual = tiny.Choose(0, scaled(shifted)), denormal = tiny & x.Above(-104);
-  const auto mended = [&] { return Code::Values{denormal.Choose(scaled(shifted + 64) * 0x1p-64, usual)}; };
-  return code(code.If(code.IsRarelyAny(denormal), x.getType(), mended, [&] { return Code::Values{usual}; })[0]);
+  // Below 2^-125 the power is no normal float, so it is applied in two steps. That is seldom
+  // needed.
+  const Num tiny = x.Below(-86.9), usual = tiny.Choose(0, scaled(shifted)),
+            denormal = tiny & x.Above(-104);
+  const auto mended = [&] {
+    return Code::Values{denormal.Choose(scaled(shifted + 64) * 0x1p-64, usual)};
+  };
+  return code(code.If(code.IsRarelyAny(denormal), x.getType(), mended,
+                      [&] { return Code::Values{usual}; })[0]);
 }
 
 // n · ln(2) + 2 · atanh((m - 1) / (m + 1)), with m within a factor of √2 of 1.
@@ -46,7 +53,9 @@ Num Log(Frame& code, Num x) {
   const Num m = ((bits & 0x7FFFFF) + kRootHalf).Real(), s = (m - 1) / (m + 1);
   const Num edge = x.Is("oeq", 0).Choose(-HUGE_VAL, x.Is("oeq", HUGE_VAL).Choose(x, NAN));
   return (x.Above(0) & x.Below(HUGE_VAL))
-      .Choose(MultiplyAdd(n, std::numbers::ln2, s * Series(s * s, {2. / 9, 2. / 7, 2. / 5, 2. / 3, 2})), edge);
+      .Choose(
+          MultiplyAdd(n, std::numbers::ln2, s * Series(s * s, {2. / 9, 2. / 7, 2. / 5, 2. / 3, 2})),
+          edge);
 }
 
 // A NaN wins. On x86, LLVM's own intrinsic for that is slower.
@@ -61,15 +70,21 @@ Value Special(Frame& code, StringRef name, Num x, Num y) {
   if (name != "floordivsi") return {};
   // No CPU divides vectors of integers, and doubles hold their quotient well enough.
   const Type wide = code.Storage(kF64);
-  return (x.As("sitofp", wide) / y.As("sitofp", wide)).Call("math.floor").As("fptosi", code.Storage(kI32));
+  return (x.As("sitofp", wide) / y.As("sitofp", wide))
+      .Call("math.floor")
+      .As("fptosi", code.Storage(kI32));
 }
 
 // A code's fields, moved to the places of FP16's, give its value but for a power of two.
 Num Decode(Frame& code, Num stored, Element element) {
-  const auto from_half = [&](Num bits) { return bits.As("bitcast", code.Storage(kF16)).As("extf", code.Storage(kF32)); };
+  const auto from_half = [&](Num bits) {
+    return bits.As("bitcast", code.Storage(kF16)).As("extf", code.Storage(kF32));
+  };
   if (element == kF32 || element == kF16) return stored.As("extf", code.Storage(kF32));
   if (element == kBf16) return (stored.As("extui", code.Storage(kI32)) << 16).Real();
-  if (element == kHiF8) return code.LookUp("hifloat8.values", ArrayRef(hifloat8::kValues), stored.As("extui", code.Storage(kI32)));
+  if (element == kHiF8)
+    return code.LookUp("hifloat8.values", ArrayRef(hifloat8::kValues),
+                       stored.As("extui", code.Storage(kI32)));
   const Num words = stored.As("extui", code.Storage(kI16));
   if (element == kE5M2) return from_half(words << 8);
   if (element == kE2M1Pair) return from_half(words << 12 >> 3 & 0x8E00) * 0x1p14;
@@ -81,20 +96,25 @@ Num Decode(Frame& code, Num stored, Element element) {
 // Rounds to nearest and does not saturate, as the simulator does.
 Num Encode(Frame& code, Num x, Element element) {
   if (element == kF32 || element == kF16) return x.As("truncf", code.Storage(element));
-  const Num bits = x.Bits(), magnitude = bits & 0x7FFFFFFF, sign = High(bits, 24) & 0x80, is_nan = x.Is("uno", x);
+  const Num bits = x.Bits(), magnitude = bits & 0x7FFFFFFF, sign = High(bits, 24) & 0x80,
+            is_nan = x.Is("uno", x);
   Num result;
   if (element == kBf16) {
     result = High(is_nan.Choose(bits | 1 << 22, bits + 0x7FFF + (High(bits, 16) & 1)), 16);
   } else if (element == kHiF8) {
-    const Num key = High(magnitude, hifloat8::kKeyShift).Max(hifloat8::kFirstKey).Min(hifloat8::kLastKey);
-    const Num size = code.LookUp("hifloat8.codes", ArrayRef(hifloat8::kCodes), key - hifloat8::kFirstKey);
+    const Num key =
+        High(magnitude, hifloat8::kKeyShift).Max(hifloat8::kFirstKey).Min(hifloat8::kLastKey);
+    const Num size =
+        code.LookUp("hifloat8.codes", ArrayRef(hifloat8::kCodes), key - hifloat8::kFirstKey);
     result = is_nan.Choose(hifloat8::kNan, size.Is("eq", 0).Choose(size, size | sign));
   } else {
     // Adding a number whose last place is the code's makes the FPU round to that place.
     const internal::FloatLayout layout = internal::LayoutOf(element);
     const int dropped = layout.dropped_bits(), least = 128 - layout.bias;
-    const Num exponent = High(magnitude, 23).Max(least).Min(127 + 16), big = (exponent + dropped) << 23;
-    const Num size = (magnitude.Real() + big.Real()).Bits() - big + ((exponent - least) << (23 - dropped));
+    const Num exponent = High(magnitude, 23).Max(least).Min(127 + 16), big = (exponent + dropped)
+                                                                             << 23;
+    const Num size =
+        (magnitude.Real() + big.Real()).Bits() - big + ((exponent - least) << (23 - dropped));
     result = is_nan.Choose(layout.nan, size.Min(layout.overflow) | sign);
   }
   return result.As("trunci", code.Storage(element));
@@ -111,20 +131,25 @@ Num Truncate(Frame& code, Num x) {
 Num Apply(Frame& code, Block& body, ArrayRef<Value> inputs, int64_t lanes) {
   mlir::IRMapping vectors;
   vectors.map(body.getArguments(), inputs);
-  const auto of = [&](Value value) { return vectors.contains(value) ? code(vectors.lookup(value)) : code.Splat(value, lanes); };
+  const auto of = [&](Value value) {
+    return vectors.contains(value) ? code(vectors.lookup(value)) : code.Splat(value, lanes);
+  };
   for (Operation& op : body.without_terminator()) {
     if (op.getNumOperands() == 0) {
       vectors.map(op.getResult(0), code.Splat(code.builder().clone(op)->getResult(0), lanes));
       continue;
     }
-    const auto operands = llvm::map_to_vector(op.getOperands(), [&](Value each) -> Value { return of(each); });
-    if (const Value special = Special(code, op.getName().stripDialect(), code(operands[0]), code(operands.back()))) {
+    const auto operands =
+        llvm::map_to_vector(op.getOperands(), [&](Value each) -> Value { return of(each); });
+    if (const Value special =
+            Special(code, op.getName().stripDialect(), code(operands[0]), code(operands.back()))) {
       vectors.map(op.getResult(0), special);
       continue;
     }
     Operation* copy = code.builder().clone(op, vectors);
     copy->setOperands(operands);
-    for (Value result : copy->getResults()) result.setType(mlir::VectorType::get(lanes, result.getType()));
+    for (Value result : copy->getResults())
+      result.setType(mlir::VectorType::get(lanes, result.getType()));
   }
   return of(body.getTerminator()->getOperand(0));
 }
@@ -132,14 +157,19 @@ Num Apply(Frame& code, Block& body, ArrayRef<Value> inputs, int64_t lanes) {
 Num Convert(Frame& code, Num lanes, Element from, Element to) {
   const char* widening = IsUnsigned(from) ? "extui" : "extsi";
   if (!IsInteger(to)) {
-    const Num whole = IsInteger(from) && Bytes(from) < 4 ? lanes.As(widening, code.Storage(kI32)) : lanes;
-    return Encode(code, IsInteger(from) ? whole.As("sitofp", code.Storage(kF32)) : Decode(code, lanes, from), to);
+    const Num whole =
+        IsInteger(from) && Bytes(from) < 4 ? lanes.As(widening, code.Storage(kI32)) : lanes;
+    return Encode(
+        code, IsInteger(from) ? whole.As("sitofp", code.Storage(kF32)) : Decode(code, lanes, from),
+        to);
   }
   Num whole = IsInteger(from) ? lanes : Truncate(code, Decode(code, lanes, from));
   if (IsInteger(from) && Bytes(from) < 4) whole = whole.As(widening, code.Storage(kI32));
   if (to == kI64) return whole.As("extsi", code.Storage(to));
   const int64_t half = int64_t{1} << (8 * Bytes(to) - 1);
-  return whole.Max(IsUnsigned(to) ? 0 : -half).Min(IsUnsigned(to) ? 2 * half - 1 : half - 1).As("trunci", code.Storage(to));
+  return whole.Max(IsUnsigned(to) ? 0 : -half)
+      .Min(IsUnsigned(to) ? 2 * half - 1 : half - 1)
+      .As("trunci", code.Storage(to));
 }
 
 }  // namespace tileweave::cpu

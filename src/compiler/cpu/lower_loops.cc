@@ -5,22 +5,26 @@ namespace tileweave::cpu {
 
 using internal::BlockFrame;
 
-void Lowering::ForRuns(Num row, Num first, Value count, llvm::function_ref<void(const Span&)> body) {
+void Lowering::ForRuns(Num row, Num first, Value count,
+                       llvm::function_ref<void(const Span&)> body) {
   const auto run = [&](Num col, Value mask) {
     computed_.clear();
     body({row, col, mask});
   };
   const std::optional<int64_t> known = KnownInteger(count);
-  const Num end = first + (code_(count) & -kLanes), rest = (code_(count) & (kLanes - 1)).As("trunci", code_.Storage(Element::kI32));
+  const Num end = first + (code_(count) & -kLanes),
+            rest = (code_(count) & (kLanes - 1)).As("trunci", code_.Storage(Element::kI32));
   if (known.value_or(kLanes) >= kLanes)
-    code_.For(first, end, code_.Index(kLanes), {}, [&](Num col, ValueRange) { return run(col, {}), Code::Values(); });
+    code_.For(first, end, code_.Index(kLanes), {},
+              [&](Num col, ValueRange) { return run(col, {}), Code::Values(); });
   if (known.value_or(1) % kLanes != 0)
     code_.If(rest.Is("ne", 0), [&] { run(end, code_.LaneNumbers().Below(code_.Splat(rest))); });
 }
 
 Num Lowering::Read(Value tile, const Span& at) {
   if (const Num known = computed_.lookup(tile)) return known;
-  Num lanes = matrices_.contains(tile) ? code_.Load(matrices_[tile].Flat(), at) : Compute(tile.getDefiningOp(), at);
+  Num lanes = matrices_.contains(tile) ? code_.Load(matrices_[tile].Flat(), at)
+                                       : Compute(tile.getDefiningOp(), at);
   if (ElementType(tile).isInteger(1)) lanes = lanes.As("trunci", ElementType(tile));
   return computed_[tile] = lanes;
 }
@@ -31,7 +35,8 @@ void Lowering::Store(Num lanes, const Matrix& target, const Span& at) {
 
 Num Lowering::ReadInput(Value input, const Shape& whole, const Span& at) {
   const Shape own = ShapeOf(input);
-  if (own.most_rows > 1 ? whole.IsColumn() || own.most_cols > 1 : own.most_cols > 1 || whole.Flat().most_cols == 1) {
+  if (own.most_rows > 1 ? whole.IsColumn() || own.most_cols > 1
+                        : own.most_cols > 1 || whole.Flat().most_cols == 1) {
     if (own.most_rows > 1 || whole.most_rows == 1) return Read(input, at);
     // What has been computed for this run is of another row.
     const auto others = std::exchange(computed_, DenseMap<Value, Num>());
@@ -40,7 +45,9 @@ Num Lowering::ReadInput(Value input, const Shape& whole, const Span& at) {
     return lanes;
   }
   const Matrix column = matrices_.lookup(input);
-  const Num one = code_.Load(code_.Address(column, own.most_rows > 1 ? at.row : code_.Index(0), code_.Index(0)), code_.Storage(column.element));
+  const Num one =
+      code_.Load(code_.Address(column, own.most_rows > 1 ? at.row : code_.Index(0), code_.Index(0)),
+                 code_.Storage(column.element));
   return code_.Splat(ElementType(input).isInteger(1) ? one.As("trunci", ElementType(input)) : one);
 }
 
@@ -50,10 +57,17 @@ Num Lowering::ReadNibbles(const Matrix& pairs, const Span& at) {
   // Only the first half of the lanes is read.
   const Num lanes = code_.LaneNumbers();
   Num mask = lanes.Below(kLanes / 2);
-  if (at.mask) mask = mask & code_.Shuffle(at.mask, llvm::map_to_vector(llvm::seq<int64_t>(kLanes), [](int64_t i) { return 2 * i % kLanes; }));
-  const Num bytes = at.mask ? code_.Load(pairs, {at.row, at.col >> 1, mask})
-                            : code_.Load(code_.Address(pairs, at.row, at.col >> 1), mlir::VectorType::get(kLanes / 2, code_.Storage(pairs.element)));
-  return code_.Shuffle(bytes, twice).With("", "shrui", ((lanes & 1) << 2).As("trunci", code_.Storage(pairs.element))) & 0xF;
+  if (at.mask)
+    mask = mask &
+           code_.Shuffle(at.mask, llvm::map_to_vector(llvm::seq<int64_t>(kLanes),
+                                                      [](int64_t i) { return 2 * i % kLanes; }));
+  const Num bytes =
+      at.mask ? code_.Load(pairs, {at.row, at.col >> 1, mask})
+              : code_.Load(code_.Address(pairs, at.row, at.col >> 1),
+                           mlir::VectorType::get(kLanes / 2, code_.Storage(pairs.element)));
+  return code_.Shuffle(bytes, twice)
+             .With("", "shrui", ((lanes & 1) << 2).As("trunci", code_.Storage(pairs.element))) &
+         0xF;
 }
 
 Num Lowering::Take(TakeOp op, const Span& at) {
@@ -61,23 +75,34 @@ Num Lowering::Take(TakeOp op, const Span& at) {
   const Type word = code_.Storage(Element::kI32);
   const auto splat = [&](Value index) { return code_.Splat(code_(index).As("trunci", word)); };
   const Num cols = Read(op.getIndices(), at), is_outside = cols.Is("uge", splat(source.shape.cols));
-  code_.FailIf(code_.IsRarelyAny(at.mask ? is_outside & at.mask : is_outside), "out-of-bounds: an index of this gather lies outside its tile");
-  const Num rows = source.shape.most_rows == 1 ? cols.Like(0) : ShapeOf(op).IsColumn() ? code_.LaneNumbers() + splat(at.col) : splat(at.row);
-  const auto wide = [&](Num index, Value stride) { return index.As("extsi", stride.getType()) * code_.Splat(stride); };
-  return code_.Gather(source.data, source.element, wide(rows, source.row_stride) + wide(cols, source.col_stride), at.mask);
+  code_.FailIf(code_.IsRarelyAny(at.mask ? is_outside & at.mask : is_outside),
+               "out-of-bounds: an index of this gather lies outside its tile");
+  const Num rows = source.shape.most_rows == 1 ? cols.Like(0)
+                   : ShapeOf(op).IsColumn()    ? code_.LaneNumbers() + splat(at.col)
+                                               : splat(at.row);
+  const auto wide = [&](Num index, Value stride) {
+    return index.As("extsi", stride.getType()) * code_.Splat(stride);
+  };
+  return code_.Gather(source.data, source.element,
+                      wide(rows, source.row_stride) + wide(cols, source.col_stride), at.mask);
 }
 
 Num Lowering::Compute(Operation* any, const Span& at) {
   const Value tile = any->getResult(0);
   if (auto op = dyn_cast<MapOp>(any)) {
-    const auto inputs = llvm::map_to_vector(op.getInputs(), [&](Value input) -> Value { return ReadInput(input, ShapeOf(tile), at); });
+    const auto inputs = llvm::map_to_vector(
+        op.getInputs(), [&](Value input) -> Value { return ReadInput(input, ShapeOf(tile), at); });
     return Apply(code_, op.getBody().front(), inputs);
   }
   if (auto op = dyn_cast<TakeOp>(any)) return Take(op, at);
-  if (isa<IndexOp>(any)) return code_.LaneNumbers() + code_.Splat(at.col.As("trunci", code_.Storage(Element::kI32)));
+  if (isa<IndexOp>(any))
+    return code_.LaneNumbers() + code_.Splat(at.col.As("trunci", code_.Storage(Element::kI32)));
   const Value source = any->getOperand(2);
   const Element from = ElementOf(source), to = ElementOf(tile);
-  if (isa<ConvertOp>(any)) return Convert(code_, IsPair(from) ? ReadNibbles(matrices_.lookup(source), at) : Read(source, at), from, to);
+  if (isa<ConvertOp>(any))
+    return Convert(code_,
+                   IsPair(from) ? ReadNibbles(matrices_.lookup(source), at) : Read(source, at),
+                   from, to);
   return isa<BitcastOp>(any) ? Read(source, at).As("bitcast", code_.Storage(to)) : Read(source, at);
 }
 
@@ -89,7 +114,8 @@ llvm::SetVector<Value> Lowering::Leaves(Value tile) {
     if (matrices_.contains(all[i]) || isa<MatmulOp>(op)) {
       leaves.insert(all[i]);
     } else {
-      for (const Value input : llvm::make_filter_range(op->getOperands(), IsTile)) all.insert(input);
+      for (const Value input : llvm::make_filter_range(op->getOperands(), IsTile))
+        all.insert(input);
     }
   }
   return leaves;
@@ -104,9 +130,11 @@ Value Lowering::Describe(MatmulOp product, const Matrix& sums) {
 }
 
 void Lowering::Copy(const Matrix& from, const Matrix& to) {
-  if (!from.IsDense() || !to.IsDense()) return code_.Call(offsetof(BlockFrame, copy), code_.Describe({from, to}));
+  if (!from.IsDense() || !to.IsDense())
+    return code_.Call(offsetof(BlockFrame, copy), code_.Describe({from, to}));
   code_.For(to.Flat().shape.rows, [&](Num row) {
-    ForRuns(row, code_.Index(0), to.Flat().shape.cols, [&](const Span& at) { Store(code_.Load(from.Flat(), at), to, at); });
+    ForRuns(row, code_.Index(0), to.Flat().shape.cols,
+            [&](const Span& at) { Store(code_.Load(from.Flat(), at), to, at); });
   });
 }
 
@@ -114,7 +142,9 @@ void Lowering::Copy(const Matrix& from, const Matrix& to) {
 void Lowering::Write(Value tile, const Matrix& target) {
   if (matrices_.contains(tile) || !target.IsDense()) return Copy(InMemory(tile), target);
   const auto write = [&](Num row, Num col, Value rows, Value cols) {
-    code_.For(rows, [&](Num i) { ForRuns(row + i, col, cols, [&](const Span& at) { Store(Read(tile, at), target, at); }); });
+    code_.For(rows, [&](Num i) {
+      ForRuns(row + i, col, cols, [&](const Span& at) { Store(Read(tile, at), target, at); });
+    });
   };
   MatmulOp product;
   for (const Value leaf : Leaves(tile)) {
@@ -125,13 +155,16 @@ void Lowering::Write(Value tile, const Matrix& target) {
   const Shape shape = target.Flat().shape;
   if (!product) return write(code_.Index(0), code_.Index(0), shape.rows, shape.cols);
   const Type word = code_.Storage(Element::kI64);
-  const auto [epilogue, context] = code_.Outline({word, word, word, word, code_.pointer(), word}, [&](ValueRange given) {
-    const Num row = code_(given[0]), col = code_(given[1]);
-    matrices_[product] = {code_.Offset(given[4], Element::kF32, (row * given[5] + col) * -1), Element::kF32, shape, given[5], code_.Index(1)};
-    write(row, col, given[2], given[3]);
-  });
+  const auto [epilogue, context] =
+      code_.Outline({word, word, word, word, code_.pointer(), word}, [&](ValueRange given) {
+        const Num row = code_(given[0]), col = code_(given[1]);
+        matrices_[product] = {code_.Offset(given[4], Element::kF32, (row * given[5] + col) * -1),
+                              Element::kF32, shape, given[5], code_.Index(1)};
+        write(row, col, given[2], given[3]);
+      });
   matrices_.erase(product);
-  code_.Call(offsetof(BlockFrame, stream), {Describe(product, {{}, Element::kF32, ShapeOf(product)}), epilogue, context});
+  code_.Call(offsetof(BlockFrame, stream),
+             {Describe(product, {{}, Element::kF32, ShapeOf(product)}), epilogue, context});
 }
 
 Matrix Lowering::Reduce(ReduceOp op, const Matrix* kept) {
@@ -139,7 +172,8 @@ Matrix Lowering::Reduce(ReduceOp op, const Matrix* kept) {
   const Matrix result = code_.Allocate(ElementOf(op), ShapeOf(op)), flat = result.Flat();
   const Num zero = code_.Index(0), identity = code_.Splat(op.getIdentity());
   const auto combine = [&](Value x, Value y) {
-    return Apply(code_, op.getBody().front(), {x, y}, cast<mlir::VectorType>(x.getType()).getNumElements());
+    return Apply(code_, op.getBody().front(), {x, y},
+                 cast<mlir::VectorType>(x.getType()).getNumElements());
   };
   const auto read = [&](const Span& at) {
     const Num lanes = Read(op.getSource(), at);
@@ -165,7 +199,8 @@ Matrix Lowering::Reduce(ReduceOp op, const Matrix* kept) {
     });
     Num total = code_.Load(partial, identity.getType());
     for (int64_t half = kLanes / 2; half > 0; half /= 2)
-      total = combine(code_.Shuffle(total, llvm::to_vector(llvm::seq(half))), code_.Shuffle(total, llvm::to_vector(llvm::seq(half, 2 * half))));
+      total = combine(code_.Shuffle(total, llvm::to_vector(llvm::seq(half))),
+                      code_.Shuffle(total, llvm::to_vector(llvm::seq(half, 2 * half))));
     code_.Store(total, code_.Address(flat, zero, row));
   });
   return result;
@@ -178,11 +213,14 @@ Matrix Lowering::Scan(ScanOp op) {
   Copy(matrices_.lookup(op.getSource()), result);
   code_.For(result.shape.rows, [&](Num row) {
     const Value first = code_.Load(code_.Address(result, row, code_.Index(0)), one);
-    code_.For(code_.Index(1), result.shape.cols, code_.Index(1), first, [&](Num col, ValueRange so_far) {
-      const Value address = code_.Address(result, row, col), next = Apply(code_, op.getBody().front(), {so_far[0], code_.Load(address, one)}, 1);
-      code_.Store(next, address);
-      return Code::Values{next};
-    });
+    code_.For(code_.Index(1), result.shape.cols, code_.Index(1), first,
+              [&](Num col, ValueRange so_far) {
+                const Value address = code_.Address(result, row, col),
+                            next = Apply(code_, op.getBody().front(),
+                                         {so_far[0], code_.Load(address, one)}, 1);
+                code_.Store(next, address);
+                return Code::Values{next};
+              });
   });
   return result;
 }

@@ -12,12 +12,16 @@ constexpr int64_t kRowsAhead = 2, kCacheLine = 64;
 
 Matrix Reshaped(Matrix matrix, const Shape& shape) { return matrix.shape = shape, matrix; }
 
-bool IsRemote(Value window) { return window.getDefiningOp()->getOperand(0).getDefiningOp<PeerOp>() != nullptr; }
+bool IsRemote(Value window) {
+  return window.getDefiningOp()->getOperand(0).getDefiningOp<PeerOp>() != nullptr;
+}
 
 bool NeedsDenseRows(Value tile) {
   return llvm::any_of(tile.getUses(), [&](mlir::OpOperand& use) {
     Operation* user = use.getOwner();
-    return isa<MapOp>(user) ? Streams(use) || ShapeOf(tile).most_cols > 1 : isa<ConvertOp>(user) || (Streams(use) && (IsFormula(user) || isa<ReduceOp>(user)));
+    return isa<MapOp>(user)
+               ? Streams(use) || ShapeOf(tile).most_cols > 1
+               : isa<ConvertOp>(user) || (Streams(use) && (IsFormula(user) || isa<ReduceOp>(user)));
   });
 }
 
@@ -25,9 +29,13 @@ bool NeedsDenseRows(Value tile) {
 bool CanRunAt(Operation* op, Operation* earlier) {
   const auto is_known = [&](Value value) {
     Operation* maker = value.getDefiningOp();
-    return maker == nullptr || maker->getBlock() != op->getBlock() || !earlier->isBeforeInBlock(maker);
+    return maker == nullptr || maker->getBlock() != op->getBlock() ||
+           !earlier->isBeforeInBlock(maker);
   };
-  return llvm::all_of(op->getOperands(), is_known) && llvm::all_of(Descendants(op), [&](Operation* inner) { return llvm::all_of(inner->getOperands(), is_known); });
+  return llvm::all_of(op->getOperands(), is_known) &&
+         llvm::all_of(Descendants(op), [&](Operation* inner) {
+           return llvm::all_of(inner->getOperands(), is_known);
+         });
 }
 
 }  // namespace
@@ -41,13 +49,22 @@ int64_t Lowering::Run() {
 Matrix Lowering::WindowOf(Value window) {
   const mlir::OperandRange given = window.getDefiningOp()->getOperands();
   const Element element = ElementOf(window);
-  Value memory = scratch_.contains(MemoryOf(window)) ? scratch_[MemoryOf(window)] : MemoryOf(window);
+  Value memory =
+      scratch_.contains(MemoryOf(window)) ? scratch_[MemoryOf(window)] : MemoryOf(window);
   if (auto peer = given[0].getDefiningOp<PeerOp>())
-    memory = code_.Offset(memory, Element::kU8, (code_(peer->getOperand(2)) - peer->getOperand(1)) << internal::kHopShift);
-  return {code_.Offset(memory, element, given[1]), element, {given[2], given[3], INT32_MAX, INT32_MAX}, given[4], given[5]};
+    memory =
+        code_.Offset(memory, Element::kU8,
+                     (code_(peer->getOperand(2)) - peer->getOperand(1)) << internal::kHopShift);
+  return {code_.Offset(memory, element, given[1]),
+          element,
+          {given[2], given[3], INT32_MAX, INT32_MAX},
+          given[4],
+          given[5]};
 }
 
-Matrix Lowering::WindowFor(Value window, Value tile) { return Reshaped(WindowOf(window), ShapeOf(tile)); }
+Matrix Lowering::WindowFor(Value window, Value tile) {
+  return Reshaped(WindowOf(window), ShapeOf(tile));
+}
 
 Matrix Lowering::InMemory(Value tile) {
   if (matrices_.contains(tile)) return matrices_[tile];
@@ -61,12 +78,14 @@ Matrix Lowering::PlaceFor(Value tile) {
   SmallVector<Value> candidates;
   for (mlir::OpOperand& use : tile.getUses()) {
     const Variable variable = Variable::Taking(use);
-    if (variable && variable.op == tile.getParentRegion()->getParentOp() && variable.argument() && SizedOf(variable.argument()))
+    if (variable && variable.op == tile.getParentRegion()->getParentOp() && variable.argument() &&
+        SizedOf(variable.argument()))
       candidates.push_back(SizedOf(variable.argument()));
   }
   if (IsFormula(tile.getDefiningOp())) llvm::append_range(candidates, Leaves(tile));
   for (const Value other : candidates) {
-    if (other.getType() == tile.getType() && matrices_.contains(other) && plan_.TakeOver(other, tile.getDefiningOp()))
+    if (other.getType() == tile.getType() && matrices_.contains(other) &&
+        plan_.TakeOver(other, tile.getDefiningOp()))
       return Reshaped(matrices_[other], ShapeOf(tile));
   }
   return code_.Allocate(ElementOf(tile), ShapeOf(tile));
@@ -79,8 +98,12 @@ void Lowering::LowerBlock(Block& block) {
       IsLoop(op) ? LowerLoop(op) : LowerBranch(op);
     } else if (llvm::none_of(op->getResults(), IsTile)) {
       LowerOther(op);
-    } else if (const Value tile = op->getResult(0); isa<LoadOp, SliceOp, TransposeOp>(op) && !IsFormula(op)) {
-      const Matrix view = LowerView(op), own = plan_.IsDeferred(tile) && (view.IsDense() || !NeedsDenseRows(tile)) ? view : code_.Allocate(view.element, view.shape);
+    } else if (const Value tile = op->getResult(0);
+               isa<LoadOp, SliceOp, TransposeOp>(op) && !IsFormula(op)) {
+      const Matrix view = LowerView(op),
+                   own = plan_.IsDeferred(tile) && (view.IsDense() || !NeedsDenseRows(tile))
+                             ? view
+                             : code_.Allocate(view.element, view.shape);
       if (isa<LoadOp>(op) && IsRemote(op->getOperand(2))) {
         code_.Call(offsetof(BlockFrame, copy), code_.Describe({view, own}));
       } else if (own.data != view.data) {
@@ -100,7 +123,8 @@ void Lowering::LowerLoop(Operation* op) {
   for (const Variable& variable : variables) {
     const Value start = variable.start();
     const bool stays = plan_.TakeOver(start, op);
-    const Matrix place = stays ? matrices_.lookup(start) : code_.Allocate(ElementOf(start), ShapeOf(start));
+    const Matrix place =
+        stays ? matrices_.lookup(start) : code_.Allocate(ElementOf(start), ShapeOf(start));
     if (!stays) Write(start, place);
     matrices_[variable.result()] = place;
   }
@@ -112,7 +136,9 @@ void Lowering::LowerLoop(Operation* op) {
     const Matrix place = matrices_.lookup(variable.result());
     Matrix source = matrices_.lookup(variable.ends()[0]);
     if (source.data == place.data) continue;
-    if (llvm::any_of(variables, [&](const Variable& other) { return matrices_.lookup(other.result()).data == source.data; })) {
+    if (llvm::any_of(variables, [&](const Variable& other) {
+          return matrices_.lookup(other.result()).data == source.data;
+        })) {
       const Matrix staged = code_.Allocate(source.element, source.shape);
       Copy(std::exchange(source, staged), staged);
     }
@@ -144,33 +170,49 @@ Matrix Lowering::LowerView(Operation* any) {
   const Matrix source = matrices_.lookup(any->getOperand(2));
   auto op = dyn_cast<SliceOp>(any);
   if (!op) return source.Flipped();
-  const auto stride = [&](Value old, Value step) -> Value { return KnownInteger(step) == 1 ? old : code_(old) * step; };
-  return {code_.Address(source, code_(op.getRow()), code_(op.getCol())), source.element, ShapeOf(op),
-          stride(source.row_stride, op.getRowStep()), stride(source.col_stride, op.getColStep())};
+  const auto stride = [&](Value old, Value step) -> Value {
+    return KnownInteger(step) == 1 ? old : code_(old) * step;
+  };
+  return {code_.Address(source, code_(op.getRow()), code_(op.getCol())), source.element,
+          ShapeOf(op), stride(source.row_stride, op.getRowStep()),
+          stride(source.col_stride, op.getColStep())};
 }
 
 Num Lowering::IndexInto(const Matrix& table, const Matrix& indices, Num at) {
-  const Num index = code_.Load(code_.Address(indices, code_.Index(0), at), code_.Storage(indices.element)).As("extsi", at.getType());
+  const Num index =
+      code_.Load(code_.Address(indices, code_.Index(0), at), code_.Storage(indices.element))
+          .As("extsi", at.getType());
   code_.FailIf(index.Is("uge", table.shape.rows), "out-of-bounds: an index lies outside its table");
   return index;
 }
 
 Matrix Lowering::LowerGather(GatherOp op) {
-  const Matrix table = WindowOf(op.getSource()), indices = matrices_.lookup(op.getIndices()), result = code_.Allocate(table.element, ShapeOf(op));
+  const Matrix table = WindowOf(op.getSource()), indices = matrices_.lookup(op.getIndices()),
+               result = code_.Allocate(table.element, ShapeOf(op));
   const Num zero = code_.Index(0);
   const auto row_of = [&](const Matrix& matrix, Num row) -> Matrix {
-    return {code_.Address(matrix, row, zero), matrix.element, {code_.Index(1), op.getCols(), 1, result.shape.most_cols}, zero, code_.Index(1)};
+    return {code_.Address(matrix, row, zero),
+            matrix.element,
+            {code_.Index(1), op.getCols(), 1, result.shape.most_cols},
+            zero,
+            code_.Index(1)};
   };
   code_.For(op.getRows(), [&](Num row) {
     if (result.shape.most_cols > 2 * kLanes) {
       // The hardware cannot guess the next rows. A prefetch of a bad address does nothing.
-      const Value ahead = code_.Address(indices, zero, (row + kRowsAhead).Min(code_(op.getRows()) - 1));
-      const Num next = code_.Load(ahead, code_.Storage(indices.element)).As("extsi", zero.getType());
-      code_.For(zero, op.getCols(), code_.Index(kCacheLine / Bytes(table.element)), {}, [&](Num col, ValueRange) {
-        const auto number = [&](int value) { return code_.builder().getI32IntegerAttr(value); };
-        code_.Make("llvm.intr.prefetch", code_.Address(table, next, col), {}, {{"rw", number(0)}, {"hint", number(2)}, {"cache", number(1)}});
-        return Code::Values();
-      });
+      const Value ahead =
+          code_.Address(indices, zero, (row + kRowsAhead).Min(code_(op.getRows()) - 1));
+      const Num next =
+          code_.Load(ahead, code_.Storage(indices.element)).As("extsi", zero.getType());
+      code_.For(zero, op.getCols(), code_.Index(kCacheLine / Bytes(table.element)), {},
+                [&](Num col, ValueRange) {
+                  const auto number = [&](int value) {
+                    return code_.builder().getI32IntegerAttr(value);
+                  };
+                  code_.Make("llvm.intr.prefetch", code_.Address(table, next, col), {},
+                             {{"rw", number(0)}, {"hint", number(2)}, {"cache", number(1)}});
+                  return Code::Values();
+                });
     }
     Copy(row_of(table, IndexInto(table, indices, row)), row_of(result, row));
   });
@@ -180,29 +222,38 @@ Matrix Lowering::LowerGather(GatherOp op) {
 Matrix Lowering::LowerProducer(Operation* any) {
   const Value tile = any->getResult(0);
   const Shape shape = ShapeOf(tile);
-  if (auto op = dyn_cast<SizedOp>(any)) return Reshaped(matrices_.lookup(Variable::Holding(op.getSource()).result()), shape);
+  if (auto op = dyn_cast<SizedOp>(any))
+    return Reshaped(matrices_.lookup(Variable::Holding(op.getSource()).result()), shape);
   if (auto op = dyn_cast<GatherOp>(any)) return LowerGather(op);
   if (auto op = dyn_cast<ReduceOp>(any)) return Reduce(op, nullptr);
   if (auto op = dyn_cast<ScanOp>(any)) return Scan(op);
   Matrix result = IsFormula(any) ? PlaceFor(tile) : code_.Allocate(ElementOf(tile), shape);
   llvm::TypeSwitch<Operation*>(any)
-      .Case([&](MatmulOp op) { code_.Call(offsetof(BlockFrame, multiply), {Describe(op, result), code_.Index(0)}); })
+      .Case([&](MatmulOp op) {
+        code_.Call(offsetof(BlockFrame, multiply), {Describe(op, result), code_.Index(0)});
+      })
       .Case([&](SortOp op) {
         // If only the first of each row are used, the rest need no order.
         auto first = op->hasOneUse() ? dyn_cast<SliceOp>(*op->user_begin()) : nullptr;
-        const bool is_top = first && KnownInteger(first.getCol()) == 0 && KnownInteger(first.getColStep()) == 1;
-        code_.Call(offsetof(BlockFrame, sort), {code_.Describe({matrices_.lookup(op.getSource()), result}), code_.Index(ShapeOf(is_top ? Value(first) : tile).most_cols)});
+        const bool is_top =
+            first && KnownInteger(first.getCol()) == 0 && KnownInteger(first.getColStep()) == 1;
+        code_.Call(offsetof(BlockFrame, sort),
+                   {code_.Describe({matrices_.lookup(op.getSource()), result}),
+                    code_.Index(ShapeOf(is_top ? Value(first) : tile).most_cols)});
       })
       .Case([&](ReshapeOp op) {
         const Shape given = ShapeOf(op.getSource());
-        Write(op.getSource(), {result.data, result.element, given, given.IsColumn() ? code_.Index(1) : given.cols, code_.Index(1)});
-        result = {result.data, result.element, shape, shape.IsColumn() ? code_.Index(1) : shape.cols, code_.Index(1)};
+        Write(op.getSource(), {result.data, result.element, given,
+                               given.IsColumn() ? code_.Index(1) : given.cols, code_.Index(1)});
+        result = {result.data, result.element, shape,
+                  shape.IsColumn() ? code_.Index(1) : shape.cols, code_.Index(1)};
       })
       .Case([&](ConcatOp op) {
         const Shape first = ShapeOf(op.getSource());
         Write(op.getSource(), Reshaped(result, first));
         Matrix rest = Reshaped(result, ShapeOf(op.getSecond()));
-        rest.data = op.getAxis() == 0 ? code_.Address(result, code_(first.rows), code_.Index(0)) : code_.Address(result, code_.Index(0), code_(first.cols));
+        rest.data = op.getAxis() == 0 ? code_.Address(result, code_(first.rows), code_.Index(0))
+                                      : code_.Address(result, code_.Index(0), code_(first.cols));
         Write(op.getSecond(), rest);
       })
       .Default([&](Operation*) {
@@ -211,7 +262,9 @@ Matrix Lowering::LowerProducer(Operation* any) {
         auto found = llvm::find_if(users, [&](Operation* user) {
           return isa<ReduceOp>(user) && user->getBlock() == any->getBlock() && CanRunAt(user, any);
         });
-        if (found == users.end() || !llvm::all_of(Leaves(tile), [&](Value leaf) { return matrices_.contains(leaf); })) return Write(tile, result);
+        if (found == users.end() ||
+            !llvm::all_of(Leaves(tile), [&](Value leaf) { return matrices_.contains(leaf); }))
+          return Write(tile, result);
         const Matrix reduced = Reduce(cast<ReduceOp>(*found), &result);
         matrices_[found->getResult(0)] = reduced;
       });
@@ -222,15 +275,18 @@ void Lowering::LowerUpdate(Operation* op, internal::Update kind) {
   const Matrix source = matrices_.lookup(op->getOperand(0)), table = WindowOf(op->getOperand(1));
   const Matrix indices = op->getNumOperands() > 2 ? matrices_.lookup(op->getOperand(2)) : Matrix{};
   if (indices.data) code_.For(source.shape.rows, [&](Num row) { IndexInto(table, indices, row); });
-  code_.Call(offsetof(BlockFrame, update), {code_.Describe({source, table, indices}), code_.Index(static_cast<int64_t>(kind))});
+  code_.Call(offsetof(BlockFrame, update),
+             {code_.Describe({source, table, indices}), code_.Index(static_cast<int64_t>(kind))});
 }
 
 void Lowering::LowerOther(Operation* any) {
   const Type word = code_.Storage(Element::kI64);
   const auto give = [&](Value value) { any->replaceAllUsesWith(ValueRange{value}); };
   const auto first_of = [&](const Matrix& matrix) {
-    const Num stored = code_.Load(matrix.data, mlir::VectorType::get(1, code_.Storage(matrix.element)));
-    const Num wide = Convert(code_, stored, matrix.element, IsInteger(matrix.element) ? Element::kI64 : Element::kF32);
+    const Num stored =
+        code_.Load(matrix.data, mlir::VectorType::get(1, code_.Storage(matrix.element)));
+    const Num wide = Convert(code_, stored, matrix.element,
+                             IsInteger(matrix.element) ? Element::kI64 : Element::kF32);
     return code_.Op("llvm.bitcast", wide, any->getResult(0).getType());
   };
   llvm::TypeSwitch<Operation*>(any)
@@ -239,25 +295,40 @@ void Lowering::LowerOther(Operation* any) {
         if (!IsRemote(op.getWindow())) return Write(op.getValue(), target);
         code_.Call(offsetof(BlockFrame, copy), code_.Describe({InMemory(op.getValue()), target}));
       })
-      .Case([&](PutOp op) { code_.Call(offsetof(BlockFrame, copy), code_.Describe({WindowOf(op.getSource()), WindowOf(op.getWindow())})); })
+      .Case([&](PutOp op) {
+        code_.Call(offsetof(BlockFrame, copy),
+                   code_.Describe({WindowOf(op.getSource()), WindowOf(op.getWindow())}));
+      })
       .Case([&](ScatterOp op) { LowerUpdate(op, internal::Update::kReplace); })
-      .Case([&](AtomicOp op) { LowerUpdate(op, op.getMaximum() ? internal::Update::kMaximum : internal::Update::kAdd); })
+      .Case([&](AtomicOp op) {
+        LowerUpdate(op, op.getMaximum() ? internal::Update::kMaximum : internal::Update::kAdd);
+      })
       .Case([&](GetOp op) { give(first_of(WindowOf(op.getWindow()))); })
       .Case([&](ItemOp op) { give(first_of(matrices_.lookup(op.getSource()))); })
       .Case([&](SetOp op) { code_.Store(op.getValue(), WindowOf(op.getWindow()).data); })
       .Case([&](ScratchOp op) { scratch_[op] = code_.Allocate(op.getBytes()); })
-      .Case([&](NotifyOp op) { code_.Call(offsetof(BlockFrame, notify), {WindowOf(op.getSignal()).data, code_.Index(1)}); })
-      .Case([&](WaitOp op) { code_.Call(offsetof(BlockFrame, wait), {WindowOf(op.getSignal()).data, code_(op.getCount()).As("extsi", word)}); })
+      .Case([&](NotifyOp op) {
+        code_.Call(offsetof(BlockFrame, notify), {WindowOf(op.getSignal()).data, code_.Index(1)});
+      })
+      .Case([&](WaitOp op) {
+        code_.Call(offsetof(BlockFrame, wait),
+                   {WindowOf(op.getSignal()).data, code_(op.getCount()).As("extsi", word)});
+      })
       .Case([&](BlockIndexOp) { give(code_.Field(offsetof(BlockFrame, block), word)); })
       .Case([&](BlockCountOp) { give(code_.Field(offsetof(BlockFrame, blocks), word)); })
       .Case([&](CheckOp op) { code_.FailIf(code_(op.getHolds()) ^ 1, op.getMessage()); })
       .Case([&](PrintOp op) {
-        for (const auto [text, value] : llvm::zip(op.getTexts().getAsValueRange<mlir::StringAttr>(), op.getValues())) {
-          const Value number = value.getType().isInteger(1) ? code_(value).As("extui", word) : value;
-          const Matrix matrix = IsTile(value) ? matrices_.lookup(value) : Matrix{code_.Stack(number), ElementOf(number)};
+        for (const auto [text, value] :
+             llvm::zip(op.getTexts().getAsValueRange<mlir::StringAttr>(), op.getValues())) {
+          const Value number =
+              value.getType().isInteger(1) ? code_(value).As("extui", word) : value;
+          const Matrix matrix = IsTile(value) ? matrices_.lookup(value)
+                                              : Matrix{code_.Stack(number), ElementOf(number)};
           code_.Call(offsetof(BlockFrame, print), {code_.Text(text), code_.Describe(matrix)});
         }
-        code_.Call(offsetof(BlockFrame, print), {code_.Text(cast<mlir::StringAttr>(op.getTexts().getValue().back())), code_.Index(0)});
+        code_.Call(
+            offsetof(BlockFrame, print),
+            {code_.Text(cast<mlir::StringAttr>(op.getTexts().getValue().back())), code_.Index(0)});
       })
       .Default([&](Operation* op) {
         const StringRef name = op->getName().getStringRef();

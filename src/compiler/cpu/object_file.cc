@@ -27,7 +27,8 @@ namespace {
 
 // The loops are vector code already, so they need only tidying.
 constexpr const char* kPasses =
-    "function(lower-expect,sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(loop-rotate,"
+    "function(lower-expect,sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa("
+    "loop-rotate,"
     "licm),gvn,instcombine<no-verify-fixpoint>,simplifycfg)";
 
 // The strings and the machine are left to the end of the process.
@@ -69,8 +70,10 @@ void ExportImage(llvm::Module& module, int64_t tile_bytes) {
   }
   llvm::Type* word = llvm::Type::getInt64Ty(module.getContext());
   llvm::Constant* image = llvm::ConstantStruct::getAnon(
-      {llvm::ConstantInt::get(word, internal::kKernelAbiVersion), llvm::ConstantInt::get(word, tile_bytes), module.getFunction("block")});
-  cast<llvm::GlobalVariable>(module.getOrInsertGlobal("tileweave_kernel", image->getType()))->setInitializer(image);
+      {llvm::ConstantInt::get(word, internal::kKernelAbiVersion),
+       llvm::ConstantInt::get(word, tile_bytes), module.getFunction("block")});
+  cast<llvm::GlobalVariable>(module.getOrInsertGlobal("tileweave_kernel", image->getType()))
+      ->setInitializer(image);
 }
 
 }  // namespace
@@ -81,7 +84,8 @@ std::string EmitNative(ModuleOp top, const std::string& cpu, Stage stage) {
   ExpandMath(kernel, false);
   RemoveDeadOps(kernel);
   const int64_t tile_bytes = Lowering(kernel).Run();
-  internal::Require(succeeded(mlir::verify(top)), "internal error: the generated code is malformed");
+  internal::Require(succeeded(mlir::verify(top)),
+                    "internal error: the generated code is malformed");
   if (stage == Stage::kVectors) {
     RemoveDeadOps(top);
     std::string text;
@@ -92,8 +96,10 @@ std::string EmitNative(ModuleOp top, const std::string& cpu, Stage stage) {
   mlir::registerBuiltinDialectTranslation(*top.getContext());
   mlir::registerLLVMDialectTranslation(*top.getContext());
   llvm::LLVMContext context;
-  const std::unique_ptr<llvm::Module> translated = mlir::translateModuleToLLVMIR(top, context, "kernel");
-  internal::Require(translated != nullptr, "internal error: the generated code cannot be translated");
+  const std::unique_ptr<llvm::Module> translated =
+      mlir::translateModuleToLLVMIR(top, context, "kernel");
+  internal::Require(translated != nullptr,
+                    "internal error: the generated code cannot be translated");
   llvm::Module& module = *translated;
   LLVMTargetMachineRef machine = MakeMachine(cpu);
   module.setTargetTriple(LLVMGetTargetMachineTriple(machine));

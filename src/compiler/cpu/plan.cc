@@ -31,7 +31,8 @@ bool Streams(mlir::OpOperand& use) {
   Operation* user = use.getOwner();
   if (isa<MapOp>(user)) {
     const Shape own = ShapeOf(use.get()), whole = ShapeOf(user->getResult(0));
-    return (own.most_rows == 1) == (whole.most_rows == 1) && (own.most_cols == 1) == (whole.most_cols == 1);
+    return (own.most_rows == 1) == (whole.most_rows == 1) &&
+           (own.most_cols == 1) == (whole.most_cols == 1);
   }
   if (isa<TakeOp>(user)) return use.getOperandNumber() == 3;
   if (isa<ConvertOp>(user)) return !IsPair(ElementOf(use.get()));
@@ -41,7 +42,8 @@ bool Streams(mlir::OpOperand& use) {
 Plan::Plan(Operation* function) : written_(WrittenMemories(function)), ops_(Descendants(function)) {
   for (const auto [position, op] : llvm::enumerate(ops_)) {
     positions_[op] = position;
-    for (Operation* outer = op; outer != function; outer = outer->getParentOp()) ends_[outer] = position;
+    for (Operation* outer = op; outer != function; outer = outer->getParentOp())
+      ends_[outer] = position;
   }
   for (Operation* op : llvm::reverse(ops_)) {
     if (IsControl(op) || llvm::none_of(op->getResults(), IsTile)) continue;
@@ -66,11 +68,14 @@ bool Plan::StaysAsItIs(Value window, Value tile) const {
   if (IsTile(window) || !written_.contains(MemoryOf(window))) return true;
   Operation* op = tile.getDefiningOp();
   size_t last = positions_.at(op);
-  for (const Read& read : reads_.at(tile)) last = std::max(last, ends_.at(op->getBlock()->findAncestorOpInBlock(*read.by)));
-  return llvm::none_of(ArrayRef(ops_).take_front(last + 1).drop_front(positions_.at(op)), [&](Operation* other) {
-    // Whoever is told, or has told, may change it.
-    return isa<NotifyOp, WaitOp>(other) || (WrittenWindow(other) && MemoryOf(WrittenWindow(other)) == MemoryOf(window));
-  });
+  for (const Read& read : reads_.at(tile))
+    last = std::max(last, ends_.at(op->getBlock()->findAncestorOpInBlock(*read.by)));
+  return llvm::none_of(
+      ArrayRef(ops_).take_front(last + 1).drop_front(positions_.at(op)), [&](Operation* other) {
+        // Whoever is told, or has told, may change it.
+        return isa<NotifyOp, WaitOp>(other) ||
+               (WrittenWindow(other) && MemoryOf(WrittenWindow(other)) == MemoryOf(window));
+      });
 }
 
 bool Plan::CanDefer(Operation* op) const {
@@ -78,23 +83,29 @@ bool Plan::CanDefer(Operation* op) const {
   const ArrayRef<Read> reads = reads_.at(tile);
   if (reads.empty() || llvm::any_of(op->getUsers(), llvm::IsaPred<scf::YieldOp>)) return false;
   if (auto load = dyn_cast<LoadOp>(op))
-    return !load.getWindow().getDefiningOp()->getOperand(0).getDefiningOp<PeerOp>() && StaysAsItIs(load.getWindow(), tile);
-  const bool has_one_reader = reads.size() == 1 && reads[0].is_in_step && !RepeatsFor(reads[0].by, tile);
+    return !load.getWindow().getDefiningOp()->getOperand(0).getDefiningOp<PeerOp>() &&
+           StaysAsItIs(load.getWindow(), tile);
+  const bool has_one_reader =
+      reads.size() == 1 && reads[0].is_in_step && !RepeatsFor(reads[0].by, tile);
   if (auto product = dyn_cast<MatmulOp>(op)) {
     return has_one_reader && ElementOf(tile) == Element::kF32 && !ShapeOf(tile).IsColumn() &&
-           (isa<StoreOp>(reads[0].by) || IsFormula(reads[0].by)) && StaysAsItIs(product.getLhs(), tile) &&
-           StaysAsItIs(product.getRhs(), tile);
+           (isa<StoreOp>(reads[0].by) || IsFormula(reads[0].by)) &&
+           StaysAsItIs(product.getLhs(), tile) && StaysAsItIs(product.getRhs(), tile);
   }
   if (!IsFormula(op)) return isa<SliceOp, TransposeOp>(op);
-  return has_one_reader || (IsCheap(op) && llvm::all_of(op->getUses(), [](mlir::OpOperand& use) { return Streams(use) || IsRepeatedRow(use); }));
+  return has_one_reader || (IsCheap(op) && llvm::all_of(op->getUses(), [](mlir::OpOperand& use) {
+                              return Streams(use) || IsRepeatedRow(use);
+                            }));
 }
 
 bool Plan::TakeOver(Value tile, Operation* op) {
   const auto is_past = [&](const Read& read) {
-    return read.by == op ? read.is_in_step || IsLoop(op) : positions_[read.by] < positions_[op] || AreAlternatives(read.by, op);
+    return read.by == op ? read.is_in_step || IsLoop(op)
+                         : positions_[read.by] < positions_[op] || AreAlternatives(read.by, op);
   };
   SmallVector<Operation*, 1>& takers = takers_[tile];
-  if (IsDeferred(tile) || tile.getDefiningOp<ReshapeOp>() || RepeatsFor(op, tile) || !llvm::all_of(reads_[tile], is_past) ||
+  if (IsDeferred(tile) || tile.getDefiningOp<ReshapeOp>() || RepeatsFor(op, tile) ||
+      !llvm::all_of(reads_[tile], is_past) ||
       !llvm::all_of(takers, [&](Operation* other) { return AreAlternatives(other, op); }))
     return false;
   takers.push_back(op);

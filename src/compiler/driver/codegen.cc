@@ -16,7 +16,10 @@ int main(int argc, char** argv) try {
   const bool ok = compilation.ReadKernel() && compilation.Then([&] {
     using enum tileweave::cpu::Stage;
     WriteOutput(output.empty() ? "-" : output.getValue(),
-                tileweave::cpu::EmitNative(compilation.module(), cpu, as_vectors ? kVectors : as_llvm ? kLlvm : kObject));
+                tileweave::cpu::EmitNative(compilation.module(), cpu,
+                                           as_vectors ? kVectors
+                                           : as_llvm  ? kLlvm
+                                                      : kObject));
   });
   return compilation.Finish(ok, {});
 } catch (const std::exception& error) {

@@ -29,19 +29,22 @@ int LowerCommand(ArrayRef<const char*> arguments) {
   bool ok = compilation->ReadKernel() && compilation->Then([&] {
     const func::FuncOp kernel = tile::KernelOf(compilation->module());
     fields["delicate"] = llvm::json::Array(tile::Doubles(kernel).DelicateArguments());
-    fields["arguments"] = llvm::json::Array(llvm::map_range(kernel->getRegion(0).getArguments(), [](Value each) { return SourceName(each).str(); }));
+    fields["arguments"] = llvm::json::Array(llvm::map_range(
+        kernel->getRegion(0).getArguments(), [](Value each) { return SourceName(each).str(); }));
     const std::optional<Arch> arch = ParseArch(flags.arch);
     if (!arch) return tile::RemoveDeadOps(kernel);
     const to_pto::Additions additions = to_pto::LowerToPto(compilation->module(), {*arch, roomy});
     fields["derived"] = Pairs(additions.derived);
     fields["workspaces"] = Pairs(additions.workspaces);
   });
-  ok = ok && (flags.arch.empty() || (succeeded(mlir::verify(compilation->module())) && succeeded(Verify(compilation->module()))));
+  ok = ok && (flags.arch.empty() || (succeeded(mlir::verify(compilation->module())) &&
+                                     succeeded(Verify(compilation->module()))));
   if (ok) {
     std::string text;
     llvm::raw_string_ostream stream(text);
     mlir::OpPrintingFlags printing;
-    compilation->module().print(stream, printing.assumeVerified().useLocalScope().enableDebugInfo(!flags.arch.empty()));
+    compilation->module().print(
+        stream, printing.assumeVerified().useLocalScope().enableDebugInfo(!flags.arch.empty()));
     fields["output"] = text + "\n";
   }
   return compilation->Finish(ok, std::move(fields));

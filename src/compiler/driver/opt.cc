@@ -64,12 +64,14 @@ int main(int argc, char** argv) {
   Register("pto-insert-sync", "Insert flags and barriers", [](ModuleOp top) {
     InsertSync(top, {std::clamp<int>(event_ids, 1, kNumEventIds), explain});
   });
-  Register("tile-expand-math", "Rewrite functions in simpler ones", [](ModuleOp top) {
-    tileweave::tile::ExpandMath(tileweave::tile::KernelOf(top), false);
-  }, false);
+  Register(
+      "tile-expand-math", "Rewrite functions in simpler ones",
+      [](ModuleOp top) { tileweave::tile::ExpandMath(tileweave::tile::KernelOf(top), false); },
+      false);
   for (const Arch arch : {Arch::kA3, Arch::kA5}) {
-    Register(arch == Arch::kA3 ? "tile-to-a3" : "tile-to-a5", "Place tiles, and split between the cores",
-             [=](ModuleOp top) { tileweave::to_pto::LowerToPto(top, {arch}); }, false);
+    Register(
+        arch == Arch::kA3 ? "tile-to-a3" : "tile-to-a5", "Place tiles, and split between the cores",
+        [=](ModuleOp top) { tileweave::to_pto::LowerToPto(top, {arch}); }, false);
   }
   mlir::DialectRegistry registry;
   RegisterDialects(registry);

@@ -88,7 +88,8 @@ void SimCore::Transfer(const Instruction& op) {
     rows.shape = rows.room = {view.shape[0], 2 * view.shape[1]};
     rows.strides = {view.strides[0], 1};
     if (view.address % 2 != 0 || view.strides[0] % 2 != 0)
-      OutOfRange("misaligned", fmt::format("the rows of {} must start at even bytes", Mention(window)));
+      OutOfRange("misaligned",
+                 fmt::format("the rows of {} must start at even bytes", Mention(window)));
     const Grid along = view.layout == "mx_a_nd" ? local : local.Transposed();
     return Copy(ViewGrid(window, rows, along.NumRows(), along.NumCols()), along);
   }

@@ -22,9 +22,10 @@ double Rounded(double value, Element element) {
 double CalculateMath(Operation* op, double x, double y) {
   using Function = double (*)(double);
   static const llvm::StringMap<Function> kFunctions = {
-      {"absf", std::fabs}, {"ceil", std::ceil}, {"cos", std::cos}, {"erf", std::erf}, {"exp", std::exp},
-      {"exp2", std::exp2}, {"floor", std::floor}, {"log", std::log}, {"roundeven", std::nearbyint},
-      {"sin", std::sin}, {"sqrt", std::sqrt}, {"tanh", std::tanh}};
+      {"absf", std::fabs},   {"ceil", std::ceil}, {"cos", std::cos},
+      {"erf", std::erf},     {"exp", std::exp},   {"exp2", std::exp2},
+      {"floor", std::floor}, {"log", std::log},   {"roundeven", std::nearbyint},
+      {"sin", std::sin},     {"sqrt", std::sqrt}, {"tanh", std::tanh}};
   if (op->getName().stripDialect() == "powf") return std::pow(x, y);
   const Function function = kFunctions.lookup(op->getName().stripDialect());
   Expect(function != nullptr, op, "this op cannot be simulated");

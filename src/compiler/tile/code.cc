@@ -12,7 +12,9 @@ Type WithElement(Type type, Type element) {
 
 }  // namespace
 
-bool Num::IsReal() const { return llvm::isa<mlir::FloatType>(mlir::getElementTypeOrSelf(getType())); }
+bool Num::IsReal() const {
+  return llvm::isa<mlir::FloatType>(mlir::getElementTypeOrSelf(getType()));
+}
 
 Num Num::Like(Term term) const {
   return term.value ? Num(*code_, term.value) : code_->Constant(getType(), term.constant);
@@ -34,8 +36,9 @@ Num Num::Real() const { return As("bitcast", code_->builder().getF32Type()); }
 
 Num Num::Is(StringRef predicate, Term other) const {
   // NOLINTBEGIN(bugprone-unchecked-optional-access)
-  const auto number = IsReal() ? static_cast<int64_t>(*mlir::arith::symbolizeCmpFPredicate(predicate))
-                               : static_cast<int64_t>(*mlir::arith::symbolizeCmpIPredicate(predicate));
+  const auto number = IsReal()
+                          ? static_cast<int64_t>(*mlir::arith::symbolizeCmpFPredicate(predicate))
+                          : static_cast<int64_t>(*mlir::arith::symbolizeCmpIPredicate(predicate));
   // NOLINTEND(bugprone-unchecked-optional-access)
   OpBuilder& builder = code_->builder();
   return code_->Op(IsReal() ? "arith.cmpf" : "arith.cmpi", {*this, Like(other)},
@@ -69,7 +72,8 @@ Num Code::Constant(mlir::TypedAttr value) {
   while (!entry->getParentOp()->hasTrait<mlir::OpTrait::IsIsolatedFromAbove>())
     entry = entry->getParentOp()->getBlock();
   Value& known = constants_[{entry, value}];
-  if (!known) known = OpBuilder::atBlockBegin(entry).create<mlir::arith::ConstantOp>(location_, value);
+  if (!known)
+    known = OpBuilder::atBlockBegin(entry).create<mlir::arith::ConstantOp>(location_, value);
   return {*this, known};
 }
 
@@ -96,7 +100,8 @@ Code::Values Code::For(Value first, Value end, Value step, ValueRange starts,
 }
 
 void Code::For(Value end, llvm::function_ref<void(Num)> body) {
-  For(Index(0), end, Index(1), {}, [&](Num counter, ValueRange) { return body(counter), Values(); });
+  For(Index(0), end, Index(1), {},
+      [&](Num counter, ValueRange) { return body(counter), Values(); });
 }
 
 Code::Values Code::If(Value condition, mlir::TypeRange results, llvm::function_ref<Values()> then,
@@ -115,8 +120,9 @@ Code::Values Code::If(Value condition, mlir::TypeRange results, llvm::function_r
 void Code::If(Value condition, llvm::function_ref<void()> then,
               llvm::function_ref<void()> otherwise) {
   const auto second = [&] { return otherwise(), Values(); };
-  If(condition, {}, [&] { return then(), Values(); },
-     otherwise ? llvm::function_ref<Values()>(second) : nullptr);
+  If(
+      condition, {}, [&] { return then(), Values(); },
+      otherwise ? llvm::function_ref<Values()>(second) : nullptr);
 }
 
 }  // namespace tileweave::tile

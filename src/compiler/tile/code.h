@@ -12,8 +12,8 @@ class Num : public Value {
  public:
   // A value of the same type, or a constant.
   struct Term {
-    Term(Value given) : value(given) {}                // NOLINT(google-explicit-constructor)
-    Term(double given) : constant(given) {}            // NOLINT(google-explicit-constructor)
+    Term(Value given) : value(given) {}                  // NOLINT(google-explicit-constructor)
+    Term(double given) : constant(given) {}              // NOLINT(google-explicit-constructor)
     Term(std::integral auto given) : constant(given) {}  // NOLINT(google-explicit-constructor)
     Value value;
     double constant = 0;

@@ -13,7 +13,8 @@ Block& BodyOf(Operation* loop) { return loop->getRegions().back().front(); }
 
 Variable Variable::Holding(Value value) {
   if (auto result = dyn_cast<mlir::OpResult>(value))
-    return IsControl(result.getOwner()) ? Variable{result.getOwner(), result.getResultNumber()} : Variable{};
+    return IsControl(result.getOwner()) ? Variable{result.getOwner(), result.getResultNumber()}
+                                        : Variable{};
   const auto argument = cast<BlockArgument>(value);
   Operation* op = argument.getOwner()->getParentOp();
   if (!IsLoop(op) || argument.getArgNumber() < FirstArgument(op)) return {};
@@ -35,7 +36,9 @@ std::vector<Variable> Variable::TilesOf(Operation* op) {
   return found;
 }
 
-Value Variable::start() const { return IsLoop(op) ? op->getOperand(FirstStart(op) + index) : Value(); }
+Value Variable::start() const {
+  return IsLoop(op) ? op->getOperand(FirstStart(op) + index) : Value();
+}
 
 Value Variable::argument() const {
   return IsLoop(op) ? BodyOf(op).getArgument(FirstArgument(op) + index) : Value();
@@ -62,7 +65,8 @@ bool RepeatsFor(Operation* op, Value value) {
 bool AreAlternatives(Operation* a, Operation* b) {
   for (; a->getParentOp() != nullptr; a = a->getParentOp()) {
     if (a->getParentOp()->isProperAncestor(b))
-      return isa<scf::IfOp>(a->getParentOp()) && !a->getParentRegion()->isAncestor(b->getParentRegion());
+      return isa<scf::IfOp>(a->getParentOp()) &&
+             !a->getParentRegion()->isAncestor(b->getParentRegion());
   }
   return false;
 }

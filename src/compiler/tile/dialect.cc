@@ -32,8 +32,10 @@ void ExpectSized(Value carried) {
 LogicalResult MapOp::verify() {
   const auto result = getType().getShape();
   for (const Value input : getInputs()) {
-    for (const auto [most, wanted] : llvm::zip(cast<mlir::ShapedType>(input.getType()).getShape(), result)) {
-      if (wanted == 1 && most > 1) return emitOpError("has an input that is larger than its result");
+    for (const auto [most, wanted] :
+         llvm::zip(cast<mlir::ShapedType>(input.getType()).getShape(), result)) {
+      if (wanted == 1 && most > 1)
+        return emitOpError("has an input that is larger than its result");
     }
   }
   return VerifyBody(*this, llvm::map_to_vector(getInputs(), ElementType));

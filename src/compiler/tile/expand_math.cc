@@ -38,7 +38,8 @@ Num Exp2(Num given) {
 // With |x| = 2^e · m, the product y · e is formed exactly, from two halves of y.
 Num Power(Num x, Num y) {
   const Num size = Abs(x), bits = size.Bits() - 0x3F3504F3, e = ToReal(bits >> 23);
-  const Num rest = y * (((bits & 0x7FFFFF) + 0x3F3504F3).Real().Call("math.log") * std::numbers::log2e);
+  const Num rest =
+      y * (((bits & 0x7FFFFF) + 0x3F3504F3).Real().Call("math.log") * std::numbers::log2e);
   const Num high = (y.Bits() & -0x1000).Real(), rough = y * e + rest, whole = Round(rough);
   const Num is_usual = Abs(rough).Below(160) & size.Above(0x1p-126) & size.Below(HUGE_VAL);
   const Num result = is_usual.Choose(PowerOfTwo(whole, high * e - whole + (y - high) * e + rest),
@@ -51,9 +52,11 @@ Num Power(Num x, Num y) {
 
 Num Tanh(Num x) {
   const Num size = Abs(x);
-  const Num series = Polynomial(x * x, {6404582. / 10854718875, -929569. / 638512875, 21844. / 6081075,
-                                        -1382. / 155925, 62. / 2835, -17. / 315, 2. / 15, -1. / 3, 1});
-  return size.Below(0.55).Choose(x * series, WithSignOf(x, x.Like(1) - x.Like(2) / (Exp(size + size) + 1)));
+  const Num series =
+      Polynomial(x * x, {6404582. / 10854718875, -929569. / 638512875, 21844. / 6081075,
+                         -1382. / 155925, 62. / 2835, -17. / 315, 2. / 15, -1. / 3, 1});
+  return size.Below(0.55).Choose(x * series,
+                                 WithSignOf(x, x.Like(1) - x.Like(2) / (Exp(size + size) + 1)));
 }
 
 // Below 1 it is Taylor's series. Beyond, erfc(x) · e^(x²) is fitted, in 1 / (1 + x), up to 4.
@@ -62,7 +65,8 @@ Num Erf(Num x) {
   double scale = 2 * std::numbers::inv_sqrtpi;
   for (int n = 0; n <= 10; scale /= -++n) terms.insert(terms.begin(), scale / (2 * n + 1));
   const Num size = Abs(x), square = x * x;
-  const Num tail = Polynomial(x.Like(1) / (size + 1), {0.469092049, -1.03427914, 0.462513849, 0.555733158, 0.560781259, 0.000428758964});
+  const Num tail = Polynomial(x.Like(1) / (size + 1), {0.469092049, -1.03427914, 0.462513849,
+                                                       0.555733158, 0.560781259, 0.000428758964});
   return size.Below(1).Choose(x * Polynomial(square, terms),
                               WithSignOf(x, x.Like(1) - Exp(square * -1) * tail));
 }
@@ -84,18 +88,22 @@ Num Sine(Num x, int quarter_turns) {
     const Num is_here = (start >> 5).Is("eq", first);
     for (int i = 0; i < 4; ++i) words[i] = is_here.Choose(kWords[first + i], words[i]);
   }
-  for (int i = 0; i < 3; ++i) words[i] = words[i] << shift | HighBits(words[i + 1], 31) >> (shift ^ 31);
+  for (int i = 0; i < 3; ++i)
+    words[i] = words[i] << shift | HighBits(words[i + 1], 31) >> (shift ^ 31);
   const Num m = (size.Bits() & 0x7FFFFF) | 0x800000;
   const Num low = HighBits(m * words[1], 31) + (HighProduct(m, words[2]) >> 1);
   const Num turn = m * words[0] + HighProduct(m, words[1]) - (low >> 31);
   const Num nearest = (turn + 0x20000000) >> 30;
   const Num part = ToReal(turn - (nearest << 30)) + ToReal(low & 0x7FFF8000) * 0x1p-31 +
                    ToReal(low & 0x7FFF) * 0x1p-31;
-  const Num is_small = size.Below(0.75), r = is_small.Choose(size, part * (std::numbers::pi * 0x1p-31));
+  const Num is_small = size.Below(0.75),
+            r = is_small.Choose(size, part * (std::numbers::pi * 0x1p-31));
   const Num quarter = is_small.Choose(0, nearest) + quarter_turns, square = r * r;
-  const Num sine = r + r * square * Polynomial(square, {1. / 362880, -1. / 5040, 1. / 120, -1. / 6});
+  const Num sine =
+      r + r * square * Polynomial(square, {1. / 362880, -1. / 5040, 1. / 120, -1. / 6});
   const Num cosine = Polynomial(square, {-1. / 3628800, 1. / 40320, -1. / 720, 1. / 24, -0.5, 1});
-  const Num result = ((quarter & 1).Is("eq", 0).Choose(sine, cosine).Bits() ^ (quarter & 2) << 30).Real();
+  const Num result =
+      ((quarter & 1).Is("eq", 0).Choose(sine, cosine).Bits() ^ (quarter & 2) << 30).Real();
   return size.Below(HUGE_VAL).Choose(quarter_turns == 0 ? WithSignOf(x, result) : result, NAN);
 }
 

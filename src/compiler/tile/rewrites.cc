@@ -21,7 +21,9 @@ void RetypeCast(Operation* op) {
 
 void DropCarriedTiles(Operation* op) {
   if (llvm::none_of(op->getResults(), IsTile)) return;
-  const auto kept = [](auto values) { return llvm::to_vector_of<Value>(llvm::make_filter_range(values, std::not_fn(IsTile))); };
+  const auto kept = [](auto values) {
+    return llvm::to_vector_of<Value>(llvm::make_filter_range(values, std::not_fn(IsTile)));
+  };
   const SmallVector<Value> results = kept(op->getResults());
   OperationState state(op->getLoc(), op->getName(), kept(op->getOperands()),
                        ValueRange(results).getTypes(), op->getAttrs());
@@ -43,7 +45,8 @@ void DropCarriedTiles(Operation* op) {
 }  // namespace
 
 void RemoveDeadOps(Operation* function) {
-  for (const std::vector<Operation*> ops = Descendants(function); Operation* op : llvm::reverse(ops)) {
+  for (const std::vector<Operation*> ops = Descendants(function);
+       Operation * op : llvm::reverse(ops)) {
     if (mlir::isOpTriviallyDead(op)) op->erase();
   }
 }
@@ -56,7 +59,8 @@ void Retype(Operation* function, Type from, Type to) {
   };
   change(function->getRegion(0).getArguments());
   for (Operation* op : Descendants(function)) {
-    if (auto constant = dyn_cast<mlir::arith::ConstantOp>(op); constant && constant.getType() == from) {
+    if (auto constant = dyn_cast<mlir::arith::ConstantOp>(op);
+        constant && constant.getType() == from) {
       if (auto real = dyn_cast<mlir::FloatAttr>(constant.getValue())) {
         constant.setValueAttr(mlir::FloatAttr::get(to, real.getValueAsDouble()));
       } else {
@@ -65,7 +69,8 @@ void Retype(Operation* function, Type from, Type to) {
     }
     change(op->getResults());
     for (Region& region : op->getRegions()) change(region.getArguments());
-    if (isa<mlir::arith::IndexCastOp, mlir::arith::ExtFOp, mlir::arith::TruncFOp>(op)) RetypeCast(op);
+    if (isa<mlir::arith::IndexCastOp, mlir::arith::ExtFOp, mlir::arith::TruncFOp>(op))
+      RetypeCast(op);
   }
 }
 
@@ -76,7 +81,8 @@ void EraseTileOps(Operation* function) {
     if (is_ours(op) && !is_ours(op->getParentOp())) ours.push_back(op);
   }
   for (Operation* op : ours) op->dropAllReferences();
-  for (const std::vector<Operation*> ops = Descendants(function); Operation* op : llvm::reverse(ops)) {
+  for (const std::vector<Operation*> ops = Descendants(function);
+       Operation * op : llvm::reverse(ops)) {
     if (IsControl(op)) DropCarriedTiles(op);
   }
   for (Operation* op : ours) op->erase();

@@ -28,29 +28,35 @@ class BodyRunner {
   BodyRunner(VectorUnit& unit, const Shape& shape) : unit_(unit), shape_(shape) {}
 
   Lanes Run(Block& body, ArrayRef<Lanes> inputs) {
-    for (const auto& [argument, input] : llvm::zip(body.getArguments(), inputs)) tiles_[argument] = input;
+    for (const auto& [argument, input] : llvm::zip(body.getArguments(), inputs))
+      tiles_[argument] = input;
     for (Operation& op : body.without_terminator()) {
       if (isa<mlir::arith::ArithDialect>(op.getDialect()) &&
           llvm::none_of(op.getOperands(), [&](Value each) { return tiles_.contains(each); })) {
         unit_.builder().clone(op, scalars_);
       } else {
-        const Lanes result = op.getResult(0).getType().isInteger(1) ? Lanes{{}, Decide(op)} : Lanes{Compute(op)};
+        const Lanes result =
+            op.getResult(0).getType().isInteger(1) ? Lanes{{}, Decide(op)} : Lanes{Compute(op)};
         tiles_[op.getResult(0)] = result;
       }
     }
     const Value result = body.getTerminator()->getOperand(0);
-    return result.getType().isInteger(1) ? Lanes{{}, MaskOf(result)} : Lanes{unit_.Broadcast(VecOf(result), shape_)};
+    return result.getType().isInteger(1) ? Lanes{{}, MaskOf(result)}
+                                         : Lanes{unit_.Broadcast(VecOf(result), shape_)};
   }
 
  private:
-  Vec VecOf(Value value) { return tiles_.contains(value) ? tiles_[value].vec : Vec{scalars_.lookupOrDefault(value)}; }
+  Vec VecOf(Value value) {
+    return tiles_.contains(value) ? tiles_[value].vec : Vec{scalars_.lookupOrDefault(value)};
+  }
 
   Mask MaskOf(Value value) {
     if (tiles_.contains(value)) return tiles_[value].mask;
     if (const std::optional<int64_t> known = tile::KnownInteger(VecOf(value).buffer)) {
-      return [&unit = unit_, holds = *known != 0](const Vec& yes, const Vec& no, const Shape& shape) {
-        return unit.Broadcast(holds ? yes : no, shape);
-      };
+      return
+          [&unit = unit_, holds = *known != 0](const Vec& yes, const Vec& no, const Shape& shape) {
+            return unit.Broadcast(holds ? yes : no, shape);
+          };
     }
     return unit_.IsSet({unit_(VecOf(value).buffer).As("extui", unit_.builder().getI32Type())});
   }
@@ -58,9 +64,11 @@ class BodyRunner {
   Mask Decide(Operation& op) {
     const Value x = op.getOperand(0), y = op.getOperands().back();
     if (auto compare = dyn_cast<mlir::arith::CmpFOp>(op))
-      return unit_.Compare(stringifyCmpFPredicate(compare.getPredicate()).take_back(2), VecOf(x), VecOf(y));
+      return unit_.Compare(stringifyCmpFPredicate(compare.getPredicate()).take_back(2), VecOf(x),
+                           VecOf(y));
     if (auto compare = dyn_cast<mlir::arith::CmpIOp>(op))
-      return unit_.Compare(stringifyCmpIPredicate(compare.getPredicate()).take_back(2), VecOf(x), VecOf(y));
+      return unit_.Compare(stringifyCmpIPredicate(compare.getPredicate()).take_back(2), VecOf(x),
+                           VecOf(y));
     const StringRef name = InstructionOf(op);
     const Mask a = MaskOf(x), b = MaskOf(y);
     if (name == "and" || name == "or") return name == "and" ? And(a, b) : Or(a, b);
@@ -79,10 +87,12 @@ class BodyRunner {
     if (name == "extui") return MaskOf(x)(unit_.Integer(1), unit_.Integer(0), shape_);
     if (const StringRef instruction = InstructionOf(op); !instruction.empty())
       return unit_.Binary(instruction, VecOf(x), VecOf(y), shape_);
-    if (name == "sitofp" || name == "fptosi") return unit_.Convert(VecOf(x), tile::ElementOf(op.getResult(0)));
+    if (name == "sitofp" || name == "fptosi")
+      return unit_.Convert(VecOf(x), tile::ElementOf(op.getResult(0)));
     if (name == "bitcast") return unit_.Bitcast(VecOf(x), tile::ElementOf(op.getResult(0)));
     if (name == "floor" || name == "ceil" || name == "roundeven")
-      return unit_.Unary("tcvt", VecOf(x), shape_, {{"rmode", name == "roundeven" ? "RINT" : name.upper()}});
+      return unit_.Unary("tcvt", VecOf(x), shape_,
+                         {{"rmode", name == "roundeven" ? "RINT" : name.upper()}});
     if (!llvm::is_contained(Words("exp log sqrt absf"), name))
       RefuseAt(op.getLoc(), fmt::format("no instruction does {}", op.getName().getStringRef()));
     return unit_.Unary("t" + name.rtrim('f').str(), VecOf(x), shape_);

@@ -16,7 +16,9 @@ TileType Changed(TileType type, llvm::function_ref<void(pto::TileFormat&)> chang
 
 Location Named(StringRef name, Location location) {
   const Location position = Position(location) ? Position(location) : location;
-  return name.empty() ? position : mlir::NameLoc::get(mlir::StringAttr::get(location.getContext(), name), position);
+  return name.empty()
+             ? position
+             : mlir::NameLoc::get(mlir::StringAttr::get(location.getContext(), name), position);
 }
 
 Operation* Instructions::Emit(StringRef name, ValueRange required, Choices choices,
@@ -26,9 +28,11 @@ Operation* Instructions::Emit(StringRef name, ValueRange required, Choices choic
   SmallVector<Value> operands;
   SmallVector<int32_t> counts;
   for (const pto::SlotSpec& slot : spec.slots) {
-    const auto* given = llvm::find_if(optionals, [&](const auto& each) { return each.first == slot.name; });
+    const auto* given =
+        llvm::find_if(optionals, [&](const auto& each) { return each.first == slot.name; });
     Value operand = given != optionals.end() ? given->second : Value();
-    if (slot.arity == pto::Arity::kOne) std::tie(operand, required) = std::pair(required[0], required.drop_front());
+    if (slot.arity == pto::Arity::kOne)
+      std::tie(operand, required) = std::pair(required[0], required.drop_front());
     if (operand) operands.push_back(operand);
     counts.push_back(operand ? 1 : 0);
   }
@@ -37,7 +41,8 @@ Operation* Instructions::Emit(StringRef name, ValueRange required, Choices choic
     all.emplace_back("operandSegmentSizes", builder().getDenseI32ArrayAttr(counts));
   for (const auto& [key, text] : choices) {
     for (const pto::OptionSpec& option : spec.options) {
-      if (StringRef(option.name) == key && !text.empty()) all.emplace_back(key, Choice(option.kind, text));
+      if (StringRef(option.name) == key && !text.empty())
+        all.emplace_back(key, Choice(option.kind, text));
     }
   }
   return Make(kind.getStringRef(), operands, results, all);
@@ -48,7 +53,8 @@ Attribute Instructions::Choice(StringRef kind, StringRef text) {
 }
 
 Num Instructions::Identity(StringRef name) {
-  return Op("pto." + name.str(), {}, builder().getI64Type()).As("index_cast", builder().getIndexType());
+  return Op("pto." + name.str(), {}, builder().getI64Type())
+      .As("index_cast", builder().getIndexType());
 }
 
 void Instructions::Check(Value holds, StringRef message) {
@@ -95,14 +101,17 @@ TileType Instructions::TypeFor(Space space, Element element, const Shape& shape)
       .valid_rows = rows && cols ? *rows : pto::kDynamic,
       .valid_cols = rows && cols ? *cols : pto::kDynamic,
       .outer = space == Space::kMat || space == Space::kAcc ? Order::kColMajor : Order::kRowMajor,
-      .inner = space == Space::kVec ? Order::kNone : space == Space::kRight ? Order::kColMajor : Order::kRowMajor,
+      .inner = space == Space::kVec     ? Order::kNone
+               : space == Space::kRight ? Order::kColMajor
+                                        : Order::kRowMajor,
       .fractal = space == Space::kAcc ? 1024 : 512};
   return TileType::get(builder().getContext(), format, TypeFor(element));
 }
 
 Value Instructions::Allocate(TileType type, const Shape& shape) {
   const bool is_static = type->HasStaticValid();
-  return builder().create<pto::AllocTileOp>(location(), type, Value(), is_static ? Value() : shape.rows,
+  return builder().create<pto::AllocTileOp>(location(), type, Value(),
+                                            is_static ? Value() : shape.rows,
                                             is_static ? Value() : shape.cols);
 }
 
@@ -119,7 +128,8 @@ Value Instructions::Moved(Value source, TileType type, const Shape& shape) {
 
 Value Instructions::Workspace(StringRef kind, int64_t bytes) {
   const auto is_alike = [&](const auto& other) { return StringRef(other.first).starts_with(kind); };
-  const std::string name = fmt::format("{}{}", kind, llvm::count_if(additions_.workspaces, is_alike));
+  const std::string name =
+      fmt::format("{}{}", kind, llvm::count_if(additions_.workspaces, is_alike));
   additions_.workspaces.emplace_back(name, bytes);
   const Value all = function_.front().addArgument(PointerTo(Element::kI8), Named(name, location()));
   return Op("pto.addptr", {all, Identity("get_block_idx") * bytes}, all.getType());

@@ -29,15 +29,19 @@ class Instructions : public tile::Code {
   using Optionals = ArrayRef<std::pair<std::string_view, Value>>;
 
   Instructions(FuncOp function, Target target, Additions& additions)
-      : Code(&function.front().front()), function_(function), target_(target), additions_(additions) {}
+      : Code(&function.front().front()),
+        function_(function),
+        target_(target),
+        additions_(additions) {}
 
   FuncOp function() const { return function_; }
   bool roomy() const { return target_.roomy; }
   bool is_a5() const { return target_.arch == pto::Arch::kA5; }
 
   // The operands that it requires go in the order of its record. An empty choice is left out.
-  Operation* Emit(StringRef name, ValueRange required, Choices choices = {}, Optionals optionals = {},
-                  mlir::TypeRange results = {}, Attributes attributes = {});
+  Operation* Emit(StringRef name, ValueRange required, Choices choices = {},
+                  Optionals optionals = {}, mlir::TypeRange results = {},
+                  Attributes attributes = {});
   Attribute Choice(StringRef kind, StringRef text);
   // One of the core's numbers, such as "get_block_idx".
   Num Identity(StringRef name);

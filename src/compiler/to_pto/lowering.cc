@@ -16,7 +16,10 @@ Element ElementInVec(Value tile) {
 }  // namespace
 
 Lowering::Lowering(VectorUnit& unit, SplitHints& hints)
-    : unit_(unit), hints_(hints), placement_(unit.function()), written_(tile::WrittenMemories(unit.function())) {}
+    : unit_(unit),
+      hints_(hints),
+      placement_(unit.function()),
+      written_(tile::WrittenMemories(unit.function())) {}
 
 void Lowering::Run() {
   FuncOp function = unit_.function();
@@ -24,10 +27,12 @@ void Lowering::Run() {
   unit_.MoveBefore(&function.front().front());
   if (hints_.is_halved) half_ = unit_.Identity("get_subblock_idx");
   for (BlockArgument argument : function.front().getArguments()) {
-    if (isa<tile::MemoryType>(argument.getType())) argument.setType(unit_.PointerTo(tile::ElementOf(argument)));
+    if (isa<tile::MemoryType>(argument.getType()))
+      argument.setType(unit_.PointerTo(tile::ElementOf(argument)));
   }
   if (function->removeAttr(tile::kCollectiveAttr))
-    context_ = function.front().addArgument(unit_.PointerTo(Element::kI64), Named("context", function.getLoc()));
+    context_ = function.front().addArgument(unit_.PointerTo(Element::kI64),
+                                            Named("context", function.getLoc()));
   LowerBlock(function.front());
 }
 
@@ -35,7 +40,8 @@ Shape Lowering::ShapeInVec(Value tile) {
   const Shape shape = tile::ShapeOf(tile);
   if (!half_ || shape.most_rows == 1) return shape;
   const int64_t most = Padded(shape.most_rows) / 2;
-  return {(unit_(shape.rows) - unit_(half_) * most).Max(0).Min(most), shape.cols, most, shape.most_cols};
+  return {(unit_(shape.rows) - unit_(half_) * most).Max(0).Min(most), shape.cols, most,
+          shape.most_cols};
 }
 
 Window Lowering::WindowOf(Value window, const Shape& shape) {
@@ -66,7 +72,8 @@ Window Lowering::WindowOf(Value window) {
 
 Window Lowering::WindowInVec(Value window, Value tile) {
   Window part = WindowOf(window, ShapeInVec(tile));
-  if (half_ && part.shape.most_rows > 1) part.offset = part.offset + part.row_stride * half_ * part.shape.most_rows;
+  if (half_ && part.shape.most_rows > 1)
+    part.offset = part.offset + part.row_stride * half_ * part.shape.most_rows;
   return part;
 }
 
@@ -79,10 +86,12 @@ Value Lowering::NextSlot(tile::LoadOp load, int64_t slots, TileType type, const 
   if (slots == 1 || !loop) return unit_.Allocate(type, shape);
   const bool is_static = type->HasStaticValid();
   const Value ring = OpBuilder(loop).create<pto::AllocMultiTileOp>(
-      Named(name.empty() ? "" : name.str() + "_ring", load.getLoc()), pto::MultiTileType::get(type.getContext(), type, slots),
-      Value(), is_static ? Value() : unit_.Index(type->rows), is_static ? Value() : unit_.Index(type->cols));
+      Named(name.empty() ? "" : name.str() + "_ring", load.getLoc()),
+      pto::MultiTileType::get(type.getContext(), type, slots), Value(),
+      is_static ? Value() : unit_.Index(type->rows), is_static ? Value() : unit_.Index(type->cols));
   const Num trip = (unit_(loop.getInductionVar()) - loop.getLowerBound()) / loop.getStep();
-  return unit_.WithShape(unit_.Op("pto.multi_tile_get", {ring, trip % slots}, type), shape.rows, shape.cols);
+  return unit_.WithShape(unit_.Op("pto.multi_tile_get", {ring, trip % slots}, type), shape.rows,
+                         shape.cols);
 }
 
 void Lowering::LowerBlock(Block& block) {
@@ -105,7 +114,9 @@ void Lowering::LowerControl(Operation* op) {
   for (const tile::Variable& variable : tile::Variable::TilesOf(op)) {
     const Value start = variable.start(), like = start ? start : tile::SizedOf(variable.result());
     if (placement_.IsSum(variable)) {
-      const Value sums = !start ? Value() : Placement::IsZero(start) ? ZeroSums(start) : sums_[start];
+      const Value sums = !start                     ? Value()
+                         : Placement::IsZero(start) ? ZeroSums(start)
+                                                    : sums_[start];
       sums_[variable.result()] = sums;
     } else if (like) {
       // The arms of a branch may decide the extents too.
@@ -113,7 +124,8 @@ void Lowering::LowerControl(Operation* op) {
       const bool is_open = shape.rows.getDefiningOp() == op || shape.cols.getDefiningOp() == op;
       if (!is_open) shape = ShapeInVec(like);
       const TileType type = unit_.TypeFor(Space::kVec, ElementInVec(like), shape.Flat());
-      const Value buffer = unit_.Allocate(type, is_open ? Shape{unit_.Index(type->rows), unit_.Index(type->cols)} : shape.Flat());
+      const Value buffer = unit_.Allocate(
+          type, is_open ? Shape{unit_.Index(type->rows), unit_.Index(type->cols)} : shape.Flat());
       if (is_open) open_.insert(buffer);
       if (start) unit_.Assign(vecs_[start], buffer);
       vecs_[variable.result()] = {buffer, shape};
@@ -131,7 +143,8 @@ void Lowering::LowerYield(Operation* op) {
   for (const tile::Variable& variable : tile::Variable::TilesOf(op->getParentOp())) {
     const Value end = op->getOperand(variable.index);
     if (sums_.contains(variable.result())) sums_[variable.result()] = sums_.lookup(end);
-    if (vecs_.contains(variable.result())) moves.emplace_back(vecs_[end], vecs_[variable.result()].buffer);
+    if (vecs_.contains(variable.result()))
+      moves.emplace_back(vecs_[end], vecs_[variable.result()].buffer);
   }
   llvm::erase_if(moves, [](const auto& move) { return move.first.buffer == move.second; });
   for (auto& [source, target] : moves) {
@@ -140,7 +153,8 @@ void Lowering::LowerYield(Operation* op) {
   }
   for (const auto& [source, target] : moves) {
     const Shape flat = source.shape.Flat();
-    unit_.Assign(source, open_.contains(target) ? unit_.WithShape(target, flat.rows, flat.cols) : target);
+    unit_.Assign(source,
+                 open_.contains(target) ? unit_.WithShape(target, flat.rows, flat.cols) : target);
   }
 }
 
@@ -153,7 +167,9 @@ void Lowering::LowerProducer(Operation* op) {
     Multiply(addition->product, sums, adds);
     sums_[tile] = sums;
   } else if (auto product = dyn_cast<tile::MatmulOp>(op)) {
-    if (placement_.AddsInPlace(*op->user_begin()) && placement_.AddsInPlace(*op->user_begin())->product == product) return;  // NOLINT(bugprone-unchecked-optional-access)
+    if (placement_.AddsInPlace(*op->user_begin()) &&
+        placement_.AddsInPlace(*op->user_begin())->product == product)
+      return;  // NOLINT(bugprone-unchecked-optional-access)
     sums_[tile] = NewSums(tile);
     Multiply(product, sums_[tile], false);
   } else if (placement_.IsSum(tile)) {
@@ -165,7 +181,8 @@ void Lowering::LowerProducer(Operation* op) {
   }
   if (placement_.InMat(tile)) mats_[tile] = FactorInMat(tile);
   for (const Value buffer : {vecs_.lookup(tile).buffer, mats_.lookup(tile), sums_.lookup(tile)}) {
-    if (buffer && SourceName(buffer).empty()) buffer.getDefiningOp()->setLoc(Named(SourceName(tile), buffer.getLoc()));
+    if (buffer && SourceName(buffer).empty())
+      buffer.getDefiningOp()->setLoc(Named(SourceName(tile), buffer.getLoc()));
   }
 }
 
@@ -186,9 +203,10 @@ Vec Lowering::Compute(Operation* any) {
         return result.mask(unit_.Integer(1), unit_.Integer(0), shape);
       })
       .Case([&](tile::LoadOp op) {
-        return transfers_.Load(WindowInVec(op.getWindow(), tile), [&](TileType type, const Shape& own) {
-          return NextSlot(op, op.getSlots().value_or(1), type, own);
-        });
+        return transfers_.Load(WindowInVec(op.getWindow(), tile),
+                               [&](TileType type, const Shape& own) {
+                                 return NextSlot(op, op.getSlots().value_or(1), type, own);
+                               });
       })
       .Case([&](tile::GatherOp op) {
         Window table = WindowOf(op.getSource());
@@ -198,19 +216,25 @@ Vec Lowering::Compute(Operation* any) {
       .Case([&](tile::ReduceOp op) {
         const StringRef name = ReductionOf(op.getBody().front());
         const auto axis = static_cast<int64_t>(op.getAxis());
-        return x.shape.IsColumn() ? unit_.Reduce(name, x.Flipped(), 1 - axis, op.getIdentity()).Flipped()
-                                  : unit_.Reduce(name, x, axis, op.getIdentity());
+        return x.shape.IsColumn()
+                   ? unit_.Reduce(name, x.Flipped(), 1 - axis, op.getIdentity()).Flipped()
+                   : unit_.Reduce(name, x, axis, op.getIdentity());
       })
-      .Case([&](tile::SizedOp op) -> Vec { return {vecs_[tile::Variable::Holding(op.getSource()).result()].buffer, shape}; })
+      .Case([&](tile::SizedOp op) -> Vec {
+        return {vecs_[tile::Variable::Holding(op.getSource()).result()].buffer, shape};
+      })
       .Case([&](tile::IndexOp) { return unit_.Numbers(shape, 1); })
       .Case([&](tile::ConvertOp) { return unit_.Convert(x, tile::ElementOf(tile), shape); })
       .Case([&](tile::BitcastOp) { return unit_.Bitcast(x, tile::ElementOf(tile)); })
       .Case([&](tile::TransposeOp) { return unit_.Transpose(x); })
       .Case([&](tile::SliceOp op) {
-        return Slice(unit_, x, {op.getRow(), op.getCol()}, {op.getRowStep(), op.getColStep()}, shape);
+        return Slice(unit_, x, {op.getRow(), op.getCol()}, {op.getRowStep(), op.getColStep()},
+                     shape);
       })
       .Case([&](tile::ReshapeOp) { return Reshape(unit_, x, shape); })
-      .Case([&](tile::ConcatOp op) { return Concat(unit_, x, vecs_[op.getSecond()], op.getAxis(), shape); })
+      .Case([&](tile::ConcatOp op) {
+        return Concat(unit_, x, vecs_[op.getSecond()], op.getAxis(), shape);
+      })
       .Case([&](tile::TakeOp op) { return Take(unit_, x, vecs_[op.getIndices()], shape); })
       .Case([&](tile::ScanOp op) { return Scan(unit_, x, op.getBody().front()); })
       .Case([&](tile::SortOp) { return Sort(unit_, x); });
@@ -218,7 +242,8 @@ Vec Lowering::Compute(Operation* any) {
 
 void Lowering::LowerStore(tile::StoreOp op) {
   if (const Value sum = placement_.StoredSum(op)) {
-    unit_.Emit("tstore", {sums_[sum], transfers_.View(WindowOf(op.getWindow(), tile::ShapeOf(sum)))});
+    unit_.Emit("tstore",
+               {sums_[sum], transfers_.View(WindowOf(op.getWindow(), tile::ShapeOf(sum)))});
   } else {
     transfers_.Store(vecs_[op.getValue()], WindowInVec(op.getWindow(), op.getValue()));
   }
@@ -228,7 +253,8 @@ void Lowering::LowerStore(tile::StoreOp op) {
 void Lowering::LowerPrint(tile::PrintOp op) {
   OpBuilder& builder = unit_.builder();
   const std::pair<StringRef, Attribute> continues = {pto::kContinuesAttr, builder.getUnitAttr()};
-  for (const auto [index, text] : llvm::enumerate(op.getTexts().getAsValueRange<mlir::StringAttr>())) {
+  for (const auto [index, text] :
+       llvm::enumerate(op.getTexts().getAsValueRange<mlir::StringAttr>())) {
     const bool is_last = index == op.getValues().size();
     const Value given = is_last ? Value() : op.getValues()[index];
     const bool is_number = given && !tile::IsTile(given);
@@ -236,10 +262,16 @@ void Lowering::LowerPrint(tile::PrintOp op) {
     if (number.getType().isInteger(1)) number = number.As("extui", builder.getI32Type());
     std::string format;
     for (const char c : text) format.append(c == '%' ? 2 : 1, c);
-    format += !is_number ? "%.0d" : number.IsReal() ? "%g" : number.getType().isIndex() ? "%lld" : "%d";
+    format += !is_number                   ? "%.0d"
+              : number.IsReal()            ? "%g"
+              : number.getType().isIndex() ? "%lld"
+                                           : "%d";
     if (is_last) format += '\n';
-    unit_.Make("pto.print", number, {}, {{"format", builder.getStringAttr(format)}, {continues.first, is_last ? nullptr : continues.second}});
-    if (given && !is_number) unit_.Emit("tprint", unit_.AsMatrix(vecs_[given]), {}, {}, {}, continues);
+    unit_.Make("pto.print", number, {},
+               {{"format", builder.getStringAttr(format)},
+                {continues.first, is_last ? nullptr : continues.second}});
+    if (given && !is_number)
+      unit_.Emit("tprint", unit_.AsMatrix(vecs_[given]), {}, {}, {}, continues);
   }
 }
 
@@ -254,25 +286,35 @@ void Lowering::LowerOther(Operation* any) {
   Operation* before = any->getPrevNode();
   llvm::TypeSwitch<Operation*>(any)
       .Case([&](tile::StoreOp op) { LowerStore(op); })
-      .Case([&](tile::ScatterOp op) { scatter(op.getValue(), op.getWindow(), op.getIndices(), ""); })
-      .Case([&](tile::AtomicOp op) { scatter(op.getValue(), op.getWindow(), op.getIndices(), op.getMaximum() ? "max" : "add"); })
+      .Case(
+          [&](tile::ScatterOp op) { scatter(op.getValue(), op.getWindow(), op.getIndices(), ""); })
+      .Case([&](tile::AtomicOp op) {
+        scatter(op.getValue(), op.getWindow(), op.getIndices(), op.getMaximum() ? "max" : "add");
+      })
       .Case([&](tile::PutOp op) {
         const Window from = WindowOf(op.getSource());
         transfers_.Put(from, WindowOf(op.getWindow()));
       })
-      .Case([&](tile::SetOp op) { transfers_.Set(op.getValue(), WindowOf(op.getWindow(), unit_.Single())); })
+      .Case([&](tile::SetOp op) {
+        transfers_.Set(op.getValue(), WindowOf(op.getWindow(), unit_.Single()));
+      })
       .Case([&](tile::GetOp op) {
-        give(transfers_.Get(WindowOf(op.getWindow()), written_.contains(tile::MemoryOf(op.getWindow()))));
+        give(transfers_.Get(WindowOf(op.getWindow()),
+                            written_.contains(tile::MemoryOf(op.getWindow()))));
       })
       .Case([&](tile::ItemOp op) { give(unit_.Item(vecs_[op.getSource()], unit_.Index(0))); })
-      .Case([&](tile::ScratchOp op) { scratch_[op] = unit_.Workspace("scratch", llvm::alignTo(op.getBytes(), 512)); })
+      .Case([&](tile::ScratchOp op) {
+        scratch_[op] = unit_.Workspace("scratch", llvm::alignTo(op.getBytes(), 512));
+      })
       .Case([&](tile::NotifyOp op) {
-        Operation* notify = unit_.Emit("comm.tnotify", {transfers_.View(WindowOf(op.getSignal())), unit_.Integer(1).buffer},
-                                       {{"notifyOp", "atomic_add"}});
+        Operation* notify = unit_.Emit(
+            "comm.tnotify", {transfers_.View(WindowOf(op.getSignal())), unit_.Integer(1).buffer},
+            {{"notifyOp", "atomic_add"}});
         if (op.getAnnounces()) hints_.announcements[notify] = hints_.last_writes;
       })
       .Case([&](tile::WaitOp op) {
-        unit_.Emit("comm.twait", {transfers_.View(WindowOf(op.getSignal())), op.getCount()}, {{"cmp", "ge"}});
+        unit_.Emit("comm.twait", {transfers_.View(WindowOf(op.getSignal())), op.getCount()},
+                   {{"cmp", "ge"}});
       })
       .Case([&](tile::BlockIndexOp) { give(unit_.Identity("get_block_idx")); })
       .Case([&](tile::BlockCountOp) { give(unit_.Identity("get_block_num")); })
@@ -282,7 +324,8 @@ void Lowering::LowerOther(Operation* any) {
   hints_.last_writes.clear();
   for (Operation* made = any->getPrevNode(); made != before; made = made->getPrevNode()) {
     made->walk([&](Operation* op) {
-      if (isa<pto::PtoDialect>(op->getDialect()) && WritesGlobal(op)) hints_.last_writes.push_back(op);
+      if (isa<pto::PtoDialect>(op->getDialect()) && WritesGlobal(op))
+        hints_.last_writes.push_back(op);
     });
   }
 }

@@ -32,7 +32,8 @@ Value RootOf(Value handle) {
 bool Conflict(const Accesses& these, const Accesses& those) {
   return llvm::any_of(these, [&](const Access& a) {
     return llvm::any_of(those, [&](const Access& b) {
-      return (a.memory == b.memory || a.memory == nullptr || b.memory == nullptr) && a.cores != b.cores && (a.writes || b.writes);
+      return (a.memory == b.memory || a.memory == nullptr || b.memory == nullptr) &&
+             a.cores != b.cores && (a.writes || b.writes);
     });
   });
 }
@@ -40,10 +41,13 @@ bool Conflict(const Accesses& these, const Accesses& those) {
 // Calls `visit` with each tensor whose data an op touches, and whether it writes that.
 void ForEachTensor(Operation* any, llvm::function_ref<void(Value, bool)> visit) {
   const Instruction op(any);
-  if (!op || op.Is(pto::Family::kSetup) || op.Is(pto::Family::kNotify) || op.Is(pto::Family::kAwait)) return;
+  if (!op || op.Is(pto::Family::kSetup) || op.Is(pto::Family::kNotify) ||
+      op.Is(pto::Family::kAwait))
+    return;
   for (const pto::SlotSpec& slot : op.spec().slots) {
     const Value operand = op[slot.name];
-    if (operand && pto::SpaceOf(operand.getType()) == Space::kGlobal) visit(RootOf(operand), slot.IsOutput());
+    if (operand && pto::SpaceOf(operand.getType()) == Space::kGlobal)
+      visit(RootOf(operand), slot.IsOutput());
   }
 }
 
@@ -52,7 +56,8 @@ class Arranger {
   Arranger(Instructions& code, const SplitHints& hints) : code_(code), hints_(hints) {
     // Its symmetric tensors follow a collective kernel's numbers.
     const auto is_symmetric = [&](Value root) {
-      const auto before = code.function().front().getArguments().take_front(cast<BlockArgument>(root).getArgNumber());
+      const auto before = code.function().front().getArguments().take_front(
+          cast<BlockArgument>(root).getArgNumber());
       return llvm::any_of(before, [](Value other) { return other.getType().isIndex(); });
     };
     for (const auto& [notify, writes] : hints.announcements) {
@@ -100,14 +105,18 @@ class Arranger {
         if (const tile::Variable variable = tile::Variable::Taking(use)) {
           values.insert(variable.result());
           if (variable.argument()) values.insert(variable.argument());
-          if (isa<scf::WhileOp>(variable.op)) values.insert(variable.op->getRegion(0).getArgument(variable.index));
+          if (isa<scf::WhileOp>(variable.op))
+            values.insert(variable.op->getRegion(0).getArgument(variable.index));
           continue;
         }
         if (isa<scf::ConditionOp>(user) && use.getOperandNumber() > 0) continue;
         if (isa<scf::ConditionOp>(user)) user = user->getParentOp();
-        if (NeedsCube(user) || llvm::any_of(Descendants(user), [&](Operation* op) { return NeedsCube(op); })) return false;
+        if (NeedsCube(user) ||
+            llvm::any_of(Descendants(user), [&](Operation* op) { return NeedsCube(op); }))
+          return false;
         following.insert(user);
-        if (CoreFor(user, hints_) == Core::kAny) values.insert(user->result_begin(), user->result_end());
+        if (CoreFor(user, hints_) == Core::kAny)
+          values.insert(user->result_begin(), user->result_end());
       }
     }
     return true;
@@ -116,16 +125,19 @@ class Arranger {
   // A number from vec, or from memory that changes, stays with the vector core if it can.
   void PlaceNumber(Operation* op) {
     const bool is_item = isa<pto::TGetValOp>(op);
-    if (!is_item && !(isa<pto::LoadScalarOp>(op) && written_.contains(RootOf(op->getOperand(0))))) return;
+    if (!is_item && !(isa<pto::LoadScalarOp>(op) && written_.contains(RootOf(op->getOperand(0)))))
+      return;
     if (DenseSet<Operation*> following = {op}; Follow(op->getResult(0), following)) {
       meetings_.not_for_cube.insert(following.begin(), following.end());
     } else if (is_item) {
       code_.MoveBefore(op);
       const Type type = op->getResult(0).getType();
       const Value one = code_.Index(1),
-                  box = code_.Op("pto.castptr", code_.Workspace("number", 512), code_.PointerTo(pto::ElementOf(type)));
+                  box = code_.Op("pto.castptr", code_.Workspace("number", 512),
+                                 code_.PointerTo(pto::ElementOf(type)));
       const Value view = code_.builder().create<pto::MakeViewOp>(
-          op->getLoc(), pto::TensorViewType::get(op->getContext(), {1, 1}, type), box, ValueRange{one, one}, ValueRange{one, one}, nullptr);
+          op->getLoc(), pto::TensorViewType::get(op->getContext(), {1, 1}, type), box,
+          ValueRange{one, one}, ValueRange{one, one}, nullptr);
       code_.Emit("tstore", {op->getOperand(0), view});
       code_.Emit("cmo.cacheinvalid", {}, {}, {{"addr", box}});
       op->replaceAllUsesWith(ValueRange{code_.Op("pto.load_scalar", {box, code_.Index(0)}, type)});
@@ -143,7 +155,11 @@ class Arranger {
       ForEachTensor(op, [&](Value root, bool writes) {
         if (!written_.contains(root) || (writes && announced_.contains(op))) return;
         const int vectors = kFirstVector | (has_both_ && !WritesGlobal(op) ? kSecondVector : 0);
-        found.insert({root.getAsOpaquePointer(), core == Core::kCube ? kCube : core == Core::kVector ? vectors : kCube | vectors, writes});
+        found.insert({root.getAsOpaquePointer(),
+                      core == Core::kCube     ? kCube
+                      : core == Core::kVector ? vectors
+                                              : kCube | vectors,
+                      writes});
       });
     });
     return found;
@@ -157,8 +173,11 @@ class Arranger {
       const bool is_mixed = op.getNumRegions() > 0 && Conflict(own, own);
       if (!is_mixed && Conflict(pending, own)) {
         // A scalar is read anew only after the meeting.
-        code_.MoveBefore(llvm::isa_and_nonnull<pto::InvalidateOp>(op.getPrevNode()) ? op.getPrevNode() : &op);
-        code_.Make("pto.barrier", {}, {}, {{"pipe", pto::PipeAttr(op.getContext(), pto::Pipe::kAll)}, {kMeetsAttr, code_.builder().getUnitAttr()}});
+        code_.MoveBefore(
+            llvm::isa_and_nonnull<pto::InvalidateOp>(op.getPrevNode()) ? op.getPrevNode() : &op);
+        code_.Make("pto.barrier", {}, {},
+                   {{"pipe", pto::PipeAttr(op.getContext(), pto::Pipe::kAll)},
+                    {kMeetsAttr, code_.builder().getUnitAttr()}});
         pending.clear();
         changed_ = meetings_.any = true;
       }
@@ -179,7 +198,8 @@ class Arranger {
   DenseSet<Operation*> announced_;
   DenseSet<Value> written_;
   Meetings meetings_;
-  // On A2/A3 the second vector core must take part in FIFOs and meetings, so it runs all but the writes.
+  // On A2/A3 the second vector core must take part in FIFOs and meetings, so it runs all but the
+  // writes.
   bool has_both_ = false, changed_ = false;
 };
 
@@ -191,6 +211,8 @@ bool WritesGlobal(Operation* op) {
   return found;
 }
 
-Meetings ArrangeMeetings(Instructions& code, const SplitHints& hints) { return Arranger(code, hints).Run(); }
+Meetings ArrangeMeetings(Instructions& code, const SplitHints& hints) {
+  return Arranger(code, hints).Run();
+}
 
 }  // namespace tileweave::to_pto

@@ -28,15 +28,17 @@ bool StoresOnce(Operation* store) {
 bool KeepsToRows(Operation* op, Placement& placement) {
   if (auto product = dyn_cast<tile::MatmulOp>(op)) return product.getScales().empty();
   if (auto store = dyn_cast<tile::StoreOp>(op))
-    return placement.StoredSum(store) || (tile::ShapeOf(store.getValue()).most_rows > 1 && StoresOnce(op));
+    return placement.StoredSum(store) ||
+           (tile::ShapeOf(store.getValue()).most_rows > 1 && StoresOnce(op));
   if (auto sized = dyn_cast<tile::SizedOp>(op)) {
     Operation* carrier = Variable::Holding(sized.getSource()).op;
     return sized.getRows().getDefiningOp() != carrier && sized.getCols().getDefiningOp() != carrier;
   }
   if (auto reduce = dyn_cast<tile::ReduceOp>(op); reduce && reduce.getAxis() == 0) return false;
-  if (!isa<tile::MapOp, tile::ReduceOp, tile::ConvertOp, tile::BitcastOp, tile::ScanOp, tile::SortOp, tile::TakeOp>(op))
-    return isa<tile::WindowOp, tile::LoadOp, tile::GetOp, tile::IndexOp, tile::YieldOp, tile::CheckOp,
-               tile::BlockIndexOp, tile::BlockCountOp>(op);
+  if (!isa<tile::MapOp, tile::ReduceOp, tile::ConvertOp, tile::BitcastOp, tile::ScanOp,
+           tile::SortOp, tile::TakeOp>(op))
+    return isa<tile::WindowOp, tile::LoadOp, tile::GetOp, tile::IndexOp, tile::YieldOp,
+               tile::CheckOp, tile::BlockIndexOp, tile::BlockCountOp>(op);
   return llvm::all_of(llvm::make_filter_range(op->getOperands(), tile::IsTile), [&](Value input) {
     const int64_t rows = tile::ShapeOf(input).most_rows;
     return rows == 1 || Padded(rows) == Padded(tile::ShapeOf(op->getResult(0)).most_rows);
@@ -52,7 +54,8 @@ Placement::Placement(FuncOp function) {
 bool Placement::IsZero(Value tile) {
   auto fill = tile.getDefiningOp<tile::MapOp>();
   return fill && fill.getInputs().empty() &&
-         mlir::matchPattern(fill.getBody().front().getTerminator()->getOperand(0), mlir::m_AnyZeroFloat());
+         mlir::matchPattern(fill.getBody().front().getTerminator()->getOperand(0),
+                            mlir::m_AnyZeroFloat());
 }
 
 std::optional<Placement::Addition> Placement::AdditionOf(Operation* op) {
@@ -76,7 +79,8 @@ SmallVector<Operation*> Placement::Overwriters(Value tile) {
   SmallVector<Operation*> found;
   for (mlir::OpOperand& use : tile.getUses()) {
     const std::optional<Addition> addition = AdditionOf(use.getOwner());
-    if (Variable::Taking(use) || (addition && addition->previous == tile)) found.push_back(use.getOwner());
+    if (Variable::Taking(use) || (addition && addition->previous == tile))
+      found.push_back(use.getOwner());
   }
   return found;
 }
@@ -84,8 +88,11 @@ SmallVector<Operation*> Placement::Overwriters(Value tile) {
 bool Placement::IsOverwrittenOnce(Value tile) {
   const SmallVector<Operation*> users = Overwriters(tile);
   for (const auto [index, user] : llvm::enumerate(users)) {
-    const auto excludes = [one = user](Operation* other) { return tile::AreAlternatives(one, other); };
-    if (tile::RepeatsFor(user, tile) || !llvm::all_of(ArrayRef(users).take_front(index), excludes)) return false;
+    const auto excludes = [one = user](Operation* other) {
+      return tile::AreAlternatives(one, other);
+    };
+    if (tile::RepeatsFor(user, tile) || !llvm::all_of(ArrayRef(users).take_front(index), excludes))
+      return false;
   }
   return true;
 }
@@ -94,7 +101,8 @@ bool Placement::IsOverwrittenOnce(Value tile) {
 Value Placement::BaseOf(Value tile, Region& region) {
   while (tile && IsOverwrittenOnce(tile)) {
     const Value carried = CarriedBy(tile);
-    if (!region.isAncestor(tile.getParentRegion()) || (carried && isa<BlockArgument>(carried))) return tile;
+    if (!region.isAncestor(tile.getParentRegion()) || (carried && isa<BlockArgument>(carried)))
+      return tile;
     const std::optional<Addition> addition = AdditionOf(tile.getDefiningOp());
     tile = addition ? addition->previous : carried ? StartOf(Variable::Holding(carried)) : Value();
   }
@@ -122,8 +130,9 @@ bool Placement::IsSum(const Variable& variable) {
 
 bool Placement::IsSum(Value tile) {
   if (sums_.contains(tile)) return sums_[tile];
-  const bool is_sum = CarriedBy(tile) ? IsSum(Variable::Holding(CarriedBy(tile)))
-                                      : tile.getDefiningOp<tile::MatmulOp>() || AddsInPlace(tile.getDefiningOp());
+  const bool is_sum =
+      CarriedBy(tile) ? IsSum(Variable::Holding(CarriedBy(tile)))
+                      : tile.getDefiningOp<tile::MatmulOp>() || AddsInPlace(tile.getDefiningOp());
   return sums_[tile] = is_sum;
 }
 
@@ -139,8 +148,10 @@ Value Placement::StoredSum(tile::StoreOp store) {
       tile::ElementOf(convert.getSource()) == Element::kF32)
     sum = convert.getSource();
   const bool is_direct =
-      IsSum(sum) && !HasGapsAlong(store.getWindow().getDefiningOp<tile::WindowOp>(), tile::ShapeOf(sum), 1) &&
-      llvm::all_of(Overwriters(sum), [&](Operation* user) { return positions_[store] < positions_[user]; });
+      IsSum(sum) &&
+      !HasGapsAlong(store.getWindow().getDefiningOp<tile::WindowOp>(), tile::ShapeOf(sum), 1) &&
+      llvm::all_of(Overwriters(sum),
+                   [&](Operation* user) { return positions_[store] < positions_[user]; });
   return is_direct ? sum : Value();
 }
 
@@ -148,7 +159,8 @@ bool Placement::LoadsToMat(Value tile) {
   auto load = tile.getDefiningOp<tile::LoadOp>();
   if (!load || load.getSpace() == "vec") return false;
   auto window = load.getWindow().getDefiningOp<tile::WindowOp>();
-  return !HasGapsAlong(window, tile::ShapeOf(tile), 0) || !HasGapsAlong(window, tile::ShapeOf(tile), 1);
+  return !HasGapsAlong(window, tile::ShapeOf(tile), 0) ||
+         !HasGapsAlong(window, tile::ShapeOf(tile), 1);
 }
 
 bool Placement::InMat(Value tile) {

@@ -10,7 +10,8 @@ namespace {
 // Half of what the cube core has for each factor.
 constexpr int64_t kFactorBytes = 32 << 10;
 
-Value Produce(tile::Code& code, StringRef name, const Shape& shape, Type element, ValueRange inputs) {
+Value Produce(tile::Code& code, StringRef name, const Shape& shape, Type element,
+              ValueRange inputs) {
   SmallVector<Value> operands = {shape.rows, shape.cols};
   llvm::append_range(operands, inputs);
   const Type type = mlir::RankedTensorType::get({shape.most_rows, shape.most_cols}, element);
@@ -29,8 +30,11 @@ Value MakeMap(tile::Code& code, const Shape& shape, Type element, ValueRange inp
 
 // Rows `first` on of a window, or along axis 1 its columns.
 Value LoadPart(tile::Code& code, tile::WindowOp window, int axis, Value first, const Shape& shape) {
-  const Num offset = code(window.getOffset()) + code(axis == 0 ? window.getRowStride() : window.getColStride()) * first;
-  const Value part = code.Op("tile.window", {window.getMemory(), offset, shape.rows, shape.cols, window.getRowStride(), window.getColStride()},
+  const Num offset = code(window.getOffset()) +
+                     code(axis == 0 ? window.getRowStride() : window.getColStride()) * first;
+  const Value part = code.Op("tile.window",
+                             {window.getMemory(), offset, shape.rows, shape.cols,
+                              window.getRowStride(), window.getColStride()},
                              window.getType());
   return Produce(code, "tile.load", shape, tile::ElementType(part), part);
 }
@@ -41,22 +45,29 @@ Value CutProduct(tile::Code& code, tile::MatmulOp op, bool roomy) {
   auto right = op.getRhs().getDefiningOp<tile::WindowOp>();
   const auto multiply = [&](Value left, Value first) {
     const Shape own = tile::ShapeOf(left);
-    const Value other = LoadPart(code, right, 0, first, {own.cols, shape.cols, own.most_cols, shape.most_cols});
+    const Value other =
+        LoadPart(code, right, 0, first, {own.cols, shape.cols, own.most_cols, shape.most_cols});
     if (tile::ElementType(left) != tile::ElementType(other))
       left = Produce(code, "tile.convert", own, tile::ElementType(other), left);
     return Produce(code, "tile.matmul", shape, sum, {left, other});
   };
   if (tile::IsTile(op.getLhs())) return multiply(op.getLhs(), code.Index(0));
-  const int64_t row_bytes = Padded(std::max(shape.most_rows, shape.most_cols)) * Bytes(tile::ElementOf(right));
-  const int64_t step = roomy ? 512 : std::clamp<int64_t>(kFactorBytes / row_bytes / 32 * 32, 32, 256);
-  const Value zeros = MakeMap(code, shape, sum, {}, [&](ValueRange) { return code.Constant(sum, 0); });
+  const int64_t row_bytes =
+      Padded(std::max(shape.most_rows, shape.most_cols)) * Bytes(tile::ElementOf(right));
+  const int64_t step =
+      roomy ? 512 : std::clamp<int64_t>(kFactorBytes / row_bytes / 32 * 32, 32, 256);
+  const Value zeros =
+      MakeMap(code, shape, sum, {}, [&](ValueRange) { return code.Constant(sum, 0); });
   const auto trip = [&](Num k, ValueRange carried) -> tile::Code::Values {
     const Value total = Produce(code, "tile.sized", shape, sum, carried);
     const Shape part = {shape.rows, (code(right.getRows()) - k).Min(step), shape.most_rows, step};
-    const Value product = multiply(LoadPart(code, op.getLhs().getDefiningOp<tile::WindowOp>(), 1, k, part), k);
-    return {MakeMap(code, shape, sum, {total, product}, [&](ValueRange x) { return code(x[0]) + x[1]; })};
+    const Value product =
+        multiply(LoadPart(code, op.getLhs().getDefiningOp<tile::WindowOp>(), 1, k, part), k);
+    return {MakeMap(code, shape, sum, {total, product},
+                    [&](ValueRange x) { return code(x[0]) + x[1]; })};
   };
-  return Produce(code, "tile.sized", shape, sum, code.For(code.Index(0), right.getRows(), code.Index(step), zeros, trip));
+  return Produce(code, "tile.sized", shape, sum,
+                 code.For(code.Index(0), right.getRows(), code.Index(step), zeros, trip));
 }
 
 // Gives the argument that stands for the op's result.
@@ -65,10 +76,11 @@ BlockArgument Derive(tile::Code& code, FuncOp function, Operation* op) {
   unsigned position = entry.getNumArguments();
   while (!entry.getArgument(position - 1).getType().isIntOrIndexOrFloat()) --position;
   const Type type = op->getResult(0).getType();
-  const BlockArgument argument =
-      entry.insertArgument(position, type.isF64() ? type : code.builder().getIndexType(), function.getLoc());
+  const BlockArgument argument = entry.insertArgument(
+      position, type.isF64() ? type : code.builder().getIndexType(), function.getLoc());
   code.MoveBefore(op);
-  op->replaceAllUsesWith(ValueRange{type.isInteger(1) ? code(argument).Is("ne", 0) : code(argument).As("index_cast", type)});
+  op->replaceAllUsesWith(ValueRange{type.isInteger(1) ? code(argument).Is("ne", 0)
+                                                      : code(argument).As("index_cast", type)});
   return argument;
 }
 
@@ -76,14 +88,17 @@ BlockArgument Derive(tile::Code& code, FuncOp function, Operation* op) {
 void RemoveScalarMath(FuncOp function) {
   tile::Code code(function);
   for (Operation* op : Descendants(function)) {
-    if (op->getName().getDialectNamespace() != "math" || isa<tile::MapOp>(op->getParentOp())) continue;
+    if (op->getName().getDialectNamespace() != "math" || isa<tile::MapOp>(op->getParentOp()))
+      continue;
     code.MoveBefore(op);
     const Num x = code(op->getOperand(0));
     const auto body = [&](ValueRange) { return code.builder().clone(*op)->getResult(0); };
     op->replaceAllUsesWith(ValueRange{
         op->getName().stripDialect() == "absf"
             ? (x.Bits() & INT32_MAX).Real()
-            : code.Op("tile.item", MakeMap(code, {code.Index(1), code.Index(1)}, x.getType(), {}, body), x.getType())});
+            : code.Op("tile.item",
+                      MakeMap(code, {code.Index(1), code.Index(1)}, x.getType(), {}, body),
+                      x.getType())});
     op->erase();
   }
 }
@@ -93,10 +108,16 @@ void RemoveScalarMath(FuncOp function) {
 void CutProducts(FuncOp function, bool roomy) {
   tile::Code code(function);
   for (tile::PanelsOp op : All<tile::PanelsOp>(function)) {
-    if (!roomy) RefuseAt(op.getLoc(), "a PackedWeight is laid out for a CPU. Pass its values, or MX codes with their scales");
+    if (!roomy)
+      RefuseAt(
+          op.getLoc(),
+          "a PackedWeight is laid out for a CPU. Pass its values, or MX codes with their scales");
     code.MoveBefore(op);
     const Type type = tile::WindowType::get(op.getContext(), code.builder().getF32Type());
-    op.replaceAllUsesWith(code.Op("tile.window", {op.getMemory(), code(op.getOffset()) + op.getFirst(), op.getDepth(), op.getCols(), op.getWidth(), code.Index(1)}, type));
+    op.replaceAllUsesWith(code.Op("tile.window",
+                                  {op.getMemory(), code(op.getOffset()) + op.getFirst(),
+                                   op.getDepth(), op.getCols(), op.getWidth(), code.Index(1)},
+                                  type));
     op.erase();
   }
   for (tile::MatmulOp op : All<tile::MatmulOp>(function)) {
@@ -115,13 +136,19 @@ void RemoveDoubles(FuncOp function, Additions& additions) {
   for (Operation* op : doubles.delicate()) {
     const tile::Doubles::Origin origin = doubles.OriginOf(op->getResult(0));
     if (origin.is_carried && isa<mlir::arith::SubFOp>(op)) {
-      throw Refusal{op->getLoc(), fmt::format("an NPU has no doubles, and this difference could lose all digits of {} in "
-                                              "FP32. Compute it outside the kernel, and pass it",
-                                              SourceName(function.front().getArgument(*origin.arguments.begin())))};
+      throw Refusal{
+          op->getLoc(),
+          fmt::format("an NPU has no doubles, and this difference could lose all digits of {} in "
+                      "FP32. Compute it outside the kernel, and pass it",
+                      SourceName(function.front().getArgument(*origin.arguments.begin())))};
     }
-    if (origin.recipe.empty() || llvm::none_of(function.getArgumentTypes(), [](Type type) { return type.isIntOrIndexOrFloat(); })) continue;
+    if (origin.recipe.empty() || llvm::none_of(function.getArgumentTypes(), [](Type type) {
+          return type.isIntOrIndexOrFloat();
+        }))
+      continue;
     BlockArgument argument = Derive(code, function, op);
-    if (const auto [first, is_new] = known.try_emplace(origin.recipe, argument); !is_new) argument.replaceAllUsesWith(first->second);
+    if (const auto [first, is_new] = known.try_emplace(origin.recipe, argument); !is_new)
+      argument.replaceAllUsesWith(first->second);
     candidates.emplace_back(argument, origin.recipe);
   }
   tile::RemoveDeadOps(function);

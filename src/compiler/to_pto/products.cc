@@ -8,7 +8,8 @@ namespace {
 constexpr int64_t kUnitScale = 127;
 
 TileType WithRunTimeShape(TileType type) {
-  return Changed(type, [](pto::TileFormat& format) { format.valid_rows = format.valid_cols = pto::kDynamic; });
+  return Changed(
+      type, [](pto::TileFormat& format) { format.valid_rows = format.valid_cols = pto::kDynamic; });
 }
 
 }  // namespace
@@ -28,7 +29,8 @@ Value Lowering::ZeroSums(Value tile) {
     return unit_.Moved(staged, unit_.TypeFor(side, Element::kF32, own), own);
   };
   const Value left = zeros(Space::kLeft, {shape.rows, unit_.Index(16), shape.most_rows, 16}),
-              right = zeros(Space::kRight, {unit_.Index(16), shape.cols, 16, shape.most_cols}), sums = NewSums(tile);
+              right = zeros(Space::kRight, {unit_.Index(16), shape.cols, 16, shape.most_cols}),
+              sums = NewSums(tile);
   unit_.Emit("tmatmul", {left, right, sums});
   return sums;
 }
@@ -39,7 +41,8 @@ Vec Lowering::SumsInVec(Value tile) {
   const Shape whole = tile::ShapeOf(tile), shape = ShapeInVec(tile);
   const bool halves = half_ && whole.most_rows > 1;
   const int64_t rows = TypeOf(sums)->rows / (halves ? 2 : 1);
-  const TileType type = Changed(unit_.TypeFor(Space::kVec, tile::ElementOf(tile), shape), [&](auto& format) { format.rows = rows; });
+  const TileType type = Changed(unit_.TypeFor(Space::kVec, tile::ElementOf(tile), shape),
+                                [&](auto& format) { format.rows = rows; });
   if (!halves) return unit_.FromMatrix(unit_.Moved(sums, type, shape), shape);
   unit_.WithShape(sums, unit_.Index(2 * rows), whole.cols);
   const Value matrix = unit_.Moved(sums, type, {unit_.Index(rows), shape.cols});
@@ -61,7 +64,8 @@ Value Lowering::FactorInMat(Value tile) {
   }
   auto load = tile.getDefiningOp<tile::LoadOp>();
   const Window window = WindowOf(load.getWindow(), shape);
-  if (window.HasGapsInRows()) type = Changed(type, [](pto::TileFormat& format) { std::swap(format.outer, format.inner); });
+  if (window.HasGapsInRows())
+    type = Changed(type, [](pto::TileFormat& format) { std::swap(format.outer, format.inner); });
   // With two, the next trip's load overlaps this trip's product.
   const Value buffer = NextSlot(load, load.getSlots().value_or(2), type, shape);
   unit_.Emit("tload", {transfers_.View(window), buffer});
@@ -70,7 +74,8 @@ Value Lowering::FactorInMat(Value tile) {
 
 // The window has the scales of K along its rows, in pairs that start at even bytes.
 void Lowering::LoadScales(const Window& rows, Value staged, bool is_left) {
-  const Type type = pto::TensorViewType::get(staged.getContext(), {pto::kDynamic, pto::kDynamic, 2}, unit_.TypeFor(Element::kE8M0));
+  const Type type = pto::TensorViewType::get(staged.getContext(), {pto::kDynamic, pto::kDynamic, 2},
+                                             unit_.TypeFor(Element::kE8M0));
   const Value view = unit_.builder().create<pto::MakeViewOp>(
       unit_.location(), type, transfers_.Address(rows, Element::kE8M0),
       ValueRange{rows.shape.rows, (unit_(rows.shape.cols) + 1) / 2, unit_.Index(2)},
@@ -79,28 +84,39 @@ void Lowering::LoadScales(const Window& rows, Value staged, bool is_left) {
   unit_.Emit("tload", {view, staged});
 }
 
-// Scales that the cube core cannot read where they lie go by way of the vector core and a workspace.
+// Scales that the cube core cannot read where they lie go by way of the vector core and a
+// workspace.
 Value Lowering::Scales(Value tile, Value factor, bool is_left) {
   const auto oriented = [&](const auto& x) { return is_left ? x : x.Flipped(); };
   const Shape given = oriented(tile::ShapeOf(tile));
   const TileType of_factor = TypeOf(factor);
-  const int64_t groups = (is_left ? of_factor->cols : of_factor->rows) / (IsPair(pto::ElementOf(of_factor)) ? 16 : 32);
+  const int64_t groups =
+      (is_left ? of_factor->cols : of_factor->rows) / (IsPair(pto::ElementOf(of_factor)) ? 16 : 32);
   const Num even = (unit_(given.cols) + 1) / 2 * 2;
-  const Shape shape = oriented(Shape{given.rows, even, is_left ? of_factor->rows : of_factor->cols, groups});
+  const Shape shape =
+      oriented(Shape{given.rows, even, is_left ? of_factor->rows : of_factor->cols, groups});
   const auto type = [&](Space space) {
     const pto::Order order = is_left ? pto::Order::kRowMajor : pto::Order::kColMajor;
-    return TileType::get(tile.getContext(), {space, shape.most_rows, shape.most_cols, pto::kDynamic, pto::kDynamic, order, order, 32},
-                         unit_.TypeFor(Element::kE8M0));
+    return TileType::get(
+        tile.getContext(),
+        {space, shape.most_rows, shape.most_cols, pto::kDynamic, pto::kDynamic, order, order, 32},
+        unit_.TypeFor(Element::kE8M0));
   };
   const Value staged = unit_.Allocate(type(Space::kMat), shape);
   auto load = tile.getDefiningOp<tile::LoadOp>();
   const Window source = load ? oriented(WindowOf(load.getWindow(), tile::ShapeOf(tile))) : Window{};
   const auto go_round = [&] {
-    const Vec scales = load ? transfers_.Load(source) : is_left ? vecs_[tile] : unit_.Transpose(vecs_[tile]);
+    const Vec scales = load      ? transfers_.Load(source)
+                       : is_left ? vecs_[tile]
+                                 : unit_.Transpose(vecs_[tile]);
     const Value memory = unit_.Workspace("scales", llvm::alignTo(given.most_rows * groups, 512));
-    Window room = {unit_.Op("pto.castptr", memory, unit_.PointerTo(Element::kU8)), unit_.Index(0),
-                   {given.rows, even, given.most_rows, groups}, unit_.Index(groups), unit_.Index(1)};
-    transfers_.Store(unit_.Convert(unit_.Broadcast(unit_.Integer(kUnitScale), room.shape), Element::kU8), room);
+    Window room = {unit_.Op("pto.castptr", memory, unit_.PointerTo(Element::kU8)),
+                   unit_.Index(0),
+                   {given.rows, even, given.most_rows, groups},
+                   unit_.Index(groups),
+                   unit_.Index(1)};
+    transfers_.Store(
+        unit_.Convert(unit_.Broadcast(unit_.Integer(kUnitScale), room.shape), Element::kU8), room);
     room.shape = given;
     transfers_.Store(scales, room);
     LoadScales(room, staged, is_left);
@@ -119,13 +135,18 @@ Value Lowering::Scales(Value tile, Value factor, bool is_left) {
 
 void Lowering::Multiply(tile::MatmulOp product, Value sums, bool adds) {
   const bool is_scaled = !product.getScales().empty();
-  if (is_scaled && !unit_.is_a5()) RefuseAt(product.getLoc(), "A2/A3 has no MX products. Use arch='a5'");
+  if (is_scaled && !unit_.is_a5())
+    RefuseAt(product.getLoc(), "A2/A3 has no MX products. Use arch='a5'");
   SmallVector<Value> operands(adds ? 1 : 0, sums);
   for (const bool is_left : {true, false}) {
     const Value factor = is_left ? product.getLhs() : product.getRhs();
     const Shape shape = tile::ShapeOf(factor);
-    operands.push_back(unit_.Moved(mats_[factor], unit_.TypeFor(is_left ? Space::kLeft : Space::kRight, tile::ElementOf(factor), shape), shape));
-    if (is_scaled) operands.push_back(Scales(product.getScales()[is_left ? 0 : 1], operands.back(), is_left));
+    operands.push_back(unit_.Moved(
+        mats_[factor],
+        unit_.TypeFor(is_left ? Space::kLeft : Space::kRight, tile::ElementOf(factor), shape),
+        shape));
+    if (is_scaled)
+      operands.push_back(Scales(product.getScales()[is_left ? 0 : 1], operands.back(), is_left));
   }
   operands.push_back(sums);
   unit_.Emit(fmt::format("tmatmul{}{}", is_scaled ? ".mx" : "", adds ? ".acc" : ""), operands);

@@ -8,7 +8,8 @@ namespace tileweave::to_pto {
 
 Vec Take(VectorUnit& unit, const Vec& source, const Vec& indices, const Shape& shape);
 // The start and the step are for the rows, and for the columns.
-Vec Slice(VectorUnit& unit, const Vec& source, ValueRange starts, ValueRange steps, const Shape& shape);
+Vec Slice(VectorUnit& unit, const Vec& source, ValueRange starts, ValueRange steps,
+          const Shape& shape);
 Vec Reshape(VectorUnit& unit, const Vec& source, const Shape& shape);
 Vec Concat(VectorUnit& unit, const Vec& first, const Vec& second, int64_t axis, const Shape& shape);
 Vec Scan(VectorUnit& unit, const Vec& source, Block& body);

@@ -1,7 +1,8 @@
 // Divides a program between an NPU's cube and vector cores.
 //
 // Each core gets the whole control flow with its own ops in it, and both wait for every signal.
-// Tiles pass through FIFOs. Where one core writes global memory that another uses, all meet between.
+// Tiles pass through FIFOs. Where one core writes global memory that another uses, all meet
+// between.
 #pragma once
 
 #include "compiler/to_pto/instructions.h"

@@ -32,7 +32,8 @@ Additions LowerToPto(ModuleOp top, Target target) {
   }
   function.walk([](Operation* op) { op->removeAttr(tile::kRoughAttr); });
   function->setAttr("pto.entry", builder.getUnitAttr());
-  top->setAttr("pto.target_arch", builder.getStringAttr(target.arch == pto::Arch::kA5 ? "a5" : "a3"));
+  top->setAttr("pto.target_arch",
+               builder.getStringAttr(target.arch == pto::Arch::kA5 ? "a5" : "a3"));
   if (target.roomy) top->setAttr(pto::kRoomyAttr, builder.getUnitAttr());
   return additions;
 }

@@ -13,14 +13,18 @@ bool AreEqual(Value a, Value b) {
 
 Value Transfers::Address(const Window& window, Element element) {
   Value pointer = window.pointer;
-  if (tile::KnownInteger(window.offset) != 0) pointer = unit_.Op("pto.addptr", {pointer, window.offset}, pointer.getType());
-  return element == window.element() ? pointer : unit_.Op("pto.castptr", pointer, unit_.PointerTo(element));
+  if (tile::KnownInteger(window.offset) != 0)
+    pointer = unit_.Op("pto.addptr", {pointer, window.offset}, pointer.getType());
+  return element == window.element() ? pointer
+                                     : unit_.Op("pto.castptr", pointer, unit_.PointerTo(element));
 }
 
 Value Transfers::View(const Window& window, bool is_partition) {
   const std::array<Value, 2> extents = {window.shape.rows, window.shape.cols};
   const auto known = llvm::map_to_vector(extents, [&](Value extent) {
-    return is_partition || tile::KnownInteger(extent) == 0 ? pto::kDynamic : tile::KnownInteger(extent).value_or(pto::kDynamic);
+    return is_partition || tile::KnownInteger(extent) == 0
+               ? pto::kDynamic
+               : tile::KnownInteger(extent).value_or(pto::kDynamic);
   });
   MLIRContext* context = window.pointer.getContext();
   const Type element = unit_.TypeFor(window.element());
@@ -28,8 +32,10 @@ Value Transfers::View(const Window& window, bool is_partition) {
                                  : pto::TensorViewType::get(context, known, element);
   const StringRef name = SourceName(window.pointer);
   return unit_.builder().create<pto::MakeViewOp>(
-      Named(name.empty() ? "" : name.str() + "_part", unit_.location()), type, Address(window, window.element()), extents,
-      ValueRange{window.row_stride, window.HasGapsInRows() ? window.col_stride : unit_.Index(1)}, nullptr);
+      Named(name.empty() ? "" : name.str() + "_part", unit_.location()), type,
+      Address(window, window.element()), extents,
+      ValueRange{window.row_stride, window.HasGapsInRows() ? window.col_stride : unit_.Index(1)},
+      nullptr);
 }
 
 // The vector core moves a row for a column, and rows without gaps.
@@ -44,8 +50,9 @@ Value Transfers::RowOf(Value buffer, Value row, const Shape& shape) {
     format.valid_rows = format.valid_cols = pto::kDynamic;
   });
   OpBuilder& builder = unit_.builder();
-  return builder.create<pto::SubviewOp>(unit_.location(), type, buffer, ValueRange{row, unit_.Index(0)},
-                                        unit_.Index(1), shape.cols, builder.getI64ArrayAttr({1, type->cols}));
+  return builder.create<pto::SubviewOp>(unit_.location(), type, buffer,
+                                        ValueRange{row, unit_.Index(0)}, unit_.Index(1), shape.cols,
+                                        builder.getI64ArrayAttr({1, type->cols}));
 }
 
 Vec Transfers::Load(const Window& window, Allocator allocate) {
@@ -80,7 +87,8 @@ void Transfers::Store(const Vec& tile, const Window& window, bool adds) {
 
 Num Transfers::IndexInto(const Window& table, const Vec& indices, Value at) {
   const Num index = unit_.Item(indices, at);
-  unit_.Check(index.Above(-1) & index.Below(table.shape.rows), "out-of-bounds: an index lies outside its table");
+  unit_.Check(index.Above(-1) & index.Below(table.shape.rows),
+              "out-of-bounds: an index lies outside its table");
   return index;
 }
 
@@ -99,17 +107,22 @@ Vec Transfers::Gather(const Window& table, const Vec& indices, const Shape& shap
 }
 
 // A row at a time, since the instruction neither checks its indices nor keeps their order on A5.
-void Transfers::Scatter(const Vec& tile, const Window& table, const Vec* indices, StringRef combine) {
+void Transfers::Scatter(const Vec& tile, const Window& table, const Vec* indices,
+                        StringRef combine) {
   if (combine == "max" && !unit_.is_a5())
-    RefuseAt(unit_.location(), "A2/A3 has no atomic maximum. Use arch='a5', or store each block's maximum to its own place");
+    RefuseAt(unit_.location(),
+             "A2/A3 has no atomic maximum. Use arch='a5', or store each block's maximum to its own "
+             "place");
   if (indices == nullptr && combine == "add") return Store(tile, table, true);
   const Value rows = unit_.AsMatrix(tile);
-  const Value first = combine == "max" ? unit_.Broadcast(unit_.Integer(0), unit_.Single()).buffer : Value();
+  const Value first =
+      combine == "max" ? unit_.Broadcast(unit_.Integer(0), unit_.Single()).buffer : Value();
   unit_.For(tile.shape.rows, [&](Num row) {
     const Value view = View(table.Row(indices != nullptr ? IndexInto(table, *indices, row) : row));
     const Value part = RowOf(rows, row, tile.shape);
     if (combine == "max") {
-      unit_.Emit("mscatter", {part, first, view}, {{"coalesce", "row"}, {"scatterAtomicOp", "max"}});
+      unit_.Emit("mscatter", {part, first, view},
+                 {{"coalesce", "row"}, {"scatterAtomicOp", "max"}});
     } else {
       unit_.Emit("tstore", {part, view}, {{"atomicType", combine == "add" ? "atomic_add" : ""}});
     }
@@ -119,10 +132,13 @@ void Transfers::Scatter(const Vec& tile, const Window& table, const Vec* indices
 void Transfers::Put(const Window& from, const Window& to) {
   // An NPU has a stride only between rows, so each row travels as a column.
   if (!unit_.roomy() && (from.HasGapsInRows() || to.HasGapsInRows()))
-    return unit_.For(to.shape.rows, [&](Num row) { Put(from.Row(row).Flipped(), to.Row(row).Flipped()); });
-  const Shape staged = {unit_.Index(kStagingRows), unit_.Index(kStagingCols), kStagingRows, kStagingCols};
-  const TileType type = Changed(unit_.TypeFor(Space::kVec, to.element(), staged),
-                                [](pto::TileFormat& format) { format.valid_rows = format.valid_cols = pto::kDynamic; });
+    return unit_.For(to.shape.rows,
+                     [&](Num row) { Put(from.Row(row).Flipped(), to.Row(row).Flipped()); });
+  const Shape staged = {unit_.Index(kStagingRows), unit_.Index(kStagingCols), kStagingRows,
+                        kStagingCols};
+  const TileType type = Changed(
+      unit_.TypeFor(Space::kVec, to.element(), staged),
+      [](pto::TileFormat& format) { format.valid_rows = format.valid_cols = pto::kDynamic; });
   unit_.Emit("comm.tput", {View(to, true), View(from, true), unit_.Allocate(type, staged)});
 }
 

@@ -14,7 +14,11 @@ struct Window {
   Element element() const { return pto::ElementOf(pointer.getType()); }
   Window Flipped() const { return {pointer, offset, shape.Flipped(), col_stride, row_stride}; }
   Window Row(Value row) const {
-    return {pointer, offset + row_stride * row, {offset.Like(1), shape.cols, 1, shape.most_cols}, row_stride, col_stride};
+    return {pointer,
+            offset + row_stride * row,
+            {offset.Like(1), shape.cols, 1, shape.most_cols},
+            row_stride,
+            col_stride};
   }
   bool HasGapsInRows() const { return shape.most_cols > 1 && tile::KnownInteger(col_stride) != 1; }
   bool HasGapsEverywhere() const { return HasGapsInRows() && Flipped().HasGapsInRows(); }

@@ -5,14 +5,20 @@ namespace {
 
 using enum Element;
 
-bool SpreadsDown(const Vec& x, const Shape& shape) { return x.shape.most_rows == 1 && shape.most_rows > 1; }
-bool SpreadsAcross(const Vec& x, const Shape& shape) { return x.shape.most_cols == 1 && shape.most_cols > 1; }
+bool SpreadsDown(const Vec& x, const Shape& shape) {
+  return x.shape.most_rows == 1 && shape.most_rows > 1;
+}
+bool SpreadsAcross(const Vec& x, const Shape& shape) {
+  return x.shape.most_cols == 1 && shape.most_cols > 1;
+}
 
 // The next type on the way, by conversions that both targets have.
 Element NextType(Element from, Element to, bool is_a5) {
   const std::pair step(from, to);
   if (from == kE2M1Pair) return kBf16;
-  if (is_a5 && llvm::is_contained({std::pair(kI8, kI32), {kI32, kU8}, {kI32, kI16}, {kI16, kI32}}, step)) return to;
+  if (is_a5 &&
+      llvm::is_contained({std::pair(kI8, kI32), {kI32, kU8}, {kI32, kI16}, {kI16, kI32}}, step))
+    return to;
   if (from == kI64 || (to == kI64 && from != kI32)) return kI32;
   if (from == kI8 || from == kU8) return kF16;
   if (to == kI8 || to == kU8) return from == kF16 ? to : from == kF32 ? kF16 : kF32;
@@ -26,10 +32,13 @@ Mask Not(const Mask& mask) {
 }
 
 Mask And(const Mask& a, const Mask& b) {
-  return [=](const Vec& yes, const Vec& no, const Shape& shape) { return a(b(yes, no, shape), no, shape); };
+  return [=](const Vec& yes, const Vec& no, const Shape& shape) {
+    return a(b(yes, no, shape), no, shape);
+  };
 }
 
-Vec VectorUnit::Run(StringRef instruction, ValueRange inputs, Element element, const Shape& shape, Choices choices) {
+Vec VectorUnit::Run(StringRef instruction, ValueRange inputs, Element element, const Shape& shape,
+                    Choices choices) {
   SmallVector<Value> operands(inputs);
   operands.push_back(Allocate(Space::kVec, element, shape.Flat()));
   Emit(instruction, operands, choices);
@@ -39,7 +48,8 @@ Vec VectorUnit::Run(StringRef instruction, ValueRange inputs, Element element, c
 Value VectorUnit::AsColumn(Value row, Value length, int64_t rows) {
   const std::optional<int64_t> known = tile::KnownInteger(length);
   const TileType upright = Changed(TypeOf(row), [&](pto::TileFormat& format) {
-    // pto-isa's CPU mode wants as many rows as the reduced tile has, if that many are a whole block.
+    // pto-isa's CPU mode wants as many rows as the reduced tile has, if that many are a whole
+    // block.
     format.rows = rows % 8 == 0 && rows <= format.cols ? rows : format.cols;
     format.cols = 1;
     format.valid_rows = known.value_or(pto::kDynamic);
@@ -53,15 +63,18 @@ Vec VectorUnit::Broadcast(const Vec& x, const Shape& shape) {
   if (shape.IsColumn()) return Broadcast(x.Flipped(), shape.Flipped()).Flipped();
   if (x.IsScalar()) return Run("texpands", x.buffer, x.element(), shape);
   if (SpreadsDown(x, shape)) {
-    const Vec row = SpreadsAcross(x, shape) ? Broadcast(x, {Index(1), shape.cols, 1, shape.most_cols}) : x;
+    const Vec row =
+        SpreadsAcross(x, shape) ? Broadcast(x, {Index(1), shape.cols, 1, shape.most_cols}) : x;
     return Run("tcolexpand", row.buffer, x.element(), shape);
   }
-  if (SpreadsAcross(x, shape)) return Run("trowexpand", AsColumn(x.buffer, shape.rows), x.element(), shape);
+  if (SpreadsAcross(x, shape))
+    return Run("trowexpand", AsColumn(x.buffer, shape.rows), x.element(), shape);
   // One row or column may have to become none.
   const auto shrinks = [](Value own, Value wanted, int64_t most) {
     return most == 1 && tile::KnownInteger(own) && !tile::KnownInteger(wanted);
   };
-  if (!shrinks(x.shape.rows, shape.rows, shape.most_rows) && !shrinks(x.shape.cols, shape.cols, shape.most_cols))
+  if (!shrinks(x.shape.rows, shape.rows, shape.most_rows) &&
+      !shrinks(x.shape.cols, shape.cols, shape.most_cols))
     return x;
   return Run("tmov", x.buffer, x.element(), shape);
 }
@@ -92,7 +105,8 @@ Vec VectorUnit::Binary(StringRef name, Vec a, Vec b, const Shape& shape) {
   if (shape.IsColumn()) return Binary(name, a.Flipped(), b.Flipped(), shape.Flipped()).Flipped();
   const bool commutes = llvm::is_contained(Words("add mul max min"), name);
   const bool is_arithmetic = commutes || name == "sub" || name == "div";
-  if (commutes && (a.IsScalar() || (!b.IsScalar() && (SpreadsDown(a, shape) || SpreadsAcross(a, shape)))))
+  if (commutes &&
+      (a.IsScalar() || (!b.IsScalar() && (SpreadsDown(a, shape) || SpreadsAcross(a, shape)))))
     std::swap(a, b);
   const auto run = [&](const std::string& instruction, const Vec& x, Value y) {
     return Run(instruction, {x.buffer, y}, a.element(), shape);
@@ -109,12 +123,15 @@ Vec VectorUnit::Binary(StringRef name, Vec a, Vec b, const Shape& shape) {
                                : run("trowexpand" + name.str(), a, AsColumn(b.buffer, shape.rows));
 }
 
-Vec VectorUnit::Select(StringRef mode, const Vec& a, const Vec& b, const Vec& yes, const Vec& no, const Shape& shape) {
+Vec VectorUnit::Select(StringRef mode, const Vec& a, const Vec& b, const Vec& yes, const Vec& no,
+                       const Shape& shape) {
   if (shape.IsColumn())
-    return Select(mode, a.Flipped(), b.Flipped(), yes.Flipped(), no.Flipped(), shape.Flipped()).Flipped();
+    return Select(mode, a.Flipped(), b.Flipped(), yes.Flipped(), no.Flipped(), shape.Flipped())
+        .Flipped();
   // A2/A3 compares integers only for equality.
   if (IsInteger(a.element()) && mode != "eq") {
-    const Vec other = mode == "ne" ? b : Binary(mode == "ge" || mode == "lt" ? "max" : "min", a, b, shape);
+    const Vec other =
+        mode == "ne" ? b : Binary(mode == "ge" || mode == "lt" ? "max" : "min", a, b, shape);
     return mode.ends_with("e") && mode != "ne" ? Select("eq", a, other, yes, no, shape)
                                                : Select("eq", a, other, no, yes, shape);
   }
@@ -124,11 +141,14 @@ Vec VectorUnit::Select(StringRef mode, const Vec& a, const Vec& b, const Vec& ye
   const Value left = WithPitchOf(a, shape).buffer, right = WithPitchOf(b, shape).buffer,
               bits = Allocate(Space::kVec, kU8, bytes);
   Emit("tcmp", {left, right, bits}, {{"cmpMode", mode}});
-  return Run("tsel", {bits, WithPitchOf(yes, shape).buffer, WithPitchOf(no, shape).buffer}, yes.element(), shape);
+  return Run("tsel", {bits, WithPitchOf(yes, shape).buffer, WithPitchOf(no, shape).buffer},
+             yes.element(), shape);
 }
 
 Mask VectorUnit::Compare(StringRef mode, const Vec& a, const Vec& b) {
-  return [=, this](const Vec& yes, const Vec& no, const Shape& shape) { return Select(mode, a, b, yes, no, shape); };
+  return [=, this](const Vec& yes, const Vec& no, const Shape& shape) {
+    return Select(mode, a, b, yes, no, shape);
+  };
 }
 
 Vec VectorUnit::Convert(const Vec& x, Element to, const Shape& shape) {
@@ -136,12 +156,20 @@ Vec VectorUnit::Convert(const Vec& x, Element to, const Shape& shape) {
   if (from == to) return x;
   const Element step = NextType(from, to, is_a5());
   // Rounding to f16 first could carry a fraction up to the next integer.
-  const Value source = from == kF32 && step == kF16 && IsInteger(to) ? Convert(Convert(x, kI32), kF32).buffer : x.buffer;
-  const Value result = from == kE2M1Pair
-                           ? Allocate(Changed(TypeFor(Space::kVec, step, shape), [&](auto& format) { format.rows = TypeOf(source)->rows; }), shape)
-                           : Allocate(TileType::get(source.getContext(), TypeOf(source).getFormat(), TypeFor(step)), shape.Flat());
+  const Value source = from == kF32 && step == kF16 && IsInteger(to)
+                           ? Convert(Convert(x, kI32), kF32).buffer
+                           : x.buffer;
+  const Value result =
+      from == kE2M1Pair
+          ? Allocate(Changed(TypeFor(Space::kVec, step, shape),
+                             [&](auto& format) { format.rows = TypeOf(source)->rows; }),
+                     shape)
+          : Allocate(TileType::get(source.getContext(), TypeOf(source).getFormat(), TypeFor(step)),
+                     shape.Flat());
   Emit("tcvt", {source, result},
-       {{"rmode", step == kHiF8 ? "ROUND" : IsInteger(step) && !IsInteger(from) ? "TRUNC" : "RINT"},
+       {{"rmode", step == kHiF8                         ? "ROUND"
+                  : IsInteger(step) && !IsInteger(from) ? "TRUNC"
+                                                        : "RINT"},
         {"satmode", IsInteger(step) ? "ON" : ""}});
   return Convert({result, shape}, to);
 }
@@ -158,9 +186,11 @@ Vec VectorUnit::Bitcast(const Vec& x, Element to) {
 
 Vec VectorUnit::InWords(ArrayRef<Vec> inputs, llvm::function_ref<Vec(ArrayRef<Vec>)> move) {
   const Element element = inputs[0].element(), bits = Bytes(element) == 1 ? kU8 : kI16;
-  if (Bytes(element) == 8) RefuseAt(location(), "it can move i64 only in rows without gaps; use astype(i32)");
+  if (Bytes(element) == 8)
+    RefuseAt(location(), "it can move i64 only in rows without gaps; use astype(i32)");
   if (Bytes(element) == 4) return move(inputs);
-  const auto words = llvm::map_to_vector(inputs, [&](const Vec& x) { return Convert(Bitcast(x, bits), kF32); });
+  const auto words =
+      llvm::map_to_vector(inputs, [&](const Vec& x) { return Convert(Bitcast(x, bits), kF32); });
   return Bitcast(Convert(move(words), bits), element);
 }
 
@@ -170,7 +200,8 @@ Vec VectorUnit::Transpose(const Vec& x) {
 }
 
 Vec VectorUnit::Reduce(StringRef name, const Vec& x, int64_t axis, Value identity) {
-  const Shape kept = axis == 1 ? x.shape.Flipped() : x.shape, row = {Index(1), kept.cols, 1, kept.most_cols};
+  const Shape kept = axis == 1 ? x.shape.Flipped() : x.shape,
+              row = {Index(1), kept.cols, 1, kept.most_cols};
   const Value result = Allocate(Space::kVec, x.element(), row);
   const auto reduce = [&] {
     Emit(fmt::format("t{}{}", axis == 1 ? "row" : "col", name),
@@ -201,7 +232,8 @@ Value VectorUnit::AsMatrix(const Vec& x) {
   const auto expand = [&](ArrayRef<Vec> column) {
     return Run("trowexpand", AsColumn(column[0].buffer, wide.rows), column[0].element(), wide);
   };
-  return (pto::ElementIn(x.element(), "i8 i16 i32 f16 bf16 f32") ? expand(x) : InWords(x, expand)).buffer;
+  return (pto::ElementIn(x.element(), "i8 i16 i32 f16 bf16 f32") ? expand(x) : InWords(x, expand))
+      .buffer;
 }
 
 Vec VectorUnit::FromMatrix(Value buffer, const Shape& shape) {

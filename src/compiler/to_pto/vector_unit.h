@@ -7,7 +7,8 @@
 
 namespace tileweave::to_pto {
 
-// A tile in vec, or a scalar. A column is kept as a row; only reductions and broadcasts see it upright.
+// A tile in vec, or a scalar. A column is kept as a row; only reductions and broadcasts see it
+// upright.
 struct Vec {
   Value buffer;
   Shape shape = {};
@@ -28,7 +29,9 @@ class VectorUnit : public Instructions {
  public:
   using Instructions::Instructions;
 
-  Vec Integer(int64_t value) { return {Constant(builder().getI32Type(), static_cast<double>(value))}; }
+  Vec Integer(int64_t value) {
+    return {Constant(builder().getI32Type(), static_cast<double>(value))};
+  }
   Vec Integer(Value index) { return {(*this)(index).As("index_cast", builder().getI32Type())}; }
   Shape Single() { return {Index(1), Index(1)}; }
 
@@ -59,10 +62,12 @@ class VectorUnit : public Instructions {
   Vec FromMatrix(Value buffer, const Shape& shape);
 
  private:
-  Vec Run(StringRef instruction, ValueRange inputs, Element element, const Shape& shape, Choices choices = {});
+  Vec Run(StringRef instruction, ValueRange inputs, Element element, const Shape& shape,
+          Choices choices = {});
   Value AsColumn(Value row, Value length, int64_t rows = 1);
   Vec WithPitchOf(const Vec& x, const Shape& shape);
-  Vec Select(StringRef mode, const Vec& a, const Vec& b, const Vec& yes, const Vec& no, const Shape& shape);
+  Vec Select(StringRef mode, const Vec& a, const Vec& b, const Vec& yes, const Vec& no,
+             const Shape& shape);
 };
 
 }  // namespace tileweave::to_pto
