@@ -1,4 +1,4 @@
-"""Times the kernels of tileweave.lang against their peers, in FP32. Run it after scripts/setup."""
+"""Times the kernels of tileweave.lang against their peers. Run it after scripts/setup."""
 
 from __future__ import annotations
 
@@ -8,30 +8,31 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
 import torch.distributed as dist
 
+import tileweave.lang as tl
 import tileweave.torch as tw
 from results import Case
 from tileweave import operators
-from tileweave.operators.matmul import kernel
 from tileweave.workflow import _clock
 
 Variants = dict[str, Callable[[], Any]]
 
 
-def compare(title: str, variants: Variants, rounds: int) -> None:
+def compare(title: str, variants: Variants, rounds: int, tolerance: float = 2**-14) -> None:
     """The first variant is ours. All run in turn, and a sample is that of the slowest rank."""
     ours, *peers = names = list(variants)
     for name in peers:
-        torch.testing.assert_close(variants[ours](), variants[name](), rtol=2**-14, atol=2**-14)
+        torch.testing.assert_close(
+            variants[ours](), variants[name](), rtol=tolerance, atol=tolerance
+        )
     samples = _clock.in_turn(names, lambda name: _clock.seconds(variants[name]), range(rounds))
     case = Case({"samples": samples})
     ratios = [
@@ -59,16 +60,48 @@ def time_products(names: list[str]) -> None:
         compare(f"{name}, 512 × 4096 × 2048", variants, 21)
 
 
+@tl.kernel("m k, k n -> m n")
+def packed_product(a: tl.Tensor, w: Any, c: tl.Tensor, *, bm: int = 256, bn: int = 256) -> None:
+    for i, j in tl.blocks(range(0, c.shape[0], bm), range(0, c.shape[1], bn)):
+        c[i : i + bm, j : j + bn] = a[i : i + bm] @ w[:, j : j + bn]
+
+
+def time_packed() -> None:
+    b = torch.randn(4096, 4096) / 64
+    for format, dtype in (
+        ("fp32", torch.float32),
+        ("bf16", torch.bfloat16),
+        ("q4_k", torch.float32),
+    ):
+        w = tw.pack_weight(b, format)
+        for rows in (1, 32, 512):
+            a = torch.randn(rows, 4096).to(dtype)
+            variants: Variants = {
+                "ours": partial(packed_product, a, w, bn=1024),
+                "C++": partial(tw.matmul_allreduce, a, w),
+            }
+            compare(f"packed {format}, {rows} × 4096 × 4096", variants, 41, tolerance=0)
+
+
 def time_attention() -> None:
-    for tokens in (1024, 4096):
-        q, k, v = torch.randn(3, 1, 8, tokens, 128)
-        variants: Variants = {
-            "ours": partial(operators.flash_attn, q, k, v, scale=128**-0.5, causal=True),
-            "PyTorch": partial(
-                torch.nn.functional.scaled_dot_product_attention, q, k, v, is_causal=True
-            ),
-        }
-        compare(f"flash_attn, 8 heads of {tokens} × 128", variants, 21)
+    sdpa = torch.nn.functional.scaled_dot_product_attention
+    for dtype, tolerance in ((torch.float32, 2**-14), (torch.bfloat16, 2**-6)):
+        for heads, groups, queries, keys in (
+            (8, 8, 1024, 1024),
+            (8, 8, 4096, 4096),
+            (32, 32, 1, 4096),
+            (32, 8, 1, 4096),
+        ):
+            q, (k, v) = (
+                torch.randn(1, heads, queries, 128).to(dtype),
+                torch.randn(2, 1, groups, keys, 128).to(dtype),
+            )
+            variants: Variants = {
+                "ours": partial(operators.flash_attn, q, k, v, scale=128**-0.5, causal=True),
+                "PyTorch": partial(sdpa, q, k, v, is_causal=queries > 1, enable_gqa=True),
+            }
+            title = f"flash_attn, {dtype}, {heads} heads on {groups}, {queries} × {keys}"
+            compare(title, variants, 21 if queries > 1 else 201, tolerance)
 
 
 def time_norm() -> None:
@@ -83,27 +116,40 @@ def time_norm() -> None:
         compare(f"rms_norm, {rows} × 4096", variants, 201)
 
 
+FIRST_CALL = """
+import time, torch
+from tileweave.operators import *
+q = torch.ones(1, 2, 64, 128, dtype=torch.bfloat16)
+start = time.perf_counter()
+{}
+print(time.perf_counter() - start)
+"""
+
+
+@tl.kernel("n, n -> n")
+def scaled_sum(a: tl.Tensor, b: tl.Tensor, c: tl.Tensor, by: float) -> None:
+    c[:16] = a[:16] + b[:16] * by
+
+
 def time_launches() -> None:
-    q = torch.randn(1, 1, 64, 64)
-    with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, TILEWEAVE_CACHE=empty):
-        for name, call in {
-            "matmul": partial(operators.matmul, q[0, 0], q[0, 0].T),
-            "flash_attn": partial(operators.flash_attn, q, q, q, scale=0.125),
-        }.items():
-            print(f"first call of {name}: {_clock.seconds(call):.2f} s")
-    for x in (np.ones((1, 1), np.float32), torch.ones(1, 1)):
-        samples = []
-        for _ in range(5000):
-            start = time.perf_counter()
-            kernel.matmul(x, x)
-            samples.append(time.perf_counter() - start)
-        print(f"launch, {type(x).__name__}: {1e6 * statistics.median(samples):.1f} µs")
+    """A launch's time includes its kernel."""
+    for call in ("rms_norm(q[0, 0], q[0, 0, 0])", "flash_attn(q, q, q, scale=0.1)"):
+        with tempfile.TemporaryDirectory() as empty:
+            command = [sys.executable, "-c", FIRST_CALL.format(call)]
+            seconds = float(
+                subprocess.check_output(command, env=os.environ | {"TILEWEAVE_CACHE": empty})
+            )
+        print(f"first call of {call.partition('(')[0]}: {seconds:.2f} s")
+    for tensors in (np.ones((3, 16), np.float32), torch.ones(3, 16)):
+        times = timeit.repeat(partial(scaled_sum, *tensors, 0.5), number=1000, repeat=101)
+        print(f"launch, {type(tensors).__name__}: {1e3 * statistics.median(times):.2f} µs")
 
 
 def main() -> None:
     parts = {
         "launch": time_launches,
         "matmul": partial(time_products, ["matmul"]),
+        "packed": time_packed,
         "attention": time_attention,
         "norm": time_norm,
         "fused": partial(time_products, ["allgather_matmul", "matmul_reduce_scatter"]),

@@ -47,9 +47,8 @@ def lines_of(path: Path) -> int:
 
 
 def row(name: str, speed: dict[str, Any]) -> str:
-    files = [
-        path for path in (LIBRARY / name).glob("*.py") if path.stem not in ("reference", "baseline")
-    ]
+    left_out = ("reference", "baseline", "gradient")
+    files = [path for path in (LIBRARY / name).glob("*.py") if path.stem not in left_out]
     host = sum(lines_of(path) for path in files if path.stem in ("__init__", "launch"))
     design = Folder.find(str(LIBRARY / name)).design
     # A review fails unless it emits for each target that it declares.

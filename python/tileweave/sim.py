@@ -54,7 +54,7 @@ class Result:
     #: unless the run has finished.
     outputs: dict[int, Any]
     findings: list[Finding]
-    #: What was run, and what is no fault in itself.
+    #: What was run, what is no fault in itself, and what the kernel has printed.
     remarks: list[str]
     #: False if a finding, such as a deadlock, has kept a core from its end.
     finished: bool
@@ -188,4 +188,6 @@ def run(
             if position in types and _is_foreign(types[position]):
                 parts = [part.view(types[position]) for part in parts]
             arrays[position] = parts if ranks > 1 or listed else parts[0]
-    return Result(arrays, findings, report["remarks"], report["finished"])
+    printed = [each for each in report["diagnostics"] if each["severity"] == "remark"]
+    lines = ["{file}:{line}:{column}: {message}".format(**each) for each in printed]
+    return Result(arrays, findings, report["remarks"] + lines, report["finished"])

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 from numpy.testing import assert_array_equal
@@ -129,6 +130,30 @@ def check_torch():
     if RANK != 1:
         torch.testing.assert_close(gather_kernel(a[RANK], b, group=pair), a[::2].flatten(0, 1) @ b)
     dist.barrier()
+    dist.destroy_process_group()
+
+
+def check_shared():
+    """Launches take their turn among the group's other calls, and start no job or thread."""
+    import torch
+    import torch.distributed as dist
+
+    import tileweave.torch  # noqa: F401
+
+    def footprint():
+        maps = Path("/proc/self/maps").read_text().splitlines()
+        return len(list(Path("/proc/self/task").iterdir())), sum(" rw-s " in each for each in maps)
+
+    dist.init_process_group("tileweave")
+    a, b, total = torch.ones(300, 200) * RANK, torch.ones(200, 200), torch.ones(1 << 16)
+    dist.all_reduce(a @ b, async_op=True).wait()
+    before = footprint()
+    for _ in range(3):
+        pending = dist.all_reduce(total, async_op=True)
+        assert gather_kernel(a, b)[::300, 0].tolist() == [200 * rank for rank in range(RANKS)]
+        pending.wait()
+    assert (total == RANKS**3).all()
+    assert footprint() == before
     dist.destroy_process_group()
 
 

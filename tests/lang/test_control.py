@@ -1,78 +1,42 @@
 """Python's statements mean in a kernel what they mean in Python."""
 
-import random as choices
-import runpy
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import tileweave.lang as tl
-from lang_checks import TARGETS, assert_close, random, run, seeds
+from lang_checks import TARGETS, assert_close, random, run
 
 
-def random_block(rng, depth, count):
-    lines = []
-    for _ in range(count):
-        (a, b, c), (s, t), k = rng.choices("pqr", k=3), rng.choices("st", k=2), rng.randint(1, 3)
-        row = f"(abs({s}) + {k}) % 4"
-        simple = [
-            f"{a} = {b} - {c}",
-            f"{a}, {b} = {b}, {a}",
-            f"{a} = {b}",
-            f"{a} = {a} + {s}",
-            f"{a} = maximum({b}, {c}) * -1",
-            f"{a} = load(y[{row}])",
-            f"y[{row}] = {b}",
-            f"y[{row}] = y[{k}] + {b}",
-            f"y[{k}, :, 1:] = y[{k}, :, :-1] * 1",
-            f"{s} = ({t} - {k}) // 2 + {s} % -3",
-            f"{s}, {t} = {t} + 1, {s}",
-            f"{a} = {b} if {s} > {k} else {c}",
-            f"{a} = twice({b}, {s})",
-            f"{s} = {t} and {k} or min({s}, 2)",
-        ]
-        heads = [
-            f"for i{depth} in range(n - {k}):",
-            f"for i{depth} in range({k}, {s} % 3 - 1, -1):",
-            f"if {s} % 2 and not 0 < {t} <= {k}:",
-        ]
-        if depth < 2 and rng.random() < 0.35:
-            lines += [head := rng.choice(heads), *random_block(rng, depth + 1, rng.randint(1, 4))]
-            if head.startswith("if") and rng.random() < 0.5:
-                lines += ["else:", *random_block(rng, depth + 1, 2)]
-        else:
-            lines.append(rng.choice(simple))
-    return ["    " + line for line in lines]
+@pytest.mark.parametrize("target", TARGETS)
+def test_searches_that_end_at_run_time(target):
+    def first_above(x, limit):
+        for i in range(len(x)):
+            if x[i] > limit:
+                return i, (x[i : i + 2] * 2).sum()
+        return -1, tl.zeros((1, 1))
 
+    def steps_to_one(n):
+        count = 0
+        while True:
+            if n == 1:
+                return count
+            n, count = 3 * n + 1 if n % 2 else n // 2, count + 1
 
-PROGRAM = """
-def twice(x, s):
-    if s < 1:
-        x = x + x
-    return x
+    @tl.kernel("n -> 4!")
+    def searched(x, y, limit: float):
+        root = tl.full((1,), 1.0)
+        while abs(root * root - limit).item() > 1e-3:
+            root = (root + limit / root) / 2
+        y[0], y[1] = tl.round(root.item() * 100), steps_to_one(int(limit))
+        at, found = first_above(x, limit)
+        if at < 0:
+            return
+        y[2], y[3] = at, found.item()
 
-def body(x, y, n: int):
-    p, q, r, s, t = load(x[0]), load(x[1]), load(x[2]), n, 0
-    for i in range(7):
-        y[i] = x[i]
-{}
-    y[4], y[5], y[6] = p + s, q + t, r
-"""
-
-
-@pytest.mark.parametrize("seed", seeds(6, 40))
-def test_random_programs(tmp_path, seed):
-    path = tmp_path / "program.py"
-    path.write_text(PROGRAM.format("\n".join(random_block(choices.Random(seed), 0, 8))))
-    plain = runpy.run_path(path, {"load": np.copy, "maximum": np.maximum})["body"]
-    kernel = tl.kernel("7 3 21 -> 7 3 21")(
-        runpy.run_path(path, {"load": tl.load, "maximum": tl.maximum})["body"]
-    )
-    x = np.random.default_rng(seed).integers(-3, 4, (7, 3, 21)).astype(np.float32)
-    for target, n in [("cpu", 0), ("cpu", 3), ("cpu", 5), ("a3", 4)]:
-        plain(x, wanted := np.zeros_like(x), n)
-        assert_array_equal(run(kernel, target, x, n=n, blocks=1), wanted)
+    x = np.float32([1, 5, 9, 30])
+    for limit, wanted in ((4, [200, 2, 1, 28]), (27, [520, 111, 3, 60]), (64, [800, 6, 0, 0])):
+        assert_array_equal(run(searched, target, x, 0 * x, limit), wanted)
 
 
 def scaled(x, by=2.0):

@@ -98,6 +98,45 @@ def test_libraries_for_c(tmp_path):
     )
 
 
+WITH_A_LAUNCHER = r"""
+#include <cstdio>
+#include <tileweave/tileweave.h>
+#include "allgather_matmul.h"
+#include "rms_norm.h"
+
+int main() {
+  tileweave::Runtime runtime;
+  tileweave::Launcher launcher(runtime);
+  float x[2][2] = {{3, 3}, {-2, 2}}, gamma[2] = {1, 5}, y[2][2], rstd[2], all[6][1];
+  launcher.Run(rms_norm_with, x[0], gamma, y[0], rstd, 0, 2, 2);
+  try {
+    launcher.Run(allgather_matmul_with, y[0], gamma, all[0], runtime.world().rank() - 1, 2, 1);
+  } catch (const tileweave::Error& error) {
+    std::puts(error.what());
+  }
+  runtime.world().Barrier();
+  launcher.Run(allgather_matmul_with, y[0], gamma, all[0], 2, 2, 1);
+  std::printf("%g %g\n", all[4][0], all[5][0]);
+}
+"""
+
+
+def test_kernels_share_the_job_of_a_cpp_program(tmp_path):
+    for kernel in (rms_norm, allgather_matmul):
+        kernel.build(tmp_path, tl.f32, tl.f32)
+    (tmp_path / "main.cc").write_text(WITH_A_LAUNCHER)
+    flags = [
+        f"-I{sys.prefix}/include",
+        "-L.",
+        f"-L{sys.prefix}/lib",
+        f"-Wl,-rpath,$ORIGIN:{sys.prefix}/lib",
+    ]
+    libraries = ["-ltileweave", "-lrms_norm", "-lallgather_matmul"]
+    subprocess.run(["c++", "-std=c++20", "main.cc", *flags, *libraries], cwd=tmp_path, check=True)
+    output = launch(3, tmp_path / "a.out")
+    assert output.count("26 24") == output.count("an extent is negative") == 3
+
+
 @pytest.mark.parametrize("ranks", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_kernel_is_compiled_once(tmp_path, ranks):
     linker = tmp_path / "cc"
@@ -181,6 +220,9 @@ def test_the_builder_has_the_ops_of_the_records():
         ("1_first_kernel", 1, "TROWMAX"),
         pytest.param("2_over_ranks", 3, "rank 2 has the sum", marks=pytest.mark.slow),
         ("3_finding_a_race", 1, "3_finding_a_race.py:"),
+        ("4_top_k_router", 1, "tokens for each expert"),
+        ("5_paged_attention", 1, "races=('pipes', 'blocks')"),
+        ("6_cross_entropy", 1, "the loss is"),
     ],
 )
 def test_the_tutorials(name, ranks, text):

@@ -37,8 +37,8 @@ def test_every_rank_hears_of_a_failure(scenario, survivors):
     assert launch(3, sys.executable, PROGRAM, scenario).count("done") == survivors
 
 
-@pytest.mark.slow
-def test_under_torchrun():
+@pytest.mark.parametrize("scenario", ["shared", slow("torch")])
+def test_under_torchrun(scenario):
     words = [
         "-m",
         "torch.distributed.run",
@@ -47,6 +47,6 @@ def test_under_torchrun():
         "--nproc-per-node=3",
     ]
     done = subprocess.run(
-        [sys.executable, *words, PROGRAM, "torch"], capture_output=True, text=True, timeout=200
+        [sys.executable, *words, PROGRAM, scenario], capture_output=True, text=True, timeout=200
     )
     assert done.stdout.count("done") == 3, done.stderr

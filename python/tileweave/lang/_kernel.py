@@ -178,7 +178,8 @@ class Kernel:
         """Defines the PyTorch operator "namespace::name", and returns it.
 
         `backward` takes, by name, any of this kernel's parameters, and grad_NAME for an output. As a
-        kernel, it has an output grad_NAME for an input; as a function, it returns those in order.
+        kernel, it has an output grad_NAME for an input; as a function, it returns those in order,
+        and may take `needed`, the set of the inputs that need one.
         """
         from tileweave.lang.run import _torch
 

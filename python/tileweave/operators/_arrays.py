@@ -61,6 +61,12 @@ def empty(like: Array, shape: Sequence[int], dtype: ElementType = None) -> Array
     return like.new_empty(shape, dtype=kind) if is_torch(like) else np.empty(shape, kind)
 
 
+def zeros(like: Array) -> Array:
+    array = empty(like, like.shape)
+    array[...] = 0
+    return array
+
+
 def result(
     like: Array, shape: Sequence[int], out_dtype: ElementType, default: ElementType
 ) -> Array:

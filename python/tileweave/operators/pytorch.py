@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tileweave.lang.run import _gradients, _torch
-from tileweave.operators._public import FUNCTIONS
+from tileweave.operators._registry import FUNCTIONS, GRADIENTS
 
 __all__: list[str] = []
 
@@ -60,7 +60,9 @@ def _define(function: Callable[..., Any]) -> Any:
         launch,
         "group" in signature.parameters,
     )
-    if results != "()":
+    if name in GRADIENTS:
+        _gradients.Gradient(parts, *GRADIENTS[name], {}).attach(operator, f"tileweave::{name}")
+    elif results != "()":
         _gradients.refuse_gradients(operator.default, f"tileweave.operators.{name} has no gradient")
     return operator
 

@@ -185,7 +185,9 @@ void SimCore::Print(const Instruction& op) {
   std::string& text = printed_;
   if (isa<PrintOp>(op_)) {
     const Datum& value = (*this)[op["value"]];
-    const StringRef format = op.Text("format").rtrim('\n');
+    StringRef format = op.Text("format").rtrim('\n');
+    // In C that prints nothing of a zero, unlike in fmt.
+    if (value.integer == 0) format.consume_back("%.0d");
     text += op["value"].getType().isIntOrIndex() ? fmt::sprintf(format.str(), value.integer)
                                                  : fmt::sprintf(format.str(), Number(op["value"]));
   }

@@ -23,6 +23,11 @@ Location Named(StringRef name, Location location) {
 
 Operation* Instructions::Emit(StringRef name, ValueRange required, Choices choices,
                               Optionals optionals, mlir::TypeRange results, Attributes attributes) {
+  for (const Value operand : is_a5() ? ValueRange() : required) {
+    const Element element = pto::ElementOf(operand.getType());
+    if (isa<TileType>(operand.getType()) && Bytes(element) == 1 && !IsInteger(element))
+      RefuseAt(location(), "A2/A3 has no floats of 8 or 4 bits. Use arch='a5', or view them as u8");
+  }
   const mlir::OperationName kind("pto." + name.str(), builder().getContext());
   const pto::OpSpec& spec = kind.getInterface<pto::InstructionOp>()->getSpec();
   SmallVector<Value> operands;

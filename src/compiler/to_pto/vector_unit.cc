@@ -176,6 +176,8 @@ Vec VectorUnit::Convert(const Vec& x, Element to, const Shape& shape) {
 
 Vec VectorUnit::Bitcast(const Vec& x, Element to) {
   if (x.element() == to) return x;
+  if (Operation* maker = x.buffer.getDefiningOp(); maker->getName().getStringRef() == "pto.bitcast" && pto::ElementOf(maker->getOperand(0).getType()) == to)
+    return {maker->getOperand(0), x.shape};
   // Of a copy, since a variable's buffer changes from trip to trip.
   const Shape flat = x.shape.Flat();
   const TileType type = TypeOf(x.buffer);
@@ -196,6 +198,7 @@ Vec VectorUnit::InWords(ArrayRef<Vec> inputs, llvm::function_ref<Vec(ArrayRef<Ve
 
 Vec VectorUnit::Transpose(const Vec& x) {
   if (x.shape.IsVector()) return x.Flipped();
+  if (x.element() == kE8M0 || x.element() == kE2M1Pair) return Bitcast(Transpose(Bitcast(x, kU8)), x.element());
   return Run("ttrans", x.buffer, x.element(), x.shape.Flipped());
 }
 

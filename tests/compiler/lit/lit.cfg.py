@@ -11,7 +11,7 @@ tools = lit_config.params.get("tools", "/usr/lib/llvm-19/bin")
 
 config.name = "compiler"
 config.test_format = lit.formats.ShTest()
-config.suffixes = [".pto"]
+config.suffixes = [".pto", ".mlir"]
 config.test_exec_root = f"{build}/lit"
 config.environment["PATH"] = os.pathsep.join([f"{build}/bin", tools, config.environment["PATH"]])
 config.substitutions += [

@@ -275,6 +275,8 @@ def loop(
                 f"{name} is {before[name]!r} before the loop, and changes its type within it. "
                 "Start with 0.0 for a float, or with zeros() for a tile"
             )
+        else:
+            carrier.give(0, index, functools.partial(lower, 0, kind))
     for name, cell in cells.items():
         sources = [tiles[name], bare(ends[name], loads=False)]
         for each in sources if cell.index is not None and tiles[name].dtype is i32 else ():

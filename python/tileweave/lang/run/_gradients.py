@@ -84,9 +84,9 @@ class Gradient:
                 {x.name for x in given.values() if x.default is not x.empty},
             )
         _expect_among(
-            [name for name in names if name not in optional], list(self._types), "parameter"
+            [name for name in names if name not in optional], [*self._types, "needed"], "parameter"
         )
-        self._taken = [name for name in names if name in self._types]
+        self._taken = [name for name in names if name in self._types or name == "needed"]
 
     def attach(
         self, operator: Any, name: str, group_named: Callable[[Any], Any] | None = None
@@ -141,7 +141,7 @@ class Gradient:
         }
 
     def _run(self, *given: Any) -> list[torch.Tensor]:
-        values = dict(zip(self._types, given, strict=False))
+        values = {"needed": set(self._needed(given)), **dict(zip(self._types, given, strict=False))}
         for name in self._results:
             if (
                 f"grad_{name}" not in self._taken

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import tileweave.lang as tl
-from tileweave.operators._arrays import Array, check_axes, check_floats, empty
-from tileweave.operators._public import public
+from tileweave.operators._arrays import Array, check_axes, check_floats, empty, zeros
+from tileweave.operators._public import gradient_of, public
 from tileweave.operators._sequences import by_heads, checked
-from tileweave.operators.flash_attn import kernel
-from tileweave.operators.flash_attn.launch import Attention
+from tileweave.operators.flash_attn import gradient, kernel
+from tileweave.operators.flash_attn.launch import Attention, reach
 
 
 def _attention(
@@ -124,3 +124,41 @@ def flash_attn(
     )
     out, lse = (out[0].swapaxes(0, 1), lse[0]) if q.ndim == 3 else (by_heads(out, layout), lse)
     return (out, lse) if return_lse else out
+
+
+@gradient_of(flash_attn, "out", "lse")
+def _backward(
+    q: Array,
+    k: Array,
+    v: Array,
+    out: Array,
+    lse: Array,
+    grad_out: Array,
+    grad_lse: Array,
+    scale: float,
+    causal: bool,
+    window: Sequence[int],
+    layout: str,
+    kv_layout: str | None,
+    cu_seqlens_q: Array,
+    q_lengths: Array,
+    cu_seqlens_kv: Array,
+    kv_lengths: Array,
+    block_table: Array,
+) -> tuple[Array, ...]:
+    if block_table is not None:
+        raise ValueError("flash_attn has no gradient with a block_table; gather the pages first")
+    layouts, gradients = (
+        (layout, kv_layout or layout, kv_layout or layout),
+        tuple(map(zeros, (q, k, v))),
+    )
+    sequences = checked(q, k, 0, (cu_seqlens_q, q_lengths, cu_seqlens_kv, kv_lengths, None))
+    lse, grad_lse = (each[None] if q.ndim == 3 else each for each in (lse, grad_lse))
+    gradient.flash_attn_backward(
+        *map(by_heads, (q, k, v), layouts),
+        *(by_heads(out, layout), lse, by_heads(grad_out, layout), grad_lse),
+        *sequences.bounds,
+        *map(by_heads, gradients, layouts),
+        *(scale, sequences.batch, *reach(causal, window)),
+    )
+    return gradients

@@ -18,6 +18,12 @@ _SHARES_PER_CORE = 8
 _MOST_SHARES = 256
 
 
+def reach(causal: bool, window: Sequence[int]) -> tuple[int, int]:
+    """How many keys before and after its own a query sees."""
+    left, right = (2 * LONGEST if each < 0 else min(each, 2 * LONGEST) for each in window)
+    return left, 0 if causal else right
+
+
 class Attention:
     def __init__(
         self,
@@ -48,7 +54,6 @@ class Attention:
             cores,
             f"be from 1 to {_MOST_SHARES}",
         )
-        left, right = (2 * LONGEST if each < 0 else min(each, 2 * LONGEST) for each in window)
         self._kernel, self._sequences, self._q = chosen, sequences, q
         self._cores, self._bq = (
             cores or min(_SHARES_PER_CORE * count_cores(), _MOST_SHARES),
@@ -69,8 +74,7 @@ class Attention:
             groups,
             s,
             sequences.capacity,
-            left,
-            0 if causal else right,
+            *reach(causal, window),
             self._cores,
             self._bq,
         )

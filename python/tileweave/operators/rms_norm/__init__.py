@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from tileweave.operators._arrays import Array, check_axes
-from tileweave.operators._public import public
-from tileweave.operators.rms_norm import kernel
+from tileweave.operators._public import gradient_of, public
+from tileweave.operators.rms_norm import gradient, kernel
 
 
 @public
@@ -26,3 +26,18 @@ def rms_norm(x: Array, gamma: Array, eps: float = 1e-6) -> tuple[Array, Array]:
         x.reshape(math.prod(leading), math.prod(gamma.shape)), gamma.reshape(-1), eps=eps
     )
     return y.reshape(x.shape), rstd.reshape(*leading, *[1] * gamma.ndim)
+
+
+@gradient_of(rms_norm, "y", "rstd")
+def _backward(
+    x: Array, gamma: Array, rstd: Array, grad_y: Array, grad_rstd: Array
+) -> tuple[Array, Array]:
+    m, n = math.prod(rstd.shape), math.prod(gamma.shape)
+    grad_x, grad_gamma = gradient.rms_norm_backward(
+        x.reshape(m, n),
+        gamma.reshape(n),
+        rstd.reshape(m),
+        grad_y.reshape(m, n),
+        grad_rstd.reshape(m),
+    )
+    return grad_x.reshape(x.shape), grad_gamma.reshape(gamma.shape)

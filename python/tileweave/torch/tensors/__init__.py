@@ -1,1 +1,3 @@
 """Tensors of which a rank holds only a part, or nothing yet."""
+
+from tileweave.torch.tensors import _dispatch  # noqa: F401

@@ -207,3 +207,6 @@ _RULES: dict[str, Rule] = {
     "linalg_vector_norm": _norm,
     **dict.fromkeys(_FACTORIES, _new),
 }
+
+
+ShardedTensor._rule_for = rule_for

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import torch
 import torch.distributed as dist
@@ -53,6 +53,9 @@ class ShardedTensor(Tensor):
     _form: Form
     _shard: Shard | None  # None in a view, whose elements are not those of the store.
 
+    # Set by _dispatch.py, which this package imports first.
+    _rule_for: ClassVar[Callable[[Any], Callable[..., Any]]]
+
     __torch_function__ = cast(Any, torch._C._disabled_torch_function_impl)
 
     def __new__(cls, store: Store, form: Form) -> "ShardedTensor":
@@ -80,9 +83,7 @@ class ShardedTensor(Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, op: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        from tileweave.torch.tensors._dispatch import rule_for
-
-        return rule_for(op)(op, args, kwargs or {})
+        return cls._rule_for(op)(op, args, kwargs or {})
 
     @property
     def format(self) -> str | None:
