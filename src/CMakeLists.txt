@@ -21,7 +21,7 @@ tileweave_add_layer(compute
   SOURCES
     ${kernels} formats/quantize.cc formats/rows.cc formats/search.cc
     convert.cc exact_tile.cc gemm.cc integer_tile.cc isa.cc matmul.cc microkernels.cc panel_tile.cc
-    quantized_weight.cc reduce.cc scalar_functions.cc tile.cc tile_math.cc tile_numbers.cc
+    quantized_weight.cc reduce.cc scalar_functions.cc strided_copy.cc tile.cc tile_math.cc tile_numbers.cc
     weight.cc
   USES base)
 target_link_libraries(tileweave_compute PRIVATE highway_headers)

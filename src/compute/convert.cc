@@ -5,10 +5,13 @@
 
 #include "base/matrix_checks.h"
 #include "compute/isa.h"
+#include "compute/strided_copy.h"
 
 namespace tileweave {
 namespace internal {
 namespace {
+
+constexpr int64_t kEdge = 32;
 
 bool HasAdjacentColumns(const ConstMatrixView& view) {
   return view.col_stride == 1 || view.cols == 1;
@@ -20,24 +23,12 @@ void ConvertAdjacent(const ConstMatrixView& from, const MatrixView& to, const fl
       {from.data, from.row_stride, to.data, to.row_stride, from.rows, from.cols, bias, claim_next});
 }
 
-template <typename T>
-void MoveElements(const ConstMatrixView& from, const MatrixView& to) {
-  for (int64_t row = 0; row < from.rows; ++row) {
-    const T* in = static_cast<const T*>(from.data) + row * from.row_stride;
-    T* out = static_cast<T*>(to.data) + row * to.row_stride;
-    for (int64_t col = 0; col < from.cols; ++col) {
-      __builtin_memcpy(out + col * to.col_stride, in + col * from.col_stride, sizeof(T));
-    }
-  }
-}
-
 void Move(const ConstMatrixView& from, const MatrixView& to) {
-  SizeOf(from.dtype) == 4 ? MoveElements<uint32_t>(from, to) : MoveElements<uint16_t>(from, to);
+  CopyStrided({from.data, from.row_stride, from.col_stride}, {to.data, to.row_stride, to.col_stride}, from.rows, from.cols, Width(from.dtype));
 }
 
 // Goes through square tiles in L1, so that a transposed view is read one cache line at a time.
 void ConvertStrided(const ConstMatrixView& from, const MatrixView& to, const float* bias) {
-  constexpr int64_t kEdge = 32;
   std::array<float, kEdge * kEdge> gathered;
   std::array<float, kEdge * kEdge> converted;
   for (int64_t row = 0; row < from.rows; row += kEdge) {
@@ -69,6 +60,8 @@ void Convert(const ConstMatrixView& from, const MatrixView& to, const float* bia
   if (from.empty()) return;
   if (HasAdjacentColumns(from) && HasAdjacentColumns(to)) {
     ConvertAdjacent(from, to, bias);
+  } else if (from.dtype == to.dtype && bias == nullptr && from.rows <= kEdge) {
+    Move(from, to);
   } else {
     ConvertStrided(from, to, bias);
   }

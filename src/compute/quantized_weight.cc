@@ -18,6 +18,7 @@ namespace tileweave::internal {
 namespace {
 
 constexpr auto kLineBytes = static_cast<int64_t>(kCacheLine);
+constexpr int64_t kRowsAhead = 16;
 
 // That of a panel of `depth` rows, with no address.
 QuantizedPanel ShapeOfPanel(Format format, int64_t depth) {
@@ -72,6 +73,12 @@ void MoveCodes(std::byte* lines, int64_t steps, uint32_t* quads) {
       }
     }
     if (kInto) move_words();
+  }
+}
+
+void Interleave(std::array<const std::byte*, 4> rows, int64_t count, std::byte* __restrict to) {
+  for (int64_t j = 0; j < count; ++j) {
+    for (int i = 0; i < 4; ++i) to[4 * j + i] = rows[i][j];
   }
 }
 
@@ -268,6 +275,34 @@ void QuantizedWeight::Pack(const Activations& transposed, Format format, RowOrde
                       : ParallelFor(*executor, panels, kGrainRows / (weight.depth_ + 1), pack);
   memory[kRegularFlag] = std::byte{regular.load()};
   memory[kOrderedFlag] = std::byte{!order.empty()};
+}
+
+void QuantizedWeight::PackBytes(const std::byte* b, int64_t stride, int64_t depth, int64_t cols, std::byte* memory) {
+  const QuantizedWeight weight(memory, depth, cols, Format::kInt8);
+  const int64_t width = RoundUp(cols, kQuantizedCols);
+  std::vector<std::byte> lines(4 * width), zeros(cols);
+  memory[kRegularFlag] = std::byte{1};
+  memory[kOrderedFlag] = std::byte{0};
+  for (int64_t first = 0; first < depth; first += kDepthBlock) {
+    const QuantizedPanel panel = weight.Panel(first, 0);
+    const auto sliver = [&](int64_t col) {
+      return const_cast<std::byte*>(panel.data) + col / kQuantizedCols * panel.sliver_bytes + col % kQuantizedCols / kSliverCols * panel.plane_bytes;
+    };
+    for (int64_t col = 0; col < width; col += kSliverCols) std::fill_n(reinterpret_cast<float*>(sliver(col)), kSliverCols, 1.0F);
+    for (int64_t quad = 0; quad < panel.steps * kQuadsPerStep; ++quad) {
+      const auto row = [&](int64_t i) {
+        const int64_t k = first + 4 * quad + i;
+        return k < depth ? b + k * stride : zeros.data();
+      };
+      // The rows are short, and lie in different pages.
+      for (int64_t i = 0; i < 4; ++i) {
+        for (int64_t col = 0; col < cols; col += kLineBytes) __builtin_prefetch(row(kRowsAhead + i) + col);
+      }
+      Interleave({row(0), row(1), row(2), row(3)}, cols, lines.data());
+      for (int64_t col = 0; col < width; col += kSliverCols)
+        std::memcpy(sliver(col) + panel.record_bytes + quad * kLineBytes, &lines[4 * col], kLineBytes);
+    }
+  }
 }
 
 void QuantizedWeight::Unpack(int64_t first, const MutableActivations& out) const {

@@ -26,6 +26,9 @@ class QuantizedWeight {
   static void Pack(const Activations& transposed, Format format, RowOrder order, std::byte* memory,
                    Executor* executor);
 
+  // As kInt8 with scales of 1, from [K,N] bytes whose rows are `stride` apart.
+  static void PackBytes(const std::byte* b, int64_t stride, int64_t depth, int64_t cols, std::byte* memory);
+
   // Row i of `out` becomes column `first` + i: its values, or its codes in the order that they
   // have.
   void Unpack(int64_t first, const MutableActivations& out) const;

@@ -12,6 +12,8 @@ namespace {
 
 // FP32 holds a sum of this many products of bytes exactly.
 constexpr int64_t kExactDepth = 1024;
+// In elements. A larger copy would leave the caches before it is used again.
+constexpr int64_t kMostPacked = 4 << 20;
 
 // The tile itself if its rows have no gaps, or else a copy.
 TileRef DenseRows(const TileRef& tile, Buffer& storage) {
@@ -132,56 +134,53 @@ class PackedColumns final : public Schedule, public Sink {
   Sink& sink_;
 };
 
-// Both factors have K along their rows.
-void Multiply(const Activations& a, const Activations& b, Sink&& sink) {
-  const auto packed = [&] {
-    thread_local Buffer panels;
-    auto* memory = panels.Reserve<std::byte>(Weight::PackedBytes(b.cols(), b.rows(), b.format()));
-    Weight::PackInto(b, b.format(), memory);
-    return Weight::InMemory(memory, b.cols(), b.rows(), b.format());
-  };
-  // The driver would pack a tall product's weight anew for each band of rows.
-  const Weight weight = b.quantized() || (a.rows() > MaxTileRows() && b.cols() > 0)
-                            ? packed()
-                            : Weight(WeightRef(b.floats().Transposed()));
-  GridSchedule schedule(a.rows(), weight, {a.rows(), b.rows()});
-  MatrixSource source(a);
-  RunGemm(schedule, source, sink, nullptr);
-}
-
-std::array<Activations, 2> Factors(const TileRef* operands) {
-  thread_local std::array<FactorStorage, 2> storage;
-  return {Factor(operands[1], operands[3], storage[0]),
-          Factor(Flipped(operands[2]), Flipped(operands[4]), storage[1])};
-}
-
-void MultiplyFloats(const TileRef* operands, Sink&& sink) {
-  if (operands[0].rows == 0 || operands[0].cols == 0) return;
-  if (ElementOf(operands[2]) != Element::kOther) {
-    const auto [a, b] = Factors(operands);
-    return Multiply(a, b, std::move(sink));
-  }
+// The second factor, as the driver is to take it for so many rows.
+Weight WeightOf(const TileRef& b, const TileRef& scales, int64_t rows) {
   thread_local FactorStorage storage;
+  thread_local Buffer panels;
+  const auto room = [&](int64_t depth, Format format) { return panels.Reserve<std::byte>(Weight::PackedBytes(depth, b.cols, format)); };
+  if (ElementOf(b) == Element::kI8 && b.col_stride == 1) {
+    std::byte* memory = room(b.rows, Format::kInt8);
+    QuantizedWeight::PackBytes(b.data, b.row_stride, b.rows, b.cols, memory);
+    return Weight::InMemory(memory, b.rows, b.cols, Format::kInt8);
+  }
+  const Activations factor = Factor(Flipped(b), Flipped(scales), storage);
+  // The driver would pack a tall product's weight anew for each band of rows.
+  if (!factor.quantized() && (rows <= MaxTileRows() || b.rows * b.cols > kMostPacked)) return Weight(WeightRef(factor.floats().Transposed()));
+  std::byte* memory = room(factor.cols(), factor.format());
+  Weight::PackInto(factor, factor.format(), memory);
+  return Weight::InMemory(memory, factor.cols(), b.cols, factor.format());
+}
+
+void Multiply(const TileRef* operands, Sink&& sink) {
+  thread_local FactorStorage storage;
+  const int64_t rows = operands[0].rows, cols = operands[0].cols;
+  if (rows == 0 || cols == 0) return;
   MatrixSource source(Factor(operands[1], operands[3], storage));
-  PackedColumns columns(operands[2], operands[0].rows, sink);
-  RunGemm(columns, source, columns, nullptr);
+  if (ElementOf(operands[2]) == Element::kOther) {
+    PackedColumns columns(operands[2], rows, sink);
+    return RunGemm(columns, source, columns, nullptr);
+  }
+  const Weight weight = WeightOf(operands[2], operands[4], rows);
+  GridSchedule schedule(rows, weight, {rows, cols});
+  RunGemm(schedule, source, sink, nullptr);
 }
 
 }  // namespace
 
 void StreamProduct(const TileRef* operands, Epilogue epilogue, void* context) {
-  MultiplyFloats(operands, EpilogueSink(epilogue, context));
+  Multiply(operands, EpilogueSink(epilogue, context));
 }
 
 void MultiplyTiles(const TileRef* operands, bool accumulate) {
   const TileRef& sums = operands[0];
-  if (ElementOf(sums) == Element::kF32)
-    return MultiplyFloats(operands, TileSink<float>(sums, accumulate));
-  if (sums.rows == 0 || sums.cols == 0) return;
-  const auto [a, b] = Factors(operands);
-  for (int64_t k = 0; k == 0 || k < a.cols(); k += kExactDepth) {
-    const int64_t depth = std::min(kExactDepth, a.cols() - k);
-    Multiply(a.Cols(k, depth), b.Cols(k, depth), TileSink<int32_t>(sums, accumulate || k > 0));
+  if (ElementOf(sums) == Element::kF32) return Multiply(operands, TileSink<float>(sums, accumulate));
+  std::array<TileRef, 5> part = {sums, operands[1], operands[2]};
+  for (int64_t k = 0; k == 0 || k < operands[1].cols; k += kExactDepth) {
+    part[1].data = ElementAt(operands[1], 0, k);
+    part[2].data = ElementAt(operands[2], k, 0);
+    part[1].cols = part[2].rows = std::min(kExactDepth, operands[1].cols - k);
+    Multiply(part.data(), TileSink<int32_t>(sums, accumulate || k > 0));
   }
 }
 

@@ -46,8 +46,18 @@ def _add(window, value, indices=None):
 NUMPY = SimpleNamespace(
     **{
         name: getattr(np, name)
-        for name in "maximum minimum where floor ceil round concatenate cumsum arange".split()
-    },  # noqa: SIM905
+        for name in [
+            "maximum",
+            "minimum",
+            "where",
+            "floor",
+            "ceil",
+            "round",
+            "concatenate",
+            "cumsum",
+            "arange",
+        ]
+    },
     load=np.copy,
     blocks=iter,
     unroll=iter,

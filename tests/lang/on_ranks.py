@@ -20,7 +20,7 @@ from tileweave.operators.matmul_reduce_scatter.reference import matmul_reduce_sc
 RANK, RANKS = (
     int(os.environ.get(name) or os.environ[f"TILEWEAVE_{name}"]) for name in ("RANK", "WORLD_SIZE")
 )
-SMALL = {"bm": 16, "bn": 32, "bk": 24}
+SMALL = {"bm": 16, "bn": 32}
 
 
 def check_operators():

@@ -13,7 +13,7 @@ from tileweave import operators
 from tileweave.operators._references import from_hifloat8, to_hifloat8
 
 BF16 = ml_dtypes.bfloat16
-SMALL = {"bm": 16, "bn": 32, "bk": 24}
+SMALL = {"bm": 16, "bn": 32}
 
 
 def parts(name):

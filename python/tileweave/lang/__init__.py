@@ -63,7 +63,7 @@ from tileweave.lang.ops._functions import (
 )
 from tileweave.lang.ops._grid import block_count, block_index, blocks, unroll
 from tileweave.lang.ops._memory import atomic_add, atomic_max, load, scratch
-from tileweave.lang.ops._random import rand, randint, randn
+from tileweave.lang.ops._random import philox, rand, randint, randn
 from tileweave.lang.ops._scalars import Scalar
 from tileweave.lang.ops._trace import KernelError
 from tileweave.lang.ops._values import Mask, Tensor, Tile, matmul
@@ -117,6 +117,7 @@ __all__ = [
     "minimum",
     "notify",
     "packed",
+    "philox",
     "put",
     "quantize_mx",
     "rand",

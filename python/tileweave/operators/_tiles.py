@@ -5,22 +5,15 @@ from typing import Any
 import tileweave.lang as tl
 
 # A CPU packs b once for each tile, so it wants many rows.
-CPU_TILES = {"bm": 512, "bn": 512, "bk": 1024}
+CPU_TILES = {"bm": 512, "bn": 512}
 
 
-def product(a: tl.Tensor, b: tl.Tensor, bk: int, takes_bytes: bool = False) -> tl.Tile:
-    """Of some rows and some columns, over all of K. Integers are summed in i32."""
-    assert takes_bytes or a.dtype in (tl.f32, tl.bf16, tl.f16), (
+def product(a: tl.Tensor, b: tl.Tensor) -> tl.Tile:
+    """Of some rows and some columns, over all of K."""
+    assert a.dtype in (tl.f32, tl.bf16, tl.f16), (
         f"the factors are {a.dtype}, but must be f32, bf16 or f16"
     )
-    total = tl.zeros((a.shape[0], b.shape[1]), tl.i32 if a.dtype.is_integer else tl.f32)
-    for k in range(0, a.shape[1], bk):
-        total += a[:, k : k + bk] @ b[k : k + bk, :]
-    return total
-
-
-def sigmoid(x: tl.Tile) -> Any:
-    return 1 / (1 + tl.exp(-x))
+    return a @ b
 
 
 def magnitude_bits(x: tl.Tile) -> tl.Tile:

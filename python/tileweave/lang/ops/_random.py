@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from tileweave.lang.ops import _dtypes as dt
 from tileweave.lang.ops._functions import cos, log, sqrt
-from tileweave.lang.ops._scalars import as_index, lower
+from tileweave.lang.ops._scalars import as_index, is_number
 from tileweave.lang.ops._tiles import Lane, mapped
 from tileweave.lang.ops._trace import current
 from tileweave.lang.ops._values import Operand, Tile
@@ -19,33 +21,46 @@ def _signed(word: Any) -> Any:
     return (word % (1 << 32) + (1 << 31)) % (1 << 32) - (1 << 31)
 
 
-def _product(x: Lane, factor: int) -> list[Lane]:
-    """The low and the high word, without signs."""
+def _high(x: Lane, factor: int) -> Lane:
+    """The upper word of the product, without signs."""
     operands = [x.value, x.like(_signed(factor)).value]
-    return list(map(Lane, current().builder.op("arith.mului_extended", operands, ["i32"] * 2)))
+    return Lane(current().builder.op("arith.mului_extended", operands, ["i32"] * 2)[1])
 
 
-def _word(seed: Any, counters: Operand, stream: Any, index: int) -> Tile:
-    """The key is the seed. The counter's first word is the tile's, and its last two the stream."""
-    if not isinstance(counters, Operand) or not counters.dtype.is_integer:
+def philox(seed: Any, counter: Sequence[Any]) -> tuple[Tile, ...]:
+    """Four words for four. Each is a tile of integers, or the low 32 bits of a number."""
+    tiles = [each for each in counter if not is_number(each)]
+    if (
+        len(counter) != 4
+        or not tiles
+        or not all(isinstance(x, Operand) and x.dtype.is_integer for x in tiles)
+    ):
         raise TypeError(
-            f"the counters are {counters!r}, but must be a tile of integers, such as arange(64) + i"
+            f"the counters are {tiles}, but must be a tile of integers, such as arange(64) + i"
         )
-    wide = as_index(seed, "the seed"), as_index(stream, "the stream")
-    halves = [lower(_signed(half), "i32") for each in wide for half in (each, each // (1 << 32))]
+    key = as_index(seed, "the seed"), seed // (1 << 32)
+    zero = sum(each.astype(dt.i32) & 0 for each in tiles)
+    a, b, c, d = (
+        zero + (_signed(as_index(x, "a counter")) if is_number(x) else x.astype(dt.i32))
+        for x in counter
+    )
+    for step in range(10):
+        low, high = (_signed(half + step * by) for half, by in zip(key, _KEY_STEPS, strict=True))
+        first, second = (
+            Tile(mapped(functools.partial(_high, factor=by), dt.i32, x._tile()))
+            for x, by in zip((a, c), _MULTIPLIERS, strict=True)
+        )
+        a, b, c, d = (
+            second ^ b ^ low,
+            c * _signed(_MULTIPLIERS[1]),
+            first ^ d ^ high,
+            a * _signed(_MULTIPLIERS[0]),
+        )
+    return a, b, c, d
 
-    def rounds(a: Lane, low: Lane, high: Lane, c: Lane, d: Lane) -> Lane:
-        b = a.like(0)
-        for _ in range(10):
-            (new_d, first), (new_b, second) = (
-                _product(a, _MULTIPLIERS[0]),
-                _product(c, _MULTIPLIERS[1]),
-            )
-            a, b, c, d = second ^ b ^ low, new_b, first ^ d ^ high, new_d
-            low, high = low + _signed(_KEY_STEPS[0]), high + _signed(_KEY_STEPS[1])
-        return (a, b)[index]
 
-    return Tile(mapped(rounds, dt.i32, counters.astype(dt.i32)._tile(), *halves))
+def _words(seed: Any, counters: Operand, stream: Any) -> tuple[Tile, ...]:
+    return philox(seed, (counters, 0, as_index(stream, "the stream"), stream // (1 << 32)))
 
 
 def _uniform(bits: Tile) -> Tile:
@@ -54,7 +69,7 @@ def _uniform(bits: Tile) -> Tile:
 
 def randint(seed: Any, counters: Operand, stream: Any = 0) -> Tile:
     """32 random bits for each counter."""
-    return _word(seed, counters, stream, 0)
+    return _words(seed, counters, stream)[0]
 
 
 def rand(seed: Any, counters: Operand, stream: Any = 0) -> Tile:
@@ -64,5 +79,5 @@ def rand(seed: Any, counters: Operand, stream: Any = 0) -> Tile:
 
 def randn(seed: Any, counters: Operand, stream: Any = 0) -> Any:
     """Normal, by Box and Muller's method."""
-    angle = _uniform(_word(seed, counters, stream, 1)) * (2 * math.pi)
-    return sqrt(log(1 - rand(seed, counters, stream)) * -2) * cos(angle)
+    u, v = map(_uniform, _words(seed, counters, stream)[:2])
+    return sqrt(log(1 - u) * -2) * cos(v * (2 * math.pi))

@@ -4,7 +4,7 @@ from tileweave.operators._tiles import CPU_TILES, product
 
 @tl.kernel("m k, k n -> ranks*m n", collective=True, cpu=CPU_TILES)
 def allgather_matmul(
-    a: tl.Tensor, b: tl.Tensor, c: tl.Tensor, *, bm: int = 128, bn: int = 128, bk: int = 128
+    a: tl.Tensor, b: tl.Tensor, c: tl.Tensor, *, bm: int = 128, bn: int = 128
 ) -> None:
     (m, k), n = a.shape, b.shape[1]
     rank, ranks = tl.rank(), tl.ranks()
@@ -20,7 +20,7 @@ def allgather_matmul(
         source = (rank - hop) % ranks
         out = c[source * m : (source + 1) * m][i : i + bm, j : j + bn]
         if hop == 0:
-            out[...] = product(a[i : i + bm], b[:, j : j + bn], bk)
+            out[...] = product(a[i : i + bm], b[:, j : j + bn])
         else:
             tl.wait(arrived[source, i // bm])
-            out[...] = product(inbox[source, i : i + bm], b[:, j : j + bn], bk)
+            out[...] = product(inbox[source, i : i + bm], b[:, j : j + bn])

@@ -11,11 +11,10 @@ def batch_matmul(
     *,
     bm: int = 64,
     bn: int = 64,
-    bk: int = 128,
 ) -> None:
     batch = [range(extent) for extent in c.shape[:4]]
     for p, q, r, s, i, j in tl.blocks(*batch, range(0, c.shape[4], bm), range(0, c.shape[5], bn)):
-        total = product(a[p, q, r, s, i : i + bm], b[p, q, r, s, j : j + bn].T, bk)
+        total = product(a[p, q, r, s, i : i + bm], b[p, q, r, s, j : j + bn].T)
         if bias is not None:
             total = total + bias[p, q, r, s, j : j + bn]
         c[p, q, r, s, i : i + bm, j : j + bn] = total

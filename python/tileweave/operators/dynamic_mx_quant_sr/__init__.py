@@ -61,7 +61,7 @@ def dynamic_mx_quant_sr(
     leading, k = rows.shape[:-1], rows.shape[-1]
     m = math.prod(leading)
     random = philox.random_bits(
-        empty(x, (-(-m * k // 16), 8), tl.i32), seed % (1 << 32), seed >> 32, offset // 4
+        empty(x, (-(-m * k // 16), 8), tl.i32), seed - (seed >= 1 << 63) * (1 << 64), offset // 4
     )
     y, scales = kernel.dynamic_mx_quant_sr(
         rows.reshape(m, k),

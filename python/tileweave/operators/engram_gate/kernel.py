@@ -1,5 +1,4 @@
 import tileweave.lang as tl
-from tileweave.operators._tiles import sigmoid
 
 
 @tl.kernel("t c d, t c d, t d, c d, t: u8? -> t c d", cpu={"bn": 8192})
@@ -30,6 +29,6 @@ def engram_gate(
                 key_squares += (b * b).sum(axis=1)
             score = dot / (tl.sqrt(squares / d + eps) * tl.sqrt((key_squares / d + eps) * d))
             root = tl.sqrt(tl.maximum(abs(score), clamp))
-            gate = sigmoid(tl.where(score < 0, -root, root))
+            gate = tl.sigmoid(tl.where(score < 0, -root, root))
             for j in range(0, d, bn):
                 out[:, j : j + bn] = rows[:, j : j + bn] + gate * value[t, j : j + bn]

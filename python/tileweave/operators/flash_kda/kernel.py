@@ -2,7 +2,6 @@ from typing import Any
 
 import tileweave.lang as tl
 from tileweave.operators._attention import span
-from tileweave.operators._tiles import sigmoid
 
 
 def normalised(x: tl.Tensor) -> Any:
@@ -66,8 +65,8 @@ def flash_kda(
                 normalised(k[b, pair, :stop][i : i + chunk]),
             )
             column = tl.arange(keys.shape[0])
-            row, strength = column.T, sigmoid(beta[b, h, :stop][i : i + chunk].T)
-            steps = sigmoid((g[b, h, :stop][i : i + chunk] + dt_bias[h]) * rate) * lower_bound
+            row, strength = column.T, tl.sigmoid(beta[b, h, :stop][i : i + chunk].T)
+            steps = tl.sigmoid((g[b, h, :stop][i : i + chunk] + dt_bias[h]) * rate) * lower_bound
             decay, whole = tl.where(row >= column, 1.0, 0.0) @ steps, steps.sum(axis=0)
             # Taken from the middle of the chunk, factors stay within e^±80.
             up, absolute = tl.exp(decay - whole * 0.5), tl.exp(decay)
@@ -90,6 +89,6 @@ def flash_kda(
         # So a second attempt takes them one by one.
         step = chunk
         for _attempt in range(2):
-            if step > 0:
-                is_finite = scan(sequence, h, j, step)
-                step = 0 if is_finite else 1
+            if scan(sequence, h, j, step):
+                break
+            step = 1

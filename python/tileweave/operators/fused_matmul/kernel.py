@@ -27,9 +27,8 @@ def fused_matmul(
     activation: str = "none",
     bm: int = 64,
     bn: int = 64,
-    bk: int = 128,
 ) -> None:
     for i, j in tl.blocks(range(0, c.shape[0], bm), range(0, c.shape[1], bn)):
-        total = product(a[i : i + bm], b[j : j + bn].T, bk)
+        total = product(a[i : i + bm], b[j : j + bn].T)
         total = ACTIVATIONS[activation](total if add is None else total + add[j : j + bn])
         c[i : i + bm, j : j + bn] = total if mul is None else total * mul[j : j + bn]

@@ -25,7 +25,6 @@ def along_rows(
     counts: bool = False,
     bm: int = 128,
     bn: int = 128,
-    bk: int = 128,
 ) -> None:
     (m, n), start, dealt = y.shape, 0, 0
     across = tl.cdiv(n, bn)
@@ -35,7 +34,7 @@ def along_rows(
         for tile in own_tiles(dealt, tiles):
             i, j = tile // across * bm, tile % across * bn
             y[start:end][i : i + bm, j : j + bn] = product(
-                x[start:end][i : i + bm], w[g, :, j : j + bn], bk
+                x[start:end][i : i + bm], w[g, :, j : j + bn]
             )
         start, dealt = end, dealt + tiles
 
@@ -63,7 +62,6 @@ def along_depth(
     counts: bool = False,
     bm: int = 128,
     bn: int = 128,
-    bk: int = 128,
 ) -> None:
     start, across = 0, tl.cdiv(y.shape[2], bn)
     tiles = tl.cdiv(y.shape[1], bm) * across
@@ -72,6 +70,6 @@ def along_depth(
         for tile in own_tiles(g * tiles, tiles):
             i, j = tile // across * bm, tile % across * bn
             y[g, i : i + bm, j : j + bn] = product(
-                x[i : i + bm, start:end], w[start:end, j : j + bn], bk
+                x[i : i + bm, start:end], w[start:end, j : j + bn]
             )
         start = end

@@ -10,7 +10,6 @@ def matmul_reduce_scatter(
     *,
     bm: int = 128,
     bn: int = 128,
-    bk: int = 128,
     rows: int = 32,
 ) -> None:
     m, n = a.shape[0], b.shape[1]
@@ -26,7 +25,7 @@ def matmul_reduce_scatter(
         owner = (rank + 1 + hop) % ranks
         first = owner * (m // ranks) + min(owner, m % ranks)
         theirs = a[first : first + (m + ranks - 1 - owner) // ranks]
-        part = product(theirs[i : i + bm], b[:, j : j + bn], bk)
+        part = product(theirs[i : i + bm], b[:, j : j + bn])
         slot = inbox.peer(owner)[rank, j // bn, i : i + part.shape[0], : part.shape[1]]
         tl.put(slot, part, arrived[j // bn, i // bm])
 

@@ -22,7 +22,6 @@ def multiply(
     *,
     bm: int = 128,
     bn: int = 128,
-    bk: int = 128,
     step: int = 64,
 ) -> None:
     cores, steps = partial.shape[0], max(tl.cdiv(a.shape[1], step), 1)
@@ -30,13 +29,13 @@ def multiply(
     for core in tl.blocks(range(cores), independent=True):
         for tile in range(core, whole, cores):
             i, j = corner(c, tile, bm, bn)
-            c[i : i + bm, j : j + bn] = product(a[i : i + bm], b[:, j : j + bn], bk)
+            c[i : i + bm, j : j + bn] = product(a[i : i + bm], b[:, j : j + bn])
         # There are fewer tiles left than cores, so a core's steps lie in two at most.
         first, last = core * rest * steps // cores, (core + 1) * rest * steps // cores
         for tile in range(first // steps, tl.cdiv(last, steps)):
             i, j = corner(c, whole + tile, bm, bn)
             begin, end = max(first - tile * steps, 0) * step, (last - tile * steps) * step
-            part = product(a[i : i + bm, begin:end], b[begin:end, j : j + bn], bk)
+            part = product(a[i : i + bm, begin:end], b[begin:end, j : j + bn])
             partial[core, tile - first // steps, : part.shape[0], : part.shape[1]] = part
 
 

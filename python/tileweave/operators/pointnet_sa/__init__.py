@@ -13,5 +13,4 @@ def pointnet_sa(points: Array, weight: Array) -> Array:
     check_axes(3, points=points)
     check_floats(points=points, weight=weight)
     expect(points.shape[1] > 0, "points", points, "have a point in each group")
-    is_shallow = bool(0 < points.shape[2] <= kernel.pointnet_sa.defaults["bk"])
-    return kernel.pointnet_sa(points, weight, is_shallow=is_shallow)
+    return kernel.pointnet_sa(points, weight)

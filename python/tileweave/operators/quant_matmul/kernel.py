@@ -1,5 +1,5 @@
 import tileweave.lang as tl
-from tileweave.operators._tiles import CPU_TILES, product
+from tileweave.operators._tiles import CPU_TILES
 
 
 @tl.kernel("m k, k n, 1: f32, 1: f32 -> m n", cpu=CPU_TILES)
@@ -13,12 +13,9 @@ def quant_matmul(
     hifloat8: bool = False,
     bm: int = 64,
     bn: int = 64,
-    bk: int = 128,
 ) -> None:
     scale = a_scale[0] * b_scale[0]
     if hifloat8:
         a, b = a.view(tl.hif8), b.view(tl.hif8)
     for i, j in tl.blocks(range(0, c.shape[0], bm), range(0, c.shape[1], bn)):
-        c[i : i + bm, j : j + bn] = (
-            product(a[i : i + bm], b[:, j : j + bn], bk, takes_bytes=True) * scale
-        )
+        c[i : i + bm, j : j + bn] = a[i : i + bm] @ b[:, j : j + bn] * scale

@@ -3,7 +3,7 @@ from tileweave.operators import _mx
 from tileweave.operators._tiles import CPU_TILES
 
 
-@tl.kernel("p q, m groups, r s, n groups, n? -> m n", cpu=CPU_TILES)
+@tl.kernel("p q, m groups, r s, n groups, n? -> m n", cpu={**CPU_TILES, "bk": 1024})
 def quant_matmul_mx(
     a: tl.Tensor,
     a_scales: tl.Tensor,
