@@ -24,7 +24,8 @@ void ConvertAdjacent(const ConstMatrixView& from, const MatrixView& to, const fl
 }
 
 void Move(const ConstMatrixView& from, const MatrixView& to) {
-  CopyStrided({from.data, from.row_stride, from.col_stride}, {to.data, to.row_stride, to.col_stride}, from.rows, from.cols, Width(from.dtype));
+  CopyStrided({from.data, from.row_stride, from.col_stride},
+              {to.data, to.row_stride, to.col_stride}, from.rows, from.cols, Width(from.dtype));
 }
 
 // Goes through square tiles in L1, so that a transposed view is read one cache line at a time.

@@ -277,7 +277,8 @@ void QuantizedWeight::Pack(const Activations& transposed, Format format, RowOrde
   memory[kOrderedFlag] = std::byte{!order.empty()};
 }
 
-void QuantizedWeight::PackBytes(const std::byte* b, int64_t stride, int64_t depth, int64_t cols, std::byte* memory) {
+void QuantizedWeight::PackBytes(const std::byte* b, int64_t stride, int64_t depth, int64_t cols,
+                                std::byte* memory) {
   const QuantizedWeight weight(memory, depth, cols, Format::kInt8);
   const int64_t width = RoundUp(cols, kQuantizedCols);
   std::vector<std::byte> lines(4 * width), zeros(cols);
@@ -286,9 +287,11 @@ void QuantizedWeight::PackBytes(const std::byte* b, int64_t stride, int64_t dept
   for (int64_t first = 0; first < depth; first += kDepthBlock) {
     const QuantizedPanel panel = weight.Panel(first, 0);
     const auto sliver = [&](int64_t col) {
-      return const_cast<std::byte*>(panel.data) + col / kQuantizedCols * panel.sliver_bytes + col % kQuantizedCols / kSliverCols * panel.plane_bytes;
+      return const_cast<std::byte*>(panel.data) + col / kQuantizedCols * panel.sliver_bytes +
+             col % kQuantizedCols / kSliverCols * panel.plane_bytes;
     };
-    for (int64_t col = 0; col < width; col += kSliverCols) std::fill_n(reinterpret_cast<float*>(sliver(col)), kSliverCols, 1.0F);
+    for (int64_t col = 0; col < width; col += kSliverCols)
+      std::fill_n(reinterpret_cast<float*>(sliver(col)), kSliverCols, 1.0F);
     for (int64_t quad = 0; quad < panel.steps * kQuadsPerStep; ++quad) {
       const auto row = [&](int64_t i) {
         const int64_t k = first + 4 * quad + i;
@@ -296,11 +299,13 @@ void QuantizedWeight::PackBytes(const std::byte* b, int64_t stride, int64_t dept
       };
       // The rows are short, and lie in different pages.
       for (int64_t i = 0; i < 4; ++i) {
-        for (int64_t col = 0; col < cols; col += kLineBytes) __builtin_prefetch(row(kRowsAhead + i) + col);
+        for (int64_t col = 0; col < cols; col += kLineBytes)
+          __builtin_prefetch(row(kRowsAhead + i) + col);
       }
       Interleave({row(0), row(1), row(2), row(3)}, cols, lines.data());
       for (int64_t col = 0; col < width; col += kSliverCols)
-        std::memcpy(sliver(col) + panel.record_bytes + quad * kLineBytes, &lines[4 * col], kLineBytes);
+        std::memcpy(sliver(col) + panel.record_bytes + quad * kLineBytes, &lines[4 * col],
+                    kLineBytes);
     }
   }
 }

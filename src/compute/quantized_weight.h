@@ -27,7 +27,8 @@ class QuantizedWeight {
                    Executor* executor);
 
   // As kInt8 with scales of 1, from [K,N] bytes whose rows are `stride` apart.
-  static void PackBytes(const std::byte* b, int64_t stride, int64_t depth, int64_t cols, std::byte* memory);
+  static void PackBytes(const std::byte* b, int64_t stride, int64_t depth, int64_t cols,
+                        std::byte* memory);
 
   // Row i of `out` becomes column `first` + i: its values, or its codes in the order that they
   // have.

@@ -39,32 +39,40 @@ template <typename Word>
 void CopyWords(Strided<const void> from, Strided<void> to, int64_t rows, int64_t cols) {
   constexpr int64_t kWidth = sizeof(Word), kSide = kVectorBytes / kWidth;
   const auto source = [&](int64_t i, int64_t j) {
-    return static_cast<const std::byte*>(from.data) + (i * from.row_stride + j * from.col_stride) * kWidth;
+    return static_cast<const std::byte*>(from.data) +
+           (i * from.row_stride + j * from.col_stride) * kWidth;
   };
   const auto target = [&](int64_t i, int64_t j) {
     return static_cast<std::byte*>(to.data) + (i * to.row_stride + j * to.col_stride) * kWidth;
   };
   const bool transposes = from.row_stride == 1 && to.col_stride == 1;
-  const int64_t whole_rows = transposes ? rows / kSide * kSide : 0, whole_cols = cols / kSide * kSide;
+  const int64_t whole_rows = transposes ? rows / kSide * kSide : 0,
+                whole_cols = cols / kSide * kSide;
   for (int64_t j = 0; j < whole_cols; j += kSide) {
     for (int64_t i = 0; i < whole_rows; i += kSide) {
-      TransposeSquare<Word>(source(i, j), from.col_stride * kWidth, target(i, j), to.row_stride * kWidth, std::make_index_sequence<kSide>());
+      TransposeSquare<Word>(source(i, j), from.col_stride * kWidth, target(i, j),
+                            to.row_stride * kWidth, std::make_index_sequence<kSide>());
     }
   }
   for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = i < whole_rows ? whole_cols : 0; j < cols; ++j) std::memcpy(target(i, j), source(i, j), kWidth);
+    for (int64_t j = i < whole_rows ? whole_cols : 0; j < cols; ++j)
+      std::memcpy(target(i, j), source(i, j), kWidth);
   }
 }
 
 }  // namespace
 
-void CopyStrided(Strided<const void> from, Strided<void> to, int64_t rows, int64_t cols, int64_t width) {
+void CopyStrided(Strided<const void> from, Strided<void> to, int64_t rows, int64_t cols,
+                 int64_t width) {
   if (to.col_stride != 1 && to.row_stride == 1) {
     std::swap(from.row_stride, from.col_stride);
     std::swap(to.row_stride, to.col_stride);
     std::swap(rows, cols);
   }
-  (width == 1 ? CopyWords<uint8_t> : width == 2 ? CopyWords<uint16_t> : width == 4 ? CopyWords<uint32_t> : CopyWords<uint64_t>)(from, to, rows, cols);
+  (width == 1   ? CopyWords<uint8_t>
+   : width == 2 ? CopyWords<uint16_t>
+   : width == 4 ? CopyWords<uint32_t>
+                : CopyWords<uint64_t>)(from, to, rows, cols);
 }
 
 }  // namespace tileweave::internal

@@ -17,7 +17,8 @@ void CopyTile(const TileRef& from, const TileRef& to) {
       std::memmove(to.data + i * to.row_stride * width, from.data + i * from.row_stride * width,
                    to.cols * width);
   } else if (from.element == to.element) {
-    CopyStrided({from.data, from.row_stride, from.col_stride}, {to.data, to.row_stride, to.col_stride}, to.rows, to.cols, width);
+    CopyStrided({from.data, from.row_stride, from.col_stride},
+                {to.data, to.row_stride, to.col_stride}, to.rows, to.cols, width);
   } else if (source && target) {
     Convert(source->Slice(0, to.rows, 0, to.cols), *target);
   } else {

@@ -138,7 +138,9 @@ class PackedColumns final : public Schedule, public Sink {
 Weight WeightOf(const TileRef& b, const TileRef& scales, int64_t rows) {
   thread_local FactorStorage storage;
   thread_local Buffer panels;
-  const auto room = [&](int64_t depth, Format format) { return panels.Reserve<std::byte>(Weight::PackedBytes(depth, b.cols, format)); };
+  const auto room = [&](int64_t depth, Format format) {
+    return panels.Reserve<std::byte>(Weight::PackedBytes(depth, b.cols, format));
+  };
   if (ElementOf(b) == Element::kI8 && b.col_stride == 1) {
     std::byte* memory = room(b.rows, Format::kInt8);
     QuantizedWeight::PackBytes(b.data, b.row_stride, b.rows, b.cols, memory);
@@ -146,7 +148,8 @@ Weight WeightOf(const TileRef& b, const TileRef& scales, int64_t rows) {
   }
   const Activations factor = Factor(Flipped(b), Flipped(scales), storage);
   // The driver would pack a tall product's weight anew for each band of rows.
-  if (!factor.quantized() && (rows <= MaxTileRows() || b.rows * b.cols > kMostPacked)) return Weight(WeightRef(factor.floats().Transposed()));
+  if (!factor.quantized() && (rows <= MaxTileRows() || b.rows * b.cols > kMostPacked))
+    return Weight(WeightRef(factor.floats().Transposed()));
   std::byte* memory = room(factor.cols(), factor.format());
   Weight::PackInto(factor, factor.format(), memory);
   return Weight::InMemory(memory, factor.cols(), b.cols, factor.format());
@@ -174,7 +177,8 @@ void StreamProduct(const TileRef* operands, Epilogue epilogue, void* context) {
 
 void MultiplyTiles(const TileRef* operands, bool accumulate) {
   const TileRef& sums = operands[0];
-  if (ElementOf(sums) == Element::kF32) return Multiply(operands, TileSink<float>(sums, accumulate));
+  if (ElementOf(sums) == Element::kF32)
+    return Multiply(operands, TileSink<float>(sums, accumulate));
   std::array<TileRef, 5> part = {sums, operands[1], operands[2]};
   for (int64_t k = 0; k == 0 || k < operands[1].cols; k += kExactDepth) {
     part[1].data = ElementAt(operands[1], 0, k);

@@ -45,6 +45,23 @@ def test_kernels_of_the_language(kernel, arch):
     assert errors_in(kernel.to_ascend(tl.bf16, tl.bf16, arch=arch)) == ""
 
 
+@pytest.mark.parametrize("arch", ["a3", "a5"])
+def test_the_rarer_parts_of_the_language(arch):
+    @tl.kernel("m n, m: i32 -> m n!")
+    def mixture(x, ids, y, p: float):
+        own = tl.scratch((32, 64))
+        own[...] = tl.sort(tl.sin(x[:32, :64]) ** (1 - p))[0] + tl.rand(1, tl.arange(64))
+        while (own @ own.T).max().item() > 1:
+            own[...] /= 2
+        print("at", p, own[0])
+        tl.atomic_add(y[:, :64], own, ids[:32])
+        for dtype in [tl.e4m3, tl.e2m1x2] * (arch == "a5"):
+            codes, scales = tl.quantize_mx(x[:32, :128], dtype)
+            tl.atomic_max(y[:32, :32], tl.matmul(codes, codes.T, (scales, scales.T)))
+
+    assert errors_in(mixture.to_ascend(tl.f32, tl.i32, arch=arch)) == ""
+
+
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [

@@ -146,7 +146,8 @@ class Writer:
             parts = [inner()[0], (inner(other, b) if axis == 0 else inner(a, other))[0]]
             self.rng.shuffle(parts)
             return (
-                f"tl.concatenate([{', '.join(parts)}], {axis})[{':, ' * axis}{start} : {start} + {own}]",
+                f"tl.concatenate([{', '.join(parts)}], {axis})"
+                f"[{':, ' * axis}{start} : {start} + {own}]",
                 200,
             )
 
@@ -163,7 +164,8 @@ class Writer:
                 200,
             ),
             lambda: (
-                f"tl.topk(tl.concatenate([{inner()[0]}, {inner(a, '1')[0]}], 1), {b})[{pick('01')}]{cast}",
+                f"tl.topk(tl.concatenate([{inner()[0]}, {inner(a, '1')[0]}], 1), {b})"
+                f"[{pick('01')}]{cast}",
                 200,
             ),
             lambda: (f"tl.take({inner(a, other)[0]}, {inner(a, b, 'i')[0]} % {other}){cast}", 200),
@@ -178,6 +180,7 @@ class Writer:
     def statement(self, in_loop):
         pick, k = self.pick, self.rng.randint(1, 3)
         (p, q), (s, t) = self.rng.choices("pq", k=2), self.rng.choices("st", k=2)
+        jumps = ["break", "continue"] * 2 * in_loop + ["return"]
         window = f"y[{pick([k - 1, f'{s} % 3'])}]"
 
         def value(a="r", b="c", kind="f"):
@@ -196,7 +199,8 @@ class Writer:
                 lambda: f"{window}[{rows()}, :c] = {value()}",
                 lambda: f"tl.atomic_add({window}[:, :c], {value()}, {rows()})",
                 lambda: (
-                    f"z = tl.scratch((r, c)); z[...] = {value()}; z[0] = z[r - 1] * -1; {p} = tl.load(z)"
+                    f"z = tl.scratch((r, c)); z[...] = {value()}; "
+                    f"z[0] = z[r - 1] * -1; {p} = tl.load(z)"
                 ),
                 lambda: "p, q = q, p",
                 lambda: f"{p} = {q} if {s} > {k} else {value()}",
@@ -205,12 +209,7 @@ class Writer:
                 lambda: f"{s} = int(({value()})[r - 1, {t} % c])",
                 lambda: f"{s} = ({t} - {k}) // 2 + {s} % -3",
                 lambda: f"{s} = {t} and {k} or min({s}, 2)",
-                *[
-                    lambda: (
-                        f"if ({s} + {k}) % 3 == 0: {pick(['break', 'continue'] * 2 * in_loop + ['return'])}"
-                    )
-                ]
-                * (1 + 4 * in_loop),
+                *[lambda: f"if ({s} + {k}) % 3 == 0: {pick(jumps)}"] * (1 + 4 * in_loop),
             ]
         )()
 

@@ -39,6 +39,21 @@ def test_searches_that_end_at_run_time(target):
         assert_array_equal(run(searched, target, x, 0 * x, limit), wanted)
 
 
+@pytest.mark.parametrize("target", TARGETS[:2])
+def test_a_mask_as_a_condition_and_a_counter_after_a_break(target):
+    @tl.kernel("m 8 -> 8")
+    def first_negative(x, y):
+        for i in range(len(x)):
+            if (x[i] < 0).any() and not (x[i] > 5).any():
+                break
+        y[...] = (x[i] * 2 if (x[i] != 0).all() else x[i]) + i
+
+    x = np.ones((5, 8), np.float16)
+    x[1, :2], x[2, 3] = (9, -1), -1
+    assert_array_equal(run(first_negative, target, x), x[2] * 2 + 2)
+    assert_array_equal(run(first_negative, target, 0 * abs(x)), np.full(8, 4))
+
+
 def scaled(x, by=2.0):
     return x * by
 

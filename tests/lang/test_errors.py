@@ -60,6 +60,7 @@ def kernel_of(folder, body, **options):
             "must keep its type",
         ),
         ("t = x[:8, :8]; t += 1 #", "is a window"),
+        ("for i in range(k):;   pass; y[0, 0] = i #", "copy it to another variable"),
         ("tl.rank() #", "collective=True"),
         ("t = tl.load(x[:8, :8], space='mat'); y[:8, :8] = t + 1 #", "loaded into mat"),
         ("def f(n):;   return f(n) #; f(k)", "calls nest"),

@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import tileweave.lang as tl
 from tileweave import operators
@@ -63,7 +64,7 @@ def test_a_kernel_as_the_backward():
     ):
         assert_same_gradients(ours, lambda x, s: (3 * (x + s)).sin(), x, shift)
     torch.library.opcheck(operator.default, (x, shift))
-    with pytest.raises(RuntimeError, match="takes no grad_squares"):
+    with pytest.raises(RuntimeError, match="grad_squares is not 0"):
         gradients(lambda x: operator(x, None), [x])
     x.requires_grad_()
     (first,) = torch.autograd.grad(operator(x, None)[0].sum(), x, create_graph=True)
@@ -83,6 +84,17 @@ def test_a_function_as_the_backward():
     assert seen == [{"x"}]
     with pytest.raises(RuntimeError, match=r"must give shift a gradient of the shape \[70\]"):
         gradients(operator, [x, x])
+
+
+def test_forward_mode_is_refused():
+    x = torch.ones(2, 2)
+    operators.matmul(x, x)
+    with pytest.raises(RuntimeError, match="no forward-mode derivative"):
+        torch.func.jvp(lambda x: torch.ops.tileweave.matmul(x, x), (x,), (x,))
+    with forward_ad.dual_level():
+        assert (operators.matmul(x, x) == 2).all()
+        with pytest.raises(ValueError, match="no forward-mode derivative"):
+            operators.matmul(forward_ad.make_dual(x, x), x)
 
 
 def test_a_backward_that_does_not_fit():

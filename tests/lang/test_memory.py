@@ -154,7 +154,7 @@ def test_printing(target, capfd):
         for i in tl.blocks(range(len(x))):
             y[i] = x[i]
             if i == 1:
-                print(f"row {i}:", x[i] * scale, x[i, 0] > 1, tl.arange(2).T)
+                print(f"row {i}" + ": " + str(x[i] * scale), x[i, 0] > 1, tl.arange(2).T)
 
     x = np.arange(9, dtype=np.float32).reshape(3, 3)
     if target == "cpu":
@@ -165,6 +165,29 @@ def test_printing(target, capfd):
         lines = re.findall(r" prints (.*)", remarks)
         assert "TPRINT" in talking.to_ascend(tl.f32)
     assert sorted(lines) == ["100% of; (3, 3); by 0.5", "row 1: [1.5 2 2.5] 1 [0][1]"]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("turned", [0, 4, 8])
+def test_slices_that_are_always_empty(target, turned):
+    @tl.kernel("m 8 -> m 8")
+    def negated(x, y):
+        tile = x[:4] * 1
+        y[:4] = tl.concatenate([-x[:4, :turned], tile[:, turned:]], 1) + tile[:, :0].sum(axis=1)
+
+    x = random((3, 8))
+    assert_array_equal(run(negated, target, x), np.where(np.arange(8) < turned, -x, x))
+
+
+def test_moving_integers_of_64_bits():
+    @tl.kernel("4 6 -> 6 4")
+    def moved(x, y):
+        y[...] = tl.concatenate([tl.load(x)[2:], x[:2]]).reshape(6, 4)
+
+    x = RNG.integers(-(1 << 62), 1 << 62, (4, 6))
+    assert_array_equal(moved(x), np.roll(x, 2, 0).reshape(6, 4))
+    with pytest.raises(tl.KernelError, match=r"the simulator move i64 only.*astype"):
+        moved.simulate(x, arch="cpu")
 
 
 def test_a_jump_out_of_blocks_leaves_the_work_to_one():

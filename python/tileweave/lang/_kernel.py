@@ -81,7 +81,7 @@ class Kernel:
         if tracked and torch is not None and torch.is_grad_enabled():
             from tileweave.lang.run._gradients import WithoutGradient
 
-            message = f"the kernel {name} has no gradient; call the operator that register(name, backward=...) gives"
+            message = f"the kernel {name} has no gradient; call what register(backward=...) gives"
             return WithoutGradient.apply(message, lambda: self(*arguments, **keywords), *tracked)
         if (handler := HANDLER.get()) is None:
             return self._launch(arguments, keywords)
@@ -177,9 +177,7 @@ class Kernel:
     def register(self, name: str, backward: Callable[..., Any] | None = None) -> Any:
         """Defines the PyTorch operator "namespace::name", and returns it.
 
-        `backward` takes, by name, any of this kernel's parameters, and grad_NAME for an output. As a
-        kernel, it has an output grad_NAME for an input; as a function, it returns those in order,
-        and may take `needed`, the set of the inputs that need one.
+        `backward` is a kernel or a function; docs/language.md says what it takes and gives.
         """
         from tileweave.lang.run import _torch
 

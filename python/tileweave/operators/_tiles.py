@@ -16,7 +16,7 @@ def product(a: tl.Tensor, b: tl.Tensor) -> tl.Tile:
     return a @ b
 
 
-def magnitude_bits(x: tl.Tile) -> tl.Tile:
+def magnitude_bits(x: tl.Tile) -> Any:
     """They have the order of the magnitudes, with infinity and then NaN last."""
     return x.astype(tl.f32).view(tl.i32) & 0x7FFFFFFF
 
@@ -26,5 +26,5 @@ def exponent_up(x: tl.Tile) -> Any:
     return (tl.minimum(magnitude_bits(x), 0x7F800000) + 0x7FFFFF) >> 23
 
 
-def power_of_two(biased: tl.Tile) -> tl.Tile:
+def power_of_two(biased: tl.Tile) -> Any:
     return (biased << 23).view(tl.f32)

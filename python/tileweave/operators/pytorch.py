@@ -61,7 +61,7 @@ def _define(function: Callable[..., Any]) -> Any:
         "group" in signature.parameters,
     )
     if name in GRADIENTS:
-        _gradients.Gradient(parts, *GRADIENTS[name], {}).attach(operator, f"tileweave::{name}")
+        _gradients.Gradient(parts, *GRADIENTS[name]).attach(operator, f"tileweave::{name}")
     elif results != "()":
         _gradients.refuse_gradients(operator.default, f"tileweave.operators.{name} has no gradient")
     return operator

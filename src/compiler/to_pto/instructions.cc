@@ -98,13 +98,15 @@ Type Instructions::PointerTo(Element element) {
 
 TileType Instructions::TypeFor(Space space, Element element, const Shape& shape) {
   using pto::Order;
-  const auto rows = tile::KnownInteger(shape.rows), cols = tile::KnownInteger(shape.cols);
+  const int64_t rows = tile::KnownInteger(shape.rows).value_or(0),
+                cols = tile::KnownInteger(shape.cols).value_or(0);
+  const bool is_static = rows > 0 && cols > 0;
   const pto::TileFormat format = {
       .space = space,
       .rows = space == Space::kVec ? shape.most_rows : Padded(shape.most_rows),
       .cols = Padded(shape.most_cols),
-      .valid_rows = rows && cols ? *rows : pto::kDynamic,
-      .valid_cols = rows && cols ? *cols : pto::kDynamic,
+      .valid_rows = is_static ? rows : pto::kDynamic,
+      .valid_cols = is_static ? cols : pto::kDynamic,
       .outer = space == Space::kMat || space == Space::kAcc ? Order::kColMajor : Order::kRowMajor,
       .inner = space == Space::kVec     ? Order::kNone
                : space == Space::kRight ? Order::kColMajor

@@ -176,7 +176,9 @@ Vec VectorUnit::Convert(const Vec& x, Element to, const Shape& shape) {
 
 Vec VectorUnit::Bitcast(const Vec& x, Element to) {
   if (x.element() == to) return x;
-  if (Operation* maker = x.buffer.getDefiningOp(); maker->getName().getStringRef() == "pto.bitcast" && pto::ElementOf(maker->getOperand(0).getType()) == to)
+  if (Operation* maker = x.buffer.getDefiningOp();
+      maker->getName().getStringRef() == "pto.bitcast" &&
+      pto::ElementOf(maker->getOperand(0).getType()) == to)
     return {maker->getOperand(0), x.shape};
   // Of a copy, since a variable's buffer changes from trip to trip.
   const Shape flat = x.shape.Flat();
@@ -189,7 +191,8 @@ Vec VectorUnit::Bitcast(const Vec& x, Element to) {
 Vec VectorUnit::InWords(ArrayRef<Vec> inputs, llvm::function_ref<Vec(ArrayRef<Vec>)> move) {
   const Element element = inputs[0].element(), bits = Bytes(element) == 1 ? kU8 : kI16;
   if (Bytes(element) == 8)
-    RefuseAt(location(), "it can move i64 only in rows without gaps; use astype(i32)");
+    throw Refusal{location(),
+                  "an NPU and the simulator move i64 only in rows without gaps; use astype(i32)"};
   if (Bytes(element) == 4) return move(inputs);
   const auto words =
       llvm::map_to_vector(inputs, [&](const Vec& x) { return Convert(Bitcast(x, bits), kF32); });
@@ -198,7 +201,8 @@ Vec VectorUnit::InWords(ArrayRef<Vec> inputs, llvm::function_ref<Vec(ArrayRef<Ve
 
 Vec VectorUnit::Transpose(const Vec& x) {
   if (x.shape.IsVector()) return x.Flipped();
-  if (x.element() == kE8M0 || x.element() == kE2M1Pair) return Bitcast(Transpose(Bitcast(x, kU8)), x.element());
+  if (x.element() == kE8M0 || x.element() == kE2M1Pair)
+    return Bitcast(Transpose(Bitcast(x, kU8)), x.element());
   return Run("ttrans", x.buffer, x.element(), x.shape.Flipped());
 }
 

@@ -188,10 +188,12 @@ HWY_INLINE void AddWeightRows(const float* a, int64_t a_stride, int64_t rows,
                               const Element<kType>* b, int64_t stride, int64_t cols, float* sums) {
   const Floats d;
   // Hardware prefetchers do not follow short rows that are read side by side.
-  const int64_t ahead = (kAheadBytes / (kCount * cols * static_cast<int64_t>(sizeof(*b))) + 1) * kCount * stride;
+  const int64_t ahead =
+      (kAheadBytes / (kCount * cols * static_cast<int64_t>(sizeof(*b))) + 1) * kCount * stride;
   for (int64_t col = 0; col < cols; col += kLanes) {
     FloatVec weights[kCount];
-    for (int k = 0; k < kCount && col * sizeof(*b) % kLine == 0; ++k) PrefetchToL2(b + ahead + k * stride + col);
+    for (int k = 0; k < kCount && col * sizeof(*b) % kLine == 0; ++k)
+      PrefetchToL2(b + ahead + k * stride + col);
 #pragma GCC unroll 8
     for (int k = 0; k < kCount; ++k) weights[k] = LoadWidened<kType>(b + k * stride + col);
     for (int64_t row = 0; row < rows; ++row) {

@@ -21,9 +21,9 @@ from tileweave.lang.front._paths import BREAK, CONTINUE, ENDED, JUMP, RESULT, RE
 from tileweave.lang.ops import _advice, _control, _grid, _memory
 from tileweave.lang.ops._communication import Signals
 from tileweave.lang.ops._control import UNSET, Lost, Variables
-from tileweave.lang.ops._scalars import Scalar, bounds, lower, require, same
-from tileweave.lang.ops._trace import KernelError, Symbolic, current
-from tileweave.lang.ops._values import Tensor, Tile
+from tileweave.lang.ops._scalars import Scalar, bounds, is_number, lower, require, same
+from tileweave.lang.ops._trace import KernelError, Symbolic, current, described
+from tileweave.lang.ops._values import Tensor, Tile, truth
 
 _MAX_DEPTH = 40
 _MAX_STATEMENTS = 200_000
@@ -118,14 +118,13 @@ class Frame(Paths):
                     )
                 handler = getattr(self, f"_{type(statement).__name__.lower()}", None)
                 if handler is None:
-                    raise TypeError(
-                        f"a kernel cannot hold `{ast.unparse(statement).splitlines()[0]}`"
-                    )
+                    text = ast.unparse(statement).splitlines()[0]
+                    raise TypeError(f"a kernel cannot hold `{text}`; do that outside it")
                 handler(statement)
             except KernelError:
                 raise
             except Exception as error:
-                message = _advice.explained(error)
+                message = described(_advice.explained(error))
                 raise KernelError("{}:{}:{}: error: {}".format(*at, message)) from error
         return None
 
@@ -152,7 +151,7 @@ class Frame(Paths):
 
     def _assert(self, node: ast.Assert) -> None:
         message = self._evaluate(node.msg) if node.msg else f"`{ast.unparse(node.test)}` is false"
-        require(self._evaluate(node.test), str(message))
+        require(truth(self._evaluate(node.test)), str(message))
 
     def _assign(self, node: ast.Assign) -> None:
         value = self._evaluate(node.value)
@@ -196,7 +195,7 @@ class Frame(Paths):
             self._check_thawed(holder)
             holder[self._evaluate(_source.key_of(target))] = value
         else:
-            raise TypeError(f"a kernel cannot assign to `{ast.unparse(target)}`")
+            raise TypeError(f"a kernel cannot assign to `{ast.unparse(target)}`; use a variable")
 
     def _if(self, node: ast.If) -> None:
         self._when(
@@ -231,8 +230,7 @@ class Frame(Paths):
                 trip()
             forever = _grid.Range(0, (1 << 63) - 1, 1)
             self._unless_left(lambda: self._loop(forever, _source.assignments(node.body), trip))
-        breaks = any(isinstance(each, ast.Break) for each in _source.statements(node.body))
-        if isinstance(node.test, ast.Constant) and node.test.value and not breaks:
+        if isinstance(node.test, ast.Constant) and node.test.value and not _source.has_break(node):
             self._set({JUMP: RETURN})
         self._end_loop(node)
 
@@ -243,9 +241,14 @@ class Frame(Paths):
             self._land(CONTINUE)
 
         items, assigned = self._evaluate(node.iter), _source.assignments(node.body)
+        counters = _source.bound_names(node.target)
+        lost = Lost("is the counter of a loop that has ended; copy it to another variable")
         if isinstance(items, _grid.Blocks):
             self._deal(items, assigned, trip)
         elif (over := _grid.as_range(items)) is not None:
+            if _source.has_break(node):
+                self._set({x: over.start for x in counters if not is_number(self._locals[x])})
+                assigned, counters = [*dict.fromkeys(assigned + counters)], []
             self._loop(over, assigned, trip)
         else:
             with self._within_loop(is_unrolled=True):
@@ -254,12 +257,7 @@ class Frame(Paths):
                     if bounds(self._locals[JUMP])[0] > 0:
                         break
             return self._end_loop(node)
-        self._set(
-            dict.fromkeys(
-                _source.bound_names(node.target),
-                Lost("is the counter of a run-time loop that has ended"),
-            )
-        )
+        self._set(dict.fromkeys(counters, lost))
         return self._end_loop(node)
 
     def _functiondef(self, node: ast.FunctionDef) -> None:
@@ -312,30 +310,24 @@ class Frame(Paths):
             ) from error.__cause__
 
     def choose(self, condition: Any, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
-        if not isinstance(condition, Scalar):
+        if not isinstance(condition := truth(condition), Scalar):
             return yes() if condition else no()
 
         def arm(side: Callable[[], Any]) -> Variables:
             with self._region():
-                return {"value": side()}
+                return {"the chosen value": side()}
 
-        value = _control.branch(condition, [functools.partial(arm, side) for side in (yes, no)])[
-            "value"
-        ]
+        (value,) = _control.branch(condition, [lambda: arm(yes), lambda: arm(no)]).values()
         if isinstance(value, Lost):
             raise TypeError("a run-time condition chooses between two numbers, or two tiles")
         return value
 
     def connect(self, is_and: bool, first: Callable[[], Any], *rest: Callable[[], Any]) -> Any:
-        value = first()
         if not rest:
-            return value
+            return first()
+        value = truth(first())
         sides = [lambda: self.connect(is_and, *rest), lambda: value]
         return self.choose(value, *(sides if is_and else reversed(sides)))
-
-    @staticmethod
-    def text(*parts: Any) -> Any:
-        return _memory.Text(list(parts))
 
     @staticmethod
     def invert(value: Any) -> Any:
@@ -344,6 +336,7 @@ class Frame(Paths):
 
     @staticmethod
     def negate(value: Any) -> Any:
+        value = truth(value)
         return ~Scalar(lower(value, "i1")) if isinstance(value, Scalar) else not value
 
 

@@ -19,6 +19,7 @@ from tileweave.lang.ops import _control, _grid
 from tileweave.lang.ops._control import UNSET, Lost, Variables
 from tileweave.lang.ops._scalars import Index, Scalar, bounds, combine, same, select
 from tileweave.lang.ops._trace import Deal, Symbolic, current
+from tileweave.lang.ops._values import truth
 
 JUMP, RESULT = "jumped to", "returned value"
 #: From the nearest to the farthest. ENDED is for a `while` whose condition has failed.
@@ -96,7 +97,7 @@ class Paths:
         self._is_unrolled = outer
 
     def _when(self, condition: Any, yes: _Step, no: _Step) -> None:
-        if not isinstance(condition, Scalar):
+        if not isinstance(condition := truth(condition), Scalar):
             return yes() if condition else no()
         jumps: list[Index] = []
 
@@ -169,8 +170,8 @@ class Paths:
     ) -> None:
         if current().is_dealt:
             raise TypeError(
-                "this block has only its share of the outer loop, so blocks() cannot nest; give one "
-                "blocks() both ranges"
+                "this block has only its share of the outer loop, so blocks() cannot nest; "
+                "give one blocks() both ranges"
             )
         deal = Deal([each.trips() for each in blocks.ranges], blocks.is_independent)
 

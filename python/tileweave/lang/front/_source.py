@@ -67,13 +67,17 @@ def definition_of(function: FunctionType) -> ast.FunctionDef | None:
         return _FOUND[id(code)][1]
 
 
-def statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+def _statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
     for statement in body:
         yield statement
         if not isinstance(statement, ast.FunctionDef):
-            yield from statements(
+            yield from _statements(
                 [*getattr(statement, "body", []), *getattr(statement, "orelse", [])]
             )
+
+
+def has_break(loop: ast.For | ast.While) -> bool:
+    return any(isinstance(each, ast.Break) for each in _statements(loop.body))
 
 
 def bound_names(target: ast.AST) -> list[str]:
@@ -86,7 +90,7 @@ def bound_names(target: ast.AST) -> list[str]:
 
 def assignments(body: Sequence[ast.stmt]) -> list[str]:
     names: list[str] = []
-    for statement in statements(body):
+    for statement in _statements(body):
         targets = getattr(statement, "targets", [getattr(statement, "target", ast.Pass())])
         bound = [name for target in targets for name in bound_names(target)]
         names += [statement.name] if isinstance(statement, ast.FunctionDef) else bound
@@ -102,28 +106,13 @@ def _later(node: ast.expr) -> ast.Lambda:
     return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
 
 
-def _text(node: ast.JoinedStr) -> ast.expr:
-    """Keeps apart the values that have no format, since they may be known only at run time."""
-    return _hook(
-        "text",
-        *(
-            part.value
-            if isinstance(part, ast.FormattedValue) and not part.format_spec
-            else ast.JoinedStr([part])
-            for part in node.values
-        ),
-    )
-
-
 class _Rewriter(ast.NodeTransformer):
     """Sends to the interpreter what Python's operators cannot be overloaded for."""
 
     def visit(self, node: ast.AST) -> ast.AST:
         if isinstance(node, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await):
-            raise TypeError(f"a kernel cannot hold `{ast.unparse(node)}`")
+            raise TypeError(f"a kernel cannot hold `{ast.unparse(node)}`; use a plain assignment")
         node = self.generic_visit(node)
-        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "print":
-            node.args = [_text(x) if isinstance(x, ast.JoinedStr) else x for x in node.args]
         if isinstance(node, ast.Call):
             return _hook("call", node.func, *node.args, keywords=node.keywords)
         if isinstance(node, ast.IfExp):

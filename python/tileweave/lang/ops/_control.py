@@ -10,7 +10,8 @@ from typing import Any
 from tileweave import ir
 from tileweave.ir._nodes import Operation
 from tileweave.lang.ops import _bits
-from tileweave.lang.ops._dtypes import i32
+from tileweave.lang.ops._conversions import cast
+from tileweave.lang.ops._dtypes import i32, i64
 from tileweave.lang.ops._elementwise import filled
 from tileweave.lang.ops._grid import Range
 from tileweave.lang.ops._scalars import (
@@ -131,18 +132,21 @@ class _Carrier:
         )
 
     def _join_tiles(self, name: str, values: Sequence[Any]) -> Any:
-        tiles = []
+        tiles: list[Any] = []
+        is_mixed = len({value.dtype for value in values if value is not UNSET}) > 1
         for side, value in zip(self.sides, values, strict=True):
             with side.enter():
-                tiles.append(UNSET if value is UNSET else _as_tile(value))
+                tile: Any = value if value is UNSET else _as_tile(value)
+                widens = is_mixed and tile is not None and tile.dtype is not i64
+                tiles.append(cast(tile, tile.dtype._wide) if widens else tile)
         given = [tile for tile in tiles if isinstance(tile, Matrix)]
         with self.home.enter():
             known = [x for x in given if all(current().builder._sees(lower(n)) for n in x.shape)]
         if None in tiles or (self.is_loop and not known):
             return _IN_BRANCH
         cell = _Cell(self, name, (known or given)[0], own_shapes=not known)
-        for side, tile in enumerate(tiles):
-            cell.write(side, tile)
+        for index, tile in enumerate(tiles):
+            cell.write(index, tile)
         if not known:
             shapes = [tuple(getattr(tile, "shape", given[0].room)) for tile in tiles]
             rows, cols = map(max, given[0].room, given[-1].room)
@@ -204,7 +208,8 @@ class _Cell:
                 0, like.dtype, like.room if self._own_shapes else like.shape, like.room
             ).value
         tile = value if isinstance(value, Matrix) else _as_tile(value)
-        message = f"{self._name} is {like} on one path and {value!r} on another, but must keep its type and shape"
+        message = f"{self._name} is {like}, and then {value!r}, but must keep its type and shape"
+        message += "; use astype()" * (getattr(value, "dtype", like.dtype) is not like.dtype)
         if (
             tile is None
             or tile.dtype is not like.dtype
@@ -231,7 +236,7 @@ def loop(
     deal: Deal | None = None,
 ) -> Variables:
     """Traces `body` once. It takes the counter and the assigned variables, and gives those back,
-    whether the loop stops, and what only the last trip hands on, which `before` has the start of."""
+    whether the loop stops, and what only the last trip hands on, which starts as in `before`."""
     trace, builder = current(), current().builder
     backwards = isinstance(over.step, int) and over.step < 0
     first, stop, step = (0, over.trips(), 1) if backwards else (over.start, over.stop, over.step)

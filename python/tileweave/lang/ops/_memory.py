@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from tileweave.lang.ops import _dtypes as dt
 from tileweave.lang.ops._scalars import Scalar, as_index, bounds, require
 from tileweave.lang.ops._slices import dense_strides
-from tileweave.lang.ops._trace import Symbolic, current
+from tileweave.lang.ops._trace import current, parts_of
 from tileweave.lang.ops._values import Operand, Tensor, Tile, bare, dressed
 
 _MAX_SLOTS = 16
@@ -63,36 +62,15 @@ def atomic_max(window: Tensor, value: Any, indices: Operand | None = None) -> No
     _window(window, "atomic_max")._store(bare(value, loads=False), bare(indices), "max")
 
 
-@dataclass(frozen=True, eq=False)
-class Text(Symbolic):
-    """An f-string with run-time values in it, which only print() can take."""
-
-    parts: list[Any]
-
-
-def _parts(value: Any) -> list[Any]:
-    if isinstance(value, Text):
-        return [part for each in value.parts for part in _parts(each)]
-    if type(value) in (tuple, list) and any(isinstance(each, Symbolic) for each in value):
-        inner = [part for each in value for part in (", ", *_parts(each))][1:]
-        return ["(", *inner, ")"]
-    return [value]
-
-
 def print_values(*values: Any, sep: str = " ", **others: Any) -> None:
     if others.keys() - {"flush"}:
-        raise TypeError(
-            "in a kernel, print() writes whole lines to the standard output, and takes only sep="
-        )
-    texts, operands = [""], []
-    for part in [part for value in values for part in (sep, *_parts(value))][1:]:
-        if isinstance(part, Operand):
-            wide = dt.i32 if part.dtype is dt.boolean else part.dtype._wide
-            operands.append((part if part.dtype is dt.i64 else part.astype(wide))._tile().value)
-        elif isinstance(part, Scalar):
-            operands.append(part._value)
-        else:
-            texts[-1] += str(part)
-        texts += [""] * (len(operands) + 1 - len(texts))
+        raise TypeError("in a kernel, print() writes whole lines, and takes only sep=")
+    parts, operands = parts_of(sep.join(map(str, values))), []
+    for part in parts[1::2]:
+        if isinstance(part, Operand) and part.dtype is not dt.i64:
+            part = part.astype(dt.i32 if part.dtype is dt.boolean else part.dtype._wide)
+        if not isinstance(part, Operand | Scalar):
+            raise TypeError(f"print() takes tiles and numbers, not {part}")
+        operands.append(part._value if isinstance(part, Scalar) else part._tile().value)
     builder = current().builder
-    builder.op("tile.print", operands, texts=builder._texts(texts))
+    builder.op("tile.print", operands, texts=builder._texts(parts[::2]))

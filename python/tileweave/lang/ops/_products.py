@@ -39,8 +39,12 @@ class Weight(Symbolic):
         self._offset: Index = 0
         self._first: Index = 0
 
-    def __repr__(self) -> str:
-        return f"the PackedWeight {self._pointer.name}, which can only be the second factor of a product"
+    def _describe(self) -> str:
+        return f"the PackedWeight {self._pointer.name}, which can only be the second factor of `@`"
+
+    @property
+    def T(self) -> Any:  # noqa: N802
+        raise TypeError("a PackedWeight has no transpose; pack the transposed tensor")
 
     def __getitem__(self, key: Any) -> Weight:
         *stack, rows, cols = completed(key, len(self.shape), self)
@@ -52,7 +56,7 @@ class Weight(Symbolic):
             or len(stack) > len(self.shape) - 2
         ):
             raise IndexError(
-                "a PackedWeight is multiplied over all its rows, as in a[i : i + 64] @ w[:, j : j + 512]"
+                "a PackedWeight is used over all its rows, without steps: w[:, j : j + 512]"
             )
         part = copy.copy(self)
         start, _, length = clip(cols, self.shape[-1])
@@ -113,9 +117,10 @@ def matmul(left: Any, right: Any, scales: Sequence[Any] | None = None) -> Matrix
         if not isinstance(factor, kinds):
             raise TypeError(f"a factor is {factor!r}, but must be a tile")
     _check_types(left.dtype, right.dtype, scales is not None)
+    a: Any
     a, b = (x._matrix() if isinstance(x, Window) else x for x in (left, right))
     require(a.shape[1] == b.shape[-2], f"the shapes {a.shape} and {b.shape} differ in K")
-    # Windows whose K has no bound stay in memory. Others are loaded anew, to go straight to the cube core.
+    # Windows whose K has no bound stay in memory. Others are loaded anew, for this use alone.
     is_long = max(bounds(a.shape[1])[1], bounds(b.shape[-2])[1]) > MAX_TILE_EXTENT
     stays = _is_near(a) and _is_near(b) and not scales and (is_long or isinstance(b, Weight))
     a, b = (x._load() if isinstance(x, Window) and not stays else x for x in (a, b))
@@ -125,18 +130,17 @@ def matmul(left: Any, right: Any, scales: Sequence[Any] | None = None) -> Matrix
         else room_for(x.shape[axis - 2], f"the {name} of the product")
         for axis, (x, name) in enumerate(((a, "height"), (b, "width")))
     )
+    unit = _GROUP // 2 if a.dtype is dt.e2m1x2 else _GROUP
     if isinstance(b, Matrix) and (a.room[1] != b.room[0] or (scales and a.room[1] % 64)):
-        rule = "multiples of 64 elements" if a.room[1] == b.room[0] else "equal"
-        raise ValueError(
-            f"the factors have room for {a.room[1]} and {b.room[0]} of K, but those must be {rule}"
-        )
+        rule = "multiples of 64 bytes" if a.room[1] == b.room[0] else "equal"
+        rooms = f"{a.room[1]} and {b.room[0]}"
+        raise ValueError(f"the factors have room for {rooms} of K, but those must be {rule}")
     operands = [
         replace(x, is_only_factor=False).value if isinstance(x, Matrix) else x._value()
         for x in (a, b)
     ]
     shape = a.shape[0], b.shape[1]
     if scales:
-        unit = _GROUP // 2 if a.dtype is dt.e2m1x2 else _GROUP
         used, groups = (a.shape[1] + unit - 1) // unit, a.room[1] // unit
         operands.append(_scales(scales[0], (shape[0], used), (room[0], groups)))
         operands.append(_scales(scales[1], (used, shape[1]), (groups, room[1])))

@@ -13,7 +13,7 @@ from tileweave.lang.ops import _dtypes as dt
 from tileweave.lang.ops._conversions import cast, converted
 from tileweave.lang.ops._elementwise import binary, compare, is_integer, promote, where
 from tileweave.lang.ops._scalars import Index, Scalar, as_index, combine, lower, require, same
-from tileweave.lang.ops._slices import clip, completed, position_of, room_for, step_of
+from tileweave.lang.ops._slices import clip, completed, position_of, room_for, step_of, stepped
 from tileweave.lang.ops._tiles import Lane, Matrix, broadcast, common_shape, mapped, produce
 from tileweave.lang.ops._trace import current
 
@@ -76,19 +76,22 @@ def count(length: Index, room: int) -> Matrix:
 
 def sliced(tile: Matrix, key: Any) -> Any:
     """As NumPy indexes: a tile, or with integers alone a number."""
-    axes = [1] if tile.is_flat else [0, 1]
+    count = sum(x is not None and x is not ... for x in key) if isinstance(key, tuple) else 1
+    axes = [1] if tile.is_flat and count < 2 else [0, 1]
     parts = completed(key, len(axes), tile)
     given = dict(zip(axes, (part for part in parts if part is not None), strict=True))
     if isinstance(picks := given[1], Matrix):
-        rows = tile if tile.is_flat else sliced(tile, (given[0], slice(None)))
+        rows = tile if axes == [1] else sliced(tile, (given[0], slice(None)))
         return take(rows, picks)
     cuts: list[tuple[Index, Index, Index, int]] = []
     for axis, extent in enumerate(tile.shape):
         part = given.get(axis, slice(None))
         if isinstance(part, slice):
             (start, _, length), step = clip(part, extent), step_of(part)
-            length = length if same(step, 1) else (length + step - 1) // step
-            cuts.append((start, step, length, min(room_for(length, "the slice"), tile.room[axis])))
+            length = stepped(length, step)
+            cuts.append(
+                (start, step, length, room_for(combine("min", length, tile.room[axis]), "it"))
+            )
         else:
             start = position_of(part, extent)
             require(
@@ -182,26 +185,22 @@ def _combining(op: str, name: str, tile: Matrix, axis: int) -> Matrix:
     dtype, (wide,) = promote([tile])
     function, *identities = _REDUCTIONS[name]
     body = [dtype] * 2, lambda x, y: x.combine(function, y)
-    if op == "scan":
-        return replace(
-            produce(op, dtype, wide.shape, wide.room, [wide.value], body),
-            bits=bits,
-            is_flat=tile.is_flat,
-        )
-    shape, room = list(wide.shape), list(wide.room)
-    shape[axis] = room[axis] = 1
-    operands = [wide.value, lower(identities[dtype.is_integer], dtype._ir)]
-    return replace(
-        produce(op, dtype, (shape[0], shape[1]), (room[0], room[1]), operands, body, axis=axis),
-        bits=bits,
-    )
+    shape, room, operands = list(wide.shape), list(wide.room), [wide.value]
+    if op == "reduce":
+        shape[axis] = room[axis] = 1
+        operands.append(lower(identities[dtype.is_integer], dtype._ir))
+    along = axis if op == "reduce" else None
+    made = produce(op, dtype, (shape[0], shape[1]), (room[0], room[1]), operands, body, axis=along)
+    return replace(made, bits=bits, is_flat=tile.is_flat)
 
 
 def reduce(name: str, tile: Matrix, axis: int | None) -> Matrix:
     """The axis stays, with one element."""
-    if axis is not None:
-        return _combining("reduce", name, tile, axis_of(tile, axis))
-    return reduce(name, tile if same(tile.shape[0], 1) else _combining("reduce", name, tile, 0), 1)
+    if axis is None and not same(tile.shape[0], 1):
+        tile = _combining("reduce", name, tile, 0)
+    if axis is None:
+        return _combining("reduce", name, replace(tile, is_flat=True), 1)
+    return _combining("reduce", name, tile, axis_of(tile, axis))
 
 
 def _along(tile: Matrix, axis: int | None, what: str) -> int:
@@ -212,7 +211,7 @@ def _along(tile: Matrix, axis: int | None, what: str) -> int:
 
 def arg_reduce(name: str, tile: Matrix, axis: int | None) -> Matrix:
     """The first index of the winner, or of a NaN."""
-    axis, tile = _along(tile, axis, f"arg{name}"), replace(tile, is_flat=False)
+    axis = _along(tile, axis, f"arg{name}")
     require(tile.shape[axis] > 0, f"arg{name} needs at least one element")
     indices = count(tile.shape[axis], tile.room[axis])
     wins = binary("or", compare("eq", tile, reduce(name, tile, axis)), compare("ne", tile, tile))

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tileweave import ir
-from tileweave.lang.ops._trace import Symbolic, current
+from tileweave.lang.ops._trace import Symbolic, current, described
 
 _FLOAT_OPS = {
     "add": "addf",
@@ -51,11 +51,7 @@ def _rounding(name: str) -> Callable[[Scalar], Any]:
 
 class Scalar(Symbolic):
     def __init__(
-        self,
-        value: ir.Value,
-        least: int = _LEAST,
-        most: int = _MOST,
-        formula: str | None = None,
+        self, value: ir.Value, least: int = _LEAST, most: int = _MOST, formula: str | None = None
     ) -> None:
         self._value = value
         self._kind = str(value.type)
@@ -66,7 +62,7 @@ class Scalar(Symbolic):
         self._least, self._most, self._formula = least, most, formula
         self._terms: _Terms = {value: 1}
 
-    def __repr__(self) -> str:
+    def _describe(self) -> str:
         return self._formula or self._value.name or "a run-time number"
 
     def __index__(self) -> int:
@@ -334,8 +330,8 @@ def is_plain_exponent(exponent: Any) -> bool:
 def refuse_integer_power(is_integer: bool) -> None:
     if is_integer:
         raise TypeError(
-            "an integer's exponent must be a constant up to 16. For a float, write 2.0 ** n; a tile "
-            "can also be shifted"
+            "an integer's exponent must be a constant up to 16. For a float, write 2.0 ** n; "
+            "a tile can also be shifted"
         )
 
 
@@ -386,7 +382,7 @@ def require(condition: Any, message: str) -> None:
     trace, holds = current(), lower(condition, "i1")
 
     def check() -> ir.Value:
-        trace.builder.op("tile.check", [holds], message=message)
+        trace.builder.op("tile.check", [holds], message=described(message))
         # It stands for the check, which holds from here on.
         return trace.builder.constant(1, "i1")
 

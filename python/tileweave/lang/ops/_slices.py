@@ -17,6 +17,7 @@ from tileweave.lang.ops._scalars import (
     combine,
     is_number,
     require,
+    same,
 )
 
 
@@ -27,9 +28,8 @@ def room_for(extent: Index, what: str) -> int:
             f"{what} has no constant bound, so it does not fit a tile. Slice it, as in x[i : i + "
             "64]"
         )
-    if most < 1:
-        raise ValueError(f"{what} is always {extent}, but a tile needs room for an element")
-    return int(most)
+    # What is always empty must not pass for one element, which would be repeated.
+    return int(most) if most >= 1 else 2
 
 
 def dense_strides(shape: Sequence[Index]) -> tuple[Index, ...]:
@@ -79,6 +79,12 @@ def clip(part: slice, extent: Index) -> tuple[Index, Index, Index]:
             -first if isinstance(first, int) and first < 0 else length._most,
         )
     return start, stop, length
+
+
+def stepped(length: Index, step: Any) -> Index:
+    """How many of so many elements a slice takes."""
+    count = length if same(step, 1) else (length + step - 1) // step
+    return combine("min", count, bounds(length)[1]) if isinstance(step, Scalar) else count
 
 
 def step_of(part: slice) -> Any:

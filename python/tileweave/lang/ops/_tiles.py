@@ -112,7 +112,9 @@ class Lane:
 
     def choose(self, yes: Any, no: Any) -> Lane:
         model = yes if isinstance(yes, Lane) else no
-        return self.call("arith.select", model.like(yes), model.like(no), kind=model.value.type)
+        return self.call(
+            "arith.select", model.like(yes), model.like(no), kind=str(model.value.type)
+        )
 
     def bits_as(self, kind: str) -> Lane:
         return self.call("arith.bitcast", kind=kind)
@@ -154,7 +156,7 @@ def mapped(
     *operands: Matrix | ir.Value,
     extents: tuple[Shape, Room] | None = None,
 ) -> Matrix:
-    """The result has one axis if its tiles have, or are single elements."""
+    """The result has one axis if all its tiles have."""
     tiles = [each for each in operands if isinstance(each, Matrix)]
 
     def run(*lanes: Lane) -> Lane:
@@ -164,8 +166,7 @@ def mapped(
     shape, room = extents or common_shape(tiles)
     inputs = [tile.value for tile in tiles]
     result = produce("map", dtype, shape, room, inputs, ([tile.dtype for tile in tiles], run))
-    deciding = [tile for tile in tiles if tile.room != (1, 1)] or tiles
-    return replace(result, is_flat=bool(tiles) and all(tile.is_flat for tile in deciding))
+    return replace(result, is_flat=bool(tiles) and all(tile.is_flat for tile in tiles))
 
 
 def broadcast(tile: Matrix, shape: Shape, room: Room) -> Matrix:

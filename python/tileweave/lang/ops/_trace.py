@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -90,6 +91,8 @@ class Trace:
     counts: list[ir.Value] = field(default_factory=list)
     # Grows whenever global memory may have changed.
     epoch: int = 0
+    # What has been turned into text.
+    mentioned: list[Any] = field(default_factory=list)
     # The integers that sums are made of, with what is known of each.
     summands: dict[ir.Value | None, Any] = field(default_factory=dict)
     _known: dict[tuple[Any, ...], list[ir.Value]] = field(default_factory=dict)
@@ -135,6 +138,16 @@ def current() -> Trace:
     return trace
 
 
+def parts_of(text: str) -> list[Any]:
+    """Its plain pieces, and between them the run-time values that it mentions."""
+    pieces = re.split("\ue000([0-9]+)\ue001", text)
+    return [current().mentioned[int(x)] if at % 2 else x for at, x in enumerate(pieces)]
+
+
+def described(text: str) -> str:
+    return "".join(described(x._describe()) if at % 2 else x for at, x in enumerate(parts_of(text)))
+
+
 class Point:
     """A place in the program, for ops that later code turns out to need."""
 
@@ -161,9 +174,18 @@ class Symbolic:
 
     def __bool__(self) -> bool:
         raise TypeError(
-            f"a {type(self).__name__} has no truth value while the kernel is compiled; for tiles, "
-            "use where()"
+            f"a {type(self).__name__} has no truth value; use where(), or any() or all()"
         )
+
+    def _describe(self) -> str:
+        return type(self).__name__
+
+    def __repr__(self) -> str:
+        """A mark, by which print() finds the value in any text."""
+        if (trace := CURRENT.get(None)) is None:
+            return self._describe()
+        trace.mentioned.append(self)
+        return f"\ue000{len(trace.mentioned) - 1}\ue001"
 
     def __format__(self, specification: str) -> str:
         if specification:

@@ -31,6 +31,12 @@ def dressed(result: Any) -> Any:
     )
 
 
+def truth(condition: Any) -> Any:
+    """A mask that has only one element counts as that."""
+    is_single = isinstance(condition, Mask) and condition._matrix.room == (1, 1)
+    return condition.item() if is_single else condition
+
+
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
     """A function of matrices, on tiles and windows."""
     return dressed(function(*bare(arguments)))
@@ -106,6 +112,9 @@ class Operand(Symbolic):
         def __getattr__(self, name):
             raise AttributeError(f"a tile has no {name}; {_advice.for_name(name)}")
 
+    def __len__(self) -> int:
+        raise TypeError("len() of a tile works only in a kernel or a helper; use .shape")
+
     def __invert__(self) -> Any:
         return call(_elementwise.binary, "not", self, -1)
 
@@ -165,7 +174,7 @@ class Tile(Operand):
         self._matrix, self.dtype = matrix, matrix.dtype
         self.shape: tuple[Any, Any] = matrix.shape
 
-    def __repr__(self) -> str:
+    def _describe(self) -> str:
         return repr(self._matrix)
 
     def _tile(self) -> Matrix:

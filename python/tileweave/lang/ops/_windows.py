@@ -33,6 +33,7 @@ from tileweave.lang.ops._slices import (
     position_of,
     room_for,
     step_of,
+    stepped,
 )
 from tileweave.lang.ops._tiles import Matrix, Room, Shape, broadcast, produce
 from tileweave.lang.ops._trace import Access, Symbolic, current
@@ -59,7 +60,7 @@ class Window(Symbolic):
         self._rank: Index | None = None
         self._loaded: tuple[object, Matrix] | None = None
 
-    def __repr__(self) -> str:
+    def _describe(self) -> str:
         return f"a {self.dtype} window of {self._pointer.name or 'a tensor'}"
 
     def _with(
@@ -151,12 +152,9 @@ class Window(Symbolic):
             extent, stride = self.shape[at], self._strides[at]
             if isinstance(part, slice):
                 (start, stop, length), step = clip(part, extent), step_of(part)
-                is_dense = same(step, 1)
-                kept.append(
-                    (length if is_dense else (length + step - 1) // step, stride * step, at)
-                )
+                kept.append((stepped(length, step), stride * step, at))
                 end = [] if part.stop is None else [stop]
-                footprint = footprint.narrowed(at, start, end, None if is_dense else step)
+                footprint = footprint.narrowed(at, start, end, None if same(step, 1) else step)
             else:
                 start = position_of(part, extent)
                 require(
@@ -256,18 +254,20 @@ class Window(Symbolic):
         self._note(writes=False)
         return number != 0 if self.dtype is dt.boolean else number
 
+    def _expect_local(self) -> None:
+        if self._rank is not None:
+            raise TypeError("indices and atomics cannot reach a peer(); put() the rows there first")
+
     def _table(self: _Self, indices: Matrix) -> tuple[_Self, Matrix]:
         """As a matrix whose rows are picked, with the indices as a row."""
+        self._expect_local()
         table = self.T if len(self.shape) == 1 else self
-        if (
-            len(table.shape) != 2
-            or self._rank is not None
-            or not (same(table._strides[1], 1) or bounds(table.shape[1])[1] <= 1)
+        if len(table.shape) != 2 or not (
+            same(table._strides[1], 1) or bounds(table.shape[1])[1] <= 1
         ):
-            raise ValueError(
-                f"indices pick from a local matrix whose rows have no gaps, which {self} is not"
-            )
-        if not indices.dtype.is_integer or 1 not in indices.room:
+            rule = "pass a contiguous tensor, or loop over the indices"
+            raise ValueError(f"indices pick from a matrix whose rows have no gaps; {rule}")
+        if not isinstance(indices, Matrix) or not indices.dtype.is_integer or 1 not in indices.room:
             raise TypeError(f"the indices are {indices}, but must be one row or column of integers")
         table = table._with(table.shape, table._strides, replace(table._footprint, is_exact=False))
         return table, converted(
@@ -296,8 +296,10 @@ class Window(Symbolic):
             raise TypeError(f"{value!r} is neither a tile nor a number")
         if self.dtype.is_integer and not is_integer(value):
             raise TypeError(f"{self} cannot take floats; use astype()")
-        if combine and (self.dtype not in (dt.f32, dt.i32) or self._rank is not None):
-            raise TypeError(f"atomic_{combine}() takes a local window of f32 or i32, not {self}")
+        if combine and self.dtype not in (dt.f32, dt.i32):
+            raise TypeError(f"atomic_{combine}() takes a window of f32 or i32, not {self}")
+        if combine:
+            self._expect_local()
         window, picks = (self._matrix(), None) if indices is None else self._table(indices)
         is_plain = picks is None and not combine
         if (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable, Sequence
@@ -125,6 +126,8 @@ def describe(array: Any, what: str) -> Description:
         )
     if not array.is_cpu or array.is_neg() or (array.numel() and not fingerprint(array)[1]):
         raise ValueError(f"{what} must be a plain tensor in the CPU's memory")
+    if sys.modules["torch"].autograd.forward_ad.unpack_dual(array).tangent is not None:
+        raise ValueError(f"{what} has a tangent, but kernels have no forward-mode derivative")
     return Description(
         as_dtype(array.dtype, f"the type of {what}"), tuple(array.shape), array.stride()
     )
@@ -133,10 +136,12 @@ def describe(array: Any, what: str) -> Description:
 def native_dtype(dtype: DType, for_torch: bool) -> Any:
     if for_torch:
         return getattr(sys.modules["torch"], dtype._python)
+    with contextlib.suppress(ImportError):
+        import ml_dtypes  # noqa: F401
     try:
         return np.dtype(dtype._python)
     except TypeError:
-        raise TypeError(f"NumPy has no {dtype._python}; import ml_dtypes first") from None
+        raise TypeError(f"NumPy has no {dtype._python}; install ml_dtypes") from None
 
 
 def as_numpy(array: Any, what: str) -> Any:

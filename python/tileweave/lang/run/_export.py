@@ -154,11 +154,7 @@ def _body(source: Source, program: Program, declared: Sequence[tuple[str, str]],
 
 
 def build(
-    source: Source,
-    folder: Path,
-    dtypes: Types,
-    constants: Mapping[str, Any],
-    cpu: str | None,
+    source: Source, folder: Path, dtypes: Types, constants: Mapping[str, Any], cpu: str | None
 ) -> Path:
     signature, name = source.signature, source.signature.name
     if packed in dtypes:
@@ -198,10 +194,7 @@ def build(
         parameters=parameters,
     )
     body = _body(
-        source,
-        program,
-        declared,
-        _program.identity(source.reads(constants), dtypes, constants),
+        source, program, declared, _program.identity(source.reads(constants), dtypes, constants)
     )
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as temporary:

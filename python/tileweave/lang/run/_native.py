@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import ctypes
+import functools
 import itertools
 import math
 import numbers
@@ -120,9 +121,7 @@ class Launcher:
         self._counter = itertools.count()
         names = [*signature.positional, *signature.constants, "blocks", "group"]
         if len(names) > _MAX_SLOTS:
-            raise ValueError(
-                f"{signature.name} has {len(names) - 2} parameters, but at most {_MAX_SLOTS - 2} are allowed"
-            )
+            raise ValueError(f"{signature.name} has more than {_MAX_SLOTS - 2} parameters")
         self._slots = {name: index for index, name in enumerate(names)}
         tensors = len(signature.tensors)
         kinds = "t" * tensors + "".join(
@@ -186,11 +185,15 @@ class Launcher:
             signature, defaults | given | ({"rank": place[1], "ranks": place[2]} if place else {})
         )
         compiled, overlaps, sizes = self._compile(arguments), Overlaps(arguments), arguments.sizes
-        unchanged = compiled.reads.are_unchanged
+        tests = [compiled.reads.are_unchanged]
+        tests += [lambda: tuned.current() is defaults] * tuned.is_tuned
         is_alone = compiled.program.sharing.is_alone or (arguments.is_tiny and not place)
         borrows = arguments.uses_torch or bool(place and place[3])
         if borrows:
             _meet_torch(sys.modules["torch"])
+            # Where a tensor may have a tangent, each launch is checked anew.
+            forward = sys.modules["torch"].autograd.forward_ad
+            tests.append(lambda: forward._current_level < 0)
         count = int(is_alone) if blocks is None else checked_blocks(blocks)
         words, symmetric_bytes = self._call(arguments, compiled, count, borrows and count != 1)
         floats = [
@@ -212,7 +215,7 @@ class Launcher:
             ),
             _words(itertools.chain(*overlaps.pairs)),
             overlaps.check,
-            (lambda: tuned.current() is defaults and unchanged()) if tuned.is_tuned else unchanged,
+            functools.reduce(lambda a, b: lambda: a() and b(), tests),
             _words(slot for slot, _, value in outputs if _arrays.is_torch(value)),
             symmetric_bytes,
             [each.dtype if isinstance(each, np.ndarray) else type(each) for each in given.values()],
@@ -253,9 +256,7 @@ class Launcher:
             *shared,
         ]
         if len(words) > _MAX_WORDS:
-            raise ValueError(
-                f"{self._signature.name} has {len(words)} extents, strides and symmetric tensors, but at most {_MAX_WORDS} are allowed"
-            )
+            raise ValueError(f"{self._signature.name} needs more than {_MAX_WORDS} words to launch")
         return struct.pack(
             "".join("d" if isinstance(x, float) else "q" for x in words), *words
         ), tensors[-1]

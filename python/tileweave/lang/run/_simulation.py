@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -169,7 +170,9 @@ class _Run:
                     flags=["--enable-insert-sync", *([f"--trace={trace}"] if trace else [])],
                 )
             except RuntimeError as error:
-                raise KernelError(str(error)) from None
+                raise KernelError(
+                    re.sub("pto.trap: .*? has reached this trap: ", "", str(error))
+                ) from None
         for at, memories in result.outputs.items():
             memories[:] = [
                 own[signature.tensors[at].name].read(x)

@@ -72,7 +72,7 @@ class Lowered(NamedTuple):
 
 
 def lower(text: str, target: str | None) -> Lowered:
-    """To pto for "a3" or "a5", or for simulating a "cpu". With None, it stays in the tile dialect."""
+    """To pto for "a3" or "a5", or for simulating a "cpu". With None, it is only tidied."""
     flags = {None: [], "cpu": ["--pto-arch=a5", "--roomy"]}.get(target, [f"--pto-arch={target}"])
     report = json.loads(_run([_program("tileweave-compiler"), "lower", "-", *flags], text))
     additions = (dict(report.get(key, ())) for key in ("derived", "workspaces"))

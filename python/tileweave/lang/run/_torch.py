@@ -42,7 +42,7 @@ class _Shapes(Handler):
         ]
 
 
-def group_named(name: Any) -> Any:
+def _group(name: Any) -> Any:
     return (
         torch.distributed.group.WORLD
         if name is None
@@ -57,9 +57,12 @@ def define(name: str, schema: str, function: Callable[..., Any], collective: boo
         raise ValueError(f"the name is {name!r}, but must be like 'my_library::my_operator'")
 
     def real(*arguments: Any, **options: Any) -> Any:
+        # PyTorch would take the tangents of its results to be 0.
+        if torch.autograd.forward_ad._current_level >= 0:
+            raise RuntimeError(f"{name} has no forward-mode derivative")
         given = {key: value for key, value in options.items() if value is not None}
         return function(
-            *arguments, **given | ({"group": group_named(given.get("group"))} if collective else {})
+            *arguments, **given | ({"group": _group(given.get("group"))} if collective else {})
         )
 
     def fake(*arguments: Any, **options: Any) -> Any:
@@ -117,7 +120,11 @@ def register(
             f"{signature.name} changes an output that ends in `!`, so it can have no gradient"
         )
     results = [spec.name for spec in signature.outputs]
-    gradient = _gradients.Gradient(parts + options, results, backward, defaults)
-    return gradient.attach(
-        define(name, schema, launch, collective), name, group_named if collective else None
-    )
+    gradient = _gradients.Gradient(parts + options, results, backward)
+
+    def resolve(given: dict[str, Any]) -> dict[str, Any]:
+        unset = [name for name in signature.constants if given.get(name) is None]
+        given = {key: value for key, value in given.items() if key not in unset}
+        return {**defaults, **given} | ({"group": _group(given["group"])} if collective else {})
+
+    return gradient.attach(define(name, schema, launch, collective), name, resolve)

@@ -7,8 +7,8 @@ from tileweave.operators._attention import span
 
 
 @tl.kernel(
-    "b heads s d, c groups t d, c groups t dv, b heads s dv, b heads s, b heads s dv, b heads s, e?, f?, g?, h?"
-    " -> b heads s d!, c groups t d!, c groups t dv!",
+    "b heads s d, c groups t d, c groups t dv, b heads s dv, b heads s, b heads s dv,"
+    " b heads s, e?, f?, g?, h? -> b heads s d!, c groups t d!, c groups t dv!",
     cpu={"bq": 128, "bk": 256},
 )
 def flash_attn_backward(
@@ -46,7 +46,7 @@ def flash_attn_backward(
         return x[b if starts is None else 0, head, first : first + length]
 
     def tile(b: int, h: int, i: int, j: int) -> tuple[Any, Any, Any, Any, Any]:
-        """Its queries, keys and outputs' gradients, its weights, and the gradients of its scores."""
+        """Its queries, keys, gradients of outputs, weights, and gradients of scores."""
         own, keys = live(q, b, h), live(k, b, h // share, True)
         queries, grads, outs = (
             own[i : i + bq],
