@@ -171,6 +171,15 @@ class Launch {
     return AddOther(object);
   }
 
+  // A mode of PyTorch's may have made it without memory.
+  int64_t AddFresh(PyObject* output) {
+    auto* type = reinterpret_cast<PyObject*>(Py_TYPE(output));
+    if (type == Known(kArray) || type == Known(kTensor)) return AddTensor(output);
+    PyErr_Format(PyExc_ValueError, "a kernel cannot write to the %S that PyTorch allocates here",
+                 type);
+    throw Raised();
+  }
+
   int64_t AddOther(PyObject* object, bool is_tensor = true) {
     const Owned facts = Call(Field(kIdentify), object, is_tensor ? Py_True : Py_False);
     Add('o');
@@ -218,7 +227,7 @@ class Launch {
     for (Py_ssize_t i = inputs; i < tensors; ++i) {
       PyObject* maker = PyTuple_GetItem(PyTuple_GetItem(plan, kMakers), i - inputs);
       Owned output = maker == Py_None ? Share(slots_[i]) : Call(maker);
-      if (maker != Py_None) addresses_[i] = AddTensor(output.get());
+      if (maker != Py_None) addresses_[i] = AddFresh(output.get());
       PyTuple_SetItem(outputs.get(), i - inputs, output.release());
     }
     const std::span<const int64_t> touched = Words(PyTuple_GetItem(plan, kTouched));

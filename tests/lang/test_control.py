@@ -19,6 +19,8 @@ def test_searches_that_end_at_run_time(target):
     def steps_to_one(n):
         count = 0
         while True:
+            for _ in range(2):
+                break
             if n == 1:
                 return count
             n, count = 3 * n + 1 if n % 2 else n // 2, count + 1
@@ -52,6 +54,22 @@ def test_a_mask_as_a_condition_and_a_counter_after_a_break(target):
     x[1, :2], x[2, 3] = (9, -1), -1
     assert_array_equal(run(first_negative, target, x), x[2] * 2 + 2)
     assert_array_equal(run(first_negative, target, 0 * abs(x)), np.full(8, 4))
+
+
+def test_two_variables_that_leave_a_branch_alike():
+    @tl.kernel("8 -> 8, 8")
+    def both(x, y, z, count: int):
+        t = x * 3
+        if count > 0:
+            first = t = t + 1
+        else:
+            first = t
+        for _ in range(count):
+            t = t * 2
+        y[...], z[...] = t, first
+
+    x = np.arange(8, dtype=np.float32)
+    assert_array_equal(both(x, count=2), [12 * x + 4, 3 * x + 1])
 
 
 def scaled(x, by=2.0):

@@ -68,7 +68,9 @@ def kernel_of(folder, body, **options):
             "for i in tl.blocks(range(2)):;   for j in tl.blocks(range(2)): #;     pass",
             "cannot nest",
         ),
-        ("it = iter([1, 2]); for i in range(k):;   next(it) #", "next() runs once"),
+        ("it = iter([1, 2]); for i in range(k):;   next(it) #", "cannot change a list_iter"),
+        ("it = iter([1]); if k:;   for v in it: #;     pass", "cannot change a list_iterator"),
+        ("d = {1}; if k:;   d.discard(1) #", "cannot change a set"),
         ("w = y[0, :4]; if k:;   w = y[1, :4]; y[2, :4] = w #", "a tile on both"),
         # What there is not names the way to write it.
         ("t = x[:8, tl.arange(8)] #", "use take()"),

@@ -4,7 +4,9 @@ import os
 import re
 import subprocess
 import sys
+from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import make_dataclass
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401
@@ -12,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_array_equal
+from torch._subclasses import FakeTensorMode
 
 import tileweave.lang as tl
 from lang_checks import assert_close, launch, random
@@ -32,6 +35,28 @@ def test_tensors_are_used_in_place():
     assert_close(matmul.simulate(a, b.T).outputs, view.double().numpy())
     with pytest.raises(ValueError, match="CPU's memory"):
         matmul(a.to("meta"), b.T)
+
+
+def test_an_output_without_memory_is_refused():
+    x = torch.ones(2, 2)
+    with FakeTensorMode(allow_non_fake_inputs=True), pytest.raises(ValueError, match="FakeTensor"):
+        matmul(x, x)
+
+
+def test_constants_that_are_only_equal_are_told_apart():
+    @tl.kernel("1 -> 1")
+    def lowest(x, y, *, given):
+        y[0] = 1 / (x[0] * given.low)
+
+    forwards, backwards = (namedtuple("Pair", names) for names in ("low high", "high low"))
+    one = make_dataclass("One", ["low"], frozen=True)
+    constants = forwards(1, 2), backwards(1, 2), one(0.0), one(-0.0)
+    assert [lowest(torch.ones(1), given=each).item() for each in constants] == [
+        1,
+        0.5,
+        np.inf,
+        -np.inf,
+    ]
 
 
 def test_a_backward_pass_does_not_skip_a_kernel():

@@ -138,6 +138,21 @@ def test_scratch_memory(target):
     assert ["within the loop" in each for each in remarks] == [False, True]
 
 
+def test_scratch_memory_between_the_passes_of_an_outer_loop():
+    @tl.kernel("8 4 -> 8 4!")
+    def handed_on(x, y):
+        kept = tl.scratch((8, 4))
+        for step in range(2):
+            for i in tl.blocks(range(step, 8), independent=True):
+                if step == 0:
+                    kept[i] = x[i]
+                else:
+                    y[i] = kept[i]
+
+    x = random((8, 4))
+    assert_array_equal(handed_on(x, 0 * x, blocks=3)[1:], x[1:])
+
+
 def test_scratch_memory_starts_undefined():
     @tl.kernel("8 -> 8")
     def careless(x, y):

@@ -1,7 +1,5 @@
 """The decorator, and all that can be done with a kernel."""
 
-from __future__ import annotations
-
 import functools
 import os
 import sys
@@ -167,12 +165,8 @@ class Kernel:
         self, folder: str | os.PathLike[str], *dtypes: Any, cpu: str | None = None, **constants: Any
     ) -> Path:
         """Writes NAME.h, libNAME.so and the runtime that it links, and returns the library."""
-        return _export.build(
-            self._source,
-            Path(folder),
-            *self._specialise(dtypes, constants, self._cpu_defaults),
-            cpu,
-        )
+        types, constants = self._specialise(dtypes, constants, self._cpu_defaults)
+        return _export.build(self._source, Path(folder), types, constants, cpu)
 
     def register(self, name: str, backward: Callable[..., Any] | None = None) -> Any:
         """Defines the PyTorch operator "namespace::name", and returns it.

@@ -147,15 +147,17 @@ void Lowering::LowerLoop(Operation* op) {
   for (const auto& [source, place] : moves) Copy(source, place);
 }
 
-// If both arms have left a tile in one place, it stays there.
+// If both arms have left a tile in one place, one variable stays there.
 void Lowering::LowerBranch(Operation* op) {
   for (Region& region : op->getRegions()) {
     if (!region.empty()) LowerBlock(region.front());
   }
+  DenseSet<Value> kept;
   for (const Variable& variable : Variable::TilesOf(op)) {
     const SmallVector<Value, 2> ends = variable.ends();
     const Matrix first = matrices_.lookup(ends[0]);
-    const bool stays = ends[0] != ends[1] && first.data == matrices_.lookup(ends[1]).data;
+    const bool stays = ends[0] != ends[1] && first.data == matrices_.lookup(ends[1]).data &&
+                       kept.insert(first.data).second;
     const Matrix place = stays ? first : code_.Allocate(first.element, first.shape);
     for (const auto [region, end] : llvm::zip(op->getRegions(), stays ? ArrayRef<Value>() : ends)) {
       code_.MoveBefore(region.front().getTerminator());

@@ -85,15 +85,16 @@ class _Analysis:
 
     def _scratch_across_trips(self) -> Iterator[Access]:
         """The writes that may be read in another trip, or after the loop."""
+        around = self._flow.around
         for write in (each for each in self._trace.private if each.writes):
             deal, maker = self._deal(write.op), self._flow.makers[write.tensor]
             users = {self._deal(x.op) for x in self._trace.private if x.tensor is write.tensor}
-            if (
-                deal
-                and maker
-                and self._deal(maker) is None
-                and (users != {deal} or not deal.is_independent)
-            ):
+            if deal is None or maker is None or self._deal(maker) is not None:
+                continue
+            passes = [
+                op for op, _ in around[deal.loop][len(around[maker]) :] if op.name == "scf.for"
+            ]
+            if passes or users != {deal} or not deal.is_independent:
                 yield write
 
     def overlaps(self) -> Iterator[Cause]:
@@ -153,11 +154,9 @@ class _Analysis:
             return False
         if self._is_signalled(a, b) or _overlaps.are_apart(self._algebra, a, b, {}):
             return False
-        return not (
-            first
-            and second
-            and _overlaps.meet_only_within_a_block(self._algebra, a, b, (first, second))
-        )
+        if first is None or second is None:
+            return True
+        return not _overlaps.meet_only_within_a_block(self._algebra, a, b, (first, second))
 
     def dependences(self) -> Iterator[Cause]:
         """What would differ on several blocks, in a kernel that does not tell them apart."""

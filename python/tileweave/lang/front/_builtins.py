@@ -1,7 +1,5 @@
 """Python's built-in functions, for arguments that are known only at run time."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -24,19 +22,18 @@ def _extreme(name: str, function: Callable[[Any, Any], Any], given: Sequence[Any
     return functools.reduce(function, given)
 
 
+def _is_instance(x: Any, kinds: Any) -> bool:
+    like = {"i1": bool, "index": int}.get(kind_of(x), float) if isinstance(x, Scalar) else type(x)
+    return isinstance(x, kinds) or issubclass(like, kinds)
+
+
 BUILTINS: dict[Any, Callable[..., Any]] = {
     range: Range.of,
     int: lambda x: to_integer(_number(x)),
     float: lambda x: to_float(_number(x)),
     bool: lambda x: Scalar(lower(_number(x), "i1")),
     len: lambda x: x.shape[-1 if isinstance(x, Tile) and x._tile().is_flat else 0],
-    isinstance: lambda x, kinds: (
-        isinstance(x, kinds)
-        or (
-            isinstance(x, Scalar)
-            and issubclass({"i1": bool, "index": int}.get(kind_of(x), float), kinds)
-        )
-    ),
+    isinstance: _is_instance,
     min: lambda *given: _extreme("min", _functions.minimum, given),
     max: lambda *given: _extreme("max", _functions.maximum, given),
 }

@@ -1,7 +1,5 @@
 """What each value of a traced program is computed from, and where each op stands."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 

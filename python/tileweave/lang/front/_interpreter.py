@@ -1,13 +1,12 @@
 """Runs a kernel's Python once. What depends on run-time values becomes IR, and the rest is done."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import inspect
 import operator
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any
@@ -42,19 +41,9 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.LShift: operator.ilshift,
     ast.RShift: operator.irshift,
 }
-_MUTATORS = {
-    "add",
-    "append",
-    "clear",
-    "extend",
-    "insert",
-    "pop",
-    "remove",
-    "reverse",
-    "setdefault",
-    "sort",
-    "update",
-}
+_MUTATORS = re.compile(
+    "add|append|clear|discard|extend|fill|insert|pop.*|put|remove|reverse|setdefault|sort|.*update"
+)
 
 
 class Frame(Paths):
@@ -198,11 +187,8 @@ class Frame(Paths):
             raise TypeError(f"a kernel cannot assign to `{ast.unparse(target)}`; use a variable")
 
     def _if(self, node: ast.If) -> None:
-        self._when(
-            self._evaluate(node.test),
-            lambda: self._block(node.body),
-            lambda: self._block(node.orelse),
-        )
+        yes, no = (functools.partial(self._block, body) for body in (node.body, node.orelse))
+        self._when(self._evaluate(node.test), yes, no)
 
     def _end_loop(self, node: ast.For | ast.While) -> None:
         def otherwise() -> None:
@@ -251,6 +237,7 @@ class Frame(Paths):
                 assigned, counters = [*dict.fromkeys(assigned + counters)], []
             self._loop(over, assigned, trip)
         else:
+            self._check_thawed(iter(items))
             with self._within_loop(is_unrolled=True):
                 for item in items:
                     self._unless_left(functools.partial(trip, item))
@@ -292,11 +279,9 @@ class Frame(Paths):
             raise TypeError(f"a kernel cannot use {function.__name__}(); name the variable itself")
         if function is print:
             return _memory.print_values(*arguments, **keywords)
-        if function is next and current().scope != current().prologue._scope:
-            raise TypeError(
-                "next() runs once, at compile time, so it cannot stand in a run-time loop or branch"
-            )
-        if getattr(function, "__name__", "") in _MUTATORS:
+        for iterator in (each for each in arguments if isinstance(each, Iterator)):
+            self._check_thawed(iterator)
+        if _MUTATORS.fullmatch(getattr(function, "__name__", "")):
             self._check_thawed(getattr(function, "__self__", None))
         definition = _source.definition_of(function) if _is_helper(function) else None
         if definition is None:

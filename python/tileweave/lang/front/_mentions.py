@@ -1,7 +1,5 @@
 """The paths, such as `config.sizes[0]`, that a function's bytecode follows from its variables."""
 
-from __future__ import annotations
-
 import dis
 import functools
 import keyword

@@ -1,7 +1,5 @@
 """Whether two accesses can meet: proofs that they cannot, and trips in which they do."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,11 +13,7 @@ from tileweave.lang.ops._trace import Access, Deal, Trace
 
 
 def algebra_of(trace: Trace, flow: Flow, extents: Sequence[ir.Value]) -> Algebra:
-    digits = {
-        digit: trips
-        for deal in trace.deals
-        for digit, trips in zip(deal.digits, deal.trips, strict=True)
-    }
+    digits = dict(pair for x in trace.deals for pair in zip(x.digits, x.trips, strict=True))
     changing = [result for access in trace.accesses + trace.private for result in access.op.results]
     # An access to a peer's tensor meets those that the peer makes.
     if trace.place and any(access.peer is not None for access in trace.accesses):
@@ -64,20 +58,12 @@ def merged(algebra: Algebra, accesses: Sequence[Access]) -> list[Access]:
         groups[
             (access.writes, access.combine, *algebra.flow.around[access.op], *counts, *forms)
         ].append(access)
-    return [
-        replace(
-            group[0],
-            footprint=Footprint(
-                tuple(
-                    _hull(algebra, spans)
-                    for spans in zip(*(each.footprint.spans for each in group), strict=True)
-                ),
-                (),
-                is_exact=False,
-            ),
-        )
-        for group in groups.values()
-    ]
+    hulls = []
+    for group in groups.values():
+        axes = zip(*(each.footprint.spans for each in group), strict=True)
+        spans = tuple(_hull(algebra, each) for each in axes)
+        hulls.append(replace(group[0], footprint=Footprint(spans, (), is_exact=False)))
+    return hulls
 
 
 def _decomposed(algebra: Algebra, digit: ir.Value) -> list[ir.Value]:

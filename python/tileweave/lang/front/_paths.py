@@ -4,8 +4,6 @@
 which is decided now if it is known, and otherwise by a branch.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import math
@@ -17,7 +15,7 @@ import numpy as np
 
 from tileweave.lang.ops import _control, _grid
 from tileweave.lang.ops._control import UNSET, Lost, Variables
-from tileweave.lang.ops._scalars import Index, Scalar, bounds, combine, same, select
+from tileweave.lang.ops._scalars import Index, Scalar, bounds, combine, lower, same, select
 from tileweave.lang.ops._trace import Deal, Symbolic, current
 from tileweave.lang.ops._values import truth
 
@@ -29,7 +27,7 @@ _Step = Callable[[], None]
 
 
 def _containers(values: Iterable[Any]) -> list[object]:
-    """The lists, sets, dicts and arrays that can be reached from the values."""
+    """The lists, sets, dicts, arrays and iterators that can be reached from the values."""
     seen: dict[int, object] = {}
     work = list(values)
     while work:
@@ -41,18 +39,13 @@ def _containers(values: Iterable[Any]) -> list[object]:
             work += value.values() if isinstance(value, dict) else value
         elif not type(value).__module__.startswith(("torch", "tileweave")):
             work += getattr(value, "__dict__", {}).values()
-    return [each for each in seen.values() if isinstance(each, list | set | dict | np.ndarray)]
+    return [x for x in seen.values() if isinstance(x, list | set | dict | np.ndarray | Iterator)]
 
 
 def _one_of(jump: Index, sources: Sequence[Index]) -> Index:
     ends = [end for each in sources for end in bounds(each)]
-    return (
-        min(ends)
-        if min(ends) == max(ends)
-        else Scalar(jump._value, min(ends), max(ends))
-        if isinstance(jump, Scalar)
-        else jump
-    )
+    least, most = min(ends), max(ends)
+    return Scalar(lower(jump), least, most) if least < most else least
 
 
 class Paths:
@@ -121,25 +114,15 @@ class Paths:
             self._set({JUMP: 0, RESULT: UNSET})
             step()
 
-        self._when(
-            jump == 0,
-            go_on,
-            lambda: self._set({JUMP: _one_of(jump, [max(end, 1) for end in bounds(jump)])}),
-        )
+        taken = [max(end, CONTINUE) for end in bounds(jump)]
+        self._when(jump == 0, go_on, lambda: self._set({JUMP: _one_of(jump, taken)}))
 
     def _land(self, farthest: int) -> None:
         """Ends the jumps that go no farther than here."""
         jump = self._locals[JUMP]
         ends = jump <= farthest
-        self._set(
-            {
-                JUMP: _one_of(select(ends, 0, jump), [0, jump])
-                if isinstance(ends, Scalar)
-                else 0
-                if ends
-                else jump
-            }
-        )
+        if ends is not False:
+            self._set({JUMP: 0 if ends is True else _one_of(select(ends, 0, jump), [0, jump])})
 
     def _loop(
         self,

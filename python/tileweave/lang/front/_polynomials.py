@@ -1,7 +1,5 @@
 """A program's integers as polynomials, and proofs that one is never negative."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -170,14 +168,9 @@ class Algebra:
         ]
         if (atom, lower) in assumed:
             choices.insert(0, [(1, assumed[atom, lower])])
-        return any(
-            all(
-                self._prove(
-                    total((scale, rest), (1, times(factor, bound)), constant=scale - 1),
-                    assumed,
-                    depth - 1,
-                )
-                for scale, bound in cases
-            )
-            for cases in choices
-        )
+
+        def follows(scale: int, bound: Polynomial) -> bool:
+            replaced = total((scale, rest), (1, times(factor, bound)), constant=scale - 1)
+            return self._prove(replaced, assumed, depth - 1)
+
+        return any(all(follows(*each) for each in cases) for cases in choices)

@@ -1,8 +1,7 @@
 """Turns a kernel into a program of the tile dialect, for given types and constants."""
 
-from __future__ import annotations
-
 import ast
+import functools
 import re
 import zlib
 from collections.abc import Mapping, Sequence
@@ -178,11 +177,8 @@ def _parameters(
             extent._least = max(extent._least, 0)
         given = [values.get(f"{spec.name}.{axis}", 1) for axis in range(len(shape))]
         steps = dense_strides(shape) if unit is None else given
-        values[spec.name] = (
-            Weight(pointer, shape, steps)
-            if dtype is packed
-            else Tensor(pointer, dtype, shape, steps, role)
-        )
+        kind: Any = Weight if dtype is packed else functools.partial(Tensor, dtype=dtype, role=role)
+        values[spec.name] = kind(pointer, shape=shape, strides=steps)
     return values
 
 

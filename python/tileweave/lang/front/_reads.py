@@ -4,8 +4,6 @@ The walk follows the bytecode, so it also covers lambdas and what only some cons
 reach. It may find more than is read, which costs at most a needless compilation.
 """
 
-from __future__ import annotations
-
 import array
 import ast
 import functools
@@ -96,12 +94,8 @@ def _has_items(container: Any, items: tuple[Any, ...]) -> bool:
 def _text_of(function: FunctionType) -> str:
     if (definition := _source.definition_of(function)) is not None:
         return ast.unparse(definition)
-    return repr(
-        [
-            (each.co_code, each.co_names, list(filter(_is_plain, each.co_consts)))
-            for each in _source.codes_in(function.__code__)
-        ]
-    )
+    codes = _source.codes_in(function.__code__)
+    return repr([(x.co_code, x.co_names, list(filter(_is_plain, x.co_consts))) for x in codes])
 
 
 class Reads:

@@ -17,17 +17,9 @@ from tileweave.lang.ops._scalars import MAX_EXTENT
 #: Of a kernel's tensors. None is for an input that is left out.
 Types = tuple[DType | None, ...]
 
-_NODES = (
-    ast.Expression,
-    ast.BinOp,
-    ast.Name,
-    ast.Load,
-    ast.Constant,
-    ast.Add,
-    ast.Sub,
-    ast.Mult,
-    ast.FloorDiv,
-)
+_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.FloorDiv)
+_NODES = (ast.Expression, ast.BinOp, ast.Name, ast.Load, ast.Constant, *_OPERATORS)
+_RESERVED = ("blocks", "group", "rank", "ranks")
 
 
 @dataclass(frozen=True)
@@ -97,19 +89,10 @@ class Signature:
                 f"{self.name}, as in 'm k, k n -> m n'"
             )
         for each in parameters:
-            if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) or each.name in (
-                "blocks",
-                "group",
-                "rank",
-                "ranks",
-            ):
+            if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) or each.name in _RESERVED:
                 raise ValueError(f"a kernel cannot have the parameter {each}")
-        self.tensors = [
-            _parse_tensor(each.name, shape, index < len(sides[0]))
-            for index, (each, shape) in enumerate(
-                zip(positional, sides[0] + sides[1], strict=False)
-            )
-        ]
+        shapes = [(shape, side is sides[0]) for side in sides for shape in side]
+        self.tensors = [_parse_tensor(x.name, *y) for x, y in zip(positional, shapes, strict=False)]
         self.inputs, self.outputs = self.tensors[: len(sides[0])], self.tensors[len(sides[0]) :]
         self.scalars = {
             each.name: self._scalar_type(each) for each in positional[len(self.tensors) :]
@@ -119,11 +102,8 @@ class Signature:
         self.defaults = {
             each.name: each.default for each in parameters if each.default is not each.empty
         }
-        given = {
-            *self.constants,
-            *(name for name, kind in self.scalars.items() if kind is int),
-            *["rank", "ranks"] * collective,
-        }
+        integers = [name for name, kind in self.scalars.items() if kind is int]
+        given = {*self.constants, *integers, *["rank", "ranks"] * collective}
         self.given = [*self.inputs, *(spec for spec in self.outputs if spec.is_updated)]
         named = [
             extent.unknown[0] for spec in self.given for extent in spec.extents if extent.unknown
@@ -142,11 +122,8 @@ class Signature:
 
     @staticmethod
     def _scalar_type(parameter: inspect.Parameter) -> type:
-        hint = (
-            type(parameter.default)
-            if parameter.annotation is parameter.empty
-            else parameter.annotation
-        )
+        is_bare = parameter.annotation is parameter.empty
+        hint = type(parameter.default) if is_bare else parameter.annotation
         kind = {"int": int, "float": float}.get(str(getattr(hint, "__name__", hint)))
         if kind is None:
             raise TypeError(
@@ -167,11 +144,8 @@ class Signature:
         given = dict(zip(self.positional, arguments, strict=False))
         for name in keywords:
             if name in given or (name not in self.positional and name not in self.constants):
-                raise TypeError(
-                    f"{self.name} was given {name} twice"
-                    if name in given
-                    else f"{self.name} has no parameter {name}"
-                )
+                fault = f"was given {name} twice" if name in given else f"has no parameter {name}"
+                raise TypeError(f"{self.name} {fault}")
         return {**defaults, **given, **keywords}
 
     def dtypes(self, given: Sequence[DType | None]) -> Types:

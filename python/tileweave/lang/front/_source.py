@@ -1,7 +1,5 @@
 """Finds a function's syntax tree, and prepares its expressions for evaluation."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import copy
@@ -76,16 +74,18 @@ def _statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
             )
 
 
-def has_break(loop: ast.For | ast.While) -> bool:
-    return any(isinstance(each, ast.Break) for each in _statements(loop.body))
+def has_break(node: ast.AST) -> bool:
+    """Of a loop. One in the `else` of an inner loop leaves the outer."""
+    work = list(getattr(node, "body", []))
+    while work and not isinstance(node := work.pop(), ast.Break):
+        is_scope = isinstance(node, ast.For | ast.While | ast.FunctionDef)
+        work += getattr(node, "orelse", []) + getattr(node, "body", []) * (not is_scope)
+    return isinstance(node, ast.Break)
 
 
 def bound_names(target: ast.AST) -> list[str]:
-    return [
-        node.id
-        for node in ast.walk(target)
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    ]
+    names = (node for node in ast.walk(target) if isinstance(node, ast.Name))
+    return [node.id for node in names if isinstance(node.ctx, ast.Store)]
 
 
 def assignments(body: Sequence[ast.stmt]) -> list[str]:
@@ -123,13 +123,8 @@ class _Rewriter(ast.NodeTransformer):
             return _hook("invert", node.operand)
         if isinstance(node, ast.Compare) and len(node.ops) > 1:
             lefts = [node.left, *node.comparators]
-            node = ast.BoolOp(
-                ast.And(),
-                [
-                    ast.Compare(a, [op], [b])
-                    for a, op, b in zip(lefts, node.ops, node.comparators, strict=False)
-                ],
-            )
+            steps = zip(lefts, node.ops, node.comparators, strict=False)
+            node = ast.BoolOp(ast.And(), [ast.Compare(a, [op], [b]) for a, op, b in steps])
         if isinstance(node, ast.BoolOp):
             return _hook(
                 "connect", ast.Constant(isinstance(node.op, ast.And)), *map(_later, node.values)

@@ -1,7 +1,6 @@
 """How to write what the language does not have."""
 
-from __future__ import annotations
-
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -26,31 +25,13 @@ _FUNCTIONS = {
     "tan": "write sin(x) / cos(x)",
     "transpose": "write x.T",
     **{name: f"write x.{name}(axis)" for name in ("sum", "prod", "mean", "max", "min", "argmax")},
-    **{
-        name: f"write tl.{name}(x)"
-        for name in (
-            "exp",
-            "exp2",
-            "log",
-            "sqrt",
-            "rsqrt",
-            "sin",
-            "cos",
-            "tanh",
-            "erf",
-            "sigmoid",
-            "floor",
-            "ceil",
-            "round",
-            "sort",
-        )
-    },
-    "topk": "write tl.topk(x, k)",
 }
 _FUNCTIONS["clip"] = _FUNCTIONS["clamp"]
 
 
 def for_name(name: str) -> str:
+    if name in vars(sys.modules["tileweave.lang"]):
+        return f"write tl.{name}(x)"
     return _FUNCTIONS.get(name, "docs/language.md lists all that there is")
 
 

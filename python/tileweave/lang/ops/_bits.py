@@ -5,8 +5,6 @@ type. Sums, products and further bit operations then still agree in the low bits
 does.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Run-time loops and branches, and how Python's variables pass through them."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -125,11 +123,8 @@ class _Carrier:
                     side, index, functools.partial(lower, 0 if value is UNSET else value, kind)
                 )
             return _number(self.op.results[index], given)
-        return (
-            self._join_tiles(name, values)
-            if all(isinstance(x, Operand) for x in given)
-            else _IN_BRANCH
-        )
+        are_tiles = all(isinstance(x, Operand) for x in given)
+        return self._join_tiles(name, values) if are_tiles else _IN_BRANCH
 
     def _join_tiles(self, name: str, values: Sequence[Any]) -> Any:
         tiles: list[Any] = []
@@ -244,11 +239,8 @@ def loop(
     carrier = _Carrier("scf.for", list(map(lower, (first, stop, step))), [["index"]])
     block, location = carrier.op.regions[0], builder.location
     cells = {name: _Cell(carrier, name, tile) for name, tile in tiles.items()}
-    numbers = {
-        name: carrier.add(kind_of(before[name]), name)
-        for name in assigned
-        if is_number(before.get(name))
-    }
+    kinds = {name: kind_of(before[name]) for name in assigned if is_number(before.get(name))}
+    numbers = {name: carrier.add(kind, name) for name, kind in kinds.items()}
     if deal is not None:
         deal.loop = carrier.op
         trace.deals.append(deal)
@@ -314,26 +306,15 @@ def make_while(loop: Operation) -> None:
     start, end, step, *starts = loop.operands
     test = ir.Block([ir.Value(each.type) for each in body.arguments], (), ())
 
-    def add(
-        block: ir.Block,
-        at: int,
-        name: str,
-        operands: list[ir.Value],
-        kind: str = "",
-        **attributes: Any,
-    ) -> ir.Value:
-        result = ir.Value(kind)
-        block._items.insert(
-            at, Operation(name, operands, [result] * bool(kind), attributes, [], loop.location)
-        )
-        return result
-
-    more = add(test, 0, "arith.cmpi", [test.arguments[0], end], "i1", predicate=2)
-    goes_on = add(
-        test, 1, "arith.select", [test.arguments[1 + index], lower(False, "i1"), more], "i1"
-    )
-    add(test, 2, "scf.condition", [goes_on, *test.arguments])
-    following = add(body, -1, "arith.addi", [body.arguments[0], step], "index")
+    more, goes_on, following, at = ir.Value("i1"), ir.Value("i1"), ir.Value("index"), loop.location
+    choice = [test.arguments[1 + index], lower(False, "i1"), more]
+    test._items += [
+        Operation("arith.cmpi", [test.arguments[0], end], [more], {"predicate": 2}, [], at),
+        Operation("arith.select", choice, [goes_on], {}, [], at),
+        Operation("scf.condition", [goes_on, *test.arguments], [], {}, [], at),
+    ]
+    advance = Operation("arith.addi", [body.arguments[0], step], [following], {}, [], at)
+    body._items.insert(-1, advance)
     [*body._operations()][-1].operands.insert(0, following)
     loop.name, loop.operands, loop.regions = "scf.while", [start, *starts], [test, body]
     loop.results.insert(0, ir.Value("index"))

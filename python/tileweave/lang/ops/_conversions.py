@@ -1,7 +1,5 @@
 """Changes the type of a tile's elements."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

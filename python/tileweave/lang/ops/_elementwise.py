@@ -1,7 +1,5 @@
 """Operations on tiles, element by element. Floats are computed in f32, and integers in i32."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -44,11 +42,9 @@ def filled(number: Any, dtype: dt.DType, shape: Shape, room: Room) -> Matrix:
 
 def is_integer(operand: Any) -> bool:
     """Truth values count as such."""
-    return (
-        not is_real(operand)
-        if is_number(operand)
-        else operand.dtype.is_integer or is_truth(operand)
-    )
+    if is_number(operand):
+        return not is_real(operand)
+    return operand.dtype.is_integer or is_truth(operand)
 
 
 def is_truth(operand: Any) -> bool:
@@ -88,11 +84,9 @@ def _truths(operands: Sequence[Any]) -> list[Any]:
 def _shifted(name: str, x: Lane, count: Lane) -> Lane:
     """As in NumPy, by any count."""
     is_within = (count & -32).combine("eq", 0)
-    return (
-        x >> is_within.choose(count, 31)
-        if name == "shr"
-        else is_within.choose(x << (count & 31), 0)
-    )
+    if name == "shr":
+        return x >> is_within.choose(count, 31)
+    return is_within.choose(x << (count & 31), 0)
 
 
 def binary(name: str, left: Any, right: Any) -> Matrix:
@@ -142,11 +136,8 @@ def power(base: Any, exponent: Any) -> Matrix:
         return computed(lambda x, y: x.call("math.powf", y), base, exponent)
     dtype, (x,) = promote([base], real=isinstance(exponent, float) or exponent < 0)
     factors = [x] * int(abs(exponent)) + ([function("sqrt", x)] if exponent % 1 else [])
-    product = (
-        functools.reduce(functools.partial(binary, "mul"), factors)
-        if factors
-        else replace(filled(1, dtype, x.shape, x.room), is_flat=x.is_flat)
-    )
+    factors = factors or [replace(filled(1, dtype, x.shape, x.room), is_flat=x.is_flat)]
+    product = functools.reduce(functools.partial(binary, "mul"), factors)
     return binary("div", 1, product) if exponent < 0 else product
 
 

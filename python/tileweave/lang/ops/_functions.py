@@ -1,7 +1,5 @@
 """The functions that kernels call on tiles and numbers."""
 
-from __future__ import annotations
-
 import builtins
 import math
 from collections.abc import Callable, Sequence
@@ -126,21 +124,17 @@ def sigmoid(x: Any) -> Any:
     return 1 / (1 + exp(x * -1.0))
 
 
+def _extreme(name: str, a: Any, b: Any) -> Any:
+    return call(combine if is_number(a) and is_number(b) else _elementwise.binary, name, a, b)
+
+
 def maximum(a: Any, b: Any) -> Any:
     """A NaN wins."""
-    return (
-        combine("max", a, b)
-        if is_number(a) and is_number(b)
-        else call(_elementwise.binary, "max", a, b)
-    )
+    return _extreme("max", a, b)
 
 
 def minimum(a: Any, b: Any) -> Any:
-    return (
-        combine("min", a, b)
-        if is_number(a) and is_number(b)
-        else call(_elementwise.binary, "min", a, b)
-    )
+    return _extreme("min", a, b)
 
 
 def quantize_mx(tile: Operand, dtype: Any) -> tuple[Tile, Tile]:

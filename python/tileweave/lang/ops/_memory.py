@@ -1,7 +1,5 @@
 """The functions that read and write memory, and print."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

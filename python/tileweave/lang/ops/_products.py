@@ -49,12 +49,8 @@ class Weight(Symbolic):
     def __getitem__(self, key: Any) -> Weight:
         *stack, rows, cols = completed(key, len(self.shape), self)
         is_whole = isinstance(rows, slice) and rows.start is rows.stop is rows.step is None
-        if (
-            not is_whole
-            or not isinstance(cols, slice)
-            or not same(step_of(cols), 1)
-            or len(stack) > len(self.shape) - 2
-        ):
+        is_run = isinstance(cols, slice) and same(step_of(cols), 1)
+        if not is_whole or not is_run or len(stack) > len(self.shape) - 2:
             raise IndexError(
                 "a PackedWeight is used over all its rows, without steps: w[:, j : j + 512]"
             )
@@ -124,12 +120,8 @@ def matmul(left: Any, right: Any, scales: Sequence[Any] | None = None) -> Matrix
     is_long = max(bounds(a.shape[1])[1], bounds(b.shape[-2])[1]) > MAX_TILE_EXTENT
     stays = _is_near(a) and _is_near(b) and not scales and (is_long or isinstance(b, Weight))
     a, b = (x._load() if isinstance(x, Window) and not stays else x for x in (a, b))
-    room = tuple(
-        x.room[axis]
-        if isinstance(x, Matrix)
-        else room_for(x.shape[axis - 2], f"the {name} of the product")
-        for axis, (x, name) in enumerate(((a, "height"), (b, "width")))
-    )
+    rows = a.room[0] if isinstance(a, Matrix) else room_for(a.shape[0], "the product's height")
+    cols = b.room[1] if isinstance(b, Matrix) else room_for(b.shape[-1], "the product's width")
     unit = _GROUP // 2 if a.dtype is dt.e2m1x2 else _GROUP
     if isinstance(b, Matrix) and (a.room[1] != b.room[0] or (scales and a.room[1] % 64)):
         rule = "multiples of 64 bytes" if a.room[1] == b.room[0] else "equal"
@@ -142,9 +134,9 @@ def matmul(left: Any, right: Any, scales: Sequence[Any] | None = None) -> Matrix
     shape = a.shape[0], b.shape[1]
     if scales:
         used, groups = (a.shape[1] + unit - 1) // unit, a.room[1] // unit
-        operands.append(_scales(scales[0], (shape[0], used), (room[0], groups)))
-        operands.append(_scales(scales[1], (used, shape[1]), (groups, room[1])))
-    product = produce("matmul", a.dtype._wide, shape, (room[0], room[1]), operands)
+        operands.append(_scales(scales[0], (shape[0], used), (rows, groups)))
+        operands.append(_scales(scales[1], (used, shape[1]), (groups, cols)))
+    product = produce("matmul", a.dtype._wide, shape, (rows, cols), operands)
     for factor in (a, b):
         if isinstance(factor, Window):
             factor._note(writes=False)

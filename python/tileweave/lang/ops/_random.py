@@ -1,7 +1,5 @@
 """Random numbers that depend only on a seed and a counter, by Philox4x32-10."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence
@@ -14,7 +12,8 @@ from tileweave.lang.ops._tiles import Lane, mapped
 from tileweave.lang.ops._trace import current
 from tileweave.lang.ops._values import Operand, Tile
 
-_MULTIPLIERS, _KEY_STEPS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
+_MULTIPLIERS = (0xD2511F53 - (1 << 32), 0xCD9E8D57 - (1 << 32))
+_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 
 
 def _signed(word: Any) -> Any:
@@ -23,18 +22,15 @@ def _signed(word: Any) -> Any:
 
 def _high(x: Lane, factor: int) -> Lane:
     """The upper word of the product, without signs."""
-    operands = [x.value, x.like(_signed(factor)).value]
+    operands = [x.value, x.like(factor).value]
     return Lane(current().builder.op("arith.mului_extended", operands, ["i32"] * 2)[1])
 
 
 def philox(seed: Any, counter: Sequence[Any]) -> tuple[Tile, ...]:
     """Four words for four. Each is a tile of integers, or the low 32 bits of a number."""
     tiles = [each for each in counter if not is_number(each)]
-    if (
-        len(counter) != 4
-        or not tiles
-        or not all(isinstance(x, Operand) and x.dtype.is_integer for x in tiles)
-    ):
+    are_integers = all(isinstance(x, Operand) and x.dtype.is_integer for x in tiles)
+    if len(counter) != 4 or not tiles or not are_integers:
         raise TypeError(
             f"the counters are {tiles}, but must be a tile of integers, such as arange(64) + i"
         )
@@ -50,12 +46,7 @@ def philox(seed: Any, counter: Sequence[Any]) -> tuple[Tile, ...]:
             Tile(mapped(functools.partial(_high, factor=by), dt.i32, x._tile()))
             for x, by in zip((a, c), _MULTIPLIERS, strict=True)
         )
-        a, b, c, d = (
-            second ^ b ^ low,
-            c * _signed(_MULTIPLIERS[1]),
-            first ^ d ^ high,
-            a * _signed(_MULTIPLIERS[0]),
-        )
+        a, b, c, d = second ^ b ^ low, c * _MULTIPLIERS[1], first ^ d ^ high, a * _MULTIPLIERS[0]
     return a, b, c, d
 
 

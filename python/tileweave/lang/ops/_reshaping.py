@@ -1,7 +1,5 @@
 """Operations that move a tile's elements, or combine them along an axis."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence
@@ -29,23 +27,8 @@ _REDUCTIONS = {
 }
 
 
-def _moved(
-    op: str,
-    tile: Matrix,
-    shape: Sequence[Index],
-    room: Sequence[int],
-    *more: Any,
-    **attributes: int,
-) -> Matrix:
-    made = produce(
-        op,
-        tile.dtype,
-        (shape[0], shape[1]),
-        (room[0], room[1]),
-        [tile.value, *more],
-        None,
-        **attributes,
-    )
+def _moved(op: str, tile: Matrix, shape: Any, room: Any, *more: Any, **options: Any) -> Matrix:
+    made = produce(op, tile.dtype, shape, room, [tile.value, *more], **options)
     return replace(made, bits=tile.bits)
 
 
@@ -134,7 +117,7 @@ def reshape(tile: Matrix, shape: Sequence[Any]) -> Matrix:
         raise ValueError(
             f"reshape() takes up to 2^22 elements, but this could have {math.prod(room)}"
         )
-    return replace(_moved("reshape", tile, extents, room), is_flat=len(shape) == 1)
+    return replace(_moved("reshape", tile, tuple(extents), tuple(room)), is_flat=len(shape) == 1)
 
 
 def concatenate(tiles: Sequence[Matrix], axis: int = 0) -> Matrix:
@@ -151,7 +134,7 @@ def concatenate(tiles: Sequence[Matrix], axis: int = 0) -> Matrix:
         )
         shape, room = list(a.shape), [min(pair) for pair in zip(a.room, b.room, strict=True)]
         shape[axis], room[axis] = a.shape[axis] + b.shape[axis], a.room[axis] + b.room[axis]
-        return _moved("concat", a, shape, room, b.value, axis=axis)
+        return _moved("concat", a, tuple(shape), tuple(room), b.value, axis=axis)
 
     result = functools.reduce(join, parts)
     return replace(
@@ -161,22 +144,15 @@ def concatenate(tiles: Sequence[Matrix], axis: int = 0) -> Matrix:
 
 def take(tile: Matrix, indices: Matrix) -> Matrix:
     """result[i, j] = tile[i, indices[i, j]]. A tile of one row serves all rows."""
-    if (
-        not isinstance(tile, Matrix)
-        or not isinstance(indices, Matrix)
-        or not indices.dtype.is_integer
-    ):
+    if not all(isinstance(x, Matrix) for x in (tile, indices)) or not indices.dtype.is_integer:
         raise TypeError(f"take() needs a tile and a tile of integers, not {tile!r} and {indices!r}")
     source, picks = promote([tile])[1][0], converted(indices, dt.i32)
     if tile.room[0] > 1:
         rows = replace(tile, shape=(tile.shape[0], 1), room=(tile.room[0], 1))
         picks = broadcast(picks, *common_shape([picks, rows]))
     bits = _bits.of(tile) if source.dtype is dt.i32 else None
-    taken = replace(
-        _moved("take", source, picks.shape, picks.room, picks.value),
-        bits=bits,
-        is_flat=tile.is_flat and indices.is_flat,
-    )
+    taken = _moved("take", source, picks.shape, picks.room, picks.value)
+    taken = replace(taken, bits=bits, is_flat=tile.is_flat and indices.is_flat)
     return cast(taken, dt.boolean) if tile.dtype is dt.boolean else taken
 
 
@@ -241,11 +217,8 @@ def sort(tile: Matrix, axis: int, descending: bool, first: Any = None) -> tuple[
     dtype, (keys,) = promote([tile])
     keys = mapped(_key, dt.i32, keys) if dtype is dt.f32 else keys
     keys = mapped(lambda x: x ^ -1, dt.i32, keys) if descending else keys
-    order = replace(
-        _moved("sort", keys, keys.shape, keys.room),
-        bits=_bits.Bits(0, keys.room[1] - 1, dt.i32),
-        is_flat=tile.is_flat,
-    )
+    order = _moved("sort", keys, keys.shape, keys.room)
+    order = replace(order, bits=_bits.Bits(0, keys.room[1] - 1, dt.i32), is_flat=tile.is_flat)
     if first is not None:
         require(
             combine("and_", as_index(first, "k") >= 0, first <= keys.shape[1]),

@@ -16,14 +16,10 @@ from typing import Any
 from tileweave import ir
 from tileweave.lang.ops._trace import Symbolic, current, described
 
-_FLOAT_OPS = {
-    "add": "addf",
-    "sub": "subf",
-    "mul": "mulf",
-    "truediv": "divf",
-    "min": "minimumf",
-    "max": "maximumf",
-}
+#: The ops of arith, for floats and for integers.
+ARITH = {name: (f"{name}f", f"{name}i") for name in ("add", "sub", "mul")}
+ARITH |= {"max": ("maximumf", "maxsi"), "min": ("minimumf", "minsi"), "div": ("divf", "floordivsi")}
+ARITH |= {name: ("", f"{name}i") for name in ("and", "or", "xor", "shl")} | {"shr": ("", "shrsi")}
 _BIT_OPS = {"and_": "andi", "or_": "ori", "xor": "xori"}
 # The predicates of arith.cmpi and arith.cmpf.
 COMPARISONS = {"eq": (0, 1), "ne": (1, 13), "lt": (2, 4), "le": (3, 5), "gt": (4, 2), "ge": (5, 3)}
@@ -67,8 +63,7 @@ class Scalar(Symbolic):
 
     def __index__(self) -> int:
         raise TypeError(
-            f"{self._formula or self._value.name or 'this number'} is known only at run time, but "
-            "a constant is needed here. Make it a "
+            f"{self} is known only at run time, but a constant is needed here. Make it a "
             "keyword-only parameter, loop over unroll(...), or use the language's own functions"
         )
 
@@ -131,13 +126,9 @@ def is_number(value: Any) -> bool:
 def kind_of(number: Any) -> str:
     if isinstance(number, Scalar):
         return number._kind
-    return (
-        "i1"
-        if isinstance(number, bool)
-        else "index"
-        if isinstance(number, numbers.Integral)
-        else "f64"
-    )
+    if isinstance(number, bool):
+        return "i1"
+    return "index" if isinstance(number, numbers.Integral) else "f64"
 
 
 def is_real(number: Any) -> bool:
@@ -229,7 +220,7 @@ def _range(name: str, a: Index, b: Index) -> tuple[int, int]:
     if name == "mul" and a0 >= 0 and b0 >= 0:
         return a0 * b0, a1 * b1
     if name == "floordiv" and a0 >= 0 and b0 >= 0:
-        return 0, a1 // max(b0, 1)
+        return a0 // max(b1, 1), a1 // max(b0, 1)
     return _LEAST, _MOST
 
 
@@ -305,13 +296,11 @@ def combine(name: str, a: Any, b: Any) -> Any:
         return _compare(name, a, b, kind)
     if kind == "index":
         return _combine_integers(name, a, b)
-    if name not in _FLOAT_OPS:
+    if not (op := ARITH.get(name.removeprefix("true"), [""])[0]):
         raise TypeError(
             f"{name.rstrip('_')} needs integers, but was given a float; convert it with int()"
         )
-    return Scalar(
-        current().pure(f"arith.{_FLOAT_OPS[name]}", [lower(a, kind), lower(b, kind)], kind)
-    )
+    return Scalar(current().pure(f"arith.{op}", [lower(a, kind), lower(b, kind)], kind))
 
 
 def apply(name: str, *given: Any) -> Any:

@@ -1,7 +1,5 @@
 """The arithmetic of indices, slices and extents."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Sequence
@@ -73,11 +71,8 @@ def clip(part: slice, extent: Index) -> tuple[Index, Index, Index]:
     length = combine("min", combine("max", stop - start, 0), combine("max", extent - start, 0))
     if isinstance(length, Scalar):
         length = copy.copy(length)
-        length._most = min(
-            length._most,
-            bounds(extent)[1],
-            -first if isinstance(first, int) and first < 0 else length._most,
-        )
+        from_end = [-first] if isinstance(first, int) and first < 0 else []
+        length._most = min(length._most, bounds(extent)[1], *from_end)
     return start, stop, length
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from tileweave import ir
 from tileweave.lang.ops._bits import Bits
 from tileweave.lang.ops._dtypes import DType
-from tileweave.lang.ops._scalars import COMPARISONS, Index, lower, require, same
+from tileweave.lang.ops._scalars import ARITH, COMPARISONS, Index, lower, require, same
 from tileweave.lang.ops._trace import current
 
 Shape = tuple[Index, Index]
@@ -17,20 +17,6 @@ Shape = tuple[Index, Index]
 Room = tuple[int, int]
 
 _AXES = ("rows", "columns")
-#: The ops of arith, for floats and for integers.
-_ARITH = {
-    "add": ("addf", "addi"),
-    "sub": ("subf", "subi"),
-    "mul": ("mulf", "muli"),
-    "div": ("divf", "floordivsi"),
-    "max": ("maximumf", "maxsi"),
-    "min": ("minimumf", "minsi"),
-    "and": ("", "andi"),
-    "or": ("", "ori"),
-    "xor": ("", "xori"),
-    "shl": ("", "shli"),
-    "shr": ("", "shrsi"),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +92,7 @@ class Lane:
     def combine(self, name: str, other: Any) -> Lane:
         is_real = self.value.type == "f32"
         if name not in COMPARISONS:
-            return self.call(f"arith.{_ARITH[name][not is_real]}", other)
+            return self.call(f"arith.{ARITH[name][not is_real]}", other)
         op = "arith.cmpf" if is_real else "arith.cmpi"
         return self.call(op, other, kind="i1", predicate=COMPARISONS[name][is_real])
 
@@ -128,14 +114,8 @@ def common_shape(tiles: Sequence[Matrix]) -> tuple[Shape, Room]:
     """Checks that tiles broadcast, as in NumPy. Only an extent that cannot exceed 1 spreads."""
     shape, room = [], []
     for axis, word in enumerate(_AXES):
-        first = min(
-            tiles,
-            key=lambda tile: (
-                tile.room[axis] == 1,
-                tile.room[axis],
-                not isinstance(tile.shape[axis], int),
-            ),
-        )
+        wide = [tile for tile in tiles if tile.room[axis] > 1] or tiles
+        first = min(wide, key=lambda x: (x.room[axis], not isinstance(x.shape[axis], int)))
         if first.room[axis] == 1:
             first = max(tiles, key=lambda tile: not isinstance(tile.shape[axis], int))
         for tile in tiles:

@@ -1,7 +1,5 @@
 """The state of the kernel that is being turned into IR."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence

@@ -24,11 +24,9 @@ def bare(given: Any, loads: bool = True) -> Any:
 def dressed(result: Any) -> Any:
     if isinstance(result, tuple):
         return tuple(map(dressed, result))
-    return (
-        (Mask if result.dtype is boolean else Tile)(result)
-        if isinstance(result, Matrix)
-        else result
-    )
+    if not isinstance(result, Matrix):
+        return result
+    return Mask(result) if result.dtype is boolean else Tile(result)
 
 
 def truth(condition: Any) -> Any:

@@ -121,11 +121,8 @@ class Window(Symbolic):
             f"{self.shape[-1]} elements do not have the shape {shape}",
         )
         steps = [stride * self._strides[-1] for stride in dense_strides(extents)]
-        return self._with(
-            [*self.shape[:-1], *extents],
-            [*self._strides[:-1], *steps],
-            self._footprint.split(extents[1:]),
-        )
+        shape, strides = (*self.shape[:-1], *extents), (*self._strides[:-1], *steps)
+        return self._with(shape, strides, self._footprint.split(extents[1:]))
 
     def peer(self: _Self, rank: Index) -> _Self:
         """The same window of a symmetric tensor, on another rank."""
@@ -163,11 +160,8 @@ class Window(Symbolic):
                 )
                 footprint = footprint.narrowed(at, start, [start, 1])
             offset = offset + start * stride
-        window = self._with(
-            [each[0] for each in kept],
-            [each[1] for each in kept],
-            footprint.picked([each[2] for each in kept]),
-        )
+        shape, strides, picks = zip(*kept, strict=True) if kept else ((), (), ())
+        window = self._with(shape, strides, footprint.picked(picks))
         window._offset = offset
         return window
 
@@ -183,15 +177,8 @@ class Window(Symbolic):
     def _note(self, writes: bool, combine: str = "") -> None:
         """Records that the last op uses this window."""
         trace = current()
-        access = Access(
-            trace.last,
-            self._pointer,
-            self._footprint,
-            writes,
-            self._role == "symmetric",
-            self._rank,
-            combine,
-        )
+        shared, part = self._role == "symmetric", self._footprint
+        access = Access(trace.last, self._pointer, part, writes, shared, self._rank, combine)
         if self._role != "input":
             (trace.private if self._role == "scratch" else trace.accesses).append(access)
         trace.epoch += writes
@@ -219,14 +206,8 @@ class Window(Symbolic):
 
     def _load(self, space: str | None = None, slots: int | None = None) -> Matrix:
         matrix = self._matrix()
-        tile = produce(
-            "load",
-            self.dtype._stored,
-            *matrix._extents(),
-            [matrix._value()],
-            space=space,
-            slots=slots,
-        )
+        (shape, room), stored = matrix._extents(), self.dtype._stored
+        tile = produce("load", stored, shape, room, [matrix._value()], space=space, slots=slots)
         matrix._note(writes=False)
         tile.value.name = self._pointer.name and f"{self._pointer.name}_tile"
         return replace(
@@ -236,11 +217,8 @@ class Window(Symbolic):
     def _tile(self) -> Matrix:
         trace = current()
         now = trace.scope, trace.epoch
-        if (
-            self._loaded is None
-            or self._loaded[0] != now
-            or not trace.builder._sees(self._loaded[1].value)
-        ):
+        is_fresh = self._loaded is not None and self._loaded[0] == now
+        if not self._loaded or not is_fresh or not trace.builder._sees(self._loaded[1].value):
             self._loaded = now, self._load()
         return self._loaded[1]
 
@@ -302,13 +280,8 @@ class Window(Symbolic):
             self._expect_local()
         window, picks = (self._matrix(), None) if indices is None else self._table(indices)
         is_plain = picks is None and not combine
-        if (
-            is_plain
-            and is_number(value)
-            and not self.shape
-            and self._rank is None
-            and self.dtype.bytes >= 4
-        ):
+        is_word = not self.shape and self._rank is None and self.dtype.bytes >= 4
+        if is_plain and is_word and is_number(value):
             kind = "index" if self.dtype is dt.i64 else self.dtype._ir
             builder.op("tile.set", [lower(value, kind), window._value()])
         elif is_plain and isinstance(value, Window) and self._streams(value):
@@ -323,11 +296,8 @@ class Window(Symbolic):
             if len(self.shape) == 1 and isinstance(tile, Matrix):
                 window = window.T if picks is None and tile.is_column else window
                 tile = _reshaping.transpose(tile) if picks and not tile.is_column else tile
-            part = (
-                window._with((picks.shape[1], window.shape[1]), window._strides)
-                if picks
-                else window
-            )
+            rows = (picks or window).shape[1 if picks else 0]
+            part = window._with((rows, window.shape[1]), window._strides)
             part, tile = part._fitted(tile)
             operands = [tile.value, *([window._value(), picks.value] if picks else [part._value()])]
             op = "atomic" if combine else "scatter" if picks else "store"
@@ -338,11 +308,8 @@ class Window(Symbolic):
 
     def _streams(self, source: Window) -> bool:
         """Whether a window is copied to this one without being loaded as a tile."""
-        if (
-            source.dtype is not self.dtype
-            or source._pointer is self._pointer
-            or source._rank is not None
-        ):
+        is_other = source._pointer is not self._pointer and source._rank is None
+        if source.dtype is not self.dtype or not is_other:
             return False
         return any(bounds(extent)[1] > MAX_TILE_EXTENT for extent in source.shape)
 
@@ -353,14 +320,15 @@ class Window(Symbolic):
         tile = cast(value, self.dtype) if dt.e2m1x2 in (value.dtype, self.dtype) else value
         extents, room = list(self.shape), list(tile.room)
         for axis, extent in enumerate(self.shape):
-            if tile.room[axis] == 1 and isinstance(tile.shape[axis], int):
+            own, is_wider = tile.shape[axis], 1 < bounds(extent)[1] <= MAX_TILE_EXTENT
+            spreads = tile.room[axis] == 1 and (isinstance(own, int) or is_wider)
+            misfit = f"a tile of shape {tile.shape} does not fit a window of shape {self.shape}"
+            is_one = spreads and own == 1
+            require(is_one is True or (own == extent) | is_one, misfit)
+            if spreads:
                 room[axis] = room_for(extent, f"the {('height', 'width')[axis]} of {self}")
             else:
-                require(
-                    tile.shape[axis] == extent,
-                    f"a tile of shape {tile.shape} does not fit a window of shape {self.shape}",
-                )
-                extents[axis] = tile.shape[axis]
+                extents[axis] = own
         spread = broadcast(tile, (extents[0], extents[1]), (room[0], room[1]))
         return self._with(extents, self._strides), cast(
             converted(spread, self.dtype, is_store=True), self.dtype._stored

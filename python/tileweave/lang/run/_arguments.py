@@ -68,12 +68,8 @@ class Arguments:
     def strides(self) -> dict[str, int]:
         """By the names that a program has for them."""
         pairs = zip(self.signature.tensors, self.given, strict=True)
-        return {
-            f"{spec.name}.{axis}": step
-            for spec, x in pairs
-            if x
-            for axis, step in enumerate(x.strides)
-        }
+        strides = {spec.name: given.strides for spec, given in pairs if given}
+        return {f"{name}.{axis}": x for name in strides for axis, x in enumerate(strides[name])}
 
     @property
     def is_tiny(self) -> bool:
@@ -93,11 +89,8 @@ class Overlaps:
 
     def __init__(self, arguments: Arguments) -> None:
         self._signature = signature = arguments.signature
-        self._given = {
-            i: x
-            for i, x in enumerate(arguments.given)
-            if x and 0 not in x.shape and x.dtype is not packed
-        }
+        given = {i: x for i, x in enumerate(arguments.given) if x and x.dtype is not packed}
+        self._given = {i: each for i, each in given.items() if 0 not in each.shape}
         spans = {i: each.span() for i, each in self._given.items()}
         #: With the distances from the first to the second between which their spans meet.
         self.pairs = [

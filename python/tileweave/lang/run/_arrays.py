@@ -41,14 +41,7 @@ class Description(NamedTuple):
             (extent - 1) * stride * self.dtype.bytes
             for extent, stride in zip(self.shape, self.strides, strict=True)
         ]
-        return (
-            (0, 0)
-            if 0 in self.shape
-            else (
-                sum(min(each, 0) for each in reaches),
-                sum(max(each, 0) for each in reaches) + self.dtype.bytes,
-            )
-        )
+        return sum(min(x, 0) for x in reaches), sum(max(x, 0) for x in reaches) + self.dtype.bytes
 
     def _at(self, address: int) -> Any:
         """An array that lies there, and is never read."""
@@ -63,11 +56,8 @@ class Description(NamedTuple):
 
     def overlaps(self, other: Description, distance: int) -> bool:
         """With one that starts so many bytes later. Also if that is too hard to decide."""
-        return np.may_share_memory(
-            self._at(1 << 60),
-            other._at((1 << 60) + distance),
-            _MAX_OVERLAP_WORK,  # type: ignore[arg-type]
-        )
+        ours, theirs = self._at(1 << 60), other._at((1 << 60) + distance)
+        return np.may_share_memory(ours, theirs, _MAX_OVERLAP_WORK)  # type: ignore[arg-type]
 
     def repeats_elements(self) -> bool:
         reach = 1
@@ -109,11 +99,8 @@ def describe(array: Any, what: str) -> Description:
             raise ValueError(
                 f"{what} has the strides {array.strides}, which must be whole elements"
             )
-        return Description(
-            as_dtype(array.dtype, f"the type of {what}"),
-            array.shape,
-            tuple(stride // array.itemsize for stride in array.strides),
-        )
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        return Description(as_dtype(array.dtype, f"the type of {what}"), array.shape, strides)
     if is_packed(array):
         # The weights of a stack lie so many bytes apart.
         *stack, rows, cols = array.shape

@@ -1,7 +1,5 @@
 """Builds a kernel ahead of time, into a shared library with a C header."""
 
-from __future__ import annotations
-
 import ast
 import re
 import shutil
@@ -167,18 +165,9 @@ def build(
         (f"{'const ' * (spec in signature.inputs)}{dtype._c if dtype else 'void'}*", spec.name)
         for spec, dtype in zip(signature.tensors, dtypes, strict=True)
     ]
-    declared += [
-        (
-            "double"
-            if word in delicate
-            else "float"
-            if signature.scalars.get(word) is float
-            else "int64_t",
-            word,
-        )
-        for word in program.words
-        if word not in ("rank", "ranks")
-    ]
+    types = {name: "float" for name, kind in signature.scalars.items() if kind is float}
+    types |= dict.fromkeys(delicate, "double")
+    declared += [(types.get(x, "int64_t"), x) for x in program.words if x not in ("rank", "ranks")]
     shapes = []
     for spec, dtype, shape in zip(signature.tensors, dtypes, program.shapes, strict=True):
         extents = ", ".join(ast.unparse(ast.parse(extent)) for extent in shape)
@@ -205,12 +194,8 @@ def build(
         _toolchain.compile_object(program.text(), draft / "kernel.o", cpu)
         # Each library must find its own kernel, whatever else the process has loaded.
         (draft / "exports").write_text("{ local: tileweave_kernel; };")
-        flags = [
-            "-Xlinker",
-            f"--version-script={draft}/exports",
-            f"-Wl,-soname,lib{name}.so",
-            "-Wl,-rpath,$ORIGIN",
-        ]
+        flags = ["-Xlinker", f"--version-script={draft}/exports"]
+        flags += [f"-Wl,-soname,lib{name}.so", "-Wl,-rpath,$ORIGIN"]
         try:
             _toolchain.link(
                 draft / f"lib{name}.so", draft / "entry.c", draft / "kernel.o", runtime, *flags

@@ -1,7 +1,5 @@
 """Gives operators their gradients, or makes a backward pass through them fail."""
 
-from __future__ import annotations
-
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Sequence

@@ -1,7 +1,5 @@
 """Lets a tool decide what calling a kernel does, so that it can drive any code that calls some."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar

@@ -1,9 +1,8 @@
 """Launches a kernel on this CPU. All that follows from shapes and types is worked out once."""
 
-from __future__ import annotations
-
 import array
 import ctypes
+import dataclasses
 import functools
 import itertools
 import math
@@ -33,16 +32,9 @@ KNOWN: list[Any] = [np.ndarray, *[None] * 8]
 
 def _meet_torch(torch: Any) -> None:
     tensor = torch.Tensor
-    KNOWN[1:] = (
-        tensor,
-        torch.nn.Parameter,
-        tensor.__dlpack_c_exchange_api__,
-        torch.get_num_threads,
-        torch._C._increment_version,
-        torch.is_grad_enabled,
-        "requires_grad",
-        tensor.is_neg,
-    )
+    KNOWN[1:4] = tensor, torch.nn.Parameter, tensor.__dlpack_c_exchange_api__
+    KNOWN[4:7] = torch.get_num_threads, torch._C._increment_version, torch.is_grad_enabled
+    KNOWN[7:] = "requires_grad", tensor.is_neg
 
 
 def shape_of(shared: Shared, sizes: Mapping[str, Any]) -> list[int]:
@@ -59,12 +51,9 @@ def shape_of(shared: Shared, sizes: Mapping[str, Any]) -> list[int]:
 def exactly(value: Any) -> object:
     """A key that tells apart constants that are equal, such as 1 and True, or 0.0 and -0.0."""
     if isinstance(value, tuple):
-        return tuple(map(exactly, value))
-    return (
-        value
-        if type(value) is int
-        else (type(value), value, isinstance(value, numbers.Number) and repr(value))
-    )
+        return type(value), *map(exactly, value)
+    says_more = isinstance(value, numbers.Number) or dataclasses.is_dataclass(value)
+    return type(value), value, says_more and repr(value)
 
 
 def _offsets(shared: Sequence[Shared], sizes: Mapping[str, Any], alignment: int) -> list[int]:
@@ -128,17 +117,9 @@ class Launcher:
             "f" if signature.scalars.get(name) is float else "o" for name in names[tensors:]
         )
         #: For the extension, by its LauncherField.
-        self.state = (
-            self._slots,
-            kinds.encode(),
-            len(signature.positional),
-            len(signature.inputs),
-            tensors,
-            self._plans,
-            self._make_plan,
-            self._identify,
-            _runtime.check,
-        )
+        counts = len(signature.positional), len(signature.inputs), tensors
+        callbacks = self._make_plan, self._identify, _runtime.check
+        self.state = self._slots, kinds.encode(), *counts, self._plans, *callbacks
 
     def _identify(self, value: Any, is_tensor: bool) -> tuple[int, int, bool]:
         """A number for all that a plan depends on, the address, and whether it needs a gradient."""
@@ -196,11 +177,8 @@ class Launcher:
             tests.append(lambda: forward._current_level < 0)
         count = int(is_alone) if blocks is None else checked_blocks(blocks)
         words, symmetric_bytes = self._call(arguments, compiled, count, borrows and count != 1)
-        floats = [
-            name
-            for name, kind in signature.scalars.items()
-            if kind is float and not isinstance(given.get(name, True), bool)
-        ]
+        floats = [name for name, kind in signature.scalars.items() if kind is float]
+        floats = [name for name in floats if not isinstance(given.get(name, True), bool)]
         outputs = [
             (self._slots[spec.name], spec, given.get(spec.name)) for spec in signature.outputs
         ]
@@ -241,20 +219,11 @@ class Launcher:
             (x.element_bytes, shape_of(x, sizes))
             for x in program.tensors + program.signals + program.agreed
         ]
-        words = [
-            *(image, ctypes.addressof(self._name), 0),
-            *(_runtime.torch_parallel_region() if borrows else 0, 0, blocks),
-            _program.identity(reads, arguments.dtypes, arguments.constants, shapes),
-            *(
-                tensors[-1],
-                signals[-1] // 4,
-                len(values),
-                len(program.tensors),
-                len(values + shared),
-            ),
-            *values,
-            *shared,
-        ]
+        region = _runtime.torch_parallel_region() if borrows else 0
+        known = _program.identity(reads, arguments.dtypes, arguments.constants, shapes)
+        words = [image, ctypes.addressof(self._name), 0, region, 0, blocks, known]
+        words += [tensors[-1], signals[-1] // 4, len(values), len(program.tensors)]
+        words += [len(values + shared), *values, *shared]
         if len(words) > _MAX_WORDS:
             raise ValueError(f"{self._signature.name} needs more than {_MAX_WORDS} words to launch")
         return struct.pack(

@@ -1,7 +1,5 @@
 """Computes, as an NPU's host would, the numbers that FP32 would spoil."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Mapping
@@ -10,31 +8,8 @@ from typing import Any
 import numpy as np
 
 # What src/compiler/tile/doubles.cc writes.
-_NAMES = {
-    **{
-        name: getattr(operator, name)
-        for name in ("eq", "ne", "lt", "le", "gt", "ge", "floordiv", "mod")
-    },
-    **{
-        name: getattr(np, name)
-        for name in (
-            "abs",
-            "exp",
-            "exp2",
-            "log",
-            "sqrt",
-            "sin",
-            "cos",
-            "tanh",
-            "floor",
-            "ceil",
-            "inf",
-            "nan",
-        )
-    },
-    **{"float": np.float64, "int": int, "min": np.minimum, "max": np.maximum},
-    **{"erf": math.erf, "powf": np.float_power, "roundeven": np.rint},
-}
+_NAMES = vars(np) | vars(operator) | {"float": np.float64, "int": int, "erf": math.erf}
+_NAMES |= {"min": np.minimum, "max": np.maximum, "powf": np.float_power, "roundeven": np.rint}
 
 
 def evaluate(recipe: str, values: Mapping[str, Any]) -> Any:

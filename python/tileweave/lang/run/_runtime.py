@@ -1,7 +1,5 @@
 """The C++ library that launches kernels, and the jobs in which ranks launch them together."""
 
-from __future__ import annotations
-
 import atexit
 import ctypes
 import functools

@@ -1,7 +1,5 @@
 """Runs a kernel in the simulator, as an NPU would, or as a call on this CPU would."""
 
-from __future__ import annotations
-
 import math
 import re
 import sys
@@ -112,11 +110,8 @@ class _Run:
         for at, spec in enumerate(arguments.signature.tensors):
             given, dtype = arguments.given[at], arguments.dtypes[at]
             if dtype:
-                array = (
-                    _arrays.as_numpy(sizes[spec.name], spec.name)
-                    if given
-                    else unwritten(spec.shape(sizes), dtype, filler)
-                )
+                array = sizes[spec.name] if given else unwritten(spec.shape(sizes), dtype, filler)
+                array = _arrays.as_numpy(array, spec.name)
                 staged[spec.name] = Staged.of(
                     array, given if self._layouts and self._layouts[at] is not None else None
                 )
@@ -124,11 +119,8 @@ class _Run:
 
     def _values(self, arguments: Arguments, staged: Mapping[str, Staged]) -> list[Any]:
         """The tensors and the numbers of one rank."""
-        sizes = arguments.sizes | {
-            f"{name}.{axis}": x
-            for name, each in staged.items()
-            for axis, x in enumerate(each.strides)
-        }
+        strides = {f"{name}.{i}": x for name in staged for i, x in enumerate(staged[name].strides)}
+        sizes = arguments.sizes | strides
         values = [
             staged[spec.name].memory if spec.name in staged else None
             for spec in arguments.signature.tensors
@@ -200,11 +192,8 @@ def _check_native(
     source: Source, npu: Checked, cpu: list[Arguments], result: sim.Result
 ) -> list[Checked]:
     """Adds what only the CPU's constants and strides bring about."""
-    others = [
-        f"{name}={x!r}"
-        for name, x in cpu[0].constants.items()
-        if exactly(x) != exactly(npu.constants[name])
-    ]
+    both = ((name, x, npu.constants[name]) for name, x in cpu[0].constants.items())
+    others = [f"{name}={x!r}" for name, x, y in both if exactly(x) != exactly(y)]
     if not others and all(layout is None for each in cpu for layout in each.layouts):
         return []
     suffix = f" (with the CPU's constants, {', '.join(others)})" if others else ""
@@ -232,11 +221,8 @@ def _left_out(run: _Run, result: sim.Result) -> Iterator[str]:
     """Of the outputs that a call would allocate. Any bits may be a result, so a second run starts
     from others."""
     first = run.each_rank[0]
-    suspects = {
-        position: arrays
-        for position, arrays in result.outputs.items()
-        if not first.given[position] and any(_is_unwritten(each).any() for each in arrays)
-    }
+    fresh = {at: arrays for at, arrays in result.outputs.items() if not first.given[at]}
+    suspects = {at: x for at, x in fresh.items() if any(_is_unwritten(each).any() for each in x)}
     again = run(_OTHER_FILLER).outputs if suspects else {}
     for position in sorted(suspects.keys() & again.keys()):
         pairs = zip(suspects[position], again[position], strict=True)
@@ -266,12 +252,8 @@ def simulate(
         result.findings.extend(_in_definition(source, text) for text in _left_out(run, result))
     if native is not None:
         # A workspace has been sized by these, so a call would be given them too.
-        sized = {
-            name
-            for spec in source.signature.given
-            for x in spec.extents
-            for name in x.code.co_names
-        }
+        extents = [extent for spec in source.signature.given for extent in spec.extents]
+        sized = {name for extent in extents for name in extent.code.co_names}
         kept = {name: value for name, value in run.checked.constants.items() if name in sized}
         checked += _check_native(
             source, run.checked, _each_rank(source, {**native, **kept}, ranks), result

@@ -1,7 +1,5 @@
 """Runs the compilers and the linker."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import json

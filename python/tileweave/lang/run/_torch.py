@@ -1,7 +1,5 @@
 """Kernels as operators of PyTorch. Only code that has PyTorch's tensors imports this."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -43,11 +41,8 @@ class _Shapes(Handler):
 
 
 def _group(name: Any) -> Any:
-    return (
-        torch.distributed.group.WORLD
-        if name is None
-        else torch._C._distributed_c10d._resolve_process_group(name)
-    )
+    resolve = torch._C._distributed_c10d._resolve_process_group
+    return torch.distributed.group.WORLD if name is None else resolve(name)
 
 
 def define(name: str, schema: str, function: Callable[..., Any], collective: bool) -> Any:

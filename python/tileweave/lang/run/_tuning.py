@@ -1,7 +1,5 @@
 """The constants that `tileweave op tune` has found, which lie beside a kernel's source."""
 
-from __future__ import annotations
-
 import ast
 import json
 import platform
