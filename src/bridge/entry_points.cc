@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "base/cache_folder.h"
+#include "compute/isa.h"
 #include "launch/launch.h"
 #include "runtime/access.h"
 #include "runtime/cgroups.h"
@@ -88,6 +89,11 @@ TILEWEAVE_API const char* tileweave_cache_folder() {
 }
 
 TILEWEAVE_API void tileweave_set_thread_lister(ThreadLister lister) { SetThreadLister(lister); }
+
+// Whether products of BF16 have instructions of their own here.
+TILEWEAVE_API int tileweave_multiplies_bf16(int64_t* answer) {
+  return Guarded([&] { *answer = ActiveIsa().gemm->dot[0] != nullptr ? 1 : 0; });
+}
 
 TILEWEAVE_API int tileweave_threads(int64_t* count) {
   return Guarded([&] { *count = OwnThreads::Get().executor()->threads(); });

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <cstdio>
 #include <cstring>
 #include <vector>
@@ -31,9 +32,8 @@ void Combine(const TileRef& from, const TileRef& to, Update kind) {
     }
     // A NaN wins.
     T old = target.load(std::memory_order_relaxed);
-    while (old == old && !(old >= value) &&
-           !target.compare_exchange_weak(
-               old, value, std::memory_order_relaxed)) {  // NOLINT(misc-redundant-expression)
+    while (!std::isnan(old) && !(old >= value) &&
+           !target.compare_exchange_weak(old, value, std::memory_order_relaxed)) {
     }
   }
 }

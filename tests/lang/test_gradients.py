@@ -8,6 +8,7 @@ from torch.autograd import forward_ad
 
 import tileweave.lang as tl
 from tileweave import operators
+from tileweave.operators import pytorch  # noqa: F401
 
 
 def gradients(function, inputs, dtype=None):

@@ -23,12 +23,12 @@ class Lowering {
   void LowerBlock(Block& block);
   void LowerLoop(Operation* op);
   void LowerBranch(Operation* op);
-  Matrix LowerView(Operation* op);
+  Matrix LowerView(Operation* any);
   Matrix LowerGather(GatherOp op);
-  Matrix LowerProducer(Operation* op);
+  Matrix LowerProducer(Operation* any);
   Num IndexInto(const Matrix& table, const Matrix& indices, Num at);
   void LowerUpdate(Operation* op, internal::Update kind);
-  void LowerOther(Operation* op);
+  void LowerOther(Operation* any);
 
   // lower_loops.cc
   void ForRuns(Num row, Num first, Value count, llvm::function_ref<void(const Span&)> body);
@@ -36,7 +36,7 @@ class Lowering {
   Num ReadInput(Value input, const Shape& whole, const Span& at);
   Num ReadNibbles(const Matrix& pairs, const Span& at);
   Num Take(TakeOp op, const Span& at);
-  Num Compute(Operation* op, const Span& at);
+  Num Compute(Operation* any, const Span& at);
   void Store(Num lanes, const Matrix& target, const Span& at);
   // The tiles that a formula is computed from, without those that are only steps on the way.
   llvm::SetVector<Value> Leaves(Value tile);

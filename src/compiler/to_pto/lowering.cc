@@ -167,9 +167,8 @@ void Lowering::LowerProducer(Operation* op) {
     Multiply(addition->product, sums, adds);
     sums_[tile] = sums;
   } else if (auto product = dyn_cast<tile::MatmulOp>(op)) {
-    if (placement_.AddsInPlace(*op->user_begin()) &&
-        placement_.AddsInPlace(*op->user_begin())->product == product)
-      return;  // NOLINT(bugprone-unchecked-optional-access)
+    const auto later = placement_.AddsInPlace(*op->user_begin());
+    if (later && later->product == product) return;
     sums_[tile] = NewSums(tile);
     Multiply(product, sums_[tile], false);
   } else if (placement_.IsSum(tile)) {

@@ -26,10 +26,10 @@ class Lowering {
   void LowerControl(Operation* op);
   void LowerYield(Operation* op);
   void LowerProducer(Operation* op);
-  Vec Compute(Operation* op);
+  Vec Compute(Operation* any);
   void LowerStore(tile::StoreOp op);
   void LowerPrint(tile::PrintOp op);
-  void LowerOther(Operation* op);
+  void LowerOther(Operation* any);
 
   // products.cc
   Value NewSums(Value tile);

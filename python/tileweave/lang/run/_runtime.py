@@ -51,10 +51,11 @@ def extension() -> Callable[..., Any]:
     return launch
 
 
-def own_threads() -> int:
-    count = ctypes.c_int64()
-    check(library().tileweave_threads(ctypes.byref(count)))
-    return count.value
+def ask(question: str) -> int:
+    """The library's answer: its "threads", or whether it "multiplies_bf16"."""
+    answer = ctypes.c_int64()
+    check(getattr(library(), f"tileweave_{question}")(ctypes.byref(answer)))
+    return answer.value
 
 
 @functools.cache

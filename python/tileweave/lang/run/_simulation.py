@@ -101,7 +101,7 @@ class _Run:
         if self.program.sharing.is_alone or (first.is_tiny and not collective):
             return 1
         threads = (
-            sys.modules["torch"].get_num_threads() if first.uses_torch else _runtime.own_threads()
+            sys.modules["torch"].get_num_threads() if first.uses_torch else _runtime.ask("threads")
         )
         return threads if collective or threads == 1 else _BLOCKS_PER_THREAD * threads
 

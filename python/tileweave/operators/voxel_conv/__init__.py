@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+import tileweave.lang as tl
+from tileweave.lang.run._runtime import ask
 from tileweave.operators._arrays import (
     Array,
     check_axes,
@@ -69,6 +71,8 @@ def voxel_conv(
     expect(min(ho, wo) >= 1, "x", x, "be at least as large as the dilated kernel, once padded")
     tiles, cores, pitch = winograd.three_rows.defaults, count_cores(), w + left + right
     suits = (kh, sh, sw, dh, dw) == (3, 1, 1, 1, 1) and part >= _LEAST_CHANNELS
+    # Twice the speed of FP32 beats two thirds of its products.
+    direct = direct or (tl.bf16 == x.dtype and bool(ask("multiplies_bf16")))
     if suits and not direct and pitch <= tiles["bn"]:
         taps = moved(weight.reshape(co * part, kh * kw), 1, 0).reshape(kh, kw, co, part)
         spaces = (
