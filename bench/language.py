@@ -61,7 +61,7 @@ def time_products(names: list[str]) -> None:
 
 
 @tl.kernel("m k, k n -> m n")
-def packed_product(a: tl.Tensor, w: Any, c: tl.Tensor, *, bm: int = 256, bn: int = 256) -> None:
+def packed_product(a: tl.Tensor, w: Any, c: tl.Tensor, *, bm: int = 256, bn: int = 512) -> None:
     for i, j in tl.blocks(range(0, c.shape[0], bm), range(0, c.shape[1], bn)):
         c[i : i + bm, j : j + bn] = a[i : i + bm] @ w[:, j : j + bn]
 
@@ -77,7 +77,7 @@ def time_packed() -> None:
         for rows in (1, 32, 512):
             a = torch.randn(rows, 4096).to(dtype)
             variants: Variants = {
-                "ours": partial(packed_product, a, w, bn=1024),
+                "ours": partial(packed_product, a, w),
                 "C++": partial(tw.matmul_allreduce, a, w),
             }
             compare(f"packed {format}, {rows} × 4096 × 4096", variants, 41, tolerance=0)

@@ -56,6 +56,7 @@ def back(x, shift, grad_sines, grad_x, grad_shift, by: float, *, size=32):
         )
 
 
+@pytest.mark.oldest
 def test_a_kernel_as_the_backward():
     operator, (x, shift) = waves.register("tests::waves", backward=back), torch.randn(2, 100)
     assert_same_gradients(lambda x: operator(x, None)[0], lambda x: (2 * x).sin(), x)

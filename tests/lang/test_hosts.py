@@ -26,6 +26,7 @@ from tileweave.operators.rms_norm.kernel import rms_norm
 ROOT = Path(__file__).resolve().parents[2]
 
 
+@pytest.mark.oldest
 def test_tensors_are_used_in_place():
     a, b, out = torch.randn(33, 20).bfloat16(), torch.randn(50, 20).bfloat16(), torch.zeros(33, 100)
     view = out[:, 25:75]
