@@ -106,10 +106,13 @@ def check_failures():
 
 
 def check_death():
-    check_fetch()
-    if RANK == 1:
-        os._exit(0)
-    fails_with("rank 1", fetch, random(5))
+    def lose_a_rank():
+        check_fetch()  # The others may still be in the last of these.
+        if RANK == 1:
+            os._exit(0)
+        fetch(random(5))
+
+    fails_with("rank 1", lose_a_rank)
 
 
 def check_torch():

@@ -53,7 +53,9 @@ def test_adapters_train_save_and_merge(model_type, first, tmp_path):
                 optimizer.zero_grad()
                 each(input_ids=IDS, labels=IDS).loss.backward()
                 optimizer.step()
-        torch.testing.assert_close(tw.full_state_dict(model), whole.state_dict(), rtol=0, atol=5e-6)
+        trained = tw.full_state_dict(model)
+        torch.testing.assert_close(trained, whole.state_dict(), rtol=0, atol=5e-6)
+        whole.load_state_dict(trained)  # The logits magnify what rounding has left between the two.
         expected = whole.eval()(input_ids=IDS).logits
         model.save_pretrained(tmp_path)
         for onto in (copy.deepcopy(base), tw.parallelize(base)):

@@ -115,10 +115,10 @@ def test_tracing_and_gradients(tmp_path):
         os.environ |= {"PATH": f"{COMMANDS}:{os.environ['PATH']}", "TILEWEAVE_CACHE": str(tmp_path)}
         x, gamma = torch.randn(9, 1, 16), torch.nn.Parameter(torch.ones(16))
         for function in (
-            operators.rms_norm,
-            torch.compile(operators.rms_norm, backend="aot_eager", fullgraph=True),
+            operators.batch_matmul,
+            torch.compile(operators.batch_matmul, backend="aot_eager", fullgraph=True),
         ):
-            y, _ = function(x, gamma)
+            y = function(x, gamma.view(1, 1, 16))
             with pytest.raises(RuntimeError, match="has no gradient"):
                 y.sum().backward()
         for name in ("flash_attn", "flash_mla_with_kvcache", "sparse_flash_attention"):
