@@ -134,3 +134,15 @@ def test_their_errors():
         regroup(BYTES[:26], None, y)
     with pytest.raises(tl.KernelError, match="divisor must be from 1"):
         divide(np.ones(3, np.int32), by=0)
+
+
+def test_a_long_product_keeps_each_factor_s_kind_of_fp8():
+    @tl.kernel("m k, k n -> m n: f32")
+    def product(a, b, c):
+        c[:32, :32] = a[:32] @ b[:, :32]
+
+    a = np.full((3, 300), 2.0**-14, ml_dtypes.float8_e5m2)
+    b = np.full((300, 3), 1.125, ml_dtypes.float8_e4m3fn)
+    for factors in ((a, b), (b.T.copy(), a.T.copy())):
+        for c in (product(*factors), product.simulate(*factors, arch="a5").outputs):
+            assert (c == 300 * 1.125 * 2.0**-14).all()

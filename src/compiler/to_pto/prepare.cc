@@ -47,7 +47,8 @@ Value CutProduct(tile::Code& code, tile::MatmulOp op, bool roomy) {
     const Shape own = tile::ShapeOf(left);
     const Value other =
         LoadPart(code, right, 0, first, {own.cols, shape.cols, own.most_cols, shape.most_cols});
-    if (tile::ElementType(left) != tile::ElementType(other))
+    // A packed weight's values are FP32. The two kinds of FP8 are multiplied as they are.
+    if (tile::ElementType(other).isF32() && !tile::ElementType(left).isF32())
       left = Produce(code, "tile.convert", own, tile::ElementType(other), left);
     return Produce(code, "tile.matmul", shape, sum, {left, other});
   };
