@@ -6,6 +6,9 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # Importing PyTorch without cached bytecode takes several times as long.
 unset PYTHONDONTWRITEBYTECODE
 
+# shellcheck disable=SC2034
+compiler_packages=(libmlir-19-dev mlir-19-tools llvm-19-dev liblld-19-dev)
+
 say() { printf '==> %s\n' "$*"; }
 
 fail() {

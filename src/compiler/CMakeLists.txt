@@ -135,7 +135,7 @@ set_target_properties(tileweave_opt PROPERTIES OUTPUT_NAME tileweave-opt)
 target_link_libraries(tileweave_opt PRIVATE tileweave_compiler_passes tileweave_compiler_to_pto)
 
 tileweave_add_layer(compiler/cpu
-  SOURCES frame.cc lanes.cc lower_loops.cc lower_memory.cc object_file.cc plan.cc
+  SOURCES frame.cc lanes.cc lower_loops.cc lower_memory.cc object_file.cc plan.cc shared_library.cc
   USES compiler_tile)
 
 add_executable(tileweave_codegen driver/codegen.cc)
@@ -143,5 +143,5 @@ set_target_properties(tileweave_codegen PROPERTIES OUTPUT_NAME tileweave-codegen
   INSTALL_RPATH_USE_LINK_PATH ON)
 # LLVM comes first, so that nothing is taken from the archives that it has too.
 target_link_libraries(tileweave_codegen PRIVATE
-  ${llvm_library} tileweave_compiler_cpu tileweave_compiler_driver)
+  ${llvm_library} tileweave_compiler_cpu ${lld_archives} tileweave_compiler_driver)
 add_dependencies(tileweave_command tileweave_codegen)

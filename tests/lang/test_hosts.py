@@ -165,19 +165,21 @@ def test_kernels_share_the_job_of_a_cpp_program(tmp_path):
 
 @pytest.mark.parametrize("ranks", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_kernel_is_compiled_once(tmp_path, ranks):
-    linker = tmp_path / "cc"
-    linker.write_text(f'#!/bin/sh\necho >>{tmp_path}/links\nexec cc "$@"\n')
-    linker.chmod(0o755)
-    program = (
-        "import numpy, tileweave.operators as o; x = numpy.eye(3, dtype='f4'); print(o.matmul(x, "
-        "x).sum(), 'LLVM' in open('/proc/self/maps').read())"
-    )
+    program = f"""
+import numpy, sys, tileweave.operators as o
+def note(event, arguments):
+    if event == "subprocess.Popen":
+        open({str(tmp_path / "runs")!r}, "a").write("\\n")
+sys.addaudithook(note)
+x = numpy.eye(3, dtype="f4")
+print(o.matmul(x, x).sum(), "LLVM" in open("/proc/self/maps").read())
+"""
     for _ in range(2):
         output = launch(
-            ranks, sys.executable, "-c", program, TILEWEAVE_CACHE=str(tmp_path), CC=str(linker)
+            ranks, sys.executable, "-c", program, TILEWEAVE_CACHE=str(tmp_path), CC="absent"
         )
         assert output.count("3.0") == output.count("False") == ranks
-    assert (tmp_path / "links").read_text() == "\n"
+    assert (tmp_path / "runs").read_text() == "\n"
 
 
 def test_threads_and_forked_children_may_launch():

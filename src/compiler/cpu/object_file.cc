@@ -76,12 +76,24 @@ void ExportImage(llvm::Module& module, int64_t tile_bytes) {
       ->setInitializer(image);
 }
 
+// The GEMM driver widens a second factor of 16 bits as it reads it, which saves a copy in FP32.
+void LeaveFactorsNarrow(FuncOp kernel) {
+  for (MatmulOp product : All<MatmulOp>(kernel)) {
+    auto convert = product.getRhs().getDefiningOp<ConvertOp>();
+    if (!convert || ElementOf(convert) != Element::kF32) continue;
+    const Element source = ElementOf(convert.getSource());
+    if (source == Element::kF16 || source == Element::kBf16)
+      product.getRhsMutable().assign(convert.getSource());
+  }
+}
+
 }  // namespace
 
 std::string EmitNative(ModuleOp top, const std::string& cpu, Stage stage) {
   top.getContext()->loadDialect<mlir::vector::VectorDialect, mlir::cf::ControlFlowDialect>();
   const FuncOp kernel = KernelOf(top);
   ExpandMath(kernel, false);
+  LeaveFactorsNarrow(kernel);
   RemoveDeadOps(kernel);
   const int64_t tile_bytes = Lowering(kernel).Run();
   internal::Require(succeeded(mlir::verify(top)),

@@ -1,6 +1,7 @@
 // tileweave-codegen compiles a kernel of tileweave.lang for the CPU. It is a program of its own,
 // because it loads all of LLVM. Only that package runs it, so its flags may change.
 #include "compiler/cpu/object_file.h"
+#include "compiler/cpu/shared_library.h"
 #include "compiler/driver/commands.h"
 #include "compiler/driver/pipeline.h"
 
@@ -8,7 +9,8 @@ int main(int argc, char** argv) try {
   using namespace tileweave::pto;
   PipelineFlags flags;
   CommandFlag<std::string> output("o", "Where to write the object file", "FILE"),
-      cpu("cpu", "LLVM's name of the CPU; this machine's by default", "NAME");
+      cpu("cpu", "LLVM's name of the CPU; this machine's by default", "NAME"),
+      library("library", "Where to write a shared library of that object file too", "FILE");
   CommandFlag<bool> as_vectors("emit-vectors", "Write the loops over vectors instead"),
       as_llvm("emit-llvm", "Write LLVM's IR instead");
   flags.Parse("codegen", {argv + 1, argv + argc}, "Compiles a kernel for the CPU.");
@@ -20,6 +22,7 @@ int main(int argc, char** argv) try {
                                            as_vectors ? kVectors
                                            : as_llvm  ? kLlvm
                                                       : kObject));
+    if (!library.empty()) tileweave::cpu::LinkSharedLibrary(output, library);
   });
   return compilation.Finish(ok, {});
 } catch (const std::exception& error) {

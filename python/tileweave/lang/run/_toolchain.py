@@ -23,7 +23,8 @@ def _program(name: str) -> Path:
     if not path.exists():
         raise KernelError(
             "this Tileweave was built without its compiler, which needs MLIR 19. Install "
-            "libmlir-19-dev, mlir-19-tools and llvm-19-dev, and then run scripts/setup or pip "
+            "libmlir-19-dev, mlir-19-tools, llvm-19-dev and liblld-19-dev, and then run "
+            "scripts/setup or pip "
             "install again"
         )
     return path
@@ -93,8 +94,7 @@ def link(path: Path, *inputs: str | Path) -> None:
         _run([*compiler, "-shared", "-fPIC", "-O1", "-o", path, *inputs, "-lm"])
     except FileNotFoundError:
         raise KernelError(
-            f"kernels are linked by a C compiler, but {compiler[0]!r} was not found; install one, "
-            "or set CC"
+            f"build() needs a C compiler, but {compiler[0]!r} was not found; install one, or set CC"
         ) from None
 
 
@@ -113,8 +113,8 @@ def _machine() -> str:
 
 def native_library(text: str) -> Path:
     def build(path: Path) -> None:
-        compile_object(text, path.with_suffix(".o"))
-        link(path, path.with_suffix(".o"))
+        flags = ["-o", str(path.with_suffix(".o")), f"--library={path}"]
+        _run([_program("tileweave-codegen"), "-", *flags], text)
 
     digest = hashlib.sha256((_machine() + text).encode()).hexdigest()
     return cached_library(f"kernel-{digest[:32]}.so", build)
