@@ -43,7 +43,7 @@ tileweave_add_layer(runtime
     ucx/inheritance.cc ucx/network_transport.cc ucx/ports.cc ucx/route.cc
     ucx/progress_thread.cc ${ucx_worker}
     allocate.cc available_memory.cc cgroups.cc
-    brief_wait.cc call.cc callers.cc channels.cc connect.cc exchange.cc
+    brief_wait.cc call.cc callers.cc channels.cc connect.cc crew.cc exchange.cc
     frame_stream.cc heap_allocator.cc hosts.cc job.cc launcher_env.cc meeting_point.cc
     notice_board.cc placement.cc region.cc rendezvous.cc runtime.cc settings.cc socket.cc
     symmetric.cc team.cc team_state.cc thread_list.cc thread_pool.cc
@@ -62,7 +62,8 @@ tileweave_add_layer(ops
   USES runtime compute)
 
 tileweave_add_layer(launch
-  SOURCES grid.cc kernel_job.cc launch.cc tile_copies.cc tile_products.cc tile_updates.cc
+  SOURCES
+    grid.cc kernel_job.cc launch.cc program.cc tile_copies.cc tile_products.cc tile_updates.cc
   USES runtime compute)
 
 set(core_objects $<TARGET_OBJECTS:tileweave_launch>
@@ -110,7 +111,7 @@ endif()
 
 tileweave_add_layer(cli
   SOURCES
-    band.cc bench.cc collective_cases.cc other_programs.cc csv.cc fused_fixture.cc info.cc
+    band.cc bench.cc chat.cc collective_cases.cc other_programs.cc csv.cc fused_fixture.cc info.cc
     inputs.cc job_flags.cc launch.cc moe_fixture.cc progress.cc reference.cc run.cc shapes_file.cc
     supervisor.cc timing.cc tune.cc workload.cc
   USES ops

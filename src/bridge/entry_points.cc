@@ -6,6 +6,7 @@
 #include "compute/isa.h"
 #include "launch/launch.h"
 #include "runtime/access.h"
+#include "runtime/available_memory.h"
 #include "runtime/cgroups.h"
 #include "runtime/thread_list.h"
 #include "runtime/thread_pool.h"
@@ -93,6 +94,10 @@ TILEWEAVE_API void tileweave_set_thread_lister(ThreadLister lister) { SetThreadL
 // Whether products of BF16 have instructions of their own here.
 TILEWEAVE_API int tileweave_multiplies_bf16(int64_t* answer) {
   return Guarded([&] { *answer = ActiveIsa().gemm->dot[0] != nullptr ? 1 : 0; });
+}
+
+TILEWEAVE_API int tileweave_available_memory(size_t* bytes) {
+  return Guarded([&] { *bytes = AvailableMemory(); });
 }
 
 TILEWEAVE_API int tileweave_threads(int64_t* count) {

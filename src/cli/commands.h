@@ -45,12 +45,16 @@ int Tune(const JobFlags& job, const std::vector<Workload>& workloads, double sec
 
 int Launch(int ranks, const std::vector<std::string>& command);
 
+// By default there is a rank for each NUMA node. The arguments are those of tileweave.chat.
+int Chat(std::optional<int> wanted, const std::vector<std::string>& arguments);
+
 int Info(bool json);
 
 // Hands the command line to the compiler's own program, which lies beside this one.
 [[noreturn]] void BecomeCompiler(char** argv);
 
-// Hands it to the Python package.
-[[noreturn]] void BecomeWorkflow(int argc, char** argv);
+// Runs the function `main` of a module of the Python package.
+[[noreturn]] void BecomePython(const std::string& module,
+                               const std::vector<std::string>& arguments);
 
 }  // namespace tileweave::cli

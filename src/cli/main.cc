@@ -166,11 +166,24 @@ int Bench(const Flags& flags) {
 int Main(int argc, char** argv) {
   const std::string_view first = argc > 1 ? argv[1] : "";
   if (first == "compile" || first == "sim") BecomeCompiler(argv);
-  if (first == "op") BecomeWorkflow(argc, argv);
+  if (first == "op") BecomePython("tileweave.workflow._command", {argv + 2, argv + argc});
   Flags flags;
   CLI::App app("Kernels that compute and communicate at once.", "tileweave");
   app.set_version_flag("--version", "tileweave " TILEWEAVE_VERSION);
   app.require_subcommand(0, 1);
+
+  std::vector<std::string> chat_arguments(2);
+  std::optional<std::string> prompt;
+  CLI::App* chat = app.add_subcommand("chat", "Talk to a language model");
+  chat->add_option("MODEL", chat_arguments[0], "A name on the Hub, a folder or a GGUF file")
+      ->required();
+  const CLI::Option* chat_ranks =
+      chat->add_option("--ranks", flags.ranks,
+                       "How many processes; by default one for each NUMA node")
+          ->type_name("R");
+  chat->add_option("--prompt", prompt, "Answer this, and end")->type_name("TEXT");
+  chat->add_option("--weight-format", chat_arguments[1], "Quantize the weights, as to q8_0 or q4_k")
+      ->type_name("F");
 
   CLI::App* run = app.add_subcommand("run", "Run a fused operator and check it against float64");
   AddJobFlags(*run, flags, false);
@@ -219,6 +232,9 @@ int Main(int argc, char** argv) {
     app.parse(split ? static_cast<int>(dashes - argv) : argc, argv);
     if (split) flags.command.assign(dashes + 1, end);
     if (flags.trace) setenv("TILEWEAVE_TRACE", flags.trace->c_str(), 1);
+    if (prompt) chat_arguments.push_back(*prompt);
+    if (*chat)
+      return Chat(*chat_ranks ? std::optional(ParseRanks(flags)) : std::nullopt, chat_arguments);
     if (*tune)
       return Tune(ParseJob(flags), ParseWorkloads(flags),
                   internal::ParseSeconds("--seconds", flags.seconds.value_or("10")));

@@ -58,7 +58,7 @@ std::vector<pid_t> Descendants() {
 
 class Supervisor {
  public:
-  Supervisor() {
+  explicit Supervisor(Interrupt interrupt) : interrupt_(interrupt) {
     sigemptyset(&watched_);
     std::signal(SIGCHLD, SIG_DFL);
     for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP}) {
@@ -90,6 +90,7 @@ class Supervisor {
     while (!running_.empty() && !failed_ && signal_ == 0) Poll();
     if (!failed_ && signal_ == 0) return 0;
     if (signal_ == 0) Await(kReportTime);
+    ending_ = true;
     if (signal_ == 0) Signal(SIGTERM);
     Await(kCleanUpTime);
     for (; AnyLeft(); Poll()) Signal(SIGKILL);
@@ -124,7 +125,6 @@ class Supervisor {
   }
 
   void Signal(int signal) {
-    ending_ = true;
     std::set<pid_t> targets;
     for (const pid_t pid : Descendants()) targets.insert(pid);
     for (const auto& [pid, rank] : running_) targets.insert(pid);  // In case /proc is not there.
@@ -145,8 +145,10 @@ class Supervisor {
     siginfo_t info{};
     if (const int signal = sigtimedwait(&watched_, &info, &limit);
         signal > 0 && signal != SIGCHLD) {
-      signal_ = signal;
-      ending_ = true;
+      if (signal != SIGINT || interrupt_ == Interrupt::kEndsAll) {
+        signal_ = signal;
+        ending_ = true;
+      }
       // The terminal sends Ctrl-C to the ranks itself.
       if (signal != SIGINT || info.si_code != SI_KERNEL) Signal(signal);
     }
@@ -163,6 +165,7 @@ class Supervisor {
     }
   }
 
+  Interrupt interrupt_;
   sigset_t watched_{};
   sigset_t original_mask_{};
   std::map<pid_t, int> running_;
@@ -174,8 +177,8 @@ class Supervisor {
 }  // namespace
 
 bool SuperviseRanks(int ranks, const std::function<int(int)>& body,
-                    const std::function<void()>& on_signal) {
-  Supervisor supervisor;
+                    const std::function<void()>& on_signal, Interrupt interrupt) {
+  Supervisor supervisor(interrupt);
   supervisor.Start(ranks, body);
   const int signal = supervisor.Watch();
   if (signal == 0) return !supervisor.failed();

@@ -14,12 +14,14 @@ constexpr double kMinWorkPerThread = 1 << 19;
 // Each tile packs its own rows of A, which would cost over a tenth of one narrower than this.
 constexpr int64_t kMinTilePanels = 2;
 
-int ThreadsFor(const Block& block, const Executor* executor) {
+int ThreadsFor(std::span<const BlockAndSink> blocks, const Executor* executor) {
   if (executor == nullptr) return 1;
-  // Up to about 8 rows, reading the weight takes longer than multiplying by it.
-  const double work = static_cast<double>(std::max<int64_t>(block.rows.size, 8)) *
-                      static_cast<double>(block.cols.size) *
-                      static_cast<double>(block.weight->depth());
+  double work = 0;
+  for (const auto& [block, sink] : blocks) {
+    // Up to about 8 rows, reading the weight takes longer than multiplying by it.
+    work += static_cast<double>(std::max<int64_t>(block.rows.size, 8)) *
+            static_cast<double>(block.cols.size) * static_cast<double>(block.weight->depth());
+  }
   return static_cast<int>(
       std::clamp<double>(work / kMinWorkPerThread, 1, std::max(executor->threads(), 1)));
 }
@@ -72,14 +74,30 @@ class TileQueue {
   std::atomic<int64_t> next_ = 0;  // Counts panels, band after band.
 };
 
-void ComputeBlock(const Block& block, const Source& source, Sink& sink, Executor* executor) {
-  if (block.rows.size == 0 || block.cols.size == 0) return;
-  const int threads = ThreadsFor(block, executor);
-  TileQueue tiles(block, threads);
+struct QueueChain {
+  TileQueue tiles;
+  Sink& sink;
+  QueueChain* next;
+};
+
+// The queues lie on the stack, one in each call, since a small product cannot afford the heap.
+void ComputeChain(std::span<const BlockAndSink> blocks, QueueChain* chain, const Source& source,
+                  int threads, Executor* executor) {
+  if (!blocks.empty()) {
+    const auto& [block, sink] = blocks.back();
+    blocks = blocks.first(blocks.size() - 1);
+    if (block.rows.size == 0 || block.cols.size == 0)
+      return ComputeChain(blocks, chain, source, threads, executor);
+    QueueChain link = {{block, threads}, *sink, chain};
+    return ComputeChain(blocks, &link, source, threads, executor);
+  }
   const auto work = [&](int /*thread*/) {
-    while (const std::optional<Block> tile = tiles.Claim()) ComputeTile(*tile, source, sink);
+    for (QueueChain* link = chain; link != nullptr; link = link->next) {
+      while (const std::optional<Block> tile = link->tiles.Claim())
+        ComputeTile(*tile, source, link->sink);
+    }
   };
-  if (executor != nullptr && threads > 1) {
+  if (executor != nullptr && threads > 1 && chain != nullptr) {
     executor->Run(threads, std::cref(work));
   } else {
     work(0);
@@ -88,11 +106,16 @@ void ComputeBlock(const Block& block, const Source& source, Sink& sink, Executor
 
 }  // namespace
 
+void ComputeBlocks(std::span<const BlockAndSink> blocks, const Source& source, Executor* executor) {
+  ComputeChain(blocks, nullptr, source, ThreadsFor(blocks, executor), executor);
+}
+
 void RunGemm(Schedule& schedule, Source& source, Sink& sink, Executor* executor) {
   while (const std::optional<Block> block = schedule.Next()) {
     source.Acquire(*block);
     sink.Open(*block);
-    ComputeBlock(*block, source, sink, executor);
+    const BlockAndSink one = {*block, &sink};
+    ComputeBlocks({&one, 1}, source, executor);
     sink.Commit(*block);
   }
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "base/activations.h"
 #include "base/arithmetic.h"
@@ -58,6 +59,15 @@ class Sink {
   // Every tile of the block has been stored.
   virtual void Commit(const Block& /*block*/) {}
 };
+
+struct BlockAndSink {
+  Block block;
+  Sink* sink;
+};
+
+// The middle step alone, for blocks that are all ready. A thread that has no more to do in one goes
+// on to the next, without waiting for the others.
+void ComputeBlocks(std::span<const BlockAndSink> blocks, const Source& source, Executor* executor);
 
 // A null executor means the calling thread alone.
 void RunGemm(Schedule& schedule, Source& source, Sink& sink, Executor* executor);

@@ -3,29 +3,17 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include <utility>
-
 #include "base/check.h"
-#include "runtime/brief_wait.h"
 
 namespace tileweave::internal {
-namespace {
-
-// Covers the gap between two blocks of an operator. Waking a sleeper takes tens of microseconds.
-constexpr std::chrono::microseconds kSpinTime{200};
-
-}  // namespace
 
 ThreadPool::ThreadPool(int threads, bool spin, const std::function<void(int)>& prepare)
-    : prepare_(prepare), spin_(spin), owner_(getpid()) {
+    : prepare_(prepare), owner_(getpid()), crew_(std::max(threads, 1), spin) {
   try {
     for (int i = 1; i < threads; ++i) {
       workers_.emplace_back([this, i] {
         prepare_(i);
-        while (!stopping_) {
-          RunTasks();
-          Await(work_, [&] { return stopping_ || HasTask(); });
-        }
+        crew_.Serve();
       });
       pthread_setname_np(workers_.back().native_handle(), "tileweave-work");
     }
@@ -38,49 +26,15 @@ ThreadPool::ThreadPool(int threads, bool spin, const std::function<void(int)>& p
 ThreadPool::~ThreadPool() { Stop(); }
 
 void ThreadPool::Stop() {
-  stopping_ = true;
-  work_.Ring();
+  crew_.Dismiss();
   for (std::thread& worker : workers_) {
     getpid() == owner_ ? worker.join() : worker.detach();  // A forked child has no workers.
   }
 }
 
 void ThreadPool::Run(int count, const std::function<void(int)>& task) {
-  if (running_.exchange(true)) {
-    for (int i = 0; i < count; ++i) task(i);
-    return;
-  }
-  prepare_(0);
-  task_ = &task;
-  unfinished_ = count;
-  unclaimed_ = count;
-  work_.Ring();
-  RunTasks();
-  Await(done_, [&] { return unfinished_ <= 0; });
-  const std::exception_ptr error = std::exchange(error_, nullptr);
-  running_ = false;
-  if (error) std::rethrow_exception(error);
-}
-
-bool ThreadPool::HasTask() const { return unclaimed_ > 0; }
-
-void ThreadPool::RunTasks() {
-  for (int left = unclaimed_; left > 0;) {
-    if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
-    try {
-      (*task_)(left - 1);
-    } catch (...) {
-      const std::lock_guard lock(error_mutex_);
-      error_ = std::current_exception();
-    }
-    if (--unfinished_ == 0) done_.Ring();
-    left = unclaimed_;
-  }
-}
-
-void ThreadPool::Await(Doorbell& doorbell, FunctionRef<bool()> ready) const {
-  if (spin_ && WaitBriefly(ready, kSpinTime)) return;
-  while (!ready()) doorbell.Sleep(ready, std::chrono::hours(1));
+  if (!crew_.is_running()) prepare_(0);
+  crew_.Run(count, task);
 }
 
 }  // namespace tileweave::internal

@@ -4,6 +4,7 @@
 #include <torch/csrc/stable/c/shim.h>
 
 #include "base/borrowed_threads.h"
+#include "launch/program.h"
 
 namespace tileweave::adapter {
 namespace {
@@ -20,7 +21,8 @@ class IntraOpThreads final : public internal::BorrowedThreads {
 
 Executor& TorchExecutor() {
   static IntraOpThreads executor;
-  return executor;
+  Executor* crew = internal::Program::CurrentThreads();
+  return crew != nullptr ? *crew : executor;
 }
 
 }  // namespace tileweave::adapter

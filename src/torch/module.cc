@@ -5,6 +5,7 @@
 #include "backend.h"
 #include "bridge/packed.h"
 #include "registry.h"
+#include "step.h"
 
 namespace tileweave::adapter {
 namespace {
@@ -26,6 +27,8 @@ void CloseStandalone(const std::string& name) { SetStandaloneGroup(name, nullptr
 void RefuseCall(const std::string& group_name, const std::string& call, const std::string& reason) {
   GroupNamed(group_name)->Refuse(call, reason);
 }
+
+int GroupSize(const std::string& group_name) { return GroupNamed(group_name)->place().size; }
 
 // The address of the group's place for kernels, and what keeps that alive.
 pybind11::tuple KernelSite(const std::string& group_name) {
@@ -70,8 +73,10 @@ PYBIND11_MODULE(_tileweave_adapter, module) {
   module.def("close_standalone", &CloseStandalone, released);
   module.def("close_all", &Group::CloseAll, released);
   module.def("refuse", &RefuseCall, released);
+  module.def("group_size", &GroupSize, released);
   module.def("kernel_site", &KernelSite);
   module.def("rethrow_interrupt", &RethrowInterrupt);
   module.def("formats", &DescribeFormats);
   module.def("packed_size", &PackedSize);
+  DefineStep(module);
 }

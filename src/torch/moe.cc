@@ -10,6 +10,8 @@
 #include "executor.h"
 #include "quantized.h"
 #include "registry.h"
+#include "shards.h"
+#include "tileweave/fused.h"
 #include "tileweave/moe.h"
 
 namespace tileweave::adapter {
@@ -112,6 +114,12 @@ struct MoeArguments {
   MoeOptions options;
 };
 
+Gating GatingNamed(std::string_view activation) {
+  TORCH_CHECK(activation == "swiglu" || activation == "gpt_oss", "activation is '", activation,
+              "'; it must be 'swiglu' or 'gpt_oss'");
+  return activation == "swiglu" ? Gating::kSwiGlu : Gating::kGptOss;
+}
+
 }  // namespace
 
 std::tuple<at::Tensor, at::Tensor> MoeOutbound(const at::Tensor& x, const OptionalTensor& scales,
@@ -178,8 +186,7 @@ at::Tensor MoeFfnKernel(const at::Tensor& x, const OptionalTensor& scales, Optio
   std::unique_ptr<ProjectionArgument> second;
   at::Tensor out;
   const auto moe = group->Checked("moe_ffn", [&] {
-    TORCH_CHECK(activation == "swiglu" || activation == "gpt_oss", "activation is '", activation,
-                "'; it must be 'swiglu' or 'gpt_oss'");
+    GatingNamed(activation);
     auto checked =
         std::make_unique<MoeArguments>(x, Quantization{scales, format, depth}, ids, weights,
                                        experts, "w_gate_up", gate_up, gate_up_bias, dtype);
@@ -193,10 +200,38 @@ at::Tensor MoeFfnKernel(const at::Tensor& x, const OptionalTensor& scales, Optio
   });
   RunOperator(*group, {group_name}, [&](const Team& team) {
     MoeFfn(team, moe->routes.routes(), moe->rows, moe->first.experts(), second->experts(),
-           OutputRows(out), activation == "swiglu" ? Gating::kSwiGlu : Gating::kGptOss,
-           moe->options);
+           OutputRows(out), GatingNamed(activation), moe->options);
   });
   return out;
+}
+
+SharedFfn PrepareSharedFfn(int64_t width, const at::Tensor& gate_up,
+                           const OptionalTensor& gate_up_bias, const at::Tensor& down,
+                           const OptionalTensor& down_bias, int64_t experts,
+                           std::string_view activation, OptionalText format,
+                           const std::string& group_name) {
+  const auto first =
+      std::make_shared<ProjectionArgument>("w_gate_up", gate_up, gate_up_bias, width);
+  const auto second =
+      std::make_shared<ProjectionArgument>("w_down", down, down_bias, first->cols() / 2);
+  std::optional<Format> rounding;
+  if (format) rounding = bridge::ParseActivationFormat("activations", *format);
+  return [=, gating = GatingNamed(activation), kept = std::array{gate_up, down}](
+             const at::Tensor& x, const at::Tensor& ids, const at::Tensor& weights,
+             const at::Tensor& out) {
+    const std::shared_ptr<Group> group = GroupNamed(group_name);
+    const Place place = group->place();
+    const auto share = ShardOfRows(x.size(0), place.size, place.rank);
+    const auto own = [&](const at::Tensor& all) { return all.narrow(0, share.first, share.count); };
+    const RoutesArgument routes(own(ids), own(weights), experts);
+    at::Tensor rows = own(x);
+    const at::Tensor sums = own(out);
+    RunOperator(*group, {group_name}, [&](const Team& team) {
+      MoeFfn(team, routes.routes(), InputRows(rows), first->experts(), second->experts(),
+             OutputRows(sums), gating, {.executor = &TorchExecutor(), .activations = rounding});
+    });
+    if (place.size > 1) out.copy_(JoinShards(sums, x.size(0), group_name, place, 0));
+  };
 }
 
 }  // namespace tileweave::adapter

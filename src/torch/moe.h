@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -35,5 +36,16 @@ at::Tensor MoeFfnKernel(const at::Tensor& x, const OptionalTensor& scales, Optio
                         at::TensorList down, const OptionalTensor& down_bias,
                         std::string_view activation, at::ScalarType dtype,
                         const std::string& group_name, const OptionalTensor& order);
+
+// moe_ffn for tokens that all ranks have: each sends a share of them, and all get the whole `out`.
+using SharedFfn = std::function<void(const at::Tensor& x, const at::Tensor& ids,
+                                     const at::Tensor& weights, const at::Tensor& out)>;
+
+// Looks at the weights once, for many calls with tokens of that width.
+SharedFfn PrepareSharedFfn(int64_t width, const at::Tensor& gate_up,
+                           const OptionalTensor& gate_up_bias, const at::Tensor& down,
+                           const OptionalTensor& down_bias, int64_t experts,
+                           std::string_view activation, OptionalText format,
+                           const std::string& group_name);
 
 }  // namespace tileweave::adapter

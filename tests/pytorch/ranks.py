@@ -74,6 +74,13 @@ def _collect(pipes):
     return failures
 
 
+def assert_same_on_all(value):
+    seen = [None] * dist.get_world_size()
+    dist.all_gather_object(seen, value)
+    for each in seen:
+        torch.testing.assert_close(each, seen[0], rtol=0, atol=0)
+
+
 def communication(step):
     """Returns what `step` does, and the collective operators that it ran, in order."""
     with torch.profiler.profile(record_shapes=True) as profile:

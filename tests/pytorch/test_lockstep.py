@@ -6,21 +6,13 @@ from unittest import mock
 
 import pytest
 import torch
-import torch.distributed as dist
 import transformers
 
 import tileweave.torch as tw
-from ranks import on_ranks
+from ranks import assert_same_on_all, on_ranks
 from tiny_models import IDS, build, configure
 
 GREEDY = {"max_new_tokens": 6, "do_sample": False, "attention_mask": IDS != 0}
-
-
-def assert_same_on_all(value):
-    seen = [None] * dist.get_world_size()
-    dist.all_gather_object(seen, value)
-    for each in seen:
-        torch.testing.assert_close(each, seen[0], rtol=0, atol=0)
 
 
 @pytest.mark.oldest

@@ -230,6 +230,17 @@ class Launcher:
             "".join("d" if isinstance(x, float) else "q" for x in words), *words
         ), tensors[-1]
 
+    def prepare(self, given: Mapping[str, Any]) -> tuple[list[int], dict[str, int]]:
+        """A launch for a host to repeat: its words, and which of them has each tensor or extent.
+
+        The words of the tensors are 0. The host sees to it that no output overlaps another tensor.
+        """
+        arguments = Arguments.of(self._signature, self._defaults().current() | dict(given))
+        compiled = self._compile(arguments)
+        words, _ = self._call(arguments, compiled, int(compiled.program.sharing.is_alone), False)
+        names = [*(spec.name for spec in self._signature.tensors), *compiled.program.words]
+        return array.array("q", words).tolist(), {x: _HEADER + i for i, x in enumerate(names)}
+
     def most_symmetric_bytes(self) -> int:
         """Of the launches so far."""
         return max((plan.symmetric_bytes for plan in list(self._plans.values())), default=0)

@@ -1,6 +1,7 @@
 """A Transformers model's experts, spread over the ranks. All ranks have the same tokens."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -16,25 +17,27 @@ from tileweave.torch.tensors._sharded import operand_of, part_of
 _PROJECTIONS = ("gate_up_proj", "down_proj")
 
 
-class _FusedExperts(ShardedModule):
+class FusedExperts(ShardedModule):
     """Each rank sends a share of the tokens to the experts, and all get the sums."""
 
     _weights = _PROJECTIONS
     _shard: Shard
     _gating: str
 
-    def _projection(self, name: str) -> tuple[list[Tensor], Tensor | None]:
-        stack = operand_of(getattr(self, name), self._shard, self._transposed, not self.training)
-        bias = part_of(getattr(self, f"{name}_bias"), self._shard) if self.has_bias else None
-        return [autocast(stack) if torch.is_autocast_enabled("cpu") else stack], bias
+    def projections(self) -> Iterator[Any]:
+        """Each as moe_ffn takes it, and then its bias."""
+        for name in _PROJECTIONS:
+            weight = getattr(self, name)
+            stack = operand_of(weight, self._shard, self._transposed, not self.training)
+            yield [autocast(stack) if torch.is_autocast_enabled("cpu") else stack]
+            yield part_of(getattr(self, f"{name}_bias"), self._shard) if self.has_bias else None
 
     def forward(self, *args: Tensor, **kwargs: Tensor) -> Tensor:
         group, rank, size = self._shard.place
         given = (*args, *kwargs.values())
         x, ids, weights = [summing_gradient(each, group).tensor_split(size)[rank] for each in given]
-        gate_up, down = [self._projection(name) for name in _PROJECTIONS]
         tokens = (x, None, self._activations, 0, ids, weights, self._shard.total)
-        own = ffn(*tokens, *gate_up, *down, self._gating, x.dtype, group)
+        own = ffn(*tokens, *self.projections(), self._gating, x.dtype, group)
         out: Tensor = join_shards(own, given[0].shape[0], group, rank, size, 0)
         return out
 
@@ -109,7 +112,7 @@ def _gating_of(experts: Any) -> str | None:
 
 def divide_experts(experts: Any, own: Shard, formats: dict[str, str]) -> None:
     kind = _gating_of(experts)
-    mix_into(experts, _OtherExperts if kind is None else _FusedExperts)
+    mix_into(experts, _OtherExperts if kind is None else FusedExperts)
     experts._shard, experts._gating = own, kind
     experts._transposed = has_rows_of_outputs(experts)
     for name, parameter in experts.named_parameters():

@@ -5,6 +5,7 @@ import ctypes
 import hashlib
 import pickle
 import struct
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -111,6 +112,8 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield from _leaves(f"{name}[{index}]", each)
     elif isinstance(value, int | float | str | slice):
         yield name, value
+    elif isinstance(columns := getattr(value, "columns", None), int):  # A paged cache.
+        yield f"the length of {name}", columns
     elif layers := getattr(value, "layers", None):  # A cache, whose contents are a rank's own.
         first = next((layer for layer in layers if hasattr(layer, "get_seq_length")), None)
         yield f"the length of {name}", 0 if first is None else int(first.get_seq_length())
@@ -146,7 +149,7 @@ torch.library.register_fake("tileweave::_check_inputs", lambda *_, **__: None)
 _check_inputs = with_gradient("_check_inputs", ops._check_inputs.default)
 
 
-class _Changes:
+class Changes:
     """Counts what is put into models, and optimizers' steps, since fused ones leave no version."""
 
     count = 0
@@ -161,9 +164,9 @@ class _Changes:
         cls.count += 1
 
 
-nn.modules.module.register_module_parameter_registration_hook(_Changes.note)
-nn.modules.module.register_module_module_registration_hook(_Changes.note)
-register_optimizer_step_post_hook(_Changes.note_step)
+nn.modules.module.register_module_parameter_registration_hook(Changes.note)
+nn.modules.module.register_module_module_registration_hook(Changes.note)
+register_optimizer_step_post_hook(Changes.note_step)
 
 
 class Lockstep:
@@ -171,7 +174,10 @@ class Lockstep:
 
     def __init__(self, model: nn.Module, place: Place) -> None:
         self.place = place
-        self._model = model
+        self.model = model
+        #: Its recorded step, from the first `generate` on, and what guards the making of that.
+        self.replay: Any = None
+        self.lock = threading.RLock()
         self._running: set[str] = set()
         self._replicas: Iterable[Tensor] = ()
         self._checked: tuple[Any, ...] | None = None
@@ -179,7 +185,20 @@ class Lockstep:
         self._checked_sums: list[int] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_running": set(), "_replicas": (), "_checked": None}
+        state = vars(self) | {"_running": set(), "_replicas": (), "_checked": None}
+        return state | {"replay": None, "lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, lock=threading.RLock())
+
+    @contextlib.contextmanager
+    def unchecked(self) -> Iterator[None]:
+        """For a forward pass that does not communicate."""
+        before, self._running = self._running, self._running | {"forward"}
+        try:
+            yield
+        finally:
+            self._running = before
 
     def call(self, what: str, inputs: dict[str, Any], run: Callable[[], _T]) -> _T:
         """Runs a request, which ends on all ranks together: with a result, or with an error."""
@@ -215,7 +234,7 @@ class Lockstep:
         }
 
     def _versions(self) -> tuple[Any, ...]:
-        return _Changes.count, sum(p._version for p in self._replicas), self._switches()
+        return Changes.count, sum(p._version for p in self._replicas), self._switches()
 
     def _sums(self) -> list[int]:
         """They show a write through `.data`, which no version counts, at the speed of memory."""
@@ -228,7 +247,7 @@ class Lockstep:
         facts: dict[str, Any] = {
             n: digest(x) if isinstance(x, Tensor) else ascii(x) for n, x in leaves
         }
-        facts["train() and eval()"] = self._model.training
+        facts["train() and eval()"] = self.model.training
         facts["whether gradients are recorded"] = torch.is_grad_enabled()
         has_changed = self._versions() != self._checked
         if not has_changed and (what == "generate" or torch.is_grad_enabled()):
@@ -245,9 +264,9 @@ class Lockstep:
         if len(set(drawn)) > 1:
             take_first_random_state(self.place)
         if any(changed):
-            replicas = replicas_of(self._model)
+            replicas = replicas_of(self.model)
             require_same_replicas(self.place, what, replicas)
-            modules = list(self._model.named_modules())
+            modules = list(self.model.named_modules())
             self._adapted = [(n, m) for n, m in modules if hasattr(type(m), "disable_adapters")]
             require_same(self.place, what, self._switches(), "switch them alike on all ranks")
             for _, module in modules:
@@ -259,7 +278,7 @@ class Lockstep:
         outcome, problem = None, "drew different random numbers, and so dropped different entries"
         if what == "generate":  # No forward pass has seen the last token.
             outcome, problem = getattr(result, "sequences", result), "chose different tokens"
-        elif self._model.training:
+        elif self.model.training:
             outcome = torch.get_rng_state()
         own = digest(outcome) if isinstance(outcome, Tensor) else 0
         if len({row[0] for row in gather_numbers(self.place, f"ends {what}", own)}) > 1:

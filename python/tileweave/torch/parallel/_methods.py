@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from tileweave.torch.parallel._saving import save_as_stored, save_whole
 
 # Of `generate`; these may differ between ranks.
 _OWN_OPTIONS = ("streamer", "stopping_criteria", "logits_processor", "max_time", "tokenizer")
+_GENERATING: ContextVar[Any] = ContextVar("generating", default=None)
 
 
 def override_methods(root: Any, place: Place) -> None:
@@ -40,18 +42,38 @@ def _forward(model: Any, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
     if torch.compiler.is_compiling():
         model._lockstep.check_traced(inputs, model.training)
         return forward(*args, **kwargs)
-    return model._lockstep.call("forward", inputs, lambda: forward(*args, **kwargs))
+    lockstep, run = model._lockstep, functools.partial(forward, *args, **kwargs)
+    if lockstep.replay is not None and lockstep.model is model:
+        run = functools.partial(lockstep.replay.forward, inputs, run, _GENERATING.get() is model)
+    return lockstep.call("forward", inputs, run)
 
 
 def _generate(model: Any, generate: Any, /, *args: Any, **kwargs: Any) -> Any:
     from transformers import TextStreamer
+
+    # Before `generate` looks for its loop.
+    from tileweave.torch.decode import _generation  # noqa: F401
 
     printing = getattr(type(kwargs.get("streamer")), "on_finalized_text", None)
     if printing is TextStreamer.on_finalized_text and model._lockstep.place.rank > 0:
         kwargs["streamer"] = None
     inputs = {name: value for name, value in kwargs.items() if name not in _OWN_OPTIONS}
     inputs |= dict(zip(("inputs",), args, strict=False))
-    return model._lockstep.call("generate", inputs, lambda: generate(*args, **kwargs))
+    token = _GENERATING.set(model)
+    try:
+        return model._lockstep.call("generate", inputs, lambda: generate(*args, **kwargs))
+    finally:
+        _GENERATING.reset(token)
+
+
+def _prepare_cache(
+    model: Any, prepare: Any, config: Any, inputs: Any, *args: Any, **kwargs: Any
+) -> Any:
+    from tileweave.torch.decode import _generation
+
+    result = prepare(config, inputs, *args, **kwargs)
+    _generation.begin(model, config, inputs)
+    return result
 
 
 class _StopTogether:
@@ -88,9 +110,12 @@ def _start_batching(model: Any, start: Any, /, *args: Any, **kwargs: Any) -> Any
 
 
 def _generate_batch(model: Any, generate: Any, /, *args: Any, **kwargs: Any) -> Any:
+    from tileweave.torch.decode import _generation
+
     if model._lockstep.place.rank > 0:
         kwargs["progress_bar"] = False
-    return generate(*args, **kwargs)
+    results = _generation.generate_batch(model, model.generate_batch, *args, **kwargs)
+    return generate(*args, **kwargs) if results is None else results
 
 
 def _unknown_cache_shape(*_: Any) -> None:
@@ -136,6 +161,7 @@ _METHODS: dict[str, Any] = {
     "resize_token_embeddings": _resize,
     "save_pretrained": _save,
     "should_save_on_this_rank": _saves_here,
+    "_prepare_cache_for_generation": _prepare_cache,
     "_get_stopping_criteria": _stopping_criteria,
     "_get_static_cache_init_shape": _unknown_cache_shape,
 }

@@ -1,0 +1,82 @@
+"""Rewrites of a graph that change no logit."""
+
+from typing import Any
+
+from tileweave.torch.decode._graph import (
+    Attention,
+    Call,
+    Experts,
+    Graph,
+    Node,
+    Products,
+    Select,
+    Store,
+    View,
+    renamed,
+)
+from tileweave.torch.decode._rules import COLLECTIVES, name_of
+
+
+def _must_run(op: Any) -> bool:
+    if isinstance(op, Products):
+        return op.group is not None
+    return isinstance(op, Store | Experts | Call) or (
+        hasattr(op, "tags") and name_of(op) in COLLECTIVES
+    )
+
+
+def drop_unused(graph: Graph) -> None:
+    needed, kept = {view.buffer for view in graph.outputs}, []
+    for node in reversed(graph.nodes):
+        is_used = any(view.buffer in needed and view.count for view in node.writes())
+        if is_used or _must_run(node.op):
+            if hasattr(node.op, "tags"):
+                outs = tuple(x if x and x.buffer in needed else None for x in node.outs)
+                node = node._replace(outs=outs)
+            kept.append(node)
+            needed.update(view.buffer for view in node.reads())
+    graph.nodes = kept[::-1]
+
+
+def changed_buffers(graph: Graph) -> set[int]:
+    """Those that do not keep the values they were made with."""
+    return {view.buffer for node in graph.nodes for view in node.written}
+
+
+def _remembers(op: Any) -> bool:
+    return isinstance(op, Attention | Store) or (isinstance(op, Call) and op.has_state)
+
+
+def select_early(graph: Graph) -> None:
+    """After the last attention, only the tokens whose logits are wanted matter."""
+    cut = 1 + max(at for at, node in enumerate(graph.nodes) if _remembers(node.op))
+    before, after = graph.nodes[:cut], graph.nodes[cut:]
+    made = {view.buffer for node in before for view in node.writes()}
+    made.update(view.buffer for view in graph.inputs)
+    used = [view for node in after for view in (*node.reads(), *node.writes())]
+    crossing = sorted({view.buffer for view in (*used, *graph.outputs)} & made)
+    copies = {at: graph.add(graph.buffers[at]) for at in crossing if graph.buffers[at].per_token}
+    for pair in copies.items():
+        width = graph.buffers[pair[0]].width
+        source, copy = (View(at, 0, (1, width), (width, 1), 0) for at in pair)
+        before.append(Node(Select(), (source,), (copy,)))
+    graph.nodes = before + [Node(node.op, *renamed(node[1:4], copies)) for node in after]
+    graph.outputs = renamed(graph.outputs, copies)
+
+
+def join_products(graph: Graph) -> None:
+    """Moves each local product by constants up to the first one that has the same input."""
+    changed, nodes = changed_buffers(graph), list[Node]()
+    first: dict[tuple[Any, ...], int] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, Products) and node.op.group is None:
+            a, *others = node.reads()
+            key = node.op, a.buffer, a.offset, a.sizes[-1], a.strides[-1]
+            can_move = a.buffer not in changed and all(x.buffer in graph.constants for x in others)
+            if (at := first.setdefault(key, len(nodes))) < len(nodes) and can_move:
+                nodes[at] = Node(
+                    node.op, nodes[at].args + node.args[1:], nodes[at].outs + node.outs
+                )
+                continue
+        nodes.append(node)
+    graph.nodes = nodes

@@ -1,0 +1,142 @@
+"""Runs steps: any tokens of any sequences, each of which sees only its own past."""
+
+import array
+import threading
+from collections.abc import Sequence as Numbers
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tileweave.torch.decode import _fusion, _passes
+from tileweave.torch.decode._arena import CAPACITY
+from tileweave.torch.decode._attention import PAGE, TILE
+from tileweave.torch.decode._calls import EagerCall, Span, batches
+from tileweave.torch.decode._graph import Attention, Call, Graph
+from tileweave.torch.decode._lowering import Lowering, Variable
+from tileweave.torch.decode._pages import Layout, Pages, Sequence
+
+# Fewer tokens of a sequence are attended to one by one, with a tile of heads.
+_LEAST_TILE = 12
+
+
+class Feed(NamedTuple):
+    sequence: Sequence
+    tokens: Numbers[int]
+    positions: Numbers[int]
+    #: Of how many last tokens the logits are wanted.
+    kept: int
+
+
+class Program:
+    def __init__(self, graph: Graph, cache_type: torch.dtype, config: Any) -> None:
+        attentions = [node.op for node in graph.nodes if isinstance(node.op, Attention)]
+        keys = frozenset(x.keys for x in attentions) - {x.values for x in attentions}
+        has_states = any(isinstance(node.op, Call) and node.op.has_state for node in graph.nodes)
+        layers = tuple(graph.layers.items())
+        self.layout = Layout(cache_type, tuple(graph.slabs), keys, layers, has_states)
+        self._config = config
+        _passes.select_early(graph)
+        _passes.join_products(graph)
+        _fusion.fuse(graph)
+        self.graph = graph
+        with torch.inference_mode(False):
+            self._lowered = lowered = Lowering(graph, self.layout)
+            self._logits = lowered.arena.matrix(*graph.outputs)
+            self._tokens, self._positions = (
+                lowered.arena.tensor(x)[0].numpy() for x in graph.inputs
+            )
+            self._slots, self._kept = lowered.slots.numpy(), lowered.kept.numpy()
+            self._parts = torch.empty(0)
+        self._lock = threading.Lock()
+
+    def run(self, pages: Pages, feeds: list[Feed]) -> Tensor:
+        """The wanted logits, in order. If it raises, the sequences have their old lengths."""
+        lengths = [feed.sequence.length for feed in feeds]
+        pages.extend([(feed.sequence, len(feed.tokens)) for feed in feeds])
+        try:
+            logits = [self._step(pages, chunk) for chunk in _chunks(feeds)]
+        except BaseException:
+            for feed, length in zip(feeds, lengths, strict=True):
+                pages.crop(feed.sequence, length)
+            raise
+        return logits[0] if len(logits) == 1 else torch.cat(logits)
+
+    def _step(self, pages: Pages, feeds: list[Feed]) -> Tensor:
+        tokens, positions, slots, kept = list[int](), list[int](), list[int](), list[int]()
+        table, tiles, singles = array.array("i"), array.array("i"), array.array("i")
+        tile_keys = single_keys = most = 0
+        spans: list[Span] = []
+        for sequence, new, where, wanted in feeds:
+            t, count, first, own = len(tokens), len(new), sequence.length, sequence.pages
+            tokens += new
+            positions += where
+            slots += [own[at // PAGE] * PAGE + at % PAGE for at in range(first, first + count)]
+            kept += range(t + count - wanted, t + count)
+            if count < _LEAST_TILE:
+                for i in range(count):
+                    singles.extend((t + i, 1, first + i, len(table)))
+                single_keys += count * (first + count)
+                most = max(most, len(own))
+            else:
+                # The last see the most keys, and the threads should not end with them.
+                for i in reversed(range(0, count, TILE)):
+                    tiles.extend((t + i, min(TILE, count - i), first + i, len(table)))
+                tile_keys += count * (first + count)
+            table.extend(own)
+            spans.append((sequence, t, count))
+            sequence.length += count
+        alone = len(singles) // 4
+        split = alone if most > 1 and alone < torch.get_num_threads() * 2 - 2 else 0
+        pitch = most * self._lowered.part_size
+        with self._lock:
+            if split * pitch > len(self._parts):
+                self._parts = torch.empty(2 * split * pitch, dtype=torch.float32)
+            count = len(tokens)
+            self._tokens[:count], self._positions[:count] = tokens, positions
+            self._slots[:count], self._kept[: len(kept)] = slots, kept
+            variables = {
+                Variable.TOKENS: count,
+                Variable.KEPT: len(kept),
+                Variable.CACHE: pages.address,
+                Variable.PAGES: len(pages),
+                Variable.TABLE: table.buffer_info()[0],
+                Variable.ENTRIES: len(table),
+                Variable.TILES: len(tiles) // 4,
+                Variable.TILE_WORK: tiles.buffer_info()[0],
+                Variable.TILE_KEYS: tile_keys,
+                Variable.SINGLE_WORK: singles.buffer_info()[0],
+                Variable.SINGLE_KEYS: single_keys,
+                Variable.WHOLE: alone - split,
+                Variable.SPLIT: split,
+                Variable.PARTS: most,
+                Variable.PART_MEMORY: self._parts.data_ptr(),
+            }
+            self._run_parts(list(variables.values()), spans)
+            return self._logits[: len(kept)].clone()
+
+    def _run_parts(self, variables: list[int], spans: list[Span]) -> None:
+        calls = batches(spans, self._config) if self.layout.has_states else []
+        for part in self._lowered.parts:
+            if not isinstance(part, EagerCall):
+                part.run(variables)
+            elif part.kind.has_state:
+                for call in calls:
+                    part.run(*call)
+            elif count := variables[Variable.TOKENS if part.sees_all else Variable.KEPT]:
+                part.run(None, 0, count, False)
+
+
+def _chunks(feeds: list[Feed]) -> list[list[Feed]]:
+    chunks, room = [list[Feed]()], CAPACITY
+    for sequence, tokens, positions, kept in feeds:
+        while len(tokens) > room:
+            if room:
+                own = max(kept - (len(tokens) - room), 0)
+                chunks[-1].append(Feed(sequence, tokens[:room], positions[:room], own))
+                tokens, positions, kept = tokens[room:], positions[room:], kept - own
+            chunks.append([])
+            room = CAPACITY
+        chunks[-1].append(Feed(sequence, tokens, positions, kept))
+        room -= len(tokens)
+    return chunks

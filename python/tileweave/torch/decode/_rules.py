@@ -1,0 +1,166 @@
+"""What the recorder knows of operators. Above all, which of them keep tokens apart."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tileweave.torch._adapter import adapter, ops
+from tileweave.torch.decode._graph import Graph, Node, Products, View
+
+aten: Any = torch.ops.aten
+
+_LAYOUT = {"_unsafe_view", "_pack_weight", "_unpack_weight"}
+# These views are replayed as copies.
+_RETYPING = {"view_as_complex", "view_as_real"}
+_EMPTY = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_FILLED = {
+    form.format(x) for x in ("zeros", "ones", "full") for form in ("{}", "{}_like", "new_{}")
+}
+# They are not tagged as pointwise, or only look up each element in a table.
+_ELEMENTWISE = {"_to_copy", "copy", "fill", "zero", "masked_fill", "embedding", "floor_divide"}
+_ELEMENTWISE |= {"gelu", "softplus", "isin", "polar", "_gather_columns", "_sum_over_ranks"}
+_ELEMENTWISE |= _RETYPING
+# They work along the last axes of their first argument, as many as the second has entries.
+_TRAILING = {"native_layer_norm", "_fused_rms_norm"}
+# They could not give a result in which the tokens are found, if they mixed them.
+_KEEP_SHAPE = {"constant_pad_nd", "repeat", "_check_tokens"}
+_PRODUCTS = {"_matmul", "matmul_allreduce", "_quantized_matmul"}
+#: All ranks make these calls, whether or not they use the result.
+COLLECTIVES = {"_check_tokens", "_sum_over_ranks", "_join_shards", "matmul_allreduce"}
+
+
+@functools.cache
+def name_of(op: Any) -> str:
+    """That of an operator's plain form: "add" for aten::add_.Tensor."""
+    name: str = op._schema.name.partition("::")[2]
+    return name[:-1] if name.endswith("_") and not name.endswith("__") else name
+
+
+@functools.cache
+def is_composite(op: Any) -> bool:
+    has: bool = op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
+    return has
+
+
+@functools.cache
+def needs_no_record(op: Any) -> bool:
+    is_view = op.is_view and name_of(op) not in _RETYPING
+    return is_view or torch.Tag.inplace_view in op.tags or name_of(op) in _LAYOUT
+
+
+@functools.cache
+def cannot_run(op: Any) -> str:
+    name, tags = name_of(op), op.tags
+    if torch.Tag.data_dependent_output in tags:
+        return "reads the values of a tensor in Python"
+    if torch.Tag.dynamic_output_shape in tags and name != "index":
+        return f"calls {name}, the shape of whose result depends on the data"
+    is_known = op.namespace == "aten" or name in {*_PRODUCTS, *COLLECTIVES, "_gather_columns"}
+    if not is_known or torch.Tag.nondeterministic_seeded in tags:
+        return f"calls {op._schema.name}"
+    return ""
+
+
+def changes_nothing(op: Any, given: list[Any]) -> bool:
+    """A collective on one rank."""
+    where = {"_sum_over_ranks": 1, "_join_shards": 2}.get(name_of(op))
+    return where is not None and adapter.group_size(given[where]) == 1
+
+
+def example(op: Any, given: list[Any], args: Any, kwargs: Any) -> Any:
+    """A result of the right shape. It neither communicates nor reads a weight."""
+    name, x = name_of(op), given[0] if given else None
+    if name in _PRODUCTS:
+        a, b, _, dtype, _ = _product(name, given)
+        columns = b.shape[0 if b.dtype == torch.uint8 else 1]
+        return a.new_zeros(*a.shape[:-1], columns, dtype=dtype or a.dtype)
+    if name in _RETYPING:
+        return op(*args, **kwargs).clone()
+    if name not in COLLECTIVES or not isinstance(x, Tensor):
+        return op(*args, **kwargs)
+    sizes = list(x.shape)
+    if name == "_join_shards":
+        sizes[given[5]] = given[1]
+    return None if name == "_check_tokens" else x.new_zeros(sizes)
+
+
+def _product(name: str, args: Any) -> tuple[Any, Any, Any, Any, Products]:
+    """Its factors, its bias, the type of its result if that is given, and its kind."""
+    activations = group = dtype = None
+    if name == "_matmul":
+        a, b, bias, dtype = args
+    elif name == "matmul_allreduce":
+        a, b, bias, group, _ = args
+    else:
+        which, a, scales, activations, _, b, bias, dtype, group = args[:9]
+        if scales is not None or which not in ("matmul", "matmul_allreduce"):
+            raise NotImplementedError(f"{which} of quantized tensors")
+        group = None if which == "matmul" else group
+    is_shared = group is not None and adapter.group_size(group) > 1
+    return a, b, bias, dtype, Products(activations, group if is_shared else None)
+
+
+def nodes_for(graph: Graph, node: Node, result: Any) -> list[Node]:
+    """What takes the place of a call. One that cannot be replayed has a problem."""
+    name, args = name_of(node.op), node.args
+    if name in _EMPTY:
+        return []
+    if name in _FILLED:
+        value = result.flatten()[:1].tolist() or [0]
+        written: Any = node.outs
+        return [Node(aten.fill_.Scalar, (*written, *value), (), written)]
+    # PyTorch's products give other bits for another number of rows.
+    if name == "mm" and args[1].axis < 0:
+        node = Node(ops._matmul.default, (*args[:2], None, None), node.outs)
+    elif name == "addmm" and args[2].axis < 0 and len(args[0].sizes) == 1 and args[3:] == (1, 1):
+        node = Node(ops._matmul.default, (*args[1:3], args[0], None), node.outs)
+    if (name := name_of(node.op)) in _PRODUCTS:
+        a, b, bias, _, kind = _product(name, node.args)
+        if a.is_row and b.axis < 0 and (bias is None or bias.axis < 0):
+            return [Node(kind, (a, _before_widening(graph, b), bias), node.outs)]
+    return [node if _keeps_tokens_apart(node) else node._replace(problem=f"mixes tokens in {name}")]
+
+
+def _before_widening(graph: Graph, b: View) -> View:
+    """A router converts its weight in each step. Our products do that as they read it."""
+    for node in graph.nodes[-4:]:
+        if node.op is aten._to_copy.default and (out := node.outs[0]) and out.buffer == b.buffer:
+            source: View = node.args[0]
+            is_exact = graph.dtype_of(source) in (torch.bfloat16, torch.float16)
+            is_exact = is_exact and graph.dtype_of(out) == torch.float32
+            if is_exact and source.buffer in graph.constants and source.strides == out.strides:
+                return b._replace(buffer=source.buffer, offset=source.offset + b.offset)
+    return b
+
+
+def _keeps_tokens_apart(node: Node) -> bool:
+    op, args, name = node.op, node.args, name_of(node.op)
+    with_tokens = [view for view in node.reads() if view.axis >= 0]
+    if name == "index" and any(x is not None and x.sizes and x.axis < 0 for x in args[1]):
+        return False  # It may be a mask.
+    if any((view.axis >= 0) != bool(with_tokens) for view in node.writes()):
+        return False
+    if not with_tokens or torch.Tag.pointwise in op.tags or name in _KEEP_SHAPE:
+        return name != "constant_pad_nd" or _is_before_last(args[0], (len(args[1]) + 1) // 2)
+    if name in _ELEMENTWISE or name == "index":
+        tables = {"embedding": 0, "index": 0, "_gather_columns": 0, "isin": 1}
+        return name not in tables or getattr(args[tables[name]], "axis", -1) < 0
+    if name in _TRAILING or name in _PRODUCTS:
+        (x, *others), last = with_tokens, len(args[1]) if name in _TRAILING else 1
+        return not others and x is next(node.reads()) and _is_before_last(x, last)
+    if name == "bmm":
+        return (
+            args[0].axis != 2 and args[1].axis != 1 and (args[0].axis == 0) == (args[1].axis == 0)
+        )
+    named = dict(zip((each.name for each in op._schema.arguments), args, strict=True))
+    dims = named.get("dim", named.get("dims"))
+    dims = (dims,) if isinstance(dims, int) else dims
+    if name == "stack":
+        return True
+    return bool(dims) and all(x.axis != dim % len(x.sizes) for x in with_tokens for dim in dims)
+
+
+def _is_before_last(view: View, axes: int) -> bool:
+    return view.axis < len(view.sizes) - axes
