@@ -17,6 +17,12 @@ def native_folder() -> Path:
     raise ImportError("Tileweave's C++ part is not built; run `pip install .` or scripts/setup")
 
 
+def bundled_libraries() -> list[Path]:
+    """Those of a self-contained wheel that the package's own library needs."""
+    folder = native_folder().parent.with_name("tileweave.libs")
+    return [file for name in ("fmt", "hwloc", "udev") for file in folder.glob(f"lib{name}-*")]
+
+
 def command() -> Path:
     found = shutil.which("tileweave", path=":".join(_SCRIPTS)) or shutil.which("tileweave")
     if found is None:

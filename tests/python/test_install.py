@@ -35,12 +35,13 @@ def wheel(tmp_path_factory):
         "-m",
         "pip",
         "wheel",
+        "--no-deps",
         *flags,
         f"git+file://{source}",
         cwd=folder,
         timeout=900,
     )
-    (only,) = folder.iterdir()  # So it depends on nothing.
+    (only,) = folder.iterdir()
     return only
 
 
@@ -48,7 +49,16 @@ def wheel(tmp_path_factory):
 def bare(wheel, tmp_path_factory):
     folder = tmp_path_factory.mktemp("environment")
     run(sys.executable, "-m", "venv", "--without-pip", folder)
-    run(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", wheel)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        folder / "bin/python",
+        "install",
+        "--no-deps",
+        wheel,
+    )
     return folder
 
 

@@ -82,7 +82,7 @@ def _compile(native: Path, output: Path) -> None:
     command = [*compiler, *compile_flags(), "-shared", "-fPIC", "-o", str(output)]
     command += ["-iquote", str(native / "adapter"), f"-I{native / 'include'}", "-xc++", "-"]
     command += [f"-L{native / 'lib'}", "-ltileweave_bridge", f"-L{_TORCH / 'lib'}"]
-    command += ["-ltorch_cpu", "-lc10", "-ltorch_python"]
+    command += ["-ltorch_cpu", "-lc10", "-ltorch_python", "-Wl,-rpath,$ORIGIN"]
     result = subprocess.run(command, input=whole, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         raise ImportError(
@@ -97,7 +97,8 @@ def _load() -> ModuleType:
     try:
         library()  # The adapter links it.
         name = f"adapter-torch{torch.__version__}-{_fingerprint(native)}.so"
-        path = cached_library(name, lambda output: _compile(native, output))
+        if not (path := native / "lib" / name).exists():  # A wheel has those of some releases.
+            path = cached_library(name, lambda output: _compile(native, output))
     except OSError as error:
         raise ImportError(f"tileweave.torch cannot be loaded: {error}") from error
     spec = importlib.util.spec_from_file_location(_MODULE, path)

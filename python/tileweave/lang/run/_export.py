@@ -9,6 +9,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from tileweave import _installed
 from tileweave.lang.front import _program
 from tileweave.lang.front._program import Program, Source
 from tileweave.lang.front._signature import Types
@@ -195,7 +196,7 @@ def build(
         # Each library must find its own kernel, whatever else the process has loaded.
         (draft / "exports").write_text("{ local: tileweave_kernel; };")
         flags = ["-Xlinker", f"--version-script={draft}/exports"]
-        flags += [f"-Wl,-soname,lib{name}.so", "-Wl,-rpath,$ORIGIN"]
+        flags += [f"-Wl,-soname,lib{name}.so", "-Wl,-rpath,$ORIGIN,--disable-new-dtags"]
         try:
             _toolchain.link(
                 draft / f"lib{name}.so", draft / "entry.c", draft / "kernel.o", runtime, *flags
@@ -205,6 +206,7 @@ def build(
                 f"the C function {name} cannot be built; does C reserve that "
                 f"name?\n{str(error)[:500]}"
             ) from None
-        for file in (runtime.name, f"lib{name}.so", f"{name}.h"):
+        needs = [Path(shutil.copy(each, draft)).name for each in _installed.bundled_libraries()]
+        for file in (*needs, runtime.name, f"lib{name}.so", f"{name}.h"):
             (draft / file).replace(folder / file)
     return folder / f"lib{name}.so"

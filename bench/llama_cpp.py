@@ -1,0 +1,58 @@
+"""llama.cpp as a peer: the GGUF files that it makes, and its speed on them."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+
+def output_of(*command: object) -> str:
+    run = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if run.returncode != 0:
+        sys.exit(f"{command[0]} failed:\n{run.stderr[-2000:]}")
+    return run.stdout
+
+
+@dataclass(frozen=True)
+class Work:
+    """Each of so many sequences has a prompt, after which either that or generating is timed."""
+
+    sequences: int
+    prompt: int
+    generated: int
+
+
+@dataclass(frozen=True)
+class LlamaCpp:
+    #: Its source, with the programs in build/bin.
+    folder: Path
+    threads: int
+
+    def _run(self, program: str, *arguments: object) -> str:
+        return output_of(self.folder / "build/bin" / program, *arguments)
+
+    def convert(self, checkpoint: Path, file: Path) -> None:
+        script = self.folder / "convert_hf_to_gguf.py"
+        output_of(sys.executable, script, checkpoint, "--outtype", "bf16", "--outfile", file)
+
+    def quantize(self, original: Path, file: Path, kind: str) -> None:
+        self._run("llama-quantize", original, file, kind)
+
+    def speed(self, file: Path, work: Work, flash: bool) -> float:
+        """In tokens per second."""
+        common = ["-m", file, "-t", self.threads, "-fa", "on" if flash else "off"]
+        if work.sequences > 1:
+            sizes = ["-npp", work.prompt, "-ntg", work.generated, "-npl", work.sequences]
+            text = self._run(
+                "llama-batched-bench", *common, *sizes, "-c", 2048, "--output-format", "jsonl"
+            )
+            return float(json.loads(text[text.index("{") :].splitlines()[0])["speed_tg"])
+        if work.generated:
+            sizes = ["-p", 0, "-n", work.generated, "-d", work.prompt, "-r", 2]
+        else:
+            # A short run first takes the place of its own warming up, which would be a whole one.
+            sizes = ["-p", f"16,{work.prompt}", "-n", 0, "-r", 1, "--no-warmup"]
+        return max(
+            json.loads(self._run("llama-bench", *common, *sizes, "-o", "json"))[-1]["samples_ts"]
+        )
