@@ -8,7 +8,7 @@ LLD_HAS_DRIVER(elf)
 
 namespace tileweave::cpu {
 
-void LinkSharedLibrary(const std::string& object_path, const std::string& library_path) {
+void LinkSharedLibrary(const std::filesystem::path& object_path, const std::filesystem::path& library_path) {
   std::string messages;
   llvm::raw_string_ostream stream(messages);
   // Exceptions pass through a kernel, and are unwound by that header. What it calls of the C
@@ -16,7 +16,7 @@ void LinkSharedLibrary(const std::string& object_path, const std::string& librar
   const lld::Result result = lld::lldMain({"ld.lld", "-shared", "--eh-frame-hdr", "--threads=1",
                                            "-o", library_path.c_str(), object_path.c_str()},
                                           stream, stream, {{lld::Gnu, &lld::elf::link}});
-  internal::Require(result.retCode == 0, "cannot link {}: {}", library_path, messages);
+  internal::Require(result.retCode == 0, "cannot link {}: {}", library_path.string(), messages);
 }
 
 }  // namespace tileweave::cpu

@@ -22,7 +22,7 @@ int main(int argc, char** argv) try {
                                            as_vectors ? kVectors
                                            : as_llvm  ? kLlvm
                                                       : kObject));
-    if (!library.empty()) tileweave::cpu::LinkSharedLibrary(output, library);
+    if (!library.empty()) tileweave::cpu::LinkSharedLibrary(output.getValue(), library.getValue());
   });
   return compilation.Finish(ok, {});
 } catch (const std::exception& error) {
