@@ -57,6 +57,8 @@ class IntegerLoop {
                     ScaleBytes(part.format, part.cols));
         if (has_one_scale) scales.fill(row_scales_[offset + row] = scales[0]);
         const auto* codes = static_cast<const int8_t*>(part.codes) + row * part.code_stride;
+        for (int64_t at = 0; row + 2 < part.rows && at < part.cols; at += kCacheLine)
+          __builtin_prefetch(codes + 2 * part.code_stride + at);
         kernel_.pack_a({codes, part.cols, scales}, a_ + (offset + row) * kernel_.row_bytes);
       }
     });

@@ -10,7 +10,7 @@
 //   Add(sum, w, x)   Adds the products of a word of weights and one of activations.
 //   Finish(sum)      The sum as int32.
 // One that has kMultipliesMatrices also has AddWords, which takes the place of AddGroup for many
-// rows.
+// rows. One that has kHoldsTallTiles has the registers for kTallRows.
 
 // The sums and scales that a kernel keeps apart.
 struct Scaling {
@@ -41,46 +41,62 @@ struct Packing {
   bool halves_scale;  // The weights' integers are twice their values.
 };
 
+// Of a group's codes, or of the even ones among them.
+template <int kGroup, bool kEvenOnly>
+HWY_INLINE int SumOfCodes(const int8_t* codes) {
+  static constexpr uint8_t kEven[16] = {255, 0, 255, 0, 255, 0, 255, 0,
+                                        255, 0, 255, 0, 255, 0, 255, 0};
+  const hn::CappedTag<uint8_t, 16> d;
+  const hn::CappedTag<uint64_t, 2> wide;
+  auto sums = hn::Zero(wide);
+  for (size_t at = 0; at < kGroup; at += hn::Lanes(d)) {
+    auto raised =
+        hn::Xor(hn::LoadU(d, reinterpret_cast<const uint8_t*>(codes) + at), hn::Set(d, 128));
+    if constexpr (kEvenOnly) raised = hn::And(raised, hn::LoadU(d, kEven + at % 16));
+    sums = hn::Add(sums, hn::SumsOf8(raised));
+  }
+  return static_cast<int>(hn::GetLane(hn::SumOfLanes(wide, sums))) - (kEvenOnly ? 64 : 128) * kGroup;
+}
+
 template <Packing kHow>
-void PackA(const IntegerRow& row, std::byte* to) {
+HWY_INLINE void PackStep(const int8_t* codes, float scale, StepOfA<kHow.words>& step) {
   constexpr int kGroup = kHow.scaling.group_rows;
-  auto* steps = reinterpret_cast<StepOfA<kHow.words>*>(to);
-  for (int64_t first = 0; first < row.count; first += kStep) {
-    StepOfA<kHow.words>& step = steps[first / kStep];
-    int8_t x[kStep] = {};
-    if (first + kStep <= row.count) {
-      __builtin_memcpy(x, row.codes + first, kStep);
-    } else {
-      __builtin_memcpy(x, row.codes + first, row.count - first);
-    }
+  if constexpr (kHow.words == kQuadsPerStep) {
+    __builtin_memcpy(step.words, codes, kStep);
+  } else {
     int32_t words[kQuadsPerStep];
-    __builtin_memcpy(words, x, kStep);
-    if constexpr (kHow.words == kQuadsPerStep) {
-      __builtin_memcpy(step.words, words, kStep);
-    } else {
-      for (int q = 0; q < kQuadsPerStep; ++q) {
-        const int32_t w = words[q];
-        step.words[2 * q] = (w << 24 >> 24 & 0xFFFF) | (w << 8 >> 24 << 16);
-        step.words[2 * q + 1] = (w << 16 >> 24 & 0xFFFF) | (w >> 24 << 16);
-      }
-    }
-    step.scale = row.scales[first / kStep] * (kHow.halves_scale ? 0.5F : 1.0F);
-    for (int group = 0; group < kStep / kGroup; ++group) {
-      // Raised by 128 each, the bytes add up in the two halves of a word.
-      uint32_t pairs = 0;
-      for (int q = group * kGroup / 4; q < (group + 1) * kGroup / 4; ++q) {
-        const uint32_t raised = words[q] ^ 0x80808080;
-        pairs += (raised & 0x00FF00FF) + (raised >> 8 & 0x00FF00FF);
-      }
-      const int low = static_cast<int>(pairs & 0xFFFF) - 64 * kGroup;
-      const int high = static_cast<int>(pairs >> 16) - 64 * kGroup;
-      step.sums[group] = static_cast<float>(low + high);
-      step.starts[group] = kHow.sums_halves
-                               ? (-kHow.excess * low & 0xFFFF) | -kHow.excess * high << 16
-                               : -kHow.excess * (low + high);
-      if (!kHow.scaling.scaled && first > 0) steps[0].starts[0] += step.starts[0];
+    __builtin_memcpy(words, codes, kStep);
+    for (int q = 0; q < kQuadsPerStep; ++q) {
+      const int32_t w = words[q];
+      step.words[2 * q] = (w << 24 >> 24 & 0xFFFF) | (w << 8 >> 24 << 16);
+      step.words[2 * q + 1] = (w << 16 >> 24 & 0xFFFF) | (w >> 24 << 16);
     }
   }
+  step.scale = scale * (kHow.halves_scale ? 0.5F : 1.0F);
+  for (int group = 0; group < kStep / kGroup; ++group) {
+    const int all = SumOfCodes<kGroup, false>(codes + group * kGroup);
+    const int low = kHow.sums_halves ? SumOfCodes<kGroup, true>(codes + group * kGroup) : 0;
+    step.sums[group] = static_cast<float>(all);
+    step.starts[group] = kHow.sums_halves
+                             ? (-kHow.excess * low & 0xFFFF) | -kHow.excess * (all - low) << 16
+                             : -kHow.excess * all;
+  }
+}
+
+template <Packing kHow>
+void PackA(const IntegerRow& row, std::byte* to) {
+  auto* steps = reinterpret_cast<StepOfA<kHow.words>*>(to);
+  const int8_t* codes = row.codes;
+  const float* scales = row.scales.data();
+  const int64_t whole = row.count / kStep;
+  for (int64_t i = 0; i < whole; ++i) PackStep<kHow>(codes + i * kStep, scales[i], steps[i]);
+  if (const int64_t rest = row.count % kStep; rest > 0) {
+    int8_t padded[kStep] = {};
+    __builtin_memcpy(padded, codes + whole * kStep, rest);
+    PackStep<kHow>(padded, scales[whole], steps[whole]);
+  }
+  for (int64_t i = 1; !kHow.scaling.scaled && i * kStep < row.count; ++i)
+    steps[0].starts[0] += steps[i].starts[0];
 }
 
 // Weights that are decoded in registers. Word(i, v) is what meets word i of a step's activations.
@@ -278,10 +294,10 @@ constexpr void AddIntegerRows(MicrokernelRows& table) {
   // Products of int8 are at most 2^14, so a longer sum could overflow int32.
   constexpr int64_t kMostDepth = kScaled ? Microkernel::kAny : (int64_t{1} << 17) - 1;
   const auto add = [&](int64_t most_rows, int vectors, decltype(IntegerKernel::unpack_b) unpack_b,
-                       decltype(IntegerKernel::run) run) {
+                       decltype(IntegerKernel::run) run, int micro_rows = kMicroRows) {
     constexpr Packing kPacking = {Dot::kWords, Dot::kSumsHalves, kScaling, kExcess,
                                   kCodes.kind == CodeKind::kE2M1};
-    table.Add({kWeight, kActivations, most_rows, kMostDepth, kMicroRows,
+    table.Add({kWeight, kActivations, most_rows, kMostDepth, micro_rows,
                IntegerKernel{kScaled, sizeof(RowOfA<Dot::kWords>), vectors * kLanes,
                              &PackA<kPacking>, unpack_b, run, &IntegerPeakLoop<Dot>}});
   };
@@ -291,7 +307,12 @@ constexpr void AddIntegerRows(MicrokernelRows& table) {
   add(1, kForOne, nullptr, {&MultiplyIntegers<Dot, Packed, kScaling, 1, kForOne>});
   add(2, 4, nullptr, {nullptr, &MultiplyIntegers<Dot, Packed, kScaling, 2, 4>});
   // One micro tile decodes each code once anyway, and whole bytes are quick to decode twice.
-  if constexpr (kCodes.bits == 8) {
+  if constexpr (requires { Dot::kHoldsTallTiles; }) {
+    auto run = kForManyRows<Dot, Packed, kScaling>;
+    run[6] = &MultiplyIntegers<Dot, Packed, kScaling, 7, Dot::kVectors>;
+    run[7] = &MultiplyIntegers<Dot, Packed, kScaling, 8, Dot::kVectors>;
+    add(kTallRows, Dot::kVectors, nullptr, run, kTallRows);
+  } else if constexpr (kCodes.bits == 8) {
     add(8, Dot::kVectors, nullptr, kForManyRows<Dot, Packed, kScaling>);
   } else {
     add(4, Dot::kVectors, nullptr,

@@ -80,6 +80,8 @@ struct IntegerTile {
   int64_t prefetch_lines = 0;
 };
 
+inline constexpr int kTallRows = 8;
+
 struct IntegerKernel {
   bool scaled = true;
   int64_t row_bytes = 0;
@@ -87,7 +89,7 @@ struct IntegerKernel {
   void (*pack_a)(const IntegerRow& row, std::byte* to) = nullptr;
   // Rewrites a strip's codes in at most two bytes each. Null if `run` decodes them in registers.
   void (*unpack_b)(const QuantizedPanel& b, int64_t col, std::byte* strip) = nullptr;
-  std::array<void (*)(const IntegerTile&), kMicroRows> run{};  // By rows - 1.
+  std::array<void (*)(const IntegerTile&), kTallRows> run{};  // By rows - 1.
   // Runs its multiply-adds on registers alone, and returns how many operations they were.
   double (*peak_loop)(int64_t iterations) = nullptr;
 };

@@ -28,6 +28,9 @@ struct Vnni {
   // Twelve sums cover the instruction's latency, and a strip of two vectors stays in L1.
   static constexpr int kVectors = 2;
   static constexpr bool kSumsHalves = false;
+#if HWY_TARGET == HWY_AVX3
+  static constexpr bool kHoldsTallTiles = true;
+#endif
 
   static constexpr int Raise(Codes codes) { return codes.kind == CodeKind::kUnsigned ? 0 : 128; }
   static HWY_INLINE IntVec Start(int32_t word) { return Int(word); }
