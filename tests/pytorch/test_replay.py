@@ -4,6 +4,7 @@ import copy
 import pickle
 import random
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -87,7 +88,7 @@ def test_a_sequence_s_bits_depend_on_nothing_else(model_type, weight_format):
                     kept = draw.randint(0, end - start)
                     feeds.append(Feed(sequences[i], texts[i][start:end], range(start, end), kept))
                     wanted.append(alone[i][end - kept : end])
-                assert torch.equal(program.run(pages, feeds), torch.cat(wanted))
+                assert np.array_equal(program.run(pages, feeds), np.concatenate(wanted))
 
 
 def test_every_way_of_decoding_is_replayed():
@@ -168,7 +169,8 @@ def test_requests_join_and_leave_a_batch():
         assert_same_on_all(torch.tensor([each.generated_tokens for each in results]))
 
 
-def test_sampling_among_the_best_has_the_distribution_of_sampling_among_all():
+@pytest.mark.parametrize(("top_p", "min_p"), [(0.9, 0.01), (1.0, 0.15)])
+def test_sampling_among_the_best_has_the_distribution_of_sampling_among_all(top_p, min_p):
     @on_ranks(1, backend=None)
     def _(rank, size):
         processors = transformers.LogitsProcessorList(
@@ -176,14 +178,16 @@ def test_sampling_among_the_best_has_the_distribution_of_sampling_among_all():
                 transformers.RepetitionPenaltyLogitsProcessor(3.0),
                 transformers.TemperatureLogitsWarper(0.4),
                 transformers.TopKLogitsWarper(9),
-                transformers.TopPLogitsWarper(0.9),
+                transformers.TopPLogitsWarper(top_p),
+                transformers.MinPLogitsWarper(min_p),
             ]
         )
         logits = torch.randn(1, 5003)
         logits[0, -1] = logits.max() - 0.1
         ids, draws = logits.argmax(1, keepdim=True), 4000
         expected = processors(ids, logits).softmax(1)[0]
-        tokens, _ = Sampler(processors, True).choose(ids.expand(draws, 1), logits.repeat(draws, 1))
+        sampler = Sampler(processors, True)
+        tokens, _ = sampler.choose(lambda: ids.expand(draws, 1), logits.repeat(draws, 1).numpy())
         shares = torch.bincount(torch.tensor(tokens), minlength=5003) / draws
-        assert 4 < expected.count_nonzero() < 9
+        assert 2 < expected.count_nonzero() < 9
         assert ((shares - expected).abs() <= 4 * (expected / draws).sqrt()).all()

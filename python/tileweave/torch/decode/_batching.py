@@ -43,9 +43,9 @@ class _Request:
         wanted = int(done + len(new) == len(self.tokens))
         return Feed(self.sequence, new, range(done, done + len(new)), wanted)
 
-    def take(self, logits: torch.Tensor) -> bool:
+    def take(self, logits: Any) -> bool:
         """Whether that was its last token."""
-        (token,), _ = self.sampler.choose(torch.tensor([self.tokens]), logits[None])
+        (token,), _ = self.sampler.choose(lambda: torch.tensor([self.tokens]), logits[None])
         self.tokens.append(token)
         self.output.generated_tokens.append(token)
         if self.output.timestamps is not None:
@@ -101,7 +101,7 @@ def generate_batch(
             if (program := replay.current()) is None or program.layout != pages.layout:
                 raise RuntimeError("generate_batch: the model was changed while it was generating")
             answered = [each for each, feed in zip(running, feeds, strict=False) if feed.kept]
-            for request, logits in zip(answered, program.run(pages, feeds).float(), strict=True):
+            for request, logits in zip(answered, program.run(pages, feeds), strict=True):
                 if request.take(logits):
                     pages.crop(request.sequence, 0)
                     running = [each for each in running if each is not request]

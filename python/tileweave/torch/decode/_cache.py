@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+import torch
 from torch import Tensor
 from transformers import DynamicCache
 
@@ -130,4 +131,4 @@ class PagedCache(DynamicCache):
             feeds.append(Feed(sequence, tokens[padding:], places[padding:], kept))
         logits = program.run(self.pages, feeds)
         self.starts, self.columns = starts, self.columns + ids.shape[1]
-        return logits.view(len(starts), kept, -1)
+        return torch.from_numpy(logits).view(len(starts), kept, -1).to(program.graph.logits_type)

@@ -222,7 +222,8 @@ def _trace(model: Any, tokens: int, eager: set[type]) -> Graph:
         logits = model(
             input_ids=ids, position_ids=positions, cache=cache, use_cache=True, return_dict=True
         ).logits
-    graph.outputs = (recorder.view(logits),)
+        widened = logits.float()
+    graph.outputs, graph.logits_type = (recorder.view(widened),), logits.dtype
     if _has_keys(cache):
         raise NotReplayableError("the model writes to the layers of its cache by itself")
     if not graph.layers or not graph.outputs[0].is_row:

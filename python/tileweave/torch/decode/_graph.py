@@ -145,8 +145,9 @@ class Graph:
     layers: dict[int, tuple[int, int]] = field(default_factory=dict)
     #: The tokens and their positions.
     inputs: tuple[View, ...] = ()
-    #: The logits.
+    #: The logits in FP32, and the type in which the model gives them.
     outputs: tuple[View, ...] = ()
+    logits_type: torch.dtype = torch.float32
 
     def add(self, buffer: Buffer) -> int:
         self.buffers.append(buffer)

@@ -15,6 +15,7 @@ from torch.utils.hooks import RemovableHandle
 
 from tileweave.torch.parallel._lockstep import Changes
 from tileweave.torch.tensors._sharded import ShardedTensor
+from tileweave.torch.tensors._store import Store
 
 _BY_VALUE = (int, float, str, tuple, MethodType)
 _HELD = operator.attrgetter("_store.held")
@@ -96,9 +97,9 @@ class Guard:
         """`on_freed` is called if the model lets go of a weight, as `train()` and `to()` do."""
         self._model, self._state = model, _state(model)
         tensors = [*model.parameters(), *model.buffers()]
-        self._sharded = [each for each in tensors if type(each) is ShardedTensor]
+        sharded = [each for each in tensors if type(each) is ShardedTensor]
         self._plain = [each for each in tensors if _place_of(each)]
-        self._watches = [weakref.ref(_HELD(x), lambda _: on_freed()) for x in self._sharded]
+        self._watches = [weakref.ref(_HELD(x), lambda _: on_freed()) for x in sharded]
         self._signs = self._quick_signs()
 
     def _quick_signs(self) -> tuple[Any, ...]:
@@ -106,7 +107,7 @@ class Guard:
             RemovableHandle.next_id,
             Changes.count,
             self._model.training,
-            list(map(id, map(_HELD, self._sharded))),
+            Store.changes,
             list(map(Tensor.data_ptr, self._plain)),
         )
 
@@ -121,7 +122,7 @@ class Guard:
         """Between two tokens, it does that only after a sign of a change."""
         try:
             signs = self._quick_signs()
-        except (AttributeError, RuntimeError):  # A parameter has become a tensor of another class.
+        except RuntimeError:  # A parameter has become a tensor of another class.
             return False
         if signs != self._signs and not self.holds():
             return False

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from torch import Tensor
@@ -23,6 +24,24 @@ def suits(model: Any) -> bool:
     return all(getattr(own, "__func__", None) is stock for own, stock in methods)
 
 
+class _Tokens:
+    """All so far, as a tensor only for those who ask."""
+
+    def __init__(self, prompt: Tensor) -> None:
+        self.length = prompt.shape[1]
+        self._joined, self._rest = prompt, list[list[int]]()
+
+    def add(self, column: list[int]) -> None:
+        self._rest.append(column)
+        self.length += 1
+
+    def __call__(self) -> Tensor:
+        if self._rest:
+            joined = np.concatenate([self._joined.numpy(), np.array(self._rest).T], 1)
+            self._joined, self._rest = torch.from_numpy(np.ascontiguousarray(joined)), []
+        return self._joined
+
+
 class _Stopping:
     """The two usual criteria cost PyTorch's operators more than all the rest of a token's loop."""
 
@@ -35,8 +54,8 @@ class _Stopping:
             elif each not in self._lengths:
                 self._others.append(each)
 
-    def __call__(self, ids: Tensor, tokens: list[int], scores: Any) -> list[bool]:
-        length, ended = ids.shape[1], [token in self._ends for token in tokens]
+    def __call__(self, ids: _Tokens, tokens: list[int], scores: Any) -> list[bool]:
+        length, ended = ids.length, [token in self._ends for token in tokens]
         # Past the model's context, a criterion of length also warns.
         due = [
             x
@@ -44,7 +63,7 @@ class _Stopping:
             if length >= min(x.max_length, x.max_position_embeddings or length + 1)
         ]
         for criterion in due + self._others:
-            more = torch.as_tensor(criterion(ids, scores)).expand(len(tokens)).tolist()
+            more = torch.as_tensor(criterion(ids(), scores)).expand(len(tokens)).tolist()
             ended = [a or bool(b) for a, b in zip(ended, more, strict=True)]
         if self._place.size == 1:
             return ended
@@ -66,21 +85,22 @@ class _Steps:
         )
         self._positions: list[int] = last.expand(len(ids)).tolist()
 
-    def after(self, tokens: list[int], rows: list[int], columns: int) -> Tensor:
+    def after(self, tokens: list[int], rows: list[int], columns: int) -> Any:
         """Only the given rows are computed, and the others are 0."""
         cache = self._cache
         self._positions = positions = [each + 1 for each in self._positions]
         if (program := self._replay.program_for(cache, is_generating=True)) is None:
             return self._eagerly(tokens, columns)
         feeds = [Feed(cache.sequences[at], (tokens[at],), (positions[at],), 1) for at in rows]
-        logits = program.run(cache.pages, feeds).float()
+        logits = program.run(cache.pages, feeds)
         cache.columns += 1
         if len(rows) == len(tokens):
             return logits
-        whole = logits.new_zeros(len(tokens), logits.shape[1])
-        return whole.index_copy_(0, torch.tensor(rows), logits)
+        whole = np.zeros((len(tokens), logits.shape[1]), np.float32)
+        whole[rows] = logits
+        return whole
 
-    def _eagerly(self, tokens: list[int], columns: int) -> Tensor:
+    def _eagerly(self, tokens: list[int], columns: int) -> Any:
         if isinstance(self._cache, PagedCache):
             self._cache.make_dense()
         mask = self._mask
@@ -89,7 +109,11 @@ class _Steps:
         ids, positions = (torch.tensor(each)[:, None] for each in (tokens, self._positions))
         given = {"attention_mask": mask, "position_ids": positions, "cache": self._cache}
         logits: Tensor = self._model(ids, **given, use_cache=True, return_dict=True).logits
-        return logits[:, -1].float()
+        return _last_of(logits)
+
+
+def _last_of(logits: Tensor) -> Any:
+    return logits[:, -1].to(torch.float32, copy=True).numpy()
 
 
 def sample(
@@ -112,31 +136,27 @@ def sample(
     leaves = pads and not keeps and not getattr(cache, "_is_user_defined", False)
 
     first = model._prefill(ids, config, inputs, is_first_iteration=not config.is_assistant)
-    logits, steps = (
-        first.logits[:, -1].to(torch.float32, copy=True),
-        _Steps(model, replay, ids, inputs),
-    )
+    logits, steps, tokens = _last_of(first.logits), _Steps(model, replay, ids, inputs), _Tokens(ids)
     everyone = live = list(range(len(ids)))
     while True:
         if raw is not None:
-            raw += (logits.clone(),)
-        tokens, processed = sampler.choose(ids, logits)
+            raw += (torch.from_numpy(logits.copy()),)
+        new, processed = sampler.choose(tokens, logits)
         if scores is not None:
-            scores += (processed,)
-        if pads and len(live) < len(tokens):
+            scores += (torch.from_numpy(processed),)
+        if pads and len(live) < len(new):
             pad = int(config._pad_token_tensor)
-            tokens = [token if row in live else pad for row, token in enumerate(tokens)]
-        new = torch.tensor(tokens)
-        ids = torch.cat([ids, new[:, None]], 1)
-        ended = stopping(ids, tokens, scores)
+            new = [token if row in live else pad for row, token in enumerate(new)]
+        tokens.add(new)
+        ended = stopping(tokens, new, scores)
         live = [row for row in live if not ended[row]]
         if streamer is not None:
-            streamer.put(new)
+            streamer.put(torch.from_numpy(np.array(new)))
         if not live:
             break
-        logits = steps.after(tokens, live if leaves else everyone, ids.shape[1])
+        logits = steps.after(new, live if leaves else everyone, tokens.length)
     if streamer is not None:
         streamer.end()
     if not keeps:
-        return ids
-    return GenerateDecoderOnlyOutput(sequences=ids, scores=scores, logits=raw, cache=cache)  # type: ignore[arg-type]
+        return tokens()
+    return GenerateDecoderOnlyOutput(sequences=tokens(), scores=scores, logits=raw, cache=cache)  # type: ignore[arg-type]

@@ -1,7 +1,6 @@
 """Makes the native program of a graph."""
 
-import enum
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,28 +15,32 @@ from tileweave.torch.decode._graph import Graph, Node, View
 from tileweave.torch.decode._pages import Layout
 
 
-class Variable(enum.IntEnum):
+class Variables(NamedTuple):
     """All that differs from one step to the next, besides the tokens and their positions."""
 
-    TOKENS = 0
-    KEPT = enum.auto()
+    tokens: int
+    kept: int
     # The address of the cache and its pages, that of the table and its entries.
-    CACHE = enum.auto()
-    PAGES = enum.auto()
-    TABLE = enum.auto()
-    ENTRIES = enum.auto()
+    cache: int
+    pages: int
+    table: int
+    entries: int
     # For tiles of many tokens, and for single ones: the rows of `work`, their address, and the sum
     # over their tokens of the keys that each sees.
-    TILES = enum.auto()
-    TILE_WORK = enum.auto()
-    TILE_KEYS = enum.auto()
-    SINGLE_WORK = enum.auto()
-    SINGLE_KEYS = enum.auto()
+    tiles: int
+    tile_work: int
+    tile_keys: int
+    single_work: int
+    single_keys: int
     # Either all single tokens are attended to whole, or all by pages.
-    WHOLE = enum.auto()
-    SPLIT = enum.auto()
-    PARTS = enum.auto()
-    PART_MEMORY = enum.auto()
+    whole: int
+    split: int
+    parts: int
+    part_memory: int
+
+
+# The index of each.
+_AT = Variables(*range(len(Variables._fields)))
 
 
 class Lowering:
@@ -53,7 +56,7 @@ class Lowering:
         self.part_size = 0
         self._offsets = layout.offsets()
         self._slabs = layout.views(torch.empty(2 * self._offsets[-1], dtype=layout.dtype))
-        self._count = Variable.TOKENS
+        self._count = _AT.tokens
         methods = {
             _graph.Products: self._products,
             _graph.Experts: self._experts,
@@ -100,10 +103,10 @@ class Lowering:
         )
 
     def _call(self, node: Node) -> None:
-        self.parts += EagerCall(node, self.arena, self._count is Variable.TOKENS), adapter.Step()
+        self.parts += EagerCall(node, self.arena, self._count == _AT.tokens), adapter.Step()
 
     def _select(self, node: Node) -> None:
-        self._count = Variable.KEPT
+        self._count = _AT.kept
         source, copy = (self.arena.tensor(view) for view in (*node.reads(), *node.writes()))
         arguments = [(source, -1, 0), 0, (self.kept, 0, 1)]
         self.parts[-1].add_operator(
@@ -114,9 +117,9 @@ class Lowering:
         self,
         kernel: tl.Kernel,
         given: dict[str, Any],
-        varying: dict[str, Variable | tuple[Variable, int]],
-        count: Variable,
-        work: tuple[Variable, int],
+        varying: dict[str, int | tuple[int, int]],
+        count: int,
+        work: tuple[int, int],
     ) -> None:
         """`varying` has the addresses and extents that a variable gives, or is added to."""
         words, places = kernel._launcher.prepare(given)
@@ -136,14 +139,14 @@ class Lowering:
         count = self._count
         self._launch(kernel_of(node.op), given, {"tokens": count}, count, (count, cost))
 
-    def _in_cache(self, slab: int) -> tuple[Variable, int]:
-        return Variable.CACHE, self._offsets[slab] * self._slabs[slab].element_size()
+    def _in_cache(self, slab: int) -> tuple[int, int]:
+        return _AT.cache, self._offsets[slab] * self._slabs[slab].element_size()
 
     def _store(self, node: Node) -> None:
-        (view,), slab, tokens = node.args, node.op.slab, Variable.TOKENS
+        (view,), slab, tokens = node.args, node.op.slab, _AT.tokens
         x = self.arena.tensor(view)[0].transpose(0, 1)
         given = {"x": x, "slots": self.slots, "slab": self._slabs[slab]}
-        varying: Any = {"tokens": tokens, "pages": Variable.PAGES, "slab": self._in_cache(slab)}
+        varying: Any = {"tokens": tokens, "pages": _AT.pages, "slab": self._in_cache(slab)}
         self._launch(_attention.store, given, varying, tokens, (tokens, 8 * view.count))
 
     def _attention(self, node: Node) -> None:
@@ -158,25 +161,25 @@ class Lowering:
         given |= {"keys": self._slabs[kind.keys], "values": self._slabs[kind.values]}
         given["form"] = kind.scale, kind.cap, kind.window
         varying: Any = {"keys": self._in_cache(kind.keys), "values": self._in_cache(kind.values)}
-        varying |= {"tokens": Variable.TOKENS, "pages": Variable.PAGES}
-        varying |= {"table": Variable.TABLE, "entries": Variable.ENTRIES}
+        varying |= {"tokens": _AT.tokens, "pages": _AT.pages}
+        varying |= {"table": _AT.table, "entries": _AT.entries}
         for single, items, address, keys in (
-            (False, Variable.TILES, Variable.TILE_WORK, Variable.TILE_KEYS),
-            (True, Variable.WHOLE, Variable.SINGLE_WORK, Variable.SINGLE_KEYS),
+            (False, _AT.tiles, _AT.tile_work, _AT.tile_keys),
+            (True, _AT.whole, _AT.single_work, _AT.single_keys),
         ):
             own = varying | {"items": items, "work": address}
             self._launch(
                 _attention.attend, given | {"out": out, "single": single}, own, items, (keys, cost)
             )
-        split = Variable.SPLIT
-        paged: Any = {"items": split, "work": Variable.SINGLE_WORK, "parts": Variable.PART_MEMORY}
-        paged |= {"most": Variable.PARTS}
+        split = _AT.split
+        paged: Any = {"items": split, "work": _AT.single_work, "parts": _AT.part_memory}
+        paged |= {"most": _AT.parts}
         self._launch(
             _attention.attend_by_pages,
             given | {"parts": parts},
             varying | paged,
             split,
-            (Variable.SINGLE_KEYS, cost),
+            (_AT.single_keys, cost),
         )
         given = common | {"parts": parts, "out": out, "window": kind.window}
         self._launch(_attention.merge, given, paged, split, (split, cost))

@@ -1,5 +1,6 @@
 """The memory of a paged cache. Sequences take pages as they grow, and forks share the full ones."""
 
+import contextlib
 import copy
 import ctypes
 import mmap
@@ -144,6 +145,8 @@ class Pages:
             self._memory = mmap.mmap(-1, total, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         else:
             self._memory.resize(total)
+        with contextlib.suppress(OSError):  # A kernel may have no huge pages.
+            self._memory.madvise(mmap.MADV_HUGEPAGE)
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
         self._free += reversed(range(len(self), len(self) + count))
         self._users += [0] * count

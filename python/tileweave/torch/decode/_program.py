@@ -5,15 +5,15 @@ import threading
 from collections.abc import Sequence as Numbers
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from tileweave.torch.decode import _fusion, _passes
 from tileweave.torch.decode._arena import CAPACITY
 from tileweave.torch.decode._attention import PAGE, TILE
 from tileweave.torch.decode._calls import EagerCall, Span, batches
 from tileweave.torch.decode._graph import Attention, Call, Graph
-from tileweave.torch.decode._lowering import Lowering, Variable
+from tileweave.torch.decode._lowering import Lowering, Variables
 from tileweave.torch.decode._pages import Layout, Pages, Sequence
 
 # Fewer tokens of a sequence are attended to one by one, with a tile of heads.
@@ -42,16 +42,16 @@ class Program:
         self.graph = graph
         with torch.inference_mode(False):
             self._lowered = lowered = Lowering(graph, self.layout)
-            self._logits = lowered.arena.matrix(*graph.outputs)
+            self._logits = lowered.arena.matrix(*graph.outputs).numpy()
             self._tokens, self._positions = (
                 lowered.arena.tensor(x)[0].numpy() for x in graph.inputs
             )
             self._slots, self._kept = lowered.slots.numpy(), lowered.kept.numpy()
-            self._parts = torch.empty(0)
+            self._parts = array.array("f")
         self._lock = threading.Lock()
 
-    def run(self, pages: Pages, feeds: list[Feed]) -> Tensor:
-        """The wanted logits, in order. If it raises, the sequences have their old lengths."""
+    def run(self, pages: Pages, feeds: list[Feed]) -> Any:
+        """An array of the wanted logits. If it raises, the sequences have their old lengths."""
         lengths = [feed.sequence.length for feed in feeds]
         pages.extend([(feed.sequence, len(feed.tokens)) for feed in feeds])
         try:
@@ -60,9 +60,9 @@ class Program:
             for feed, length in zip(feeds, lengths, strict=True):
                 pages.crop(feed.sequence, length)
             raise
-        return logits[0] if len(logits) == 1 else torch.cat(logits)
+        return logits[0] if len(logits) == 1 else np.concatenate(logits)
 
-    def _step(self, pages: Pages, feeds: list[Feed]) -> Tensor:
+    def _step(self, pages: Pages, feeds: list[Feed]) -> Any:
         tokens, positions, slots, kept = list[int](), list[int](), list[int](), list[int]()
         table, tiles, singles = array.array("i"), array.array("i"), array.array("i")
         tile_keys = single_keys = most = 0
@@ -91,31 +91,31 @@ class Program:
         pitch = most * self._lowered.part_size
         with self._lock:
             if split * pitch > len(self._parts):
-                self._parts = torch.empty(2 * split * pitch, dtype=torch.float32)
+                self._parts = array.array("f", [0]) * (2 * split * pitch)
             count = len(tokens)
             self._tokens[:count], self._positions[:count] = tokens, positions
             self._slots[:count], self._kept[: len(kept)] = slots, kept
-            variables = {
-                Variable.TOKENS: count,
-                Variable.KEPT: len(kept),
-                Variable.CACHE: pages.address,
-                Variable.PAGES: len(pages),
-                Variable.TABLE: table.buffer_info()[0],
-                Variable.ENTRIES: len(table),
-                Variable.TILES: len(tiles) // 4,
-                Variable.TILE_WORK: tiles.buffer_info()[0],
-                Variable.TILE_KEYS: tile_keys,
-                Variable.SINGLE_WORK: singles.buffer_info()[0],
-                Variable.SINGLE_KEYS: single_keys,
-                Variable.WHOLE: alone - split,
-                Variable.SPLIT: split,
-                Variable.PARTS: most,
-                Variable.PART_MEMORY: self._parts.data_ptr(),
-            }
-            self._run_parts(list(variables.values()), spans)
-            return self._logits[: len(kept)].clone()
+            variables = Variables(
+                tokens=count,
+                kept=len(kept),
+                cache=pages.address,
+                pages=len(pages),
+                table=table.buffer_info()[0],
+                entries=len(table),
+                tiles=len(tiles) // 4,
+                tile_work=tiles.buffer_info()[0],
+                tile_keys=tile_keys,
+                single_work=singles.buffer_info()[0],
+                single_keys=single_keys,
+                whole=alone - split,
+                split=split,
+                parts=most,
+                part_memory=self._parts.buffer_info()[0],
+            )
+            self._run_parts(variables, spans)
+            return self._logits[: len(kept)].copy()
 
-    def _run_parts(self, variables: list[int], spans: list[Span]) -> None:
+    def _run_parts(self, variables: Variables, spans: list[Span]) -> None:
         calls = batches(spans, self._config) if self.layout.has_states else []
         for part in self._lowered.parts:
             if not isinstance(part, EagerCall):
@@ -123,7 +123,7 @@ class Program:
             elif part.kind.has_state:
                 for call in calls:
                     part.run(*call)
-            elif count := variables[Variable.TOKENS if part.sees_all else Variable.KEPT]:
+            elif count := variables.tokens if part.sees_all else variables.kept:
                 part.run(None, 0, count, False)
 
 

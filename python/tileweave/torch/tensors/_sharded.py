@@ -148,6 +148,7 @@ class ShardedTensor(Tensor):
             )
         if isinstance(value, ShardedTensor) and value._form == self._form:
             self._store = value._store
+            Store.changes += 1
             return
         # New memory, as for any tensor: `kept = w.data; w.data = other` leaves `kept` alone.
         self._store = Store(self._store.held.clone(), self._store.packing)

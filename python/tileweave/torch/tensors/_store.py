@@ -22,9 +22,16 @@ class Packing(NamedTuple):
 class Store:
     """All aliases of a shard have one store, and it has one copy. So none can go stale."""
 
+    #: Counts, over all stores, what may give a shard other memory.
+    changes = 0
+
     def __init__(self, held: Tensor, packing: Packing | None = None) -> None:
         self.held = held
         self.packing = packing
+
+    def __setattr__(self, name: str, value: object) -> None:
+        Store.changes += 1
+        super().__setattr__(name, value)
 
     @property
     def is_frozen(self) -> bool:
