@@ -208,6 +208,8 @@ def measure(file: Path, works: list[str], peer: LlamaCpp, rounds: int) -> dict[s
         case = interleaved(variants, 1 if work.prompt > 512 else rounds)
         record[title] = case.record
         if two is not None:
+            two.ask(WORKS["Prompt of 512"])
+            record["peak MiB of two"] = two.ask(None)
             two.close()
         print(file.name, title, cell(case), file=sys.stderr, flush=True)
     ours.close()
@@ -227,12 +229,11 @@ def report(records: dict[str, Any]) -> str:
         cells.append(
             f"{one.ratio('ours', 'two ranks'):.2f}" if "two ranks" in one["samples"] else ""
         )
-        cells.append(
-            f"{record['peak MiB']:.0f} / {record['MiB']:.0f}" if "peak MiB" in record else ""
-        )
+        peaks = [record[key] for key in ("peak MiB", "peak MiB of two") if key in record]
+        cells += f"{record['MiB']:.0f}", "; ".join(f"{each:.0f}" for each in peaks)
         return [name, *cells, f"{record['first token']:.1f}"]
 
-    header = ["File", *WORKS, "Two ranks over one", "Peak / file, MiB", "First token, s"]
+    header = ["File", *WORKS, "Two ranks over one", "File, MiB", "Peak, MiB", "First token, s"]
     return markdown(header, (row(*each) for each in records.items()))
 
 

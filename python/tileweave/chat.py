@@ -17,7 +17,7 @@ from transformers import TextStreamer
 
 import tileweave.torch as tw
 from tileweave.torch.decode._arena import CAPACITY
-from tileweave.torch.decode._cache import PagedCache
+from tileweave.torch.decode._cache import CACHE, PagedCache
 from tileweave.torch.decode._generation import check_prompt, context_of
 
 # For a model that names no context.
@@ -84,13 +84,14 @@ class Conversation:
             ids,
             attention_mask=torch.ones_like(ids),
             max_new_tokens=count,
-            cache=self._cache,
             streamer=streamer,
             stopping_criteria=[self._interrupt],
             return_dict_in_generate=True,
+            **{CACHE: self._cache},
         )
         whole: list[int] = output.sequences[0].tolist()
-        self._cache, self._cached = output.cache, whole[:-1] if output.cache is not None else []
+        self._cache = output.get(CACHE)
+        self._cached = [] if self._cache is None else whole[:-1]
         return whole[len(tokens) :]
 
     def _is_interrupted(self) -> bool:

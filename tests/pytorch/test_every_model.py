@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed as dist
 
 import tileweave.torch as tw
 from ranks import on_ranks
+from replaying import errors_over, pair, reasons, roomy
 from tiny_models import IDS, build, configure, types_with_a_plan
 
-TABLE = Path(__file__).parents[2] / "docs" / "models.md"
+DOCS = Path(__file__).parents[2] / "docs"
 SPREAD = ["llama", "qwen3", "qwen3_moe", "qwen4_exp_text", "gemma3_text", "gemma4_text", "phi3"]
 SPREAD += ["gpt_oss", "deepseek_v3", "glm4", "olmo2", "mixtral", "gpt2", "gemma2", "gemma3n_text"]
 # Its vision tower needs timm. Its decoder is gemma3n_text.
@@ -50,6 +52,14 @@ def test_a_spread_of_models_gives_one_process_s_logits_gradients_and_tokens(mode
         greedy = {"max_new_tokens": 3, "do_sample": False, "attention_mask": IDS != 0}
         assert torch.equal(model.generate(IDS, **greedy), whole.generate(IDS, **greedy))
         assert held(model) < 0.8 * held(whole)
+
+
+def require_table(page, lines):
+    """The page ends with it."""
+    old = page.read_text()
+    new = old.partition(lines[0])[0] + "\n".join(lines) + "\n"
+    page.write_text(new)
+    assert new == old, f"docs/{page.name} was out of date, and has been rewritten"
 
 
 def describe(model):
@@ -108,7 +118,52 @@ def test_all_models_with_a_plan_match_and_the_manual_lists_them(tmp_path):
         rows[how].append(f"`{name}`")
     lines = ["| Attention | Experts | Model types |", "|---|---|---|"]
     lines += [f"| {' | '.join(how)} | {', '.join(names)} |" for how, names in sorted(rows.items())]
-    old = TABLE.read_text()
-    new = old.partition(lines[0])[0] + "\n".join(lines) + "\n"
-    TABLE.write_text(new)
-    assert new == old, "docs/models.md was out of date, and has been rewritten"
+    require_table(DOCS / "models.md", lines)
+
+
+def replay_outcomes(configs, file):
+    @on_ranks(2)
+    def _(rank, size):
+        outcomes = {}
+        for model_type, config in configs.items():
+            torch.manual_seed(0)
+            try:
+                model, whole = pair(config)
+            except RuntimeError:
+                continue
+            with reasons() as lines:
+                model.generate(IDS[1:], max_new_tokens=1)
+            is_eager = [bool(lines)]
+            dist.broadcast_object_list(is_eager)
+            if is_eager[0]:
+                outcomes[model_type] = "Eager"
+                continue
+            replay, eager = errors_over(model, whole, 500)
+            parts = model._lockstep.replay.current()._lowered.parts
+            outcomes[model_type] = "Replayed" if len(parts) == 1 else "Replayed around some layers"
+            if not (replay.mean() <= 1.5 * eager.mean() and replay.max() <= 4 * eager.max()):
+                errors = [
+                    f"{each.mean():.1e}, at most {each.max():.1e}" for each in (replay, eager)
+                ]
+                outcomes[model_type] = "Off by {}; eager mode by {}".format(*errors)
+        if rank == 0:
+            file.write_text(json.dumps(outcomes))
+
+    return json.loads(file.read_text())
+
+
+@pytest.mark.slow
+def test_most_models_replay_as_closely_as_they_run_eagerly_and_the_manual_lists_the_rest(tmp_path):
+    names, outcomes = [name for name in types_with_a_plan() if name not in UNBUILT], {}
+    for first in range(0, len(names), 20):
+        configs = {name: roomy(name) for name in names[first : first + 20]}
+        outcomes |= replay_outcomes(configs, tmp_path / "outcomes")
+    assert not {name: how for name, how in outcomes.items() if how.startswith("Off")}
+    rows = collections.defaultdict(list)
+    for name, how in outcomes.items():
+        rows[how].append(f"`{name}`")
+    assert len(rows["Eager"]) <= 0.2 * len(outcomes)
+    rows["Replayed"] = [f"The other {len(rows['Replayed'])}"]
+    lines = ["| Generation | Model types |", "|---|---|"]
+    lines += [f"| {how} | {', '.join(names)} |" for how, names in sorted(rows.items())]
+    require_table(DOCS / "generation.md", lines)

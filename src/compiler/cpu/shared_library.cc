@@ -8,7 +8,8 @@ LLD_HAS_DRIVER(elf)
 
 namespace tileweave::cpu {
 
-void LinkSharedLibrary(const std::filesystem::path& object_path, const std::filesystem::path& library_path) {
+void LinkSharedLibrary(const std::filesystem::path& object_path,
+                       const std::filesystem::path& library_path) {
   std::string messages;
   llvm::raw_string_ostream stream(messages);
   // Exceptions pass through a kernel, and are unwound by that header. What it calls of the C

@@ -55,7 +55,8 @@ HWY_INLINE int SumOfCodes(const int8_t* codes) {
     if constexpr (kEvenOnly) raised = hn::And(raised, hn::LoadU(d, kEven + at % 16));
     sums = hn::Add(sums, hn::SumsOf8(raised));
   }
-  return static_cast<int>(hn::GetLane(hn::SumOfLanes(wide, sums))) - (kEvenOnly ? 64 : 128) * kGroup;
+  return static_cast<int>(hn::GetLane(hn::SumOfLanes(wide, sums))) -
+         (kEvenOnly ? 64 : 128) * kGroup;
 }
 
 template <Packing kHow>

@@ -1,15 +1,20 @@
 """Transformers' cache, kept in pages."""
 
 import copy
+import inspect
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache
+from transformers import DynamicCache, GenerationMixin
 
 from tileweave.torch.decode._pages import Layout, Pages, Sequence
 from tileweave.torch.decode._program import Feed, Program
 from tileweave.torch.decode._states import is_recurrent, joined
+
+_PARAMETERS = inspect.signature(GenerationMixin.prepare_inputs_for_generation).parameters
+#: What this release of Transformers calls a cache, as an argument and in an output.
+CACHE = "cache" if "cache" in _PARAMETERS else "past_key_values"
 
 
 class PagedCache(DynamicCache):
@@ -48,8 +53,9 @@ class PagedCache(DynamicCache):
         fields["layers"] = fields.pop("_empty_layers")
         if states := [each.state for each in self.sequences if each.state]:
             held = joined(states).layers
-            for layer in filter(is_recurrent, held):
-                layer.cumulative_length_linear.fill_(columns)
+            for layer in held:
+                if hasattr(layer, "cumulative_length_linear"):
+                    layer.cumulative_length_linear.fill_(columns)
             pairs = zip(held, self.layers or held, strict=True)
             self.layers = [new if is_recurrent(new) else old for new, old in pairs]
         for name in ("pages", "sequences", "starts", "columns"):

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache, PreTrainedModel
 
 from tileweave.torch.decode import _passes
+from tileweave.torch.decode._cache import CACHE
 from tileweave.torch.decode._graph import (
     Attention,
     Call,
@@ -219,9 +220,8 @@ def _trace(model: Any, tokens: int, eager: set[type]) -> Graph:
         ids, positions = (torch.zeros(1, tokens, dtype=torch.int64) for _ in range(2))
     graph.inputs = recorder.define(ids), recorder.define(positions)
     with _standing_in(model, trace, eager), recorder.recording():
-        logits = model(
-            input_ids=ids, position_ids=positions, cache=cache, use_cache=True, return_dict=True
-        ).logits
+        given = {"input_ids": ids, "position_ids": positions, CACHE: cache}
+        logits = model(**given, use_cache=True, return_dict=True).logits
         widened = logits.float()
     graph.outputs, graph.logits_type = (recorder.view(widened),), logits.dtype
     if _has_keys(cache):

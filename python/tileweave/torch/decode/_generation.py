@@ -9,7 +9,7 @@ import torch
 from transformers.generation.utils import GenerationMixin
 
 from tileweave.torch.decode import _batching, _loop
-from tileweave.torch.decode._cache import PagedCache
+from tileweave.torch.decode._cache import CACHE, PagedCache
 from tileweave.torch.decode._replay import Replay
 
 _BATCH_OPTIONS = {"inputs", "generation_config", "max_new_tokens", "record_timestamps"}
@@ -28,7 +28,7 @@ def _sample(
     **inputs: Any,
 ) -> Any:
     given = input_ids, logits_processor, stopping_criteria, generation_config
-    if isinstance(inputs.get("cache"), PagedCache) and not synced_gpus and _loop.suits(model):
+    if isinstance(inputs.get(CACHE), PagedCache) and not synced_gpus and _loop.suits(model):
         replay = getattr(vars(model).get("_lockstep"), "replay", None)
         if replay is not None and replay.takes(inputs | _outputs_of(generation_config)):
             return _loop.sample(model, replay, *given, streamer, inputs)
@@ -91,7 +91,7 @@ def begin(model: Any, config: Any, inputs: dict[str, Any]) -> None:
     if (replay := replay_of(model)) is not None:
         if (positions := inputs.get("position_ids")) is not None and positions.numel():
             check_prompt(model, int(positions.max()) + 1)
-        if inputs.get("cache") is None:
+        if inputs.get(CACHE) is None:
             replay.tell("the model makes its own cache" if config.use_cache else "use_cache is off")
         elif config.cache_implementation != "dynamic":
             replay.page(inputs | _outputs_of(config))

@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers.generation.utils import GenerateDecoderOnlyOutput, GenerationMixin
 
 from tileweave.torch._groups import Place
-from tileweave.torch.decode._cache import PagedCache
+from tileweave.torch.decode._cache import CACHE, PagedCache
 from tileweave.torch.decode._program import Feed
 from tileweave.torch.decode._replay import Replay
 from tileweave.torch.decode._sampling import Sampler
@@ -75,7 +75,7 @@ class _Steps:
     """Gives the logits that follow each new token, by replay for as long as that is possible."""
 
     def __init__(self, model: Any, replay: Replay, ids: Tensor, inputs: dict[str, Any]) -> None:
-        self._model, self._replay, self._cache = model, replay, inputs["cache"]
+        self._model, self._replay, self._cache = model, replay, inputs[CACHE]
         self._mask, self._prompt = inputs.get("attention_mask"), ids.shape[1]
         positions = inputs.get("position_ids")
         last = (
@@ -107,7 +107,7 @@ class _Steps:
         if mask is not None:
             mask = torch.cat([mask, mask.new_ones(len(mask), columns - self._prompt)], 1)
         ids, positions = (torch.tensor(each)[:, None] for each in (tokens, self._positions))
-        given = {"attention_mask": mask, "position_ids": positions, "cache": self._cache}
+        given = {"attention_mask": mask, "position_ids": positions, CACHE: self._cache}
         logits: Tensor = self._model(ids, **given, use_cache=True, return_dict=True).logits
         return _last_of(logits)
 
@@ -126,7 +126,7 @@ def sample(
     streamer: Any,
     inputs: dict[str, Any],
 ) -> Any:
-    cache, keeps = inputs["cache"], config.return_dict_in_generate
+    cache, keeps = inputs[CACHE], config.return_dict_in_generate
     scores: Any = () if keeps and config.output_scores else None
     raw: Any = () if keeps and config.output_logits else None
     sampler = Sampler(processors, config.do_sample, scores is not None)
@@ -159,4 +159,5 @@ def sample(
         streamer.end()
     if not keeps:
         return tokens()
-    return GenerateDecoderOnlyOutput(sequences=tokens(), scores=scores, logits=raw, cache=cache)  # type: ignore[arg-type]
+    fields: Any = {"sequences": tokens(), "scores": scores, "logits": raw, CACHE: cache}
+    return GenerateDecoderOnlyOutput(**fields)

@@ -9,16 +9,17 @@ from torch import Tensor
 from transformers import DynamicCache
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
-from tileweave.torch.decode._cache import PagedCache
+from tileweave.torch.decode._cache import CACHE, PagedCache
 from tileweave.torch.decode._capture import capture
 from tileweave.torch.decode._graph import Graph, NotReplayableError
 from tileweave.torch.decode._guard import Guard, obstacle
 from tileweave.torch.decode._program import Program
 from tileweave.torch.parallel._lockstep import Lockstep, exchange, gather_numbers
+from tileweave.torch.parallel._modules import return_freed_memory
 from tileweave.torch.tensors._sharded import ShardedTensor
 
 _LOG = logging.getLogger("tileweave")
-_TAKEN = {"input_ids", "attention_mask", "position_ids", "cache", "use_cache", "logits_to_keep"}
+_TAKEN = {"input_ids", "attention_mask", "position_ids", CACHE, "use_cache", "logits_to_keep"}
 _TAKEN |= {"return_dict"}
 
 
@@ -67,6 +68,7 @@ class Replay:
                 self._reason = next(filter(None, reasons), "")
                 self._program = None if self._reason else program
                 self._guard = Guard(self._model, self._forget)
+                return_freed_memory()
             if self._program is None:
                 self.tell(self._reason)
             return self._program
@@ -101,7 +103,7 @@ class Replay:
 
     def page(self, inputs: dict[str, Any]) -> None:
         """Makes the cache of a `generate` a paged one, if the model can be replayed."""
-        cache = inputs["cache"]
+        cache = inputs[CACHE]
         is_paged = isinstance(cache, PagedCache)
         if not is_paged and (type(cache) is not DynamicCache or cache.offloading):
             self.tell(f"its cache is a {type(cache).__name__}")
@@ -142,12 +144,13 @@ class Replay:
         return ids, positions.expand_as(ids), starts, kept
 
     def forward(self, inputs: dict[str, Any], eager: Callable[[], Any], is_generating: bool) -> Any:
-        cache = inputs.get("cache")
+        cache = inputs.get(CACHE)
         if not isinstance(cache, PagedCache):
             return eager()
         program = self.takes(inputs) and self.program_for(cache, is_generating)
         if not program or (columns := self.columns(cache, inputs)) is None:
             cache.make_dense()
             return eager()
-        output = CausalLMOutputWithPast(logits=cache.run(program, *columns), cache=cache)  # type: ignore[arg-type]
+        fields: Any = {"logits": cache.run(program, *columns), CACHE: cache}
+        output = CausalLMOutputWithPast(**fields)
         return output.to_tuple() if inputs.get("return_dict") is False else output

@@ -11,7 +11,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 from torch import Tensor
@@ -66,7 +65,9 @@ class Sampler:
         weights = [math.exp((x - top) / self._temperature) for x, _ in ranked if x >= least]
         sums, count = list(itertools.accumulate(weights)), len(weights)
         if rule := self._top_p:
-            count = max(bisect.bisect_left(sums, rule.top_p * sums[-1]) + 1, rule.min_tokens_to_keep)
+            count = max(
+                bisect.bisect_left(sums, rule.top_p * sums[-1]) + 1, rule.min_tokens_to_keep
+            )
         if rule := self._min_p:
             count = min(count, max(sum(x >= rule.min_p for x in weights), rule.min_tokens_to_keep))
         self._draws = self._draws or torch.rand(_DRAWS, dtype=torch.float64).tolist()

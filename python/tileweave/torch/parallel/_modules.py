@@ -1,5 +1,6 @@
 """Changes a module in place, so that its hooks, attributes and parameters stay the user's."""
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -113,6 +114,12 @@ def shard_parameter(
         else:
             parameter.requires_grad_(False).grad = None
             become(parameter, freeze(parameter, own, format, transposed))
+
+
+def return_freed_memory() -> None:
+    """glibc keeps freed blocks of up to 32 MiB, which many weights are."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class Rounding(NamedTuple):

@@ -1,6 +1,5 @@
 """Shards a whole Transformers model."""
 
-import ctypes
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -19,7 +18,7 @@ from tileweave.torch.parallel._lockstep import (
     take_first_random_state,
 )
 from tileweave.torch.parallel._methods import override_methods
-from tileweave.torch.parallel._modules import ShardedModule
+from tileweave.torch.parallel._modules import ShardedModule, return_freed_memory
 from tileweave.torch.parallel._plan import Plan, plan
 from tileweave.torch.parallel._precision import Precision
 from tileweave.torch.tensors._stored import StoredTensor
@@ -102,7 +101,7 @@ def apply_plan(
     """Layer by layer, so that the whole weights are freed as it goes."""
     for name in progress(sorted(chosen.layers, key=lambda name: name not in chosen.vocabulary)):
         divide_layer(root.get_submodule(name), chosen.layers[name])
-        _return_freed_memory()
+        return_freed_memory()
     for name, block in chosen.blocks.items():
         divide_block(root.get_submodule(name), block, place.rank)
     override_methods(root, place)
@@ -145,9 +144,3 @@ def _check_parameters(root: Any, chosen: Plan) -> None:
             raise RuntimeError(
                 f"{name} is {parameter.dtype}; it must be float32, bfloat16 or float16"
             )
-
-
-def _return_freed_memory() -> None:
-    """glibc keeps freed blocks of up to 32 MiB, which many weights are."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
