@@ -5,13 +5,14 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 
 def output_of(*command: object) -> str:
     run = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     if run.returncode != 0:
         sys.exit(f"{command[0]} failed:\n{run.stderr[-2000:]}")
-    return run.stdout
+    return run.stdout + run.stderr
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class LlamaCpp:
     def _run(self, program: str, *arguments: object) -> str:
         return output_of(self.folder / "build/bin" / program, *arguments)
 
+    def _records(self, program: str, *arguments: object) -> list[Any]:
+        lines = self._run(program, *arguments).splitlines()
+        return [json.loads(line) for line in lines if line.startswith('{"')]
+
     def convert(self, checkpoint: Path, file: Path) -> None:
         script = self.folder / "convert_hf_to_gguf.py"
         output_of(sys.executable, script, checkpoint, "--outtype", "bf16", "--outfile", file)
@@ -44,15 +49,12 @@ class LlamaCpp:
         common = ["-m", file, "-t", self.threads, "-fa", "on" if flash else "off"]
         if work.sequences > 1:
             sizes = ["-npp", work.prompt, "-ntg", work.generated, "-npl", work.sequences]
-            text = self._run(
-                "llama-batched-bench", *common, *sizes, "-c", 2048, "--output-format", "jsonl"
-            )
-            return float(json.loads(text[text.index("{") :].splitlines()[0])["speed_tg"])
+            sizes += ["-c", 2048, "--output-format", "jsonl"]
+            return float(self._records("llama-batched-bench", *common, *sizes)[0]["speed_tg"])
         if work.generated:
             sizes = ["-p", 0, "-n", work.generated, "-d", work.prompt, "-r", 2]
         else:
             # A short run first takes the place of its own warming up, which would be a whole one.
             sizes = ["-p", f"16,{work.prompt}", "-n", 0, "-r", 1, "--no-warmup"]
-        return max(
-            json.loads(self._run("llama-bench", *common, *sizes, "-o", "json"))[-1]["samples_ts"]
-        )
+        last = self._records("llama-bench", *common, *sizes, "-o", "jsonl")[-1]
+        return float(max(last["samples_ts"]))

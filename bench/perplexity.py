@@ -5,13 +5,13 @@ from __future__ import annotations
 import argparse
 import math
 import re
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
+from llama_cpp import output_of
 from tables import markdown
 
 CONTEXT = 512
@@ -21,13 +21,6 @@ RECIPES: dict[str, tuple[list[str], str, str | None]] = {
     "Q4_K_M": ([], "Q4_K_M", None),
     "Q4_K": (["--pure", "--token-embedding-type", "q8_0"], "Q4_K_S", "q4_k"),
 }
-
-
-def output_of(*command: object) -> str:
-    run = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-    if run.returncode != 0:
-        sys.exit(f"{command[0]} failed:\n{run.stderr[-2000:]}")
-    return run.stdout + run.stderr
 
 
 def evaluate(file: str, text: str, chunks: str, weight_format: str) -> None:

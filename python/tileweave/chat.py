@@ -1,6 +1,7 @@
 """A rank of `tileweave chat`. The command has started it, bound it and set its threads."""
 
 import contextlib
+import itertools
 import os
 import signal
 import sys
@@ -49,7 +50,7 @@ class _Printer(TextStreamer):
 
     def put(self, value: torch.Tensor) -> None:
         self.times.append(time.perf_counter())
-        super().put(value)
+        super().put(value)  # type: ignore[no-untyped-call]
 
 
 class Conversation:
@@ -69,7 +70,8 @@ class Conversation:
 
     def _keep_common_start(self, tokens: list[int]) -> None:
         """A template may write an earlier answer otherwise than the model did."""
-        common = len(os.path.commonprefix([self._cached, tokens[:-1]]))  # type: ignore[type-var]
+        pairs = zip(self._cached, tokens[:-1], strict=False)
+        common = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
         if common == len(self._cached):
             return
         if isinstance(self._cache, PagedCache) and not self._cache.pages.layout.has_states:
@@ -143,7 +145,7 @@ def _lines(rank: int) -> Iterator[str]:
     if sys.stdin.isatty():
         import readline  # noqa: F401  It lets `input` edit the line.
     # People take longer than a rank that has stalled is given.
-    patient = dist.new_group(timeout=timedelta(days=365)) if dist.is_initialized() else None
+    patient: Any = dist.new_group(timeout=timedelta(days=365)) if dist.is_initialized() else None
     if rank > 0:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     while True:

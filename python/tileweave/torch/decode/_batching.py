@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from tqdm.auto import tqdm
 from transformers import LogitsProcessorList
 from transformers.generation.continuous_batching.requests import GenerationOutput, RequestStatus
+from transformers.utils import logging
 
 from tileweave.torch.decode._arena import CAPACITY
 from tileweave.torch.decode._attention import PAGE
@@ -85,7 +85,7 @@ def generate_batch(
     room = int(available_memory() * _SHARE_OF_MEMORY) // pages.page_bytes
     (room,) = min(gather_numbers(replay.place, "sizes its cache", room))
     waiting, running = collections.deque(requests), list[_Request]()
-    with tqdm(total=len(requests), disable=not shows, unit="request") as progress:
+    with logging.tqdm(total=len(requests), disable=not shows, unit="request") as progress:
         while waiting or running:
             # The first always joins. It may end long before its limit, or else is refused then.
             while waiting and len(running) < _MOST_SEQUENCES:

@@ -84,12 +84,12 @@ class PagedCache(DynamicCache):
         return self.columns
 
     def activate_past_recording(self, **options: Any) -> None:
-        if self.pages.layout.has_states:  # Only their own layers can take tokens back.
-            return super().activate_past_recording(**options)
         for layer in self._empty_layers:
             if hasattr(layer, "activate_past_recording"):
                 layer.activate_past_recording(**options)
-        return None
+        if self.pages.layout.has_states:  # Only their own layers can take tokens back.
+            self.make_dense()
+            self.activate_past_recording(**options)
 
     def crop(self, tokens_to_remove: int) -> None:
         if tokens_to_remove > 0 or self.pages.layout.has_states:

@@ -230,9 +230,9 @@ def _trace(model: Any, tokens: int, eager: set[type]) -> Graph:
         raise NotReplayableError("the model caches no keys, or gives no row of logits for a token")
     _passes.drop_unused(graph)
     for node in graph.nodes:
-        for each in (*node.reads(), *node.writes(), node):
-            if each.problem:
-                raise NotReplayableError(each.problem)
+        problems = [*(view.problem for view in (*node.reads(), *node.writes())), node.problem]
+        if any(problems):
+            raise NotReplayableError(next(filter(None, problems)))
     return graph
 
 

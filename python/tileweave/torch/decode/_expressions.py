@@ -11,6 +11,11 @@ from tileweave.torch.decode._rules import name_of
 
 TYPES = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
 
+_POWERS = {"2.0": "{0} * {0}", "3.0": "{0} * {0} * {0}", "-0.5": "tl.rsqrt({0})"}
+_GELUS = {
+    "none": f"{{x}} * 0.5 * (1 + tl.erf({{x}} * {0.5**0.5}))",
+    "tanh": "{x} * tl.sigmoid(({x} + 0.044715 * {x} * {x} * {x})" + f" * {(8 / math.pi) ** 0.5})",
+}
 _FORMS: dict[str, Callable[..., str | None]] = {
     "add": lambda x, y, alpha: f"{x} + {y}" if alpha == "1.0" else f"{x} + {y} * {alpha}",
     "sub": lambda x, y, alpha: f"{x} - {y}" if alpha == "1.0" else f"{x} - {y} * {alpha}",
@@ -33,11 +38,6 @@ _FORMS: dict[str, Callable[..., str | None]] = {
 _FORMS |= {
     name: f"tl.{name}({{}})".format
     for name in ("rsqrt", "sqrt", "exp", "log", "sin", "cos", "tanh", "sigmoid", "erf")
-}
-_POWERS = {"2.0": "{0} * {0}", "3.0": "{0} * {0} * {0}", "-0.5": "tl.rsqrt({0})"}
-_GELUS = {
-    "none": f"{{x}} * 0.5 * (1 + tl.erf({{x}} * {0.5**0.5}))",
-    "tanh": "{x} * tl.sigmoid(({x} + 0.044715 * {x} * {x} * {x})" + f" * {(8 / math.pi) ** 0.5})",
 }
 
 

@@ -31,7 +31,7 @@ def _as_tile(view: View, result: View) -> View | None:
         first = [tokens] * (view.axis >= 0)
     *leading, columns = axes or [(1, 0)]
     rows = [each for each in leading if each[0] > 1] or [(1, 0)]
-    if len(rows) > 1 or not view.count:
+    if len(rows) > 1 or not view.elements:
         return None
     sizes, strides = zip(*first, *rows, columns, strict=True)
     return View(view.buffer, view.offset, sizes, strides, min(view.axis, 0))

@@ -40,7 +40,7 @@ class View(NamedTuple):
     problem: str = ""
 
     @property
-    def count(self) -> int:
+    def elements(self) -> int:
         return math.prod(self.sizes)
 
     @property

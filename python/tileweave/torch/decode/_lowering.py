@@ -135,7 +135,7 @@ class Lowering:
     def _rows(self, node: Node) -> None:
         given = {f"x{i}": self._tensor(view) for i, view in enumerate(node.args)}
         given |= {f"y{i}": self._tensor(view) for i, view in enumerate(node.outs)}
-        cost = 4 * sum(view.count for view in (*node.reads(), *node.writes()))
+        cost = 4 * sum(view.elements for view in (*node.reads(), *node.writes()))
         count = self._count
         self._launch(kernel_of(node.op), given, {"tokens": count}, count, (count, cost))
 
@@ -147,7 +147,7 @@ class Lowering:
         x = self.arena.tensor(view)[0].transpose(0, 1)
         given = {"x": x, "slots": self.slots, "slab": self._slabs[slab]}
         varying: Any = {"tokens": tokens, "pages": _AT.pages, "slab": self._in_cache(slab)}
-        self._launch(_attention.store, given, varying, tokens, (tokens, 8 * view.count))
+        self._launch(_attention.store, given, varying, tokens, (tokens, 8 * view.elements))
 
     def _attention(self, node: Node) -> None:
         kind, q, sinks = node.op, self._tensor(node.args[0])[0], self._tensor(node.args[1])

@@ -28,7 +28,7 @@ def _must_run(op: Any) -> bool:
 def drop_unused(graph: Graph) -> None:
     needed, kept = {view.buffer for view in graph.outputs}, []
     for node in reversed(graph.nodes):
-        is_used = any(view.buffer in needed and view.count for view in node.writes())
+        is_used = any(view.buffer in needed and view.elements for view in node.writes())
         if is_used or _must_run(node.op):
             if hasattr(node.op, "tags"):
                 outs = tuple(x if x and x.buffer in needed else None for x in node.outs)

@@ -57,7 +57,7 @@ def _all_arguments(op: Any, args: Any, kwargs: Any) -> list[Any]:
 
 class Recorder(TorchDispatchMode):
     def __init__(self, tokens: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.graph, self.tokens = Graph(), tokens
         # For each result's memory, its buffer, and the elements from one token to the next.
         self._made: WeakKeyDictionary[Any, tuple[int, int]] = WeakKeyDictionary()

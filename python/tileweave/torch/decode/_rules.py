@@ -151,11 +151,10 @@ def _keeps_tokens_apart(node: Node) -> bool:
         (x, *others), last = with_tokens, len(args[1]) if name in _TRAILING else 1
         return not others and x is next(node.reads()) and _is_before_last(x, last)
     if name == "bmm":
-        return (
-            args[0].axis != 2 and args[1].axis != 1 and (args[0].axis == 0) == (args[1].axis == 0)
-        )
+        left, right = (view.axis for view in node.reads())
+        return left != 2 and right != 1 and (left == 0) == (right == 0)
     named = dict(zip((each.name for each in op._schema.arguments), args, strict=True))
-    dims = named.get("dim", named.get("dims"))
+    dims: Any = named.get("dim", named.get("dims"))
     dims = (dims,) if isinstance(dims, int) else dims
     if name == "stack":
         return True

@@ -185,7 +185,7 @@ class Lockstep:
         self._checked_sums: list[int] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"_running": set(), "_replicas": (), "_checked": None}
+        state: dict[str, Any] = vars(self) | {"_running": set(), "_replicas": (), "_checked": None}
         return state | {"replay": None, "lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -219,7 +219,8 @@ def measure(file: Path, works: list[str], peer: LlamaCpp, rounds: int) -> dict[s
 def cell(case: Case) -> str:
     peer = case.best_peer("ours")
     ours, theirs = (statistics.median(1 / x for x in case.samples(name)) for name in ("ours", peer))
-    return f"**{case.ratio(peer, 'ours'):.2f}** ({ours:.{ours < 100:d}f} / {theirs:.{theirs < 100:d}f})"
+    digits = int(ours < 100)
+    return f"**{case.ratio(peer, 'ours'):.2f}** ({ours:.{digits}f} / {theirs:.{digits}f})"
 
 
 def report(records: dict[str, Any]) -> str:
