@@ -17,9 +17,9 @@ import torch.distributed as dist
 from transformers import TextStreamer
 
 import tileweave.torch as tw
+from tileweave.torch._context import check_prompt, context_of
 from tileweave.torch.decode._arena import CAPACITY
 from tileweave.torch.decode._cache import CACHE, PagedCache
-from tileweave.torch.decode._generation import check_prompt, context_of
 
 # For a model that names no context.
 _LONGEST_ANSWER = 1 << 15

@@ -15,7 +15,7 @@ namespace tileweave::internal {
 
 // Calls that were prepared once, and are run many times within one parallel region. All that
 // differs between runs is a list of numbers, the variables: how many rows there are, or where some
-// memory is. A `count` names the variable that has a node's rows. With none, the node is skipped.
+// memory is. A `count` names the variable that has a node's rows. If that is 0, it is skipped.
 class TILEWEAVE_API Program {
  public:
   using Variables = std::span<const int64_t>;
@@ -23,7 +23,7 @@ class TILEWEAVE_API Program {
   struct Launch {
     // A KernelCall that is not collective, and its arguments.
     std::vector<int64_t> words;
-    // To the word of the first index, the variable of the second is added.
+    // Each is (word, variable), and adds that variable to that word.
     std::vector<std::pair<size_t, size_t>> patches;
     // Its work is about so many operations for each unit of that variable.
     size_t work;

@@ -43,7 +43,8 @@ class Crew final : public Executor {
   std::exception_ptr error_;
 };
 
-// Runs `lead` on the calling thread, within one Run of `threads`. The others are its crew.
+// Runs `lead` on the calling thread, within one Run of `threads`. The others are its crew. That
+// Run must give the calling thread a task, as ThreadPool and OpenMP do.
 void WithCrew(Executor& threads, FunctionRef<void(Executor&)> lead);
 
 // The crew that the calling thread leads in that way, or null.

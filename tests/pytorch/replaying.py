@@ -54,7 +54,7 @@ def replayed():
 
 def errors_over(model, whole, steps):
     """Those of its logits while it generates, and those of eager mode, against float64."""
-    inputs = ragged(19, 1, 6)
+    inputs = ragged(19, 500, 1, 6)
     output = model.generate(**inputs, max_new_tokens=steps, **GREEDY, **LOGITS)
     exact, replay, eager = copy.deepcopy(whole).double(), [], []
     for row, mask in enumerate(inputs["attention_mask"]):

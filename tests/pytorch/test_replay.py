@@ -33,7 +33,7 @@ def count_steps():
 
 @pytest.mark.oldest
 @pytest.mark.parametrize(
-    ("model_type", "ranks"), [("gemma2", 1), ("gpt_oss", 3), ("deepseek_v3", 2), ("lfm2_moe", 1)]
+    ("model_type", "ranks"), [("gemma2", 1), ("gpt_oss", 3), ("deepseek_v3", 2), ("jamba", 1)]
 )
 def test_logits_stay_as_close_to_float64_as_eager_ones(model_type, ranks):
     config = roomy(model_type)

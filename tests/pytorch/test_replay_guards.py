@@ -1,6 +1,7 @@
 """A program is never stale or wrong. What cannot be replayed runs eagerly, and says why."""
 
 import copy
+import functools
 import gc
 import os
 import signal
@@ -13,6 +14,7 @@ import pytest
 import torch
 from torch import nn
 from torch.distributed import DistBackendError
+from transformers import AttentionInterface
 from transformers.models.llama import modeling_llama
 
 import tileweave.torch as tw
@@ -106,9 +108,11 @@ def test_adapters_are_replayed_as_they_are_switched():
     [
         lambda model: model.model.norm.register_forward_hook(lambda _, __, y: y * 2),
         lambda model: model.lm_head.weight.data.mul_(2),
+        lambda model: setattr(model.model, "norm", nn.LayerNorm(64).eval()),
+        lambda model: setattr(model.model.norm, "weight", nn.Parameter(torch.ones(64) * 2)),
         lambda model: model.train(),
     ],
-    ids=["hook", "weight", "train"],
+    ids=["hook", "weight", "module", "parameter", "train"],
 )
 def test_a_change_between_two_tokens_takes_effect(change):
     config = roomy("llama")
@@ -154,9 +158,14 @@ class Odd(nn.Module):
 ODDITIES = {
     "Odd reads the values of a tensor in Python": lambda _, x: x if x.sum() > 0 else -x,
     "Odd reads the values": lambda _, x: x * len(str(x[0, 0, 0].tolist() > 0)),
-    "Odd mixes tokens in cumsum": lambda _, x: x.cumsum(1),
-    "Odd mixes tokens in mean": lambda _, x: x - x.mean(),
-    "Odd mixes tokens in arange": lambda _, x: x + torch.arange(x.shape[1])[:, None],
+    "Odd may mix tokens in cumsum": lambda _, x: x.cumsum(1),
+    "Odd may mix tokens in mean": lambda _, x: x - x.mean(),
+    "Odd may mix tokens in arange": lambda _, x: x + torch.arange(x.shape[1])[:, None],
+    "Odd may mix tokens in renorm": lambda _, x: x.renorm(2, 2, 0.1),
+    "Odd may mix tokens in repeat": lambda _, x: x.repeat(1, 2, 1).view(1, -1, 2, 64).sum(2),
+    "Odd calls aten::unsafe_split": lambda _, x: torch.cat(x.unsafe_split(32, 2), 2),
+    "views as complex": lambda _, x: [torch.view_as_complex(x.view(1, -1, 32, 2)).mul_(2), x][1],
+    "the number of tokens": lambda _, x: x * (t := torch.tensor([1.0, x.shape[1]]))[0] / t[1],
     "Odd takes a view across tokens": lambda _, x: x + x[:, :1],
     "depends on the number of tokens": lambda _, x: x / x.shape[1],
     "Odd changes a tensor that outlives the step": lambda _, x: x + 0 * _.calls.add_(1),
@@ -189,6 +198,51 @@ def test_what_cannot_be_replayed_runs_eagerly_and_says_why_once():
             "it is given output_hidden_states",
             "its mask or its positions are more than padding on the left",
         ]
+
+
+def test_code_around_the_forward_pass_or_in_place_of_attention_is_not_bypassed():
+    config = roomy("llama")
+
+    def wrap(model):
+        inner = model.forward
+
+        @functools.wraps(inner)
+        def doubled(*args, **kwargs):
+            output = inner(*args, **kwargs)
+            output.logits *= 2
+            return output
+
+        model.forward = doubled
+
+    def flatten(model):
+        stock = modeling_llama.ALL_ATTENTION_FUNCTIONS["sdpa"]
+        AttentionInterface.register(
+            "flat", lambda m, q, *rest, **more: stock(m, 0 * q, *rest, **more)
+        )
+        model.set_attn_implementation("flat")
+
+    @on_ranks(1)
+    def _(rank, size):
+        for change, reason in ((wrap, "is wrapped"), (flatten, "attention function of its own")):
+            (model, whole), inputs = pair(config), ragged(6)
+            require_the_same(model, whole, inputs)
+            change(model)
+            change(whole)
+            with reasons() as lines:
+                require_the_same(model, whole, inputs)
+            assert reason in lines[0]
+
+
+def test_a_weight_that_is_widened_and_then_changed_is_used_as_changed():
+    config = roomy("llama")
+
+    @on_ranks(1)
+    def _(rank, size):
+        (model, whole), w = pair(config), torch.randn(64, 64).bfloat16() / 8
+        odd = Odd(lambda _, x: x @ w.float().mul_(2).T + x @ w.float())
+        model.model.norm = whole.model.norm = odd.eval()
+        with replayed():
+            require_the_same(model, whole, ragged(6, 2))
 
 
 def test_a_hook_on_one_rank_keeps_all_eager():

@@ -1,6 +1,6 @@
 """Calls, between two native parts of a step, a module that cannot be recorded."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 from transformers import DynamicCache
@@ -14,9 +14,19 @@ from tileweave.torch.decode._states import State, joined
 Span = tuple[Sequence, int, int]
 
 
-def batches(spans: list[Span], config: Any) -> list[tuple[Any, int, int, bool]]:
-    """The calls that a layer with a state needs: the cache, the tokens, and whether each of those
-    is a sequence. Sequences that go on by one token share a call, and keep their cache."""
+class Batch(NamedTuple):
+    """What one call of a module gets."""
+
+    cache: Any
+    first: int
+    tokens: int
+    #: Each token is a sequence. Otherwise all are one.
+    is_batch: bool = False
+    is_continued: bool = False
+
+
+def batches(spans: list[Span], config: Any) -> list[Batch]:
+    """For a layer with a state. Sequences that go on by one token share a call, and a cache."""
     is_batch = all(count == 1 and sequence.state for sequence, _, count in spans)
     calls = []
     for group in [spans] if is_batch else [[each] for each in spans]:
@@ -26,7 +36,7 @@ def batches(spans: list[Span], config: Any) -> list[tuple[Any, int, int, bool]]:
             cache = joined(states)
         for row, (sequence, _, _) in enumerate(group):
             sequence.state = State(cache, row, len(group))
-        calls.append((cache, group[0][1], sum(each[2] for each in group), is_batch))
+        calls.append(Batch(cache, group[0][1], sum(x[2] for x in group), is_batch, bool(states)))
     return calls
 
 
@@ -37,7 +47,13 @@ class EagerCall:
         self.sees_all, self._node = sees_all, node
         self._tensors = {view: arena.tensor(view) for view in (*node.reads(), *node.writes())}
 
-    def run(self, cache: Any, first: int, count: int, is_batch: bool) -> None:
+    def run(self, batch: Batch) -> None:
+        cache, first, count, is_batch, is_continued = batch
+        if is_continued and not is_batch and not self.kind.resumes:
+            for token in range(first, first + count):
+                self.run(Batch(cache, token, 1))
+            return
+
         def given(value: Any) -> Any:
             if type(value) is View:
                 tensor = self._tensors[value]

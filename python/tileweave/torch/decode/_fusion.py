@@ -4,7 +4,6 @@ Such a kernel takes one token at a time, whose values are tiles: a row, or a row
 stay in FP32 from one operator to the next, unless the model converts them.
 """
 
-import collections
 import functools
 import hashlib
 import linecache
@@ -104,13 +103,14 @@ def fuse(graph: Graph) -> None:
     shared: dict[int, tuple[Node, dict[View, View]]] = {}
     run: _Run | None = None
 
-    def include(run: _Run, tile: View) -> None:
-        if tile.buffer in shared and tile.buffer not in run.results:
-            node, tiles = shared[tile.buffer]
-            if tiles[next(node.writes())] == tile and run.takes(tiles):
-                for view in node.reads():
-                    include(run, tiles[view])
-                run.add(node, tiles)
+    def add(run: _Run, node: Node, tiles: dict[View, View]) -> None:
+        for tile in (tiles[view] for view in node.reads()):
+            if tile.buffer in shared and tile.buffer not in run.results:
+                maker, its = shared[tile.buffer]
+                uses = {x for x in (*tiles.values(), *run.inputs()) if x.buffer == tile.buffer}
+                if uses == {its[next(maker.writes())]} and run.takes(its):
+                    add(run, maker, its)
+        run.add(node, tiles)
 
     for node in graph.nodes:
         views, tiles = [*node.reads(), *node.writes()], _tiles(graph, node)
@@ -124,19 +124,12 @@ def fuse(graph: Graph) -> None:
         else:
             if run is None or not run.takes(tiles):
                 order.append(run := _Run())
-            for view in node.reads():
-                if (
-                    sum(tile.buffer == view.buffer for tile in {*tiles.values(), *run.inputs()})
-                    == 1
-                ):
-                    include(run, tiles[view])
-            run.add(node, tiles)
-    readers = collections.Counter(view.buffer for view in graph.outputs)
-    for each in order:
-        readers.update(
-            x.buffer for x in (each.inputs() if isinstance(each, _Run) else each.reads())
-        )
-    graph.nodes = [each.as_node(set(readers)) if isinstance(each, _Run) else each for each in order]
+            add(run, node, tiles)
+    read = [
+        x for each in order for x in (each.inputs() if isinstance(each, _Run) else each.reads())
+    ]
+    wanted = {view.buffer for view in (*read, *graph.outputs)}
+    graph.nodes = [each.as_node(wanted) if isinstance(each, _Run) else each for each in order]
     drop_unused(graph)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from transformers.generation.utils import GenerationMixin
 
+from tileweave.torch._context import check_prompt
 from tileweave.torch.decode import _batching, _loop
 from tileweave.torch.decode._cache import CACHE, PagedCache
 from tileweave.torch.decode._replay import Replay
@@ -65,27 +66,6 @@ def replay_of(model: Any) -> Replay | None:
     return replay
 
 
-def context_of(model: Any) -> int | None:
-    """The positions that the model is made for, if it has a limit."""
-    config = model.config.get_text_config(decoder=True)
-    length = getattr(config, "max_position_embeddings", None)
-    ropes = getattr(config, "rope_parameters", None) or {}
-    for rope in [each for each in ropes.values() if isinstance(each, dict)] or [ropes]:
-        if not length or length < 0 or rope.get("rope_type") == "dynamic":
-            return None
-        trained = rope.get("original_max_position_embeddings") or config.max_position_embeddings
-        length = max(length, int(trained * (rope.get("factor") or 1)))
-    return length
-
-
-def check_prompt(model: Any, length: int) -> None:
-    if (context := context_of(model)) is not None and length > context:
-        raise ValueError(
-            f"the prompt has {length:,} tokens, and the model's context has {context:,}; shorten "
-            "it, or raise config.max_position_embeddings if the model can take more"
-        )
-
-
 def begin(model: Any, config: Any, inputs: dict[str, Any]) -> None:
     """Once `generate` has made its cache."""
     if (replay := replay_of(model)) is not None:
@@ -121,6 +101,9 @@ def generate_batch(model: Any, stock: Any, *args: Any, **kwargs: Any) -> Any:
                 return None
             return _batching.generate_batch(model, replay, given["inputs"], config, *options)
 
-        compared = {"inputs": repr(given["inputs"]), "generation_config": config.to_dict()}
+        compared = {
+            "inputs": str([list(map(int, each)) for each in given["inputs"]]),
+            "generation_config": config.to_dict(),
+        }
         return model._lockstep.call("generate_batch", compared, run)
     return None

@@ -112,6 +112,8 @@ class Call:
     module: nn.Module
     names: tuple[str, ...]
     has_state: bool
+    #: Whether it can go on from a state with several tokens at once. Jamba's starts anew.
+    resumes: bool
 
 
 @dataclass(frozen=True)

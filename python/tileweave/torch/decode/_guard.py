@@ -5,27 +5,51 @@ import sys
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import MethodType
 from typing import Any
 
 import torch
+import transformers
 from torch import Tensor, nn
 from torch.nn.modules import module as every_module
 from torch.utils.hooks import RemovableHandle
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from tileweave.torch.parallel._lockstep import Changes
+from tileweave.torch.parallel._modules import Override
 from tileweave.torch.tensors._sharded import ShardedTensor
 from tileweave.torch.tensors._store import Store
 
+_TRANSFORMERS = str(Path(transformers.__file__).parent)
 _BY_VALUE = (int, float, str, tuple, MethodType)
 _HELD = operator.attrgetter("_store.held")
+
+
+def _attention_of(module: nn.Module) -> Any:
+    """The function that Transformers' interface gives it, if any."""
+    if (name := getattr(vars(module).get("config"), "_attn_implementation", None)) is None:
+        return None
+    file = sys.modules.get(type(module).__module__)
+    return ALL_ATTENTION_FUNCTIONS.get(name, getattr(file, "eager_attention_forward", None))
+
+
+def _is_stock(function: Any) -> bool:
+    """By its code, since a wrapper may copy the name of what it wraps."""
+    file = getattr(getattr(function, "__code__", None), "co_filename", "")
+    return function is None or file.startswith(_TRANSFORMERS)
 
 
 def obstacle(model: nn.Module) -> str:
     """What keeps it from being captured in its present state, if anything."""
     if every_module._global_forward_hooks or every_module._global_forward_pre_hooks:
         return "there is a global forward hook"
+    is_own = isinstance(vars(model).get("forward"), Override) and not model._compiled_call_impl
+    if not is_own or type(model).__call__ is not nn.Module.__call__:
+        return "the model's forward pass is wrapped or compiled"
     for name, module in model.named_modules():
+        if not _is_stock(_attention_of(module)):
+            return f"{name or 'the model'} has an attention function of its own"
         if module.training:
             return f"{name or 'the model'} is in training mode"
         for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values()):
@@ -58,6 +82,7 @@ def _state(model: nn.Module) -> list[Any]:
     """Of its modules, their configurations, their classes, and the files that define those."""
     values: list[Any] = [len(every_module._global_forward_hooks)]
     values.append(len(every_module._global_forward_pre_hooks))
+    values += ALL_ATTENTION_FUNCTIONS.values()
     others: dict[int, Any] = {}
     for module in model.modules():
         _add_fields(vars(module), values, 2)
@@ -95,6 +120,7 @@ class Guard:
 
     def __init__(self, model: nn.Module, on_freed: Callable[[], None]) -> None:
         """`on_freed` is called if the model lets go of a weight, as `train()` and `to()` do."""
+        Changes.watch(model)
         self._model, self._state = model, _state(model)
         tensors = [*model.parameters(), *model.buffers()]
         sharded = [each for each in tensors if type(each) is ShardedTensor]

@@ -156,7 +156,7 @@ class Lowering:
         cost = heads * (q.shape[2] + out_width)
         self.part_size = max(self.part_size, heads * (out_width + 2))
         work, parts = torch.empty(2, 4, dtype=torch.int32), torch.empty(2, 2, heads, out_width + 2)
-        common = {"sinks": None if sinks is None else sinks.reshape(heads), "work": work}
+        common = {"sinks": None if sinks is None else sinks.view(heads), "work": work}
         given = common | {"q": q.transpose(0, 1), "table": self.slots}
         given |= {"keys": self._slabs[kind.keys], "values": self._slabs[kind.values]}
         given["form"] = kind.scale, kind.cap, kind.window

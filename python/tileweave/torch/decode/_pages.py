@@ -64,7 +64,8 @@ class Pages:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.page_bytes = layout.offsets()[-1] * layout.dtype.itemsize
-        self.address = 0
+        #: Recurrent states cannot take back a step that did not end.
+        self.is_spoilt = False
         self._memory: mmap.mmap | None = None
         # For each page, how many sequences have it.
         self._users: list[int] = []
@@ -73,11 +74,23 @@ class Pages:
     def __len__(self) -> int:
         return len(self._users)
 
+    @property
+    def address(self) -> int:
+        """It changes as they grow."""
+        return (
+            0 if self._memory is None else ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        )
+
+    def require_whole(self) -> None:
+        if self.is_spoilt:
+            raise RuntimeError("a step on this cache was cut off, and has spoilt its states")
+
     def __deepcopy__(self, _memo: dict[int, Any]) -> "Pages":
+        self.require_whole()
         other = Pages(self.layout)
         if self._memory is not None:
             other._grow(len(self), len(self) * PAGE)
-            ctypes.memmove(other.address, self.address, len(self._memory))
+            ctypes.memmove(other.address, self.address, len(self) * self.page_bytes)
         other._users, other._free = copy.copy(self._users), copy.copy(self._free)
         return other
 
@@ -115,6 +128,7 @@ class Pages:
 
     def read(self, sequences: list[Sequence], starts: list[int], length: int) -> list[Tensor]:
         """Each slab as [sequences, heads, length, width], with zeros around each sequence."""
+        self.require_whole()
         dense = [
             torch.zeros(len(sequences), heads, length, width, dtype=dtype)
             for heads, width, dtype in self.layout.slabs
@@ -147,6 +161,5 @@ class Pages:
             self._memory.resize(total)
         with contextlib.suppress(OSError):  # A kernel may have no huge pages.
             self._memory.madvise(mmap.MADV_HUGEPAGE)
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
-        self._free += reversed(range(len(self), len(self) + count))
         self._users += [0] * count
+        self._free += reversed(range(len(self) - count, len(self)))

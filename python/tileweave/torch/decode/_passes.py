@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from tileweave.torch.decode._graph import (
     Attention,
     Call,
@@ -23,6 +25,33 @@ def _must_run(op: Any) -> bool:
     return isinstance(op, Store | Experts | Call) or (
         hasattr(op, "tags") and name_of(op) in COLLECTIVES
     )
+
+
+def outline_of(op: Any) -> str:
+    """What a node that all ranks must have is called. Others have no name."""
+    if isinstance(op, Call):
+        return f"{type(op.module).__name__} {op.resumes}"
+    if isinstance(op, Store) or not _must_run(op):
+        return ""
+    return name_of(op) if hasattr(op, "tags") else type(op).__name__
+
+
+def read_weights_narrow(graph: Graph) -> None:
+    """A router may convert its weight in each step. Our products do that as they read it."""
+    changed, sources = changed_buffers(graph), dict[int, View]()
+    for at, node in enumerate(graph.nodes):
+        if node.op is torch.ops.aten._to_copy.default:
+            source, out = *node.reads(), *node.writes()
+            is_exact = graph.dtype_of(source) in (torch.bfloat16, torch.float16)
+            is_exact = is_exact and graph.dtype_of(out) == torch.float32
+            is_plain = source.strides == out.strides and out.buffer not in changed
+            if is_exact and is_plain and source.buffer in graph.constants:
+                sources[out.buffer] = source
+        elif isinstance(node.op, Products) and node.args[1].buffer in sources:
+            a, b, bias = node.args
+            source = sources[b.buffer]
+            b = b._replace(buffer=source.buffer, offset=source.offset + b.offset)
+            graph.nodes[at] = node._replace(args=(a, b, bias))
 
 
 def drop_unused(graph: Graph) -> None:
@@ -60,7 +89,8 @@ def select_early(graph: Graph) -> None:
         width = graph.buffers[pair[0]].width
         source, copy = (View(at, 0, (1, width), (width, 1), 0) for at in pair)
         before.append(Node(Select(), (source,), (copy,)))
-    graph.nodes = before + [Node(node.op, *renamed(node[1:4], copies)) for node in after]
+    moved = (Node(x.op, *renamed((x.args, x.outs, x.written), copies)) for x in after)
+    graph.nodes = [*before, *moved]
     graph.outputs = renamed(graph.outputs, copies)
 
 

@@ -11,7 +11,7 @@ import torch
 from tileweave.torch.decode import _fusion, _passes
 from tileweave.torch.decode._arena import CAPACITY
 from tileweave.torch.decode._attention import PAGE, TILE
-from tileweave.torch.decode._calls import EagerCall, Span, batches
+from tileweave.torch.decode._calls import Batch, EagerCall, Span, batches
 from tileweave.torch.decode._graph import Attention, Call, Graph
 from tileweave.torch.decode._lowering import Lowering, Variables
 from tileweave.torch.decode._pages import Layout, Pages, Sequence
@@ -40,6 +40,8 @@ class Program:
         _passes.join_products(graph)
         _fusion.fuse(graph)
         self.graph = graph
+        #: All that decides which collective calls it makes.
+        self.outline = [x for node in graph.nodes if (x := _passes.outline_of(node.op))]
         with torch.inference_mode(False):
             self._lowered = lowered = Lowering(graph, self.layout)
             self._logits = lowered.arena.matrix(*graph.outputs).numpy()
@@ -51,7 +53,8 @@ class Program:
         self._lock = threading.Lock()
 
     def run(self, pages: Pages, feeds: list[Feed]) -> Any:
-        """An array of the wanted logits. If it raises, the sequences have their old lengths."""
+        """An array of the wanted logits. If it raises, sequences are as they were, or spoilt."""
+        pages.require_whole()
         lengths = [feed.sequence.length for feed in feeds]
         pages.extend([(feed.sequence, len(feed.tokens)) for feed in feeds])
         try:
@@ -59,6 +62,7 @@ class Program:
         except BaseException:
             for feed, length in zip(feeds, lengths, strict=True):
                 pages.crop(feed.sequence, length)
+            pages.is_spoilt = self.layout.has_states
             raise
         return logits[0] if len(logits) == 1 else np.concatenate(logits)
 
@@ -122,9 +126,9 @@ class Program:
                 part.run(variables)
             elif part.kind.has_state:
                 for call in calls:
-                    part.run(*call)
+                    part.run(call)
             elif count := variables.tokens if part.sees_all else variables.kept:
-                part.run(None, 0, count, False)
+                part.run(Batch(None, 0, count))
 
 
 def _chunks(feeds: list[Feed]) -> list[list[Feed]]:

@@ -62,7 +62,9 @@ class Recorder(TorchDispatchMode):
         # For each result's memory, its buffer, and the elements from one token to the next.
         self._made: WeakKeyDictionary[Any, tuple[int, int]] = WeakKeyDictionary()
         self._outside: dict[Any, int] = {}
-        self.pauses = 0
+        # Those between which a view is replayed as a copy.
+        self._copied: set[int] = set()
+        self._pauses = 0
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -75,12 +77,12 @@ class Recorder(TorchDispatchMode):
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        self.pauses += 1
+        self._pauses += 1
         try:
             with torch._C.DisableTorchFunction():
                 yield
         finally:
-            self.pauses -= 1
+            self._pauses -= 1
 
     def add(self, op: Any, args: tuple[Any, ...], outs: tuple[Tensor, ...] = ()) -> None:
         """Records a call that has been made, or has been faked."""
@@ -89,6 +91,8 @@ class Recorder(TorchDispatchMode):
     def define(self, result: Tensor) -> View:
         """Makes a buffer of a tensor that has memory of its own."""
         storage, axes = result.untyped_storage(), self._axes(result)
+        if storage in self._made:
+            raise NotReplayableError(f"{culprit()} gets a view from an operator that declares none")
         width, inner = storage.nbytes() // result.element_size(), 0
         if axes:
             width //= self.tokens
@@ -144,7 +148,7 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if self.pauses:
+        if self._pauses:
             return _rules.example(op, _all_arguments(op, args, kwargs), args, kwargs)
         if _rules.is_composite(op):  # It gets here whole if its tensors are for inference.
             with self:
@@ -160,10 +164,14 @@ class Recorder(TorchDispatchMode):
         written = tuple(views_in(x for x, each in zip(described, formal, strict=True) if each[2]))
         if any(view.buffer in self.graph.constants for view in written):
             raise NotReplayableError(f"{culprit()} changes a tensor that outlives the step")
+        if any(view.buffer in self._copied for view in written):
+            raise NotReplayableError(f"{culprit()} changes a tensor that it views as complex")
         result = _rules.example(op, given, args, kwargs)
         results = result if isinstance(result, tuple | list) else (result,)
         outs = () if written or result is None else tuple(map(self.define, results))
-        for node in _rules.nodes_for(self.graph, Node(op, described, outs, written), result):
+        if _rules.name_of(op) in _rules.RETYPING:
+            self._copied.update(view.buffer for view in views_in((described, outs)))
+        for node in _rules.nodes_for(Node(op, described, outs, written), result):
             where = node.problem and f"{culprit()} {node.problem}"
             self.graph.nodes.append(node._replace(problem=where) if where else node)
         return result

@@ -64,8 +64,10 @@ class Replay:
             if is_stale:
                 self._forget()
                 program, reason = self._build()
-                reasons = exchange(place, "has captured", reason) if place.size > 1 else [reason]
-                self._reason = next(filter(None, reasons), "")
+                own = reason, program and program.outline
+                every = exchange(place, "has captured", own) if place.size > 1 else [own]
+                differ = "its ranks would make different calls" * (every.count(own) < len(every))
+                self._reason = next((reason for reason, _ in every if reason), differ)
                 self._program = None if self._reason else program
                 self._guard = Guard(self._model, self._forget)
                 return_freed_memory()

@@ -1,31 +1,35 @@
 """What the recorder knows of operators. Above all, which of them keep tokens apart."""
 
 import functools
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tileweave.torch._adapter import adapter, ops
-from tileweave.torch.decode._graph import Graph, Node, Products, View
+from tileweave.torch.decode._graph import Node, Products, View
 
 aten: Any = torch.ops.aten
 
 _LAYOUT = {"_unsafe_view", "_pack_weight", "_unpack_weight"}
 # These views are replayed as copies.
-_RETYPING = {"view_as_complex", "view_as_real"}
+RETYPING = {"view_as_complex", "view_as_real"}
 _EMPTY = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _FILLED = {
     form.format(x) for x in ("zeros", "ones", "full") for form in ("{}", "{}_like", "new_{}")
 }
-# They are not tagged as pointwise, or only look up each element in a table.
+# Pointwise without the tag, or looking up each element in a table.
 _ELEMENTWISE = {"_to_copy", "copy", "fill", "zero", "masked_fill", "embedding", "floor_divide"}
 _ELEMENTWISE |= {"gelu", "softplus", "isin", "polar", "_gather_columns", "_sum_over_ranks"}
-_ELEMENTWISE |= _RETYPING
-# They work along the last axes of their first argument, as many as the second has entries.
+_ELEMENTWISE |= RETYPING
+# Along the last axes of the first argument, as many as the second has entries.
 _TRAILING = {"native_layer_norm", "_fused_rms_norm"}
-# They could not give a result in which the tokens are found, if they mixed them.
-_KEEP_SHAPE = {"constant_pad_nd", "repeat", "_check_tokens"}
+# Along the axes that `dim` names, and no others.
+_ALONG = {"sum", "mean", "prod", "amax", "amin", "max", "min", "argmax", "argmin", "any", "all"}
+_ALONG |= {"var", "std", "var_mean", "linalg_vector_norm", "logsumexp", "cumsum", "cumprod", "glu"}
+_ALONG |= {"_softmax", "_safe_softmax", "_log_softmax", "topk", "sort", "cat", "flip", "roll"}
+_ALONG |= {"gather", "scatter", "scatter_add", "index_select", "_join_shards"}
 _PRODUCTS = {"_matmul", "matmul_allreduce", "_quantized_matmul"}
 #: All ranks make these calls, whether or not they use the result.
 COLLECTIVES = {"_check_tokens", "_sum_over_ranks", "_join_shards", "matmul_allreduce"}
@@ -46,7 +50,7 @@ def is_composite(op: Any) -> bool:
 
 @functools.cache
 def needs_no_record(op: Any) -> bool:
-    is_view = op.is_view and name_of(op) not in _RETYPING
+    is_view = op.is_view and name_of(op) not in RETYPING
     return is_view or torch.Tag.inplace_view in op.tags or name_of(op) in _LAYOUT
 
 
@@ -58,7 +62,8 @@ def cannot_run(op: Any) -> str:
     if torch.Tag.dynamic_output_shape in tags and name != "index":
         return f"calls {name}, the shape of whose result depends on the data"
     is_known = op.namespace == "aten" or name in {*_PRODUCTS, *COLLECTIVES, "_gather_columns"}
-    if not is_known or torch.Tag.nondeterministic_seeded in tags:
+    gives_list = any(isinstance(each.type, torch.ListType) for each in op._schema.returns)
+    if not is_known or gives_list or torch.Tag.nondeterministic_seeded in tags:
         return f"calls {op._schema.name}"
     return ""
 
@@ -75,15 +80,20 @@ def example(op: Any, given: list[Any], args: Any, kwargs: Any) -> Any:
     if name in _PRODUCTS:
         a, b, _, dtype, _ = _product(name, given)
         columns = b.shape[0 if b.dtype == torch.uint8 else 1]
-        return a.new_zeros(*a.shape[:-1], columns, dtype=dtype or a.dtype)
-    if name in _RETYPING:
+        return _zeros([*a.shape[:-1], columns], dtype or a.dtype, a)
+    if name in RETYPING:
         return op(*args, **kwargs).clone()
     if name not in COLLECTIVES or not isinstance(x, Tensor):
         return op(*args, **kwargs)
     sizes = list(x.shape)
     if name == "_join_shards":
         sizes[given[5]] = given[1]
-    return None if name == "_check_tokens" else x.new_zeros(sizes)
+    return None if name == "_check_tokens" else _zeros(sizes, x.dtype, x)
+
+
+def _zeros(sizes: list[int], dtype: torch.dtype, source: Tensor) -> Tensor:
+    """Or NaN, if the source has any. That is how a state is traced to a result."""
+    return source.new_full(sizes, math.nan if source.isnan().any() else 0, dtype=dtype)
 
 
 def _product(name: str, args: Any) -> tuple[Any, Any, Any, Any, Products]:
@@ -102,7 +112,7 @@ def _product(name: str, args: Any) -> tuple[Any, Any, Any, Any, Products]:
     return a, b, bias, dtype, Products(activations, group if is_shared else None)
 
 
-def nodes_for(graph: Graph, node: Node, result: Any) -> list[Node]:
+def nodes_for(node: Node, result: Any) -> list[Node]:
     """What takes the place of a call. One that cannot be replayed has a problem."""
     name, args = name_of(node.op), node.args
     if name in _EMPTY:
@@ -119,20 +129,10 @@ def nodes_for(graph: Graph, node: Node, result: Any) -> list[Node]:
     if (name := name_of(node.op)) in _PRODUCTS:
         a, b, bias, _, kind = _product(name, node.args)
         if a.is_row and b.axis < 0 and (bias is None or bias.axis < 0):
-            return [Node(kind, (a, _before_widening(graph, b), bias), node.outs)]
-    return [node if _keeps_tokens_apart(node) else node._replace(problem=f"mixes tokens in {name}")]
-
-
-def _before_widening(graph: Graph, b: View) -> View:
-    """A router converts its weight in each step. Our products do that as they read it."""
-    for node in graph.nodes[-4:]:
-        if node.op is aten._to_copy.default and (out := node.outs[0]) and out.buffer == b.buffer:
-            source: View = node.args[0]
-            is_exact = graph.dtype_of(source) in (torch.bfloat16, torch.float16)
-            is_exact = is_exact and graph.dtype_of(out) == torch.float32
-            if is_exact and source.buffer in graph.constants and source.strides == out.strides:
-                return b._replace(buffer=source.buffer, offset=source.offset + b.offset)
-    return b
+            return [Node(kind, (a, b, bias), node.outs)]
+    return [
+        node if _keeps_tokens_apart(node) else node._replace(problem=f"may mix tokens in {name}")
+    ]
 
 
 def _keeps_tokens_apart(node: Node) -> bool:
@@ -142,8 +142,12 @@ def _keeps_tokens_apart(node: Node) -> bool:
         return False  # It may be a mask.
     if any((view.axis >= 0) != bool(with_tokens) for view in node.writes()):
         return False
-    if not with_tokens or torch.Tag.pointwise in op.tags or name in _KEEP_SHAPE:
-        return name != "constant_pad_nd" or _is_before_last(args[0], (len(args[1]) + 1) // 2)
+    if not with_tokens or torch.Tag.pointwise in op.tags or name in ("stack", "_check_tokens"):
+        return True
+    if name == "constant_pad_nd":
+        return _is_before_last(args[0], len(args[1]) // 2)
+    if name == "repeat":
+        return bool(args[1][args[0].axis - len(args[0].sizes)] == 1)
     if name in _ELEMENTWISE or name == "index":
         tables = {"embedding": 0, "index": 0, "_gather_columns": 0, "isin": 1}
         return name not in tables or getattr(args[tables[name]], "axis", -1) < 0
@@ -156,8 +160,8 @@ def _keeps_tokens_apart(node: Node) -> bool:
     named = dict(zip((each.name for each in op._schema.arguments), args, strict=True))
     dims: Any = named.get("dim", named.get("dims"))
     dims = (dims,) if isinstance(dims, int) else dims
-    if name == "stack":
-        return True
+    if name not in _ALONG:
+        return False
     return bool(dims) and all(x.axis != dim % len(x.sizes) for x in with_tokens for dim in dims)
 
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from transformers.cache_utils import LinearAttentionCacheLayerMixin
 
+HELD = ("conv_states", "recurrent_states")
+
 
 class State(NamedTuple):
     """A sequence's row of a DynamicCache that has so many."""
@@ -23,9 +25,9 @@ def joined(states: list[State]) -> Any:
     for index, layer in enumerate(cache.layers):
         if not is_recurrent(layer):
             continue
-        fields, held = vars(layer), ("conv_states", "recurrent_states")
-        fields.update({name: copy.deepcopy(x) for name, x in fields.items() if name not in held})
-        for name in held:
+        fields = vars(layer)
+        fields.update({name: copy.deepcopy(x) for name, x in fields.items() if name not in HELD})
+        for name in HELD:
             parts = [(getattr(each.cache.layers[index], name), each.row) for each in states]
             fields[name] = {
                 key: value if value is None else torch.stack([own[key][row] for own, row in parts])

@@ -154,6 +154,11 @@ class Changes:
 
     count = 0
 
+    @staticmethod
+    def watch(model: nn.Module) -> None:
+        for module in model.modules():
+            vars(module)["_is_watched"] = True
+
     @classmethod
     def note(cls, owner: nn.Module, *_: Any) -> None:
         if "_is_watched" in vars(owner):  # A forward pass makes lists of its layers, by slicing.
@@ -166,6 +171,7 @@ class Changes:
 
 nn.modules.module.register_module_parameter_registration_hook(Changes.note)
 nn.modules.module.register_module_module_registration_hook(Changes.note)
+nn.modules.module.register_module_buffer_registration_hook(Changes.note)
 register_optimizer_step_post_hook(Changes.note_step)
 
 
@@ -269,8 +275,7 @@ class Lockstep:
             modules = list(self.model.named_modules())
             self._adapted = [(n, m) for n, m in modules if hasattr(type(m), "disable_adapters")]
             require_same(self.place, what, self._switches(), "switch them alike on all ranks")
-            for _, module in modules:
-                vars(module)["_is_watched"] = True
+            Changes.watch(self.model)
             self._replicas = [p for p in replicas.values() if not p.is_inference()]
             self._checked, self._checked_sums = self._versions(), self._sums()
 
@@ -278,6 +283,9 @@ class Lockstep:
         outcome, problem = None, "drew different random numbers, and so dropped different entries"
         if what == "generate":  # No forward pass has seen the last token.
             outcome, problem = getattr(result, "sequences", result), "chose different tokens"
+        elif what == "generate_batch" and result is not None:
+            tokens = [token for each in result.values() for token in each.generated_tokens]
+            outcome, problem = torch.tensor(tokens), "chose different tokens"
         elif self.model.training:
             outcome = torch.get_rng_state()
         own = digest(outcome) if isinstance(outcome, Tensor) else 0
