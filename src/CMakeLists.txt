@@ -63,7 +63,7 @@ tileweave_add_layer(ops
 
 tileweave_add_layer(launch
   SOURCES
-    grid.cc kernel_job.cc launch.cc program.cc tile_copies.cc tile_products.cc tile_updates.cc
+    grid.cc kernel_job.cc launch.cc tile_copies.cc tile_products.cc tile_updates.cc
   USES runtime compute)
 
 set(core_objects $<TARGET_OBJECTS:tileweave_launch>
@@ -86,7 +86,7 @@ target_link_libraries(tileweave PRIVATE $<BUILD_INTERFACE:tileweave_options> ${c
 tileweave_add_layer(bridge
   SOURCES
     call_queue.cc callback_order.cc entry_points.cc group.cc helper_thread.cc mailroom.cc
-    operators.cc packed.cc
+    operators.cc packed.cc program.cc
   USES ops launch)
 
 # What the PyTorch adapter links, and compiled kernels call. It is private to the Python package.

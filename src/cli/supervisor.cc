@@ -156,7 +156,12 @@ class Supervisor {
     for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
       const auto rank = running_.extract(pid);
       if (!rank || ending_ || status == 0) continue;
-      if (WIFSIGNALED(status)) {
+      if (WIFSIGNALED(status) && WTERMSIG(status) == SIGINT &&
+          interrupt_ == Interrupt::kLeftToRanks) {
+        signal_ = SIGINT;
+        ending_ = true;
+        Signal(SIGTERM);
+      } else if (WIFSIGNALED(status)) {
         Fail(fmt::format("rank {} was killed by signal {} ({})", rank.mapped(), WTERMSIG(status),
                          strsignal(WTERMSIG(status))));
       } else if (!failed_) {

@@ -11,7 +11,7 @@ enum class Interrupt : bool { kEndsAll, kLeftToRanks };
 // Returns whether all succeeded. The caller must have only one thread.
 //
 // SIGINT, SIGTERM and SIGHUP are passed on. Once the ranks are gone, `on_signal` runs and the
-// signal ends this process too. A SIGINT that is left to the ranks is only passed on.
+// signal ends this process too. A SIGINT that is left to the ranks does so only if it kills one.
 bool SuperviseRanks(int ranks, const std::function<int(int rank)>& body,
                     const std::function<void()>& on_signal = nullptr,
                     Interrupt interrupt = Interrupt::kEndsAll);

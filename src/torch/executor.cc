@@ -4,7 +4,7 @@
 #include <torch/csrc/stable/c/shim.h>
 
 #include "base/borrowed_threads.h"
-#include "launch/program.h"
+#include "bridge/program.h"
 
 namespace tileweave::adapter {
 namespace {
@@ -21,7 +21,7 @@ class IntraOpThreads final : public internal::BorrowedThreads {
 
 Executor& TorchExecutor() {
   static IntraOpThreads executor;
-  Executor* crew = internal::Program::CurrentThreads();
+  Executor* crew = bridge::Program::CurrentThreads();
   return crew != nullptr ? *crew : executor;
 }
 

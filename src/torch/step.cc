@@ -8,8 +8,8 @@
 
 #include "agreement.h"
 #include "boxed_call.h"
+#include "bridge/program.h"
 #include "executor.h"
-#include "launch/program.h"
 #include "moe.h"
 #include "quantized.h"
 #include "registry.h"
@@ -17,7 +17,7 @@
 namespace tileweave::adapter {
 namespace {
 
-using internal::Program;
+using bridge::Program;
 using OptionalString = std::optional<std::string>;
 // b, bias and out
 using TermTensors = std::tuple<at::Tensor, OptionalTensor, at::Tensor>;

@@ -42,13 +42,14 @@ def test_it_answers_as_transformers_does_until_the_context_is_full(models):
     folder, expected = models
     done = subprocess.run(
         [TILEWEAVE, "chat", folder / "short"],
-        input=f"{'3 ' * 40}\n\n7 8\n",
+        input=f"{'3 ' * 40}\n\n7 8\n7 8\n",
         capture_output=True,
         text=True,
         env=ENVIRONMENT,
         check=True,
     )
-    assert done.stdout == expected
+    assert done.stdout == 2 * expected
+    assert done.stderr.count("1 earlier turns forgotten") == 1
     assert "[the prompt has 42 tokens, and the model's context has 30" in done.stderr
     assert re.search(r"4 tokens read in .* 26 written at .* the context is full]", done.stderr)
     assert "eagerly" not in done.stderr

@@ -7,7 +7,7 @@ import logging
 import torch
 
 import tileweave.torch as tw
-import tileweave.torch.decode._generation  # noqa: F401  Before ranks are forked.
+import tileweave.torch.replay._generation  # noqa: F401  Before ranks are forked.
 from tiny_models import build, configure
 
 GREEDY = {"do_sample": False, "eos_token_id": None, "pad_token_id": 0}
@@ -56,11 +56,15 @@ def errors_over(model, whole, steps):
     """Those of its logits while it generates, and those of eager mode, against float64."""
     inputs = ragged(19, 500, 1, 6)
     output = model.generate(**inputs, max_new_tokens=steps, **GREEDY, **LOGITS)
-    exact, replay, eager = copy.deepcopy(whole).double(), [], []
+    exact, wanted, eager = copy.deepcopy(whole).double(), [], []
     for row, mask in enumerate(inputs["attention_mask"]):
         ids = output.sequences[row, int((mask == 0).sum()) : -1][None]
         with torch.no_grad():
-            wanted = exact(ids, use_cache=False).logits[0, -steps:]
-            eager.append(model(ids, use_cache=False).logits[0, -steps:] - wanted)
-        replay.append(torch.stack(output.logits)[:, row] - wanted)
-    return torch.cat(replay).abs(), torch.cat(eager).abs()
+            wanted.append(exact(ids, use_cache=False).logits[0, -steps:])
+            eager.append(model(ids, use_cache=False).logits[0, -steps:])
+    wanted, eager = torch.stack(wanted, 1), torch.stack(eager, 1)
+    if model._lockstep.replay.current().layout.has_states:  # They round more token by token.
+        same = {"prefix_allowed_tokens_fn": lambda row, ids: [output.sequences[row, len(ids)]]}
+        same |= {"max_new_tokens": steps, "cache_implementation": "dynamic"}
+        eager = torch.stack(model.generate(**inputs, **same, **GREEDY, **LOGITS).logits)
+    return (torch.stack(output.logits) - wanted).abs(), (eager - wanted).abs()

@@ -12,10 +12,10 @@ import transformers
 import tileweave.torch as tw
 from ranks import assert_same_on_all, on_ranks
 from replaying import GREEDY, LOGITS, errors_over, pair, ragged, reasons, replayed, roomy
-from tileweave.torch.decode import _batching
-from tileweave.torch.decode._pages import Pages, Sequence
-from tileweave.torch.decode._program import Feed, Program
-from tileweave.torch.decode._sampling import Sampler
+from tileweave.torch.replay import _batching
+from tileweave.torch.replay._pages import Pages, Sequence
+from tileweave.torch.replay._program import Feed, Program
+from tileweave.torch.replay._sampling import Sampler
 from tiny_models import build
 
 
@@ -145,6 +145,23 @@ def test_the_cache_goes_on_and_turns_into_an_ordinary_one(model_type):
         assert type(own.cache).__name__ == "PagedCache"
 
 
+def test_a_model_with_states_can_draft_and_be_drafted_for():
+    config = roomy("lfm2_moe")
+
+    @on_ranks(1, backend=None)
+    def _(rank, size):
+        (model, whole), (draft, _), inputs = pair(config), pair(config), ragged(9)
+        expected = whole.generate(**inputs, max_new_tokens=8, **GREEDY)
+        for options in ({"assistant_model": draft}, {"assistant_early_exit": 2}):
+            assert torch.equal(
+                model.generate(**inputs, max_new_tokens=8, **GREEDY | options), expected
+            )
+        beams = [
+            x.generate(**inputs, max_new_tokens=8, num_beams=3, **GREEDY) for x in (model, whole)
+        ]
+        assert torch.equal(*beams)
+
+
 def test_requests_join_and_leave_a_batch():
     config = roomy("llama")
 
@@ -152,7 +169,9 @@ def test_requests_join_and_leave_a_batch():
     def _(rank, size):
         model, whole = pair(config)
         prompts = [torch.randint(61, (length,)).tolist() for length in (5, 600, 1, 40, 17, 3, 9)]
-        settings = transformers.GenerationConfig(max_new_tokens=9, eos_token_id=list(range(8)))
+        settings = transformers.GenerationConfig(
+            max_new_tokens=9, eos_token_id=list(range(8)), forced_eos_token_id=3
+        )
         _batching._MOST_SEQUENCES = 3
         with replayed():
             results = model.generate_batch(prompts, settings)

@@ -20,7 +20,7 @@ from transformers.models.llama import modeling_llama
 import tileweave.torch as tw
 from ranks import on_ranks
 from replaying import GREEDY, LOGITS, pair, ragged, reasons, replayed, roomy
-from tileweave.torch.decode import _pages
+from tileweave.torch.replay import _pages
 from tiny_models import build, configure
 
 

@@ -27,8 +27,10 @@ def place_in(group: dist.ProcessGroup | None) -> Place:
     return Place(group.group_name, group.rank(), group.size())
 
 
-def place_alone() -> Place:
-    """That of a process that works by itself, with no process group."""
+def place_in_or_alone(group: dist.ProcessGroup | None) -> Place:
+    """A process that has no process group works by itself."""
+    if group is not None or dist.is_initialized():
+        return place_in(group)
     _open_alone(os.getpid())
     return Place(_ALONE, 0, 1)
 

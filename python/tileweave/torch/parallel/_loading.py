@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from tileweave.torch._groups import Place, place_alone, place_in
+from tileweave.torch._groups import Place, place_in_or_alone
 from tileweave.torch.checkpoints._checkpoint import Checkpoint
 from tileweave.torch.parallel._lockstep import (
     exchange,
@@ -42,7 +42,7 @@ def from_pretrained(
 
     With no process group, this process has all of it. Other keywords go to Transformers.
     """
-    place = place_alone() if group is None and not dist.is_initialized() else place_in(group)
+    place = place_in_or_alone(group)
     precision, checkpoint = Precision(weight_format, activations), Checkpoint()
 
     def load() -> Any:

@@ -17,7 +17,8 @@ from tileweave.torch.parallel._saving import save_as_stored, save_whole
 
 # Of `generate`; these may differ between ranks.
 _OWN_OPTIONS = ("streamer", "stopping_criteria", "logits_processor", "max_time", "tokenizer")
-_GENERATING: ContextVar[Any] = ContextVar("generating", default=None)
+# The models within whose `generate` this thread is.
+_GENERATING: ContextVar[tuple[Any, ...]] = ContextVar("generating", default=())
 
 
 def override_methods(root: Any, place: Place) -> None:
@@ -44,7 +45,7 @@ def _forward(model: Any, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         return forward(*args, **kwargs)
     lockstep, run = model._lockstep, functools.partial(forward, *args, **kwargs)
     if lockstep.replay is not None and lockstep.model is model:
-        run = functools.partial(lockstep.replay.forward, inputs, run, _GENERATING.get() is model)
+        run = functools.partial(lockstep.replay.forward, inputs, run, model in _GENERATING.get())
     return lockstep.call("forward", inputs, run)
 
 
@@ -52,14 +53,14 @@ def _generate(model: Any, generate: Any, /, *args: Any, **kwargs: Any) -> Any:
     from transformers import TextStreamer
 
     # Before `generate` looks for its loop.
-    from tileweave.torch.decode import _generation  # noqa: F401
+    from tileweave.torch.replay import _generation  # noqa: F401
 
     printing = getattr(type(kwargs.get("streamer")), "on_finalized_text", None)
     if printing is TextStreamer.on_finalized_text and model._lockstep.place.rank > 0:
         kwargs["streamer"] = None
     inputs = {name: value for name, value in kwargs.items() if name not in _OWN_OPTIONS}
     inputs |= dict(zip(("inputs",), args, strict=False))
-    token = _GENERATING.set(model)
+    token = _GENERATING.set((*_GENERATING.get(), model))
     try:
         return model._lockstep.call("generate", inputs, lambda: generate(*args, **kwargs))
     finally:
@@ -69,10 +70,10 @@ def _generate(model: Any, generate: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _prepare_cache(
     model: Any, prepare: Any, config: Any, inputs: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    from tileweave.torch.decode import _generation
+    from tileweave.torch.replay import _generation
 
     result = prepare(config, inputs, *args, **kwargs)
-    _generation.begin(model, config, inputs)
+    _generation.begin(model, config, inputs, _GENERATING.get().count(model) > 1)
     return result
 
 
@@ -110,7 +111,7 @@ def _start_batching(model: Any, start: Any, /, *args: Any, **kwargs: Any) -> Any
 
 
 def _generate_batch(model: Any, generate: Any, /, *args: Any, **kwargs: Any) -> Any:
-    from tileweave.torch.decode import _generation
+    from tileweave.torch.replay import _generation
 
     if model._lockstep.place.rank > 0:
         kwargs["progress_bar"] = False

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from tileweave.torch._arguments import FORMATS
-from tileweave.torch._groups import Place, place_in
+from tileweave.torch._groups import Place, place_in_or_alone
 from tileweave.torch.parallel._blocks import divide_block
 from tileweave.torch.parallel._layers import divide_layer
 from tileweave.torch.parallel._lockstep import (
@@ -42,7 +42,7 @@ def parallelize(
     "exact". For GGUF's formats, such as "q4_k", it is "q8" by default, and the vocabulary is
     quantized too.
     """
-    place = place_in(group)
+    place = place_in_or_alone(group)
     root, chosen = agree_on_plan(model, place, "parallelize", Precision(weight_format, activations))
     apply_plan(root, chosen, place)
     return model

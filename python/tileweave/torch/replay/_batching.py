@@ -10,13 +10,13 @@ from transformers import LogitsProcessorList
 from transformers.generation.continuous_batching.requests import GenerationOutput, RequestStatus
 from transformers.utils import logging
 
-from tileweave.torch.decode._arena import CAPACITY
-from tileweave.torch.decode._attention import PAGE
-from tileweave.torch.decode._pages import Pages, Sequence, available_memory
-from tileweave.torch.decode._program import Feed
-from tileweave.torch.decode._replay import Replay
-from tileweave.torch.decode._sampling import Sampler
 from tileweave.torch.parallel._lockstep import gather_numbers
+from tileweave.torch.replay._arena import CAPACITY
+from tileweave.torch.replay._attention import PAGE
+from tileweave.torch.replay._pages import Pages, Sequence, available_memory
+from tileweave.torch.replay._program import Feed
+from tileweave.torch.replay._replay import Replay
+from tileweave.torch.replay._sampling import Sampler
 
 # More rows make a product no faster for each.
 _MOST_SEQUENCES = 128
@@ -60,6 +60,7 @@ def _requests(model: Any, inputs: list[list[int]], config: Any, stamps: bool) ->
     for index, prompt in enumerate(inputs):
         if not len(prompt):
             raise ValueError(f"generate_batch: input {index} has no tokens")
+        config.max_length = len(prompt) + config.max_new_tokens
         processors = model._get_logits_processor(
             config, len(prompt), logits_processor=LogitsProcessorList(), device="cpu"
         )
@@ -69,7 +70,7 @@ def _requests(model: Any, inputs: list[list[int]], config: Any, stamps: bool) ->
                 output,
                 Sampler(processors, config.do_sample),
                 set() if ends is None else set(ends.tolist()),
-                len(prompt) + config.max_new_tokens,
+                config.max_length,
                 tokens=list(prompt),
             )
         )

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from tileweave.torch.decode import _fusion, _passes
-from tileweave.torch.decode._arena import CAPACITY
-from tileweave.torch.decode._attention import PAGE, TILE
-from tileweave.torch.decode._calls import Batch, EagerCall, Span, batches
-from tileweave.torch.decode._graph import Attention, Call, Graph
-from tileweave.torch.decode._lowering import Lowering, Variables
-from tileweave.torch.decode._pages import Layout, Pages, Sequence
+from tileweave.torch.replay import _fusion, _passes
+from tileweave.torch.replay._arena import CAPACITY
+from tileweave.torch.replay._attention import PAGE, TILE
+from tileweave.torch.replay._calls import Batch, EagerCall, Span, batches
+from tileweave.torch.replay._graph import Attention, Call, Graph
+from tileweave.torch.replay._lowering import Lowering, Variables
+from tileweave.torch.replay._pages import Layout, Pages, Sequence
 
 # Fewer tokens of a sequence are attended to one by one, with a tile of heads.
 _LEAST_TILE = 12

@@ -11,7 +11,7 @@
 #include "tileweave/export.h"
 #include "tileweave/matmul.h"
 
-namespace tileweave::internal {
+namespace tileweave::bridge {
 
 // Calls that were prepared once, and are run many times within one parallel region. All that
 // differs between runs is a list of numbers, the variables: how many rows there are, or where some
@@ -63,4 +63,4 @@ class TILEWEAVE_API Program {
   size_t variables_ = 0;
 };
 
-}  // namespace tileweave::internal
+}  // namespace tileweave::bridge

@@ -9,9 +9,9 @@ import torch
 from transformers.generation.utils import GenerationMixin
 
 from tileweave.torch._context import check_prompt
-from tileweave.torch.decode import _batching, _loop
-from tileweave.torch.decode._cache import CACHE, PagedCache
-from tileweave.torch.decode._replay import Replay
+from tileweave.torch.replay import _batching, _loop
+from tileweave.torch.replay._cache import CACHE, PagedCache
+from tileweave.torch.replay._replay import Replay
 
 _BATCH_OPTIONS = {"inputs", "generation_config", "max_new_tokens", "record_timestamps"}
 _BATCH_OPTIONS |= {"progress_bar", "warmup"}
@@ -66,13 +66,15 @@ def replay_of(model: Any) -> Replay | None:
     return replay
 
 
-def begin(model: Any, config: Any, inputs: dict[str, Any]) -> None:
+def begin(model: Any, config: Any, inputs: dict[str, Any], is_nested: bool) -> None:
     """Once `generate` has made its cache."""
     if (replay := replay_of(model)) is not None:
         if (positions := inputs.get("position_ids")) is not None and positions.numel():
             check_prompt(model, int(positions.max()) + 1)
         if inputs.get(CACHE) is None:
             replay.tell("the model makes its own cache" if config.use_cache else "use_cache is off")
+        elif config.assistant_early_exit is not None or (is_nested and config.is_assistant):
+            replay.tell("the model drafts for itself")
         elif config.cache_implementation != "dynamic":
             replay.page(inputs | _outputs_of(config))
 
@@ -85,6 +87,7 @@ def generate_batch(model: Any, stock: Any, *args: Any, **kwargs: Any) -> Any:
         return None
     check_prompt(model, max(map(len, given["inputs"])))
     config = copy.deepcopy(given.get("generation_config", model.generation_config))
+    config.use_cache = True
     config.max_new_tokens = given.get("max_new_tokens", config.max_new_tokens)
     if config.eos_token_id is None:
         config.eos_token_id = getattr(model.config, "eos_token_id", None)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache, GenerationMixin
 
-from tileweave.torch.decode._pages import Layout, Pages, Sequence
-from tileweave.torch.decode._program import Feed, Program
-from tileweave.torch.decode._states import is_recurrent, joined
+from tileweave.torch.replay._pages import Layout, Pages, Sequence
+from tileweave.torch.replay._program import Feed, Program
+from tileweave.torch.replay._states import is_recurrent, joined
 
 _PARAMETERS = inspect.signature(GenerationMixin.prepare_inputs_for_generation).parameters
 #: What this release of Transformers calls a cache, as an argument and in an output.

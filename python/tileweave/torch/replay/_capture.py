@@ -5,15 +5,15 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from tileweave.torch.decode import _passes
-from tileweave.torch.decode._cache import CACHE
-from tileweave.torch.decode._graph import (
+from tileweave.torch.replay import _passes
+from tileweave.torch.replay._cache import CACHE
+from tileweave.torch.replay._graph import (
     Graph,
     HasStateError,
     NotReplayableError,
 )
-from tileweave.torch.decode._guard import Guard
-from tileweave.torch.decode._stand_ins import RecordingCache, Trace, has_keys, standing_in
+from tileweave.torch.replay._guard import Guard
+from tileweave.torch.replay._stand_ins import RecordingCache, Trace, has_keys, standing_in
 from tileweave.torch.tensors._sharded import ShardedTensor
 
 _PRIMES = [n for n in range(11, 200) if all(n % d for d in range(2, n))]

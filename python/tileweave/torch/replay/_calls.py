@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from transformers import DynamicCache
 
-from tileweave.torch.decode._arena import Arena
-from tileweave.torch.decode._graph import Call, Node, View
-from tileweave.torch.decode._pages import Sequence
-from tileweave.torch.decode._states import State, joined
+from tileweave.torch.replay._arena import Arena
+from tileweave.torch.replay._graph import Call, Node, View
+from tileweave.torch.replay._pages import Sequence
+from tileweave.torch.replay._states import State, joined
 
 #: Some tokens of one sequence: that, the first of them in the step, and their number.
 Span = tuple[Sequence, int, int]

@@ -9,18 +9,18 @@ from torch import Tensor
 from transformers import DynamicCache
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
-from tileweave.torch.decode._cache import CACHE, PagedCache
-from tileweave.torch.decode._capture import capture
-from tileweave.torch.decode._graph import Graph, NotReplayableError
-from tileweave.torch.decode._guard import Guard, obstacle
-from tileweave.torch.decode._program import Program
 from tileweave.torch.parallel._lockstep import Lockstep, exchange, gather_numbers
-from tileweave.torch.parallel._modules import return_freed_memory
+from tileweave.torch.parallel._modules import ShardedModule, return_freed_memory
+from tileweave.torch.replay._cache import CACHE, PagedCache
+from tileweave.torch.replay._capture import capture
+from tileweave.torch.replay._graph import Graph, NotReplayableError
+from tileweave.torch.replay._guard import Guard, obstacle
+from tileweave.torch.replay._program import Program
 from tileweave.torch.tensors._sharded import ShardedTensor
 
 _LOG = logging.getLogger("tileweave")
 _TAKEN = {"input_ids", "attention_mask", "position_ids", CACHE, "use_cache", "logits_to_keep"}
-_TAKEN |= {"return_dict"}
+_TAKEN |= {"return_dict", "tokenizer", "assistant_tokenizer"}
 
 
 def _cache_type(model: Any, graph: Graph) -> torch.dtype:
@@ -83,6 +83,9 @@ class Replay:
     def _build(self) -> tuple[Program | None, str]:
         if reason := obstacle(self._model):
             return None, reason
+        for module in self._model.modules():
+            if isinstance(module, ShardedModule):
+                module.eval()  # It packs weights that have been used unpacked.
         try:
             with self._lockstep.unchecked():
                 graph = capture(self._model)
@@ -112,7 +115,10 @@ class Replay:
         elif not is_paged and cache.get_seq_length():
             self.tell("its cache was filled eagerly, or has been looked into")
         elif self.takes(inputs) and (program := self.refresh()) and not is_paged:
-            PagedCache.adopt(cache, program.layout)
+            if program.layout.has_states and any(vars(x).get("record_past") for x in cache.layers):
+                self.tell("a draft's recurrent layers must be able to take tokens back")
+            else:
+                PagedCache.adopt(cache, program.layout)
 
     def program_for(self, cache: Any, is_generating: bool) -> Program | None:
         if not isinstance(cache, PagedCache):

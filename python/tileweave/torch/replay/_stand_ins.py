@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache, PreTrainedModel
 
-from tileweave.torch.decode._graph import (
+from tileweave.torch.parallel._experts import FusedExperts, takes_choices
+from tileweave.torch.replay._graph import (
     Attention,
     Call,
     Experts,
@@ -23,9 +24,8 @@ from tileweave.torch.decode._graph import (
     Store,
     View,
 )
-from tileweave.torch.decode._recorder import Recorder, culprit, running_modules
-from tileweave.torch.decode._states import HELD, State, is_recurrent, joined
-from tileweave.torch.parallel._experts import FusedExperts, takes_choices
+from tileweave.torch.replay._recorder import Recorder, culprit, running_modules
+from tileweave.torch.replay._states import HELD, State, is_recurrent, joined
 
 _NAME = "tileweave_step"
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16)
@@ -67,7 +67,9 @@ class Trace:
         shape = states.shape
         fits = len(shape) == 4 and shape[::2] == (1, self.recorder.tokens) and 0 not in shape
         if not fits or states.dtype not in _FLOATS:
-            raise NotReplayableError(f"{culprit()} has states that are not [1,heads,tokens,width]")
+            raise NotReplayableError(
+                f"{culprit()} has states that are no [1,heads,tokens,width] of 16 or 32 bits"
+            )
         return self.recorder.view(states)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Any, options: dict[str, Any]) -> Tensor:

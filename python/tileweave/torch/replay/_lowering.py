@@ -7,12 +7,12 @@ from torch import Tensor
 
 import tileweave.lang as tl
 from tileweave.torch._adapter import adapter
-from tileweave.torch.decode import _attention, _graph
-from tileweave.torch.decode._arena import CAPACITY, Arena
-from tileweave.torch.decode._calls import EagerCall
-from tileweave.torch.decode._fusion import kernel_of
-from tileweave.torch.decode._graph import Graph, Node, View
-from tileweave.torch.decode._pages import Layout
+from tileweave.torch.replay import _attention, _graph
+from tileweave.torch.replay._arena import CAPACITY, Arena
+from tileweave.torch.replay._calls import EagerCall
+from tileweave.torch.replay._fusion import kernel_of
+from tileweave.torch.replay._graph import Graph, Node, View
+from tileweave.torch.replay._pages import Layout
 
 
 class Variables(NamedTuple):

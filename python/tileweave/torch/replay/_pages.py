@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from tileweave._library import library
-from tileweave.torch.decode._attention import PAGE
-from tileweave.torch.decode._graph import Slab
-from tileweave.torch.decode._states import State, joined
+from tileweave.torch.replay._attention import PAGE
+from tileweave.torch.replay._graph import Slab
+from tileweave.torch.replay._states import State, joined
 
 
 class Layout(NamedTuple):

@@ -1,28 +1,25 @@
-"""A rank of `tileweave chat`. The command has started it, bound it and set its threads."""
+"""The turns of a chat, and the cache that they share."""
 
 import contextlib
 import itertools
-import os
+import math
 import signal
-import sys
-import tempfile
 import time
 from collections.abc import Iterator
-from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
+import jinja2
 import torch
 import torch.distributed as dist
 from transformers import TextStreamer
 
-import tileweave.torch as tw
 from tileweave.torch._context import check_prompt, context_of
-from tileweave.torch.decode._arena import CAPACITY
-from tileweave.torch.decode._cache import CACHE, PagedCache
+from tileweave.torch.replay._arena import CAPACITY
+from tileweave.torch.replay._cache import CACHE, PagedCache
 
 # For a model that names no context.
 _LONGEST_ANSWER = 1 << 15
+_SHARE_OF_PROMPT = 0.75
 
 
 class _Interrupt:
@@ -66,7 +63,23 @@ class Conversation:
         tokenizer = self._tokenizer
         if not tokenizer.chat_template:
             return list(tokenizer("".join(each["content"] for each in messages)).input_ids)
-        return list(tokenizer.apply_chat_template(messages, add_generation_prompt=True).input_ids)
+        try:
+            return list(
+                tokenizer.apply_chat_template(messages, add_generation_prompt=True).input_ids
+            )
+        except jinja2.TemplateError as error:
+            raise ValueError(f"the model's template refuses this chat: {error}") from None
+
+    def _fitted(self, text: str) -> tuple[list[dict[str, str]], list[int]]:
+        """With a new message, and without the earliest turns if they leave no room to answer."""
+        messages = [*self._messages, {"role": "user", "content": text}]
+        room = _SHARE_OF_PROMPT * (context_of(self._model) or math.inf)
+        while len(tokens := self._tokens_for(messages)) > room and len(messages) > 1:
+            del messages[:2]
+        if not tokens:
+            raise ValueError("the prompt has no tokens")
+        check_prompt(self._model, len(tokens))
+        return messages, tokens
 
     def _keep_common_start(self, tokens: list[int]) -> None:
         """A template may write an earlier answer otherwise than the model did."""
@@ -104,9 +117,8 @@ class Conversation:
 
     def answer(self, text: str) -> str:
         """Prints it, and returns a line on its speed."""
-        messages = [*self._messages, {"role": "user", "content": text}]
-        tokens = self._tokens_for(messages)
-        check_prompt(self._model, len(tokens))
+        messages, tokens = self._fitted(text)
+        dropped = (len(self._messages) + 1 - len(messages)) // 2
         self._keep_common_start(tokens)
         new, start, printer = (
             len(tokens) - len(self._cached),
@@ -127,67 +139,5 @@ class Conversation:
         first, last = printer.times[1], printer.times[-1]
         speed = f"{new} tokens read in {first - start:.2f} s; {len(answer)} written"
         speed += f" at {(len(answer) - 1) / (last - first):.1f} a second" if len(answer) > 1 else ""
+        speed += f"; {dropped} earlier turns forgotten, to make room" if dropped else ""
         return speed + "; the context is full" * (len(answer) >= room)
-
-
-def _read_line() -> str | None:
-    """The next that is not empty. None ends the chat."""
-    try:
-        while not (line := input("> " if sys.stdin.isatty() else "")).strip():
-            pass
-    except (EOFError, KeyboardInterrupt):
-        print(file=sys.stderr)
-        return None
-    return line
-
-
-def _lines(rank: int) -> Iterator[str]:
-    if sys.stdin.isatty():
-        import readline  # noqa: F401  It lets `input` edit the line.
-    # People take longer than a rank that has stalled is given.
-    patient: Any = dist.new_group(timeout=timedelta(days=365)) if dist.is_initialized() else None
-    if rank > 0:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-    while True:
-        line = [_read_line() if rank == 0 else None]
-        if patient is not None:
-            dist.broadcast_object_list(line, 0, patient)
-        if line[0] is None:
-            return
-        yield line[0]
-
-
-def _chat(rank: int, name: str, weight_format: str | None, prompt: str | None) -> None:
-    model = tw.from_pretrained(name, weight_format=weight_format)
-    if not model.can_generate():
-        raise ValueError(f"{name} is a {type(model).__name__}, which generates no text")
-    conversation = Conversation(model, tw.load_tokenizer(name))
-    for text in _lines(rank) if prompt is None else [prompt]:
-        try:
-            remark = conversation.answer(text)
-        except ValueError as error:
-            if prompt is not None:
-                raise
-            remark = str(error)
-        if rank == 0:
-            print(f"[{remark}]", file=sys.stderr, flush=True)
-
-
-def main() -> int:
-    """Its arguments are the model, the weights' format or nothing, and then any prompt."""
-    name, weight_format, *prompt = sys.argv[1:]
-    rank, ranks = (int(os.environ[f"TILEWEAVE_{each}"]) for each in ("RANK", "WORLD_SIZE"))
-    try:
-        if ranks > 1:
-            file = Path(tempfile.gettempdir(), f"tileweave-{os.environ['TILEWEAVE_JOB_ID']}")
-            dist.init_process_group("tileweave", file.as_uri(), rank=rank, world_size=ranks)
-        _chat(rank, name, weight_format or None, next(iter(prompt), None))
-        if ranks > 1:
-            dist.destroy_process_group()
-    except KeyboardInterrupt:
-        return 1
-    except (OSError, ValueError, RuntimeError, MemoryError, ImportError) as error:
-        if rank == 0 or isinstance(error, MemoryError):
-            print(f"tileweave: error: {error}", file=sys.stderr)
-        return 1
-    return 0

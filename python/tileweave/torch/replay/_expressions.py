@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from tileweave.torch.decode._graph import Node, View
-from tileweave.torch.decode._rules import name_of
+from tileweave.torch.replay._graph import Node, View
+from tileweave.torch.replay._rules import name_of
 
 TYPES = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
 

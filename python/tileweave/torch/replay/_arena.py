@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tileweave.torch.decode._graph import Graph, View
+from tileweave.torch.replay._graph import Graph, View
 
 #: The most tokens in a step. Longer prompts take several.
 CAPACITY = 512

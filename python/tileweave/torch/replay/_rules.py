@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tileweave.torch._adapter import adapter, ops
-from tileweave.torch.decode._graph import Node, Products, View
+from tileweave.torch.replay._graph import Node, Products, View
 
 aten: Any = torch.ops.aten
 

@@ -51,7 +51,7 @@ def obstacle(model: nn.Module) -> str:
         if not _is_stock(_attention_of(module)):
             return f"{name or 'the model'} has an attention function of its own"
         if module.training:
-            return f"{name or 'the model'} is in training mode"
+            return f"{name or 'the model'} is in training mode; call eval()"
         for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values()):
             # Those of Transformers do nothing unless hidden states or attentions are asked for.
             if getattr(hook, "__module__", "") != "transformers.utils.output_capturing":

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from tileweave.torch.decode._graph import (
+from tileweave.torch.replay._graph import (
     Attention,
     Call,
     Experts,
@@ -16,7 +16,7 @@ from tileweave.torch.decode._graph import (
     View,
     renamed,
 )
-from tileweave.torch.decode._rules import COLLECTIVES, name_of
+from tileweave.torch.replay._rules import COLLECTIVES, name_of
 
 
 def _must_run(op: Any) -> bool:

@@ -9,11 +9,11 @@ from torch import Tensor
 from transformers.generation.utils import GenerateDecoderOnlyOutput, GenerationMixin
 
 from tileweave.torch._groups import Place
-from tileweave.torch.decode._cache import CACHE, PagedCache
-from tileweave.torch.decode._program import Feed
-from tileweave.torch.decode._replay import Replay
-from tileweave.torch.decode._sampling import Sampler
 from tileweave.torch.parallel._lockstep import gather_numbers
+from tileweave.torch.replay._cache import CACHE, PagedCache
+from tileweave.torch.replay._program import Feed
+from tileweave.torch.replay._replay import Replay
+from tileweave.torch.replay._sampling import Sampler
 
 # The loop stands in for these as well, so the model must not have its own.
 _BYPASSED = ("prepare_inputs_for_generation", "_update_model_kwargs_for_generation")

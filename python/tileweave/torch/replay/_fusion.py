@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import tileweave.lang as tl
-from tileweave.torch.decode._expressions import TYPES, expression, is_reduction
-from tileweave.torch.decode._graph import Graph, Node, Rows, View
-from tileweave.torch.decode._passes import changed_buffers, drop_unused
+from tileweave.torch.replay._expressions import TYPES, expression, is_reduction
+from tileweave.torch.replay._graph import Graph, Node, Rows, View
+from tileweave.torch.replay._passes import changed_buffers, drop_unused
 
 _MOST_NODES = 64
 

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tileweave.torch.decode import _rules
-from tileweave.torch.decode._graph import Buffer, Graph, Node, NotReplayableError, View, views_in
+from tileweave.torch.replay import _rules
+from tileweave.torch.replay._graph import Buffer, Graph, Node, NotReplayableError, View, views_in
 
 _LEAKS = {Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.data_ptr, Tensor.__dlpack__}
 _PLAIN = (Tensor, nn.Parameter)
