@@ -15,9 +15,11 @@ from results import Case
 from tables import TABLES
 
 ROOT = Path(__file__).resolve().parent.parent
+PAGE = ROOT / "docs/performance.md"
+DRAFT = PAGE.with_suffix(".partial")
 PROGRAM = ROOT / "build/dev/bin/tileweave_compare"
 SECONDS = {"fused": 6, "fusion": 2, "collectives": 0.5, "threads": 4, "bf16": 3, "unpacked": 4}
-SECONDS |= {"torch_all_reduce": 5, "torch_call_cost": 2, "torch_ddp": 10, "torch_generate": 20}
+SECONDS |= {"torch_all_reduce": 5, "torch_call_cost": 2, "torch_ddp": 10}
 SECONDS |= {"torch_model": 15, "formats": 20, "ggml": 3}
 SECONDS |= {"torch_formats": 40, "torch_moe": 10}
 # These run on two network namespaces, which needs root.
@@ -87,25 +89,26 @@ def collect(suite: str, command: list[str]) -> list[Case]:
     return cases
 
 
+def replace_tables(tables: dict[str, str]) -> None:
+    text = PAGE.read_text()
+    for name, table in tables.items():
+        text = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1{table}\n\2", text)
+    DRAFT.write_text(text)
+    DRAFT.replace(PAGE)
+
+
 def update_docs(results: dict[str, list[Case]]) -> None:
-    page = ROOT / "docs/performance.md"
-    text = page.read_text()
-    for suite, cases in results.items():
-        table = re.compile(rf"(<!-- {suite} -->\n).*?(<!-- end -->)", re.DOTALL)
-        text = table.sub(rf"\1{TABLES[suite](cases)}\n\2", text)
-    draft = page.with_suffix(".partial")
-    draft.write_text(text)
-    draft.replace(page)
+    replace_tables({suite: TABLES[suite](cases) for suite, cases in results.items()})
     if "fused" in results and "collectives" in results:
         import plot
 
-        plot.draw(results["fused"], results["collectives"], draft)
-        draft.replace(page.with_suffix(".png"))
+        plot.draw(results["fused"], results["collectives"], DRAFT)
+        DRAFT.replace(PAGE.with_suffix(".png"))
     if "overlap_1gbit" in results:
         import timeline
 
-        timeline.draw(timeline.record(PROGRAM.with_name("tileweave")), draft)
-        draft.replace(page.with_name("overlap.png"))
+        timeline.draw(timeline.record(PROGRAM.with_name("tileweave")), DRAFT)
+        DRAFT.replace(PAGE.with_name("overlap.png"))
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from compare import DRAFT, PAGE, replace_tables
 from llama_cpp import LlamaCpp, Work, output_of
 from results import Case
 from tables import markdown
@@ -238,11 +239,26 @@ def report(records: dict[str, Any]) -> str:
     return markdown(header, (row(*each) for each in records.items()))
 
 
+def update_docs(records: dict[str, Any]) -> None:
+    import plot
+
+    ratios: dict[str, dict[str, float]] = {title: {} for title in WORKS}
+    for name, record in records.items():
+        for title in WORKS.keys() & record.keys():
+            case = Case(record[title])
+            ratios[title][name] = case.ratio(case.best_peer("ours"), "ours")
+    replace_tables({"generation": report(records)})
+    plot.draw_generation(ratios, DRAFT)
+    DRAFT.replace(PAGE.with_name("generation.png"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("llama_cpp", type=Path, help="its source, built in build/")
     parser.add_argument("models", type=Path, help="a folder for the GGUF files, which are kept")
-    parser.add_argument("--only", default="", help='a pattern for names such as "1B, Q8_0: One"')
+    part = parser.add_mutually_exclusive_group()
+    part.add_argument("--docs", action="store_true", help="rewrite the table and plot in docs/")
+    part.add_argument("--only", default="", help='a pattern for names such as "1B, Q8_0: One"')
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--json", type=Path, help="where to write the samples")
     arguments = parser.parse_args()
@@ -261,6 +277,8 @@ def main() -> None:
     if arguments.json:
         arguments.json.write_text(json.dumps({"version": 1, "files": records}))
     print(report(records))
+    if arguments.docs:
+        update_docs(records)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The figure of docs/performance.md."""
+"""The figures of docs/performance.md."""
 
 from __future__ import annotations
 
@@ -55,7 +55,27 @@ def draw(fused: Sequence[Case], collectives: Sequence[Case], path: Path) -> None
     left, right = figure.add_subplot(1, 2, 1), figure.add_subplot(1, 2, 2)
     draw_fused(left, fused)
     draw_collectives(right, collectives)
-    for axes in (left, right):
+    save(figure, path)
+
+
+def draw_generation(ratios: dict[str, dict[str, float]], path: Path) -> None:
+    """Takes those of each kind of work, by file."""
+    figure = Figure(figsize=(11, 3), layout="constrained")
+    files = list(dict.fromkeys(file for each in ratios.values() for file in each))
+    for axes, (work, own) in zip(
+        figure.subplots(1, len(ratios), sharex=True, sharey=True), ratios.items(), strict=True
+    ):
+        bars = axes.barh([files.index(file) for file in own], list(own.values()))
+        axes.bar_label(bars, fmt="%.2f", padding=3)
+        axes.axvline(1, color="gray", linestyle=":")
+        axes.set(title=work, xmargin=0.2, ylim=(len(files) - 0.5, -0.5))
+        axes.set_yticks(range(len(files)), files)
+    figure.supxlabel("Times the speed of llama.cpp", fontsize="medium")
+    save(figure, path)
+
+
+def save(figure: Figure, path: Path) -> None:
+    for axes in figure.axes:
         axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, format="png", dpi=110, metadata={"Software": None})

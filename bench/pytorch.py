@@ -102,19 +102,6 @@ def model(session: Session) -> None:
                 session.compare(calls, dtype=dtype, batch=batch, tokens=tokens)
 
 
-def generate(session: Session) -> None:
-    for dtype, kind in {"FP32": torch.float32, "BF16": torch.bfloat16}.items():
-        whole: Any = transformers.AutoModelForCausalLM.from_pretrained(REAL_MODEL, dtype=kind)
-        models = {"ours": tw.parallelize(copy.deepcopy(whole), session.ours), ONE_PROCESS: whole}
-        for batch in (1, 8):
-            ids = torch.randint(1000, (batch, 32))
-            options = {"min_new_tokens": 32, "max_new_tokens": 32, "do_sample": False}
-            calls: Variants = {
-                name: partial(m.generate, ids, **options) for name, m in models.items()
-            }
-            session.compare(calls, dtype=dtype, batch=batch, tokens=32 * batch)
-
-
 def formats(session: Session) -> None:
     whole: Any = transformers.AutoModelForCausalLM.from_pretrained(REAL_MODEL, dtype=torch.float32)
     text = (Path(__file__).parent / "text.txt").read_text()
@@ -131,13 +118,10 @@ def formats(session: Session) -> None:
         )
         for weights, activations in pairs
     }
-    options = {"min_new_tokens": 16, "max_new_tokens": 16, "do_sample": False}
     with torch.no_grad():
         perplexities = {name: m(ids, labels=ids).loss.exp().item() for name, m in models.items()}
-        calls: Variants = {n: partial(m.generate, ids[:, :1], **options) for n, m in models.items()}
-        session.compare(calls, tokens=16, perplexities=perplexities)
-        calls = {name: partial(m, ids[:, :256], logits_to_keep=1) for name, m in models.items()}
-        session.compare(calls, tokens=256)
+        calls: Variants = {n: partial(m, ids[:, :256], logits_to_keep=1) for n, m in models.items()}
+        session.compare(calls, tokens=256, perplexities=perplexities)
 
 
 def ddp(session: Session) -> None:
@@ -196,8 +180,7 @@ def main() -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     suites = {
-        run.__name__: run
-        for run in (all_reduce, call_cost, model, generate, formats, moe, ddp, network)
+        run.__name__: run for run in (all_reduce, call_cost, model, formats, moe, ddp, network)
     }
     suites[suite.removeprefix("torch_")](Session(float(seconds), only))
     dist.destroy_process_group()

@@ -173,16 +173,6 @@ def torch_model(cases: Sequence[Case]) -> str:
     return markdown(header, map(row, cases))
 
 
-def torch_generate(cases: Sequence[Case]) -> str:
-    def row(case: Case) -> list[str]:
-        peer = "peer: one process"
-        rates = (f"{case['tokens'] / case.seconds(variant):.1f}" for variant in (peer, "ours"))
-        return [f"{case['batch']}, {case['dtype']}", *rates, f"**{speedup(case, peer, 'ours')}**"]
-
-    header = ["Batch", "One process, tokens/s", "`parallelize`, tokens/s", "Speed-up"]
-    return markdown(header, map(row, cases))
-
-
 def torch_formats(cases: Sequence[Case]) -> str:
     def row(name: str, perplexity: float) -> list[str]:
         rates = (
@@ -191,7 +181,7 @@ def torch_formats(cases: Sequence[Case]) -> str:
         )
         return [name, f"{perplexity:.2f}", *rates]
 
-    header = ["Activations × weights", "Perplexity", "Generating, tokens/s", "A prompt, tokens/s"]
+    header = ["Activations × weights", "Perplexity", "Tokens per second"]
     return markdown(header, (row(*entry) for entry in cases[0]["perplexities"].items()))
 
 
@@ -296,7 +286,6 @@ TABLES: dict[str, Callable[[Sequence[Case]], str]] = {
     "torch_all_reduce": torch_all_reduce,
     "torch_call_cost": torch_call_cost,
     "torch_model": torch_model,
-    "torch_generate": torch_generate,
     "torch_formats": torch_formats,
     "torch_moe": torch_moe,
     "torch_ddp": torch_ddp,
