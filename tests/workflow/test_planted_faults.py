@@ -34,7 +34,7 @@ def failure(folder, case, *flags):
     ("old", "new", "case", "kind", "text"),
     quick_and_slow(
         ("range(0, m, bm)", "range(0, m, bm - 1)", "f32-medium", "race", "kernel.py:"),
-        ("tl.exp(", "tl.erf(", "f32-tiny", "build", "kernel.py:"),
+        ("tl.exp(", "tl.zeta(", "f32-tiny", "build", "kernel.py:"),
         (
             "import tileweave.lang",
             "import nothing",

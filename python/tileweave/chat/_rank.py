@@ -19,7 +19,7 @@ def _read_line() -> str | None:
     """The next that is not empty. None ends the chat."""
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # Or the terminal stays raw.
     try:
-        while not (line := input("> " if sys.stdin.isatty() else "")).strip():
+        while not (line := input("> " if sys.stdin.isatty() else "").strip("\ufeff \t\r")):
             pass
     except (EOFError, KeyboardInterrupt):
         print(file=sys.stderr)
