@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -58,7 +59,15 @@ def test_it_answers_as_transformers_does_until_the_context_is_full(models):
 def test_ctrl_c_ends_an_answer_and_the_chat_goes_on(models):
     command = [TILEWEAVE, "chat", models[0] / "endless", "--ranks=3", "--weight-format=q8_0"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(command, **pipes, env=ENVIRONMENT | {"TQDM_DISABLE": "1"}) as chat:
+    with subprocess.Popen(
+        command,
+        **pipes,
+        env=ENVIRONMENT | {"TQDM_DISABLE": "1"},
+        # A shell's background job inherits it as ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as chat:
+        watchdog = threading.Timer(200, chat.kill)
+        watchdog.start()
         try:
             for text, read in ((b"7 8\n", 4), (b"9\n", 5)):  # The second reads only what is new.
                 chat.stdin.write(text)
@@ -70,6 +79,7 @@ def test_ctrl_c_ends_an_answer_and_the_chat_goes_on(models):
             chat.stdin.close()
             assert chat.wait(30) == 0
         finally:
+            watchdog.cancel()
             chat.kill()
 
 

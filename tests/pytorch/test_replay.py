@@ -31,9 +31,14 @@ def count_steps():
     return counts
 
 
-@pytest.mark.oldest
 @pytest.mark.parametrize(
-    ("model_type", "ranks"), [("gemma2", 1), ("gpt_oss", 3), ("deepseek_v3", 2), ("jamba", 1)]
+    ("model_type", "ranks"),
+    [
+        ("gemma2", 1),
+        pytest.param("gpt_oss", 3, marks=pytest.mark.oldest),
+        pytest.param("deepseek_v3", 2, marks=pytest.mark.oldest),
+        ("jamba", 1),
+    ],
 )
 def test_logits_stay_as_close_to_float64_as_eager_ones(model_type, ranks):
     config = roomy(model_type)
@@ -91,6 +96,7 @@ def test_a_sequence_s_bits_depend_on_nothing_else(model_type, weight_format):
                 assert np.array_equal(program.run(pages, feeds), np.concatenate(wanted))
 
 
+@pytest.mark.oldest
 def test_every_way_of_decoding_is_replayed():
     config, small = roomy("llama"), roomy("llama", num_hidden_layers=1)
 
