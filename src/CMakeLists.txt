@@ -86,7 +86,7 @@ target_link_libraries(tileweave PRIVATE $<BUILD_INTERFACE:tileweave_options> ${c
 tileweave_add_layer(bridge
   SOURCES
     call_queue.cc callback_order.cc entry_points.cc group.cc helper_thread.cc mailroom.cc
-    operators.cc packed.cc program.cc
+    operators.cc packed.cc program.cc sampling.cc
   USES ops launch)
 
 # What the PyTorch adapter links, and compiled kernels call. It is private to the Python package.

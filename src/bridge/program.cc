@@ -77,14 +77,20 @@ void Program::AddProducts(size_t count, const ConstMatrixView& a, std::optional<
 
 Executor* Program::CurrentThreads() { return internal::OwnCrew(); }
 
-void Program::Run(Variables variables, Executor& threads) {
+std::optional<size_t> Program::Run(Variables variables, Executor& threads, size_t first,
+                                   std::chrono::nanoseconds slice) {
   internal::Require(variables.size() >= variables_, "the program has {} variables, not {}",
                     variables_, variables.size());
+  const auto start = std::chrono::steady_clock::now();
+  size_t next = first;
   internal::WithCrew(threads, [&](Executor& crew) {
-    for (const Node& node : nodes_) {
+    while (next < nodes_.size()) {
+      const Node& node = nodes_[next++];
       if (const int64_t rows = variables[node.count]; rows > 0) node.call(rows, variables, crew);
+      if (std::chrono::steady_clock::now() - start >= slice) return;
     }
   });
+  return next < nodes_.size() ? std::optional(next) : std::nullopt;
 }
 
 }  // namespace tileweave::bridge

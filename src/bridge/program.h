@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -45,8 +46,10 @@ class TILEWEAVE_API Program {
   void AddProducts(size_t count, const ConstMatrixView& a, std::optional<Format> activations,
                    std::vector<Term> terms);
 
-  // One at a time. The nodes run on the calling thread, and share their work with the others.
-  void Run(Variables variables, Executor& threads);
+  // One at a time. The nodes run on the calling thread, and share their work with the others. It
+  // pauses after the node that uses up `slice`, and then returns the `first` to go on with.
+  std::optional<size_t> Run(Variables variables, Executor& threads, size_t first,
+                            std::chrono::nanoseconds slice);
 
   // Within a node, the threads of its program. Otherwise null.
   static Executor* CurrentThreads();

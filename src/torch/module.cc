@@ -5,6 +5,7 @@
 #include "backend.h"
 #include "bridge/packed.h"
 #include "registry.h"
+#include "sampling.h"
 #include "step.h"
 
 namespace tileweave::adapter {
@@ -79,4 +80,5 @@ PYBIND11_MODULE(_tileweave_adapter, module) {
   module.def("formats", &DescribeFormats);
   module.def("packed_size", &PackedSize);
   DefineStep(module);
+  DefineSampling(module);
 }

@@ -78,9 +78,9 @@ class Step {
     program_.Add(count, [&call](int64_t rows, Executor& /*threads*/) { call.Run(rows); });
   }
 
-  void Run(const std::vector<int64_t>& variables) {
+  std::optional<size_t> Run(const std::vector<int64_t>& variables, size_t first, int64_t milliseconds) {
     const at::AutoDispatchBelowADInplaceOrView below;
-    program_.Run(variables, TorchExecutor());
+    return program_.Run(variables, TorchExecutor(), first, std::chrono::milliseconds(milliseconds));
   }
 
  private:

@@ -15,7 +15,7 @@ from replaying import GREEDY, LOGITS, errors_over, pair, ragged, reasons, replay
 from tileweave.torch.replay import _batching
 from tileweave.torch.replay._pages import Pages, Sequence
 from tileweave.torch.replay._program import Feed, Program
-from tileweave.torch.replay._sampling import Sampler
+from tileweave.torch.replay._sampling import Sampler, Tokens
 from tiny_models import build
 
 
@@ -124,8 +124,8 @@ def test_every_way_of_decoding_is_replayed():
             if "prompt_lookup_num_tokens" in options:
                 assert max(steps) == 27 + 4
             if "eos_token_id" in options:  # Neither padding nor a sequence that has ended is run.
-                assert steps[0] == 267
-                assert sum(steps[1:]) < 3 * len(steps[1:])
+                assert sum(steps[:2]) == 267
+                assert sum(steps[2:]) < 3 * len(steps[2:])
 
 
 @pytest.mark.parametrize("model_type", ["gemma2", "deepseek_v3", "lfm2_moe"])
@@ -194,25 +194,56 @@ def test_requests_join_and_leave_a_batch():
         assert_same_on_all(torch.tensor([each.generated_tokens for each in results]))
 
 
-@pytest.mark.parametrize(("top_p", "min_p"), [(0.9, 0.01), (1.0, 0.15)])
-def test_sampling_among_the_best_has_the_distribution_of_sampling_among_all(top_p, min_p):
+@pytest.mark.parametrize(
+    ("top_k", "top_p", "min_p"), [(9, 0.9, 0.01), (9, 1.0, 0.15), (0, 0.6, 0), (0, 1.0, 0)]
+)
+def test_a_native_draw_has_the_distribution_of_transformers(top_k, top_p, min_p):
     @on_ranks(1, backend=None)
     def _(rank, size):
         processors = transformers.LogitsProcessorList(
             [
                 transformers.RepetitionPenaltyLogitsProcessor(3.0),
-                transformers.TemperatureLogitsWarper(0.4),
-                transformers.TopKLogitsWarper(9),
+                transformers.TemperatureLogitsWarper(0.3),
+                *([transformers.TopKLogitsWarper(top_k)] if top_k else []),
                 transformers.TopPLogitsWarper(top_p),
                 transformers.MinPLogitsWarper(min_p),
             ]
         )
         logits = torch.randn(1, 5003)
-        logits[0, -1] = logits.max() - 0.1
-        ids, draws = logits.argmax(1, keepdim=True), 4000
+        logits[0, -1], logits[0, :70] = logits.max() - 0.1, -torch.inf
+        ids, draws = logits.argmax(1, keepdim=True).repeat(1, 2), 4000
         expected = processors(ids, logits).softmax(1)[0]
-        sampler = Sampler(processors, True)
-        tokens, _ = sampler.choose(lambda: ids.expand(draws, 1), logits.repeat(draws, 1).numpy())
+        sampler, seen = Sampler(processors, True), Tokens(ids.tolist() * draws)
+        tokens, _ = sampler.choose(seen, logits.repeat(draws, 1).numpy())
         shares = torch.bincount(torch.tensor(tokens), minlength=5003) / draws
-        assert 2 < expected.count_nonzero() < 9
-        assert ((shares - expected).abs() <= 4 * (expected / draws).sqrt()).all()
+        assert (expected > 0.01).count_nonzero() > 2
+        assert not shares[expected == 0].any()
+        assert ((shares - expected).abs() <= 4 * (expected / draws).sqrt() + 2 / draws).all()
+        for bad in (torch.nan, torch.inf):
+            logits[0, 4000] = bad
+            with pytest.raises(RuntimeError, match="cannot sample"):
+                sampler.choose(Tokens([[1]]), logits.numpy().copy())
+
+
+def test_layers_with_a_window_give_back_the_pages_behind_it():
+    config = roomy("gemma2", sliding_window=100)
+
+    @on_ranks(1)
+    def _(rank, size):
+        model, whole = pair(config)
+        inputs, options = ragged(1500), GREEDY | LOGITS | {"max_new_tokens": 3}
+        own = model.generate(**inputs, **options)
+        with torch.no_grad():
+            expected = whole(own.sequences[:, :-1]).logits[0, -3:]
+        torch.testing.assert_close(torch.cat(own.logits), expected, rtol=0, atol=2e-5)
+        pages, (sequence,) = own.cache.pages, own.cache.sequences
+        for index, slab in enumerate(pages.read([sequence], [0], 1502)):
+            held = slab[0].any(2).any(0)
+            assert int(held.sum()) == (1502 - 4 * 256 if index in pages.layout.windowed else 1502)
+        assert len(pages.layout.windowed) == 4
+        with pytest.raises(ValueError, match="cannot crop 400 of this cache's 1502 tokens"):
+            own.cache.crop(-400)
+        own.cache.crop(-256)
+        with replayed():
+            again = model.generate(**inputs, cache=own.cache, **options)
+        assert torch.equal(torch.cat(again.logits), torch.cat(own.logits))

@@ -7,6 +7,7 @@ import os
 import signal
 import threading
 import time
+import types
 import weakref
 
 import peft
@@ -14,13 +15,13 @@ import pytest
 import torch
 from torch import nn
 from torch.distributed import DistBackendError
-from transformers import AttentionInterface
+from transformers import AttentionInterface, DynamicCache
 from transformers.models.llama import modeling_llama
 
 import tileweave.torch as tw
 from ranks import on_ranks
 from replaying import GREEDY, LOGITS, pair, ragged, reasons, replayed, roomy
-from tileweave.torch.replay import _pages
+from tileweave.torch.replay import _pages, _program
 from tiny_models import build, configure
 
 
@@ -328,3 +329,26 @@ def test_ctrl_c_ends_generating_and_threads_can_share_a_model():
         with pytest.raises(KeyboardInterrupt):
             model.generate(**ragged(2), max_new_tokens=10**6, **GREEDY)
         require_the_same(model, whole, batches[0])
+
+
+def test_a_step_pauses_for_signals_and_can_be_cut_off():
+    config = roomy("llama")
+
+    @on_ranks(1)
+    def _(rank, size):
+        (model, _), inputs = pair(config), ragged(300)
+        expected, _program._SLICE, pauses = logits_of(model, inputs), 0, []
+        parts = model._lockstep.replay.current()._lowered.parts
+        (step,) = parts
+
+        def run(*arguments):
+            pauses.append(step.run(*arguments))
+            if len(pauses) == 9:
+                signal.raise_signal(signal.SIGINT)
+            return pauses[-1]
+
+        parts[0], cache = types.SimpleNamespace(run=run), DynamicCache()
+        with pytest.raises(KeyboardInterrupt):
+            logits_of(model, inputs, cache=cache)
+        assert pauses == list(range(1, 10))
+        assert torch.equal(logits_of(model, inputs, cache=cache), expected)

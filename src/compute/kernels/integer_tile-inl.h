@@ -10,7 +10,7 @@
 //   Add(sum, w, x)   Adds the products of a word of weights and one of activations.
 //   Finish(sum)      The sum as int32.
 // One that has kMultipliesMatrices also has AddWords, which takes the place of AddGroup for many
-// rows. One that has kHoldsTallTiles has the registers for kTallRows.
+// rows. One that has kHoldsLargeTiles has the registers for kTallRows, or for twice the vectors.
 
 // The sums and scales that a kernel keeps apart.
 struct Scaling {
@@ -123,28 +123,28 @@ struct PackedWeights {
 };
 
 // Those words, one vector after another.
-template <typename Dot>
+template <typename Dot, int kVectors>
 struct UnpackedWeights {
   explicit UnpackedWeights(const IntegerTile& tile)
       : words(reinterpret_cast<const int32_t*>(tile.strip)) {}
 
   HWY_INLINE IntVec Word(int i, int v) const {
-    return hn::Load(Ints(), words + (i * Dot::kVectors + v) * kLanes);
+    return hn::Load(Ints(), words + (i * kVectors + v) * kLanes);
   }
 
-  HWY_INLINE void SkipStep() { words += Dot::kWords * Dot::kVectors * kLanes; }
+  HWY_INLINE void SkipStep() { words += Dot::kWords * kVectors * kLanes; }
 
   const int32_t* words;
 };
 
-template <typename Dot, Codes kCodes>
+template <typename Dot, Codes kCodes, int kVectors>
 void UnpackB(const QuantizedPanel& b, int64_t col, std::byte* strip) {
   PackedWeights<Dot, kCodes> weights(b, col);
   auto* out = reinterpret_cast<int32_t*>(strip);
   for (int64_t step = b.steps; step > 0; --step, weights.SkipStep()) {
 #pragma GCC unroll 64
-    for (int i = 0; i < Dot::kWords * Dot::kVectors; ++i, out += kLanes)
-      hn::Store(weights.Word(i / Dot::kVectors, i % Dot::kVectors), Ints(), out);
+    for (int i = 0; i < Dot::kWords * kVectors; ++i, out += kLanes)
+      hn::Store(weights.Word(i / kVectors, i % kVectors), Ints(), out);
   }
 }
 
@@ -275,14 +275,14 @@ double IntegerPeakLoop(int64_t iterations) {
 }
 
 // Many rows are divided evenly, which leaves no micro tile with fewer than three.
-template <typename Dot, typename Weights, Scaling kScaling>
+template <typename Dot, typename Weights, Scaling kScaling, int kVectors = Dot::kVectors>
 constexpr decltype(IntegerKernel::run) kForManyRows = {
     nullptr,
     nullptr,
-    &MultiplyIntegers<Dot, Weights, kScaling, 3, Dot::kVectors>,
-    &MultiplyIntegers<Dot, Weights, kScaling, 4, Dot::kVectors>,
-    &MultiplyIntegers<Dot, Weights, kScaling, 5, Dot::kVectors>,
-    &MultiplyIntegers<Dot, Weights, kScaling, 6, Dot::kVectors>};
+    &MultiplyIntegers<Dot, Weights, kScaling, 3, kVectors>,
+    &MultiplyIntegers<Dot, Weights, kScaling, 4, kVectors>,
+    &MultiplyIntegers<Dot, Weights, kScaling, 5, kVectors>,
+    &MultiplyIntegers<Dot, Weights, kScaling, 6, kVectors>};
 
 template <typename Dot, Format kWeight, Format kActivations>
 constexpr void AddIntegerRows(MicrokernelRows& table) {
@@ -308,7 +308,7 @@ constexpr void AddIntegerRows(MicrokernelRows& table) {
   add(1, kForOne, nullptr, {&MultiplyIntegers<Dot, Packed, kScaling, 1, kForOne>});
   add(2, 4, nullptr, {nullptr, &MultiplyIntegers<Dot, Packed, kScaling, 2, 4>});
   // One micro tile decodes each code once anyway, and whole bytes are quick to decode twice.
-  if constexpr (requires { Dot::kHoldsTallTiles; }) {
+  if constexpr (requires { Dot::kHoldsLargeTiles; }) {
     auto run = kForManyRows<Dot, Packed, kScaling>;
     run[6] = &MultiplyIntegers<Dot, Packed, kScaling, 7, Dot::kVectors>;
     run[7] = &MultiplyIntegers<Dot, Packed, kScaling, 8, Dot::kVectors>;
@@ -320,8 +320,10 @@ constexpr void AddIntegerRows(MicrokernelRows& table) {
         {nullptr, nullptr, &MultiplyIntegers<Dot, Packed, kScaling, 3, Dot::kVectors>,
          &MultiplyIntegers<Dot, Packed, kScaling, 4, Dot::kVectors>});
   }
-  add(Microkernel::kAny, Dot::kVectors, &UnpackB<Dot, kCodes>,
-      kForManyRows<Dot, UnpackedWeights<Dot>, kScaling>);
+  // Twice the sums halve the loads of activations: a quarter more speed on an Ice Lake.
+  constexpr int kWide = requires { Dot::kHoldsLargeTiles; } ? 2 * Dot::kVectors : Dot::kVectors;
+  add(Microkernel::kAny, kWide, &UnpackB<Dot, kCodes, kWide>,
+      kForManyRows<Dot, UnpackedWeights<Dot, kWide>, kScaling, kWide>);
 }
 
 template <template <Codes> typename DotFor>

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from tileweave.torch.replay._graph import Graph, View
 
-#: The most tokens in a step. Longer prompts take several.
-CAPACITY = 512
+#: The most tokens in a step. Longer prompts take several. A product has no taller tiles.
+CAPACITY = 256
 _ALIGNMENT = 64
 
 

@@ -13,8 +13,8 @@ import tileweave.lang as tl
 
 #: Tokens in a page.
 PAGE = 256
-#: The most tokens in a row of `work`.
-TILE = 126
+#: The most tokens in a row of `work`: half a step, in whole micro tiles of a product.
+TILE = 132
 # The products take whole panels of this many columns fastest.
 _PANEL = 64
 # In the place of -inf for the maximum of no scores, since -inf - -inf is NaN.

@@ -5,7 +5,6 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from transformers import LogitsProcessorList
 from transformers.generation.continuous_batching.requests import GenerationOutput, RequestStatus
 from transformers.utils import logging
@@ -16,7 +15,7 @@ from tileweave.torch.replay._attention import PAGE
 from tileweave.torch.replay._pages import Pages, Sequence, available_memory
 from tileweave.torch.replay._program import Feed
 from tileweave.torch.replay._replay import Replay
-from tileweave.torch.replay._sampling import Sampler
+from tileweave.torch.replay._sampling import Sampler, Tokens
 
 # More rows make a product no faster for each.
 _MOST_SEQUENCES = 128
@@ -30,8 +29,8 @@ class _Request:
     ends: set[int]
     #: The most tokens that it can come to.
     limit: int
+    tokens: Tokens
     sequence: Sequence = field(default_factory=Sequence)
-    tokens: list[int] = field(default_factory=list)
 
     @property
     def pages(self) -> int:
@@ -39,14 +38,14 @@ class _Request:
 
     def feed(self, room: int) -> Feed:
         done = self.sequence.length
-        new = self.tokens[done : done + room]
+        new = self.tokens.rows[0][done : done + room]
         wanted = int(done + len(new) == len(self.tokens))
         return Feed(self.sequence, new, range(done, done + len(new)), wanted)
 
     def take(self, logits: Any) -> bool:
         """Whether that was its last token."""
-        (token,), _ = self.sampler.choose(lambda: torch.tensor([self.tokens]), logits[None])
-        self.tokens.append(token)
+        (token,), _ = self.sampler.choose(self.tokens, logits[None])
+        self.tokens.add([token])
         self.output.generated_tokens.append(token)
         if self.output.timestamps is not None:
             self.output.timestamps.append(time.perf_counter())
@@ -71,7 +70,7 @@ def _requests(model: Any, inputs: list[list[int]], config: Any, stamps: bool) ->
                 Sampler(processors, config.do_sample),
                 set() if ends is None else set(ends.tolist()),
                 config.max_length,
-                tokens=list(prompt),
+                Tokens([prompt]),
             )
         )
     return requests

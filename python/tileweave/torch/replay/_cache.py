@@ -91,9 +91,20 @@ class PagedCache(DynamicCache):
             self.make_dense()
             self.activate_past_recording(**options)
 
+    def can_remove(self, count: int) -> bool:
+        return not self.pages.layout.has_states and all(
+            self.pages.can_crop(sequence, max(self.columns - count - start, 0))
+            for sequence, start in zip(self.sequences, self.starts, strict=True)
+        )
+
     def crop(self, tokens_to_remove: int) -> None:
         if tokens_to_remove > 0 or self.pages.layout.has_states:
             return super().crop(tokens_to_remove)
+        if not self.can_remove(-int(tokens_to_remove)):
+            raise ValueError(
+                f"cannot crop {-tokens_to_remove} of this cache's {self.columns} tokens: its "
+                f"layers with a window of {self.pages.layout.window} have dropped what was before"
+            )
         self.columns = max(self.columns + int(tokens_to_remove), 0)
         self.starts = [min(start, self.columns) for start in self.starts]
         for sequence, start in zip(self.sequences, self.starts, strict=True):

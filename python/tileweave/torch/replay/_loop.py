@@ -13,7 +13,7 @@ from tileweave.torch.parallel._lockstep import gather_numbers
 from tileweave.torch.replay._cache import CACHE, PagedCache
 from tileweave.torch.replay._program import Feed
 from tileweave.torch.replay._replay import Replay
-from tileweave.torch.replay._sampling import Sampler
+from tileweave.torch.replay._sampling import Sampler, Tokens
 
 # The loop stands in for these as well, so the model must not have its own.
 _BYPASSED = ("prepare_inputs_for_generation", "_update_model_kwargs_for_generation")
@@ -22,24 +22,6 @@ _BYPASSED = ("prepare_inputs_for_generation", "_update_model_kwargs_for_generati
 def suits(model: Any) -> bool:
     methods = ((getattr(model, name), getattr(GenerationMixin, name)) for name in _BYPASSED)
     return all(getattr(own, "__func__", None) is stock for own, stock in methods)
-
-
-class _Tokens:
-    """All so far, as a tensor only for those who ask."""
-
-    def __init__(self, prompt: Tensor) -> None:
-        self.length = prompt.shape[1]
-        self._joined, self._rest = prompt, list[list[int]]()
-
-    def add(self, column: list[int]) -> None:
-        self._rest.append(column)
-        self.length += 1
-
-    def __call__(self) -> Tensor:
-        if self._rest:
-            joined = np.concatenate([self._joined.numpy(), np.array(self._rest).T], 1)
-            self._joined, self._rest = torch.from_numpy(np.ascontiguousarray(joined)), []
-        return self._joined
 
 
 class _Stopping:
@@ -54,8 +36,8 @@ class _Stopping:
             elif each not in self._lengths:
                 self._others.append(each)
 
-    def __call__(self, ids: _Tokens, tokens: list[int], scores: Any) -> list[bool]:
-        length, ended = ids.length, [token in self._ends for token in tokens]
+    def __call__(self, ids: Tokens, tokens: list[int], scores: Any) -> list[bool]:
+        length, ended = len(ids), [token in self._ends for token in tokens]
         # Past the model's context, a criterion of length also warns.
         due = [
             x
@@ -63,7 +45,7 @@ class _Stopping:
             if length >= min(x.max_length, x.max_position_embeddings or length + 1)
         ]
         for criterion in due + self._others:
-            more = torch.as_tensor(criterion(ids(), scores)).expand(len(tokens)).tolist()
+            more = torch.as_tensor(criterion(ids.tensor(), scores)).expand(len(tokens)).tolist()
             ended = [a or bool(b) for a, b in zip(ended, more, strict=True)]
         if self._place.size == 1:
             return ended
@@ -113,7 +95,7 @@ class _Steps:
 
 
 def _last_of(logits: Tensor) -> Any:
-    return logits[:, -1].to(torch.float32, copy=True).numpy()
+    return logits[:, -1].to(torch.float32, copy=True).contiguous().numpy()
 
 
 def sample(
@@ -136,7 +118,8 @@ def sample(
     leaves = pads and not keeps and not getattr(cache, "_is_user_defined", False)
 
     first = model._prefill(ids, config, inputs, is_first_iteration=not config.is_assistant)
-    logits, steps, tokens = _last_of(first.logits), _Steps(model, replay, ids, inputs), _Tokens(ids)
+    logits, steps = _last_of(first.logits), _Steps(model, replay, ids, inputs)
+    tokens = Tokens(ids.tolist())
     everyone = live = list(range(len(ids)))
     while True:
         if raw is not None:
@@ -154,10 +137,11 @@ def sample(
             streamer.put(torch.from_numpy(np.array(new)))
         if not live:
             break
-        logits = steps.after(new, live if leaves else everyone, tokens.length)
+        logits = steps.after(new, live if leaves else everyone, len(tokens))
     if streamer is not None:
         streamer.end()
+    sequences = tokens.tensor().clone()
     if not keeps:
-        return tokens()
-    fields: Any = {"sequences": tokens(), "scores": scores, "logits": raw, CACHE: cache}
+        return sequences
+    fields: Any = {"sequences": sequences, "scores": scores, "logits": raw, CACHE: cache}
     return GenerateDecoderOnlyOutput(**fields)

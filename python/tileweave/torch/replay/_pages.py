@@ -26,6 +26,9 @@ class Layout(NamedTuple):
     layers: tuple[tuple[int, tuple[int, int]], ...]
     #: Whether sequences also have recurrent states, which are not in pages.
     has_states: bool
+    #: The slabs of which no token sees more than the last `window`.
+    windowed: frozenset[int]
+    window: int
 
     def offsets(self) -> list[int]:
         """In elements. The last is the size of a page."""
@@ -51,6 +54,8 @@ class Sequence:
     pages: list[int] = field(default_factory=list)
     length: int = 0
     state: State | None = None
+    #: So many of its first pages may have lost their windowed slabs.
+    forgotten: int = 0
 
 
 def available_memory() -> int:
@@ -64,9 +69,12 @@ class Pages:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.page_bytes = layout.offsets()[-1] * layout.dtype.itemsize
-        #: Recurrent states cannot take back a step that did not end.
+        #: Recurrent states cannot take back a step that did not end, nor a window many.
         self.is_spoilt = False
+        #: It changes as they grow.
+        self.address = 0
         self._memory: mmap.mmap | None = None
+        self._has_holes = False
         # For each page, how many sequences have it.
         self._users: list[int] = []
         self._free: list[int] = []
@@ -74,16 +82,9 @@ class Pages:
     def __len__(self) -> int:
         return len(self._users)
 
-    @property
-    def address(self) -> int:
-        """It changes as they grow."""
-        return (
-            0 if self._memory is None else ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
-        )
-
     def require_whole(self) -> None:
         if self.is_spoilt:
-            raise RuntimeError("a step on this cache was cut off, and has spoilt its states")
+            raise RuntimeError("a step on this cache was cut off, and has spoilt it")
 
     def __deepcopy__(self, _memo: dict[int, Any]) -> "Pages":
         self.require_whole()
@@ -112,7 +113,27 @@ class Pages:
             while len(own.pages) * PAGE < own.length + count:
                 own.pages.append(self._take())
 
+    def forget_behind_window(self, sequence: Sequence) -> None:
+        """Returns to the system what no later token sees. A page more stays, for `crop`."""
+        layout, end = self.layout, (sequence.length - self.layout.window) // PAGE - 1
+        if end <= sequence.forgotten or self._memory is None:
+            return
+        self._has_holes = True
+        self._advise()
+        offsets = [offset * layout.dtype.itemsize for offset in layout.offsets()]
+        for page in sequence.pages[sequence.forgotten : end]:
+            for slab in layout.windowed if self._users[page] == 1 else ():
+                first, last = (page * self.page_bytes + at for at in offsets[slab : slab + 2])
+                first, last = first + -first % mmap.PAGESIZE, last - last % mmap.PAGESIZE
+                if first < last:
+                    self._memory.madvise(mmap.MADV_DONTNEED, first, last - first)
+        sequence.forgotten = end
+
+    def can_crop(self, sequence: Sequence, length: int) -> bool:
+        return not length or max(length - self.layout.window, 0) >= sequence.forgotten * PAGE
+
     def crop(self, sequence: Sequence, length: int) -> None:
+        sequence.forgotten *= bool(length)
         sequence.length, sequence.state = length, sequence.state if length else None
         while len(sequence.pages) > -(-length // PAGE):
             page = sequence.pages.pop()
@@ -124,7 +145,7 @@ class Pages:
         for page in sequence.pages:
             self._users[page] += 1
         state = sequence.state and State(joined([sequence.state]), 0, 1)
-        return Sequence(list(sequence.pages), sequence.length, state)
+        return Sequence(list(sequence.pages), sequence.length, state, sequence.forgotten)
 
     def read(self, sequences: list[Sequence], starts: list[int], length: int) -> list[Tensor]:
         """Each slab as [sequences, heads, length, width], with zeros around each sequence."""
@@ -159,7 +180,13 @@ class Pages:
             self._memory = mmap.mmap(-1, total, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         else:
             self._memory.resize(total)
-        with contextlib.suppress(OSError):  # A kernel may have no huge pages.
-            self._memory.madvise(mmap.MADV_HUGEPAGE)
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        self._advise()
         self._users += [0] * count
         self._free += reversed(range(len(self) - count, len(self)))
+
+    def _advise(self) -> None:
+        """Huge pages would fill the holes again."""
+        assert self._memory is not None
+        with contextlib.suppress(OSError):  # A kernel may have no huge pages.
+            self._memory.madvise(mmap.MADV_NOHUGEPAGE if self._has_holes else mmap.MADV_HUGEPAGE)

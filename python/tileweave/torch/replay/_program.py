@@ -18,6 +18,8 @@ from tileweave.torch.replay._pages import Layout, Pages, Sequence
 
 # Fewer tokens of a sequence are attended to one by one, with a tile of heads.
 _LEAST_TILE = 12
+# A native call returns after so many milliseconds, since only then can Python handle Ctrl-C.
+_SLICE = 50
 
 
 class Feed(NamedTuple):
@@ -34,7 +36,12 @@ class Program:
         keys = frozenset(x.keys for x in attentions) - {x.values for x in attentions}
         has_states = any(isinstance(node.op, Call) and node.op.has_state for node in graph.nodes)
         layers = tuple(graph.layers.items())
-        self.layout = Layout(cache_type, tuple(graph.slabs), keys, layers, has_states)
+        whole = {slab for x in attentions if x.window is None for slab in (x.keys, x.values)}
+        windowed = frozenset(slab for x in attentions for slab in (x.keys, x.values)) - whole
+        window = max((x.window or 0 for x in attentions), default=0)
+        self.layout = Layout(
+            cache_type, tuple(graph.slabs), keys, layers, has_states, windowed, window
+        )
         self._config = config
         _passes.select_early(graph)
         _passes.join_products(graph)
@@ -45,10 +52,9 @@ class Program:
         with torch.inference_mode(False):
             self._lowered = lowered = Lowering(graph, self.layout)
             self._logits = lowered.arena.matrix(*graph.outputs).numpy()
-            self._tokens, self._positions = (
-                lowered.arena.tensor(x)[0].numpy() for x in graph.inputs
-            )
-            self._slots, self._kept = lowered.slots.numpy(), lowered.kept.numpy()
+            inputs = *(lowered.arena.tensor(x)[0] for x in graph.inputs), lowered.slots
+            # NumPy's own assignment is ten times as slow while the CPU's caches are cold.
+            self._inputs = [x.numpy().data for x in (*inputs, lowered.kept)]
             self._parts = array.array("f")
         self._lock = threading.Lock()
 
@@ -60,23 +66,26 @@ class Program:
         try:
             logits = [self._step(pages, chunk) for chunk in _chunks(feeds)]
         except BaseException:
-            for feed, length in zip(feeds, lengths, strict=True):
-                pages.crop(feed.sequence, length)
             pages.is_spoilt = self.layout.has_states
+            for feed, length in zip(feeds, lengths, strict=True):
+                pages.is_spoilt |= not pages.can_crop(feed.sequence, length)
+                pages.crop(feed.sequence, length)
             raise
         return logits[0] if len(logits) == 1 else np.concatenate(logits)
 
     def _step(self, pages: Pages, feeds: list[Feed]) -> Any:
-        tokens, positions, slots, kept = list[int](), list[int](), list[int](), list[int]()
+        inputs = tokens, positions, slots, kept = [array.array(x.format) for x in self._inputs]
         table, tiles, singles = array.array("i"), array.array("i"), array.array("i")
         tile_keys = single_keys = most = 0
         spans: list[Span] = []
         for sequence, new, where, wanted in feeds:
             t, count, first, own = len(tokens), len(new), sequence.length, sequence.pages
-            tokens += new
-            positions += where
-            slots += [own[at // PAGE] * PAGE + at % PAGE for at in range(first, first + count)]
-            kept += range(t + count - wanted, t + count)
+            tokens.fromlist([*new])
+            positions.extend(where)
+            slots.extend([own[at // PAGE] * PAGE + at % PAGE for at in range(first, first + count)])
+            kept.extend(range(t + count - wanted, t + count))
+            if self.layout.windowed:
+                pages.forget_behind_window(sequence)
             if count < _LEAST_TILE:
                 for i in range(count):
                     singles.extend((t + i, 1, first + i, len(table)))
@@ -96,11 +105,10 @@ class Program:
         with self._lock:
             if split * pitch > len(self._parts):
                 self._parts = array.array("f", [0]) * (2 * split * pitch)
-            count = len(tokens)
-            self._tokens[:count], self._positions[:count] = tokens, positions
-            self._slots[:count], self._kept[: len(kept)] = slots, kept
+            for place, values in zip(self._inputs, inputs, strict=True):
+                place[: len(values)] = values
             variables = Variables(
-                tokens=count,
+                tokens=len(tokens),
                 kept=len(kept),
                 cache=pages.address,
                 pages=len(pages),
@@ -123,7 +131,9 @@ class Program:
         calls = batches(spans, self._config) if self.layout.has_states else []
         for part in self._lowered.parts:
             if not isinstance(part, EagerCall):
-                part.run(variables)
+                node = 0
+                while node is not None:
+                    node = part.run(variables, node, _SLICE)
             elif part.kind.has_state:
                 for call in calls:
                     part.run(call)

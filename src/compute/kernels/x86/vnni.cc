@@ -25,11 +25,11 @@ namespace {
 
 struct Vnni {
   static constexpr int kWords = kQuadsPerStep;
-  // Twelve sums cover the instruction's latency, and a strip of two vectors stays in L1.
+  // Twelve sums cover the instruction's latency.
   static constexpr int kVectors = 2;
   static constexpr bool kSumsHalves = false;
 #if HWY_TARGET == HWY_AVX3
-  static constexpr bool kHoldsTallTiles = true;
+  static constexpr bool kHoldsLargeTiles = true;
 #endif
 
   static constexpr int Raise(Codes codes) { return codes.kind == CodeKind::kUnsigned ? 0 : 128; }
