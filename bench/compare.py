@@ -126,7 +126,8 @@ def main() -> None:
         parser.error("the ggml suite needs --ggml")
 
     results = {}
-    for suite in arguments.suites or [s for s in TABLES if s != "ggml" or arguments.ggml]:
+    wanted = [s for s in TABLES if not arguments.docs or f"<!-- {s} -->" in PAGE.read_text()]
+    for suite in arguments.suites or [s for s in wanted if s != "ggml" or arguments.ggml]:
         seconds = arguments.seconds or SECONDS[suite]
         if cases := measure(suite, seconds, arguments.only, arguments.ggml):
             results[suite] = cases

@@ -73,7 +73,13 @@ def save_checkpoint(name: str, folder: str) -> None:
 
 
 def resident_mib(field: str) -> float:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+    """A rank counts only its share of the symmetric heaps, which all of them map."""
+    text = "".join(Path("/proc/self", name).read_text() for name in ("status", "smaps_rollup"))
+    asked, own, whole = (
+        int(re.findall(rf"(?m)^{name}:\s*(\d+)", text)[0])
+        for name in (field, "Pss_Shmem", "RssShmem")
+    )
+    return (asked - (whole - own)) / 1024
 
 
 class Clock:

@@ -22,25 +22,28 @@ def speedup(case: Case, theirs: str, ours: str) -> str:
 
 
 def fused(cases: Sequence[Case]) -> str:
-    def row(case: Case) -> list[str]:
-        peer = case.best_peer("fused")
+    """A line for each shape. Its last columns are of its last operator."""
+    shapes: dict[str, list[Case]] = {}
+    for case in cases:
         dtype = "" if case["dtype"] == "fp32" else f", {case['dtype'].upper()}"
+        # An all-gather cannot have one row in all, and takes two.
+        rows = "1 or 2" if case["rows"] <= 2 else case["rows"]
+        shapes.setdefault(f"{rows} × {case['k']} × {case['n']}{dtype}", []).append(case)
+    operators = list(dict.fromkeys(case["op"] for case in cases))
+
+    def row(shape: str, own: list[Case]) -> list[str]:
+        gains = {case["op"]: speedup(case, case.best_peer("fused"), "fused") for case in own}
+        last = own[-1]
         return [
-            f"{case['rows']} × {case['k']} × {case['n']}{dtype}",
-            case["op"].replace("matmul", "").strip("_"),
-            milliseconds(case, peer),
-            milliseconds(case, "gemm+mpi"),
-            milliseconds(case, "fused"),
-            f"**{speedup(case, peer, 'fused')}**",
-            f"{case.ratio(peer, 'gemm+mpi'):.2f}",
-            f"{case.ratio('gemm+mpi', 'fused'):.2f}",
-            f"{case.ratio('fused', 'gemm'):.3f}",
-            f"{case.share_of_peak('fused'):.0%}" if case["rows"] >= 32 else "",
+            shape,
+            *(gains.get(op, "") for op in operators),
+            f"{last.ratio(last.best_peer('fused'), 'gemm+mpi'):.2f}",
+            f"{last.ratio('gemm+mpi', 'fused'):.2f}",
+            f"{last.share_of_peak('fused'):.0%}" if last["rows"] >= 32 else "",
         ]
 
-    header = ["Rows × K × N", "Collective", "Peer, ms", "Our GEMM + MPI, ms", "Fused, ms"]
-    header += ["Speed-up", "From the kernel", "From fusion", "Time over GEMM alone"]
-    return markdown([*header, "Of FMA peak"], map(row, cases))
+    header = ["Rows × K × N", *operators, "From the kernel", "From fusion", "Of FMA peak"]
+    return markdown(header, (row(*each) for each in shapes.items()))
 
 
 def fusion(cases: Sequence[Case]) -> str:

@@ -7,6 +7,7 @@
 
 #include "base/check.h"
 #include "base/matrix_checks.h"
+#include "base/parallel.h"
 #include "compute/convert.h"
 
 namespace tileweave {
@@ -100,10 +101,18 @@ void Weight::PackInto(const Activations& transposed, Format format, std::byte* m
     return QuantizedWeight::Pack(transposed, format, order, memory, executor);
   const ConstMatrixView b = transposed.floats().Transposed();
   const Weight weight = InMemory(memory, b.rows, b.cols, format);
-  for (int64_t k = 0; k < b.rows && b.cols > 0; k += kDepthBlock) {
-    PackBlock(b.Rows(k, std::min(kDepthBlock, b.rows - k)), weight.dtype(),
-              memory + (weight.PackedPanel(k, 0) - memory));
-  }
+  const auto pack = [&](Range panels) {
+    const int64_t col = panels.begin * PanelCols();
+    const int64_t cols = std::min(panels.size * PanelCols(), b.cols - col);
+    for (int64_t k = 0; k < b.rows && cols > 0; k += kDepthBlock) {
+      PackBlock(b.Slice(k, std::min(kDepthBlock, b.rows - k), col, cols), weight.dtype(),
+                memory + (weight.PackedPanel(k, col) - memory));
+    }
+  };
+  constexpr int64_t kGrainRows = 1 << 12;
+  const int64_t panels = CeilDiv(b.cols, PanelCols());
+  executor == nullptr ? pack({0, panels})
+                      : ParallelFor(*executor, panels, kGrainRows / (b.rows + 1), pack);
 }
 
 std::shared_ptr<const Weight> Weight::Pack(const Activations& transposed, Format format,
