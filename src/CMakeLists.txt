@@ -63,7 +63,7 @@ tileweave_add_layer(ops
 
 tileweave_add_layer(launch
   SOURCES
-    grid.cc kernel_job.cc launch.cc tile_copies.cc tile_products.cc tile_updates.cc
+    grid.cc kernel_job.cc launch.cc phases.cc tile_copies.cc tile_products.cc tile_updates.cc
   USES runtime compute)
 
 set(core_objects $<TARGET_OBJECTS:tileweave_launch>

@@ -8,7 +8,7 @@ namespace tileweave::internal {
 
 // Raise it with every change to this file, or to Element. Kernels that were built for an earlier
 // one still run, so structs only grow at their ends.
-inline constexpr int64_t kKernelAbiVersion = 2;
+inline constexpr int64_t kKernelAbiVersion = 3;
 
 // An address on another rank is that of the local copy, plus the difference of the two ranks
 // shifted by this. Only the services can follow it.
@@ -47,6 +47,8 @@ struct BlockFrame {
   void (*update)(BlockFrame*, const TileRef* operands, Update kind);
   // Adds a text and a value, which is a number if it has no strides. Without one, the line ends.
   void (*print)(BlockFrame*, const char* text, const TileRef* value);
+  // The block's time counts for this phase from here on.
+  void (*phase)(BlockFrame*, const char* name);
 };
 
 // A kernel's object file exports this as `tileweave_kernel`.

@@ -5,6 +5,7 @@
 #include "base/cache_folder.h"
 #include "compute/isa.h"
 #include "launch/launch.h"
+#include "launch/phases.h"
 #include "runtime/access.h"
 #include "runtime/available_memory.h"
 #include "runtime/cgroups.h"
@@ -109,6 +110,11 @@ TILEWEAVE_API int tileweave_launch(const KernelCall* call) {
     const bool needs_threads = call->threads == 0 && call->blocks != 1;
     Launch(*call, needs_threads ? OwnThreads::Get().executor().get() : nullptr);
   });
+}
+
+// Turns the timing of phases on or off, and hands over those that were timed since the last call.
+TILEWEAVE_API void tileweave_time_phases(int on, void (*take)(const char* name, double seconds)) {
+  for (const auto& [name, seconds] : TimePhases(on != 0)) take(name.c_str(), seconds);
 }
 
 // The first argument is null. `place` receives the rank and their number.

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/buffer.h"
+#include "launch/phases.h"
 #include "launch/tile_services.h"
 #include "tileweave/error.h"
 
@@ -41,6 +42,7 @@ class Grid {
   struct Frame : BlockFrame {
     Grid* grid;
     Courier* courier;
+    PhaseClock* clock = nullptr;
   };
 
   static void Copy(BlockFrame* frame, const TileRef* operands) {
@@ -96,11 +98,15 @@ class Grid {
            [](BlockFrame*, const TileRef* tiles, Update kind) {
              UpdateRows(tiles[0], tiles[1], tiles[2], kind);
            },
-           [](BlockFrame*, const char* text, const TileRef* value) { PrintValue(text, value); }},
+           [](BlockFrame*, const char* text, const TileRef* value) { PrintValue(text, value); },
+           [](BlockFrame* own, const char* name) { static_cast<Frame*>(own)->clock->Enter(name); }},
           this,
           job_ != nullptr ? &courier.emplace(*job_) : nullptr};
-      for (frame.block = next_++; frame.block < blocks_; frame.block = next_++)
+      for (frame.block = next_++; frame.block < blocks_; frame.block = next_++) {
+        PhaseClock clock;
+        frame.clock = &clock;
         image_.run_block(&frame, arguments_);
+      }
       if (courier) courier->Flush();
     } catch (const std::exception& error) {
       next_ = blocks_;

@@ -20,9 +20,14 @@ def own_folder(tmp_path, tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def local():
-    return new("my_op", collective=False)
+    return new("my_op")
 
 
 @pytest.fixture
 def collective():
-    return new("my_op", collective=True)
+    return new("my_op", "collective")
+
+
+@pytest.fixture
+def fused():
+    return new("my_op", "fused")

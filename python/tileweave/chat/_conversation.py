@@ -87,7 +87,9 @@ class Conversation:
         common = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
         if common == len(self._cached):
             return
-        if isinstance(self._cache, PagedCache) and self._cache.can_remove(len(self._cached) - common):
+        if isinstance(self._cache, PagedCache) and self._cache.can_remove(
+            len(self._cached) - common
+        ):
             self._cache.crop(common - len(self._cached))
             del self._cached[common:]
         else:

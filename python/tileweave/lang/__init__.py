@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tileweave.lang._kernel import Kernel, kernel
+from tileweave.lang._kernel import Kernel, kernel, register
 from tileweave.lang.ops import _advice
 from tileweave.lang.ops._communication import (
     Signals,
@@ -61,7 +61,7 @@ from tileweave.lang.ops._functions import (
     where,
     zeros,
 )
-from tileweave.lang.ops._grid import block_count, block_index, blocks, unroll
+from tileweave.lang.ops._grid import block_count, block_index, blocks, phase, unroll
 from tileweave.lang.ops._memory import atomic_add, atomic_max, load, scratch
 from tileweave.lang.ops._random import philox, rand, randint, randn
 from tileweave.lang.ops._scalars import Scalar

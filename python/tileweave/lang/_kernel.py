@@ -1,9 +1,10 @@
 """The decorator, and all that can be done with a kernel."""
 
+import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import FunctionType, MappingProxyType
 from typing import Any
@@ -13,7 +14,7 @@ from tileweave.lang.front._signature import Signature, Types
 from tileweave.lang.ops._dtypes import as_dtype
 from tileweave.lang.ops._trace import CURRENT, KernelError
 from tileweave.lang.run import _export, _runtime, _simulation, _toolchain, _tuning
-from tileweave.lang.run._handlers import HANDLER
+from tileweave.lang.run._handlers import HANDLER, Handler
 from tileweave.lang.run._native import KNOWN, Launcher, checked_blocks, refuse_group
 
 
@@ -102,6 +103,20 @@ class Kernel:
                 job.refuse(self._signature.name, error)
                 raise KernelError(str(error)) from error
 
+    @contextlib.contextmanager
+    def checking(self, group: Any = None) -> Iterator[int]:
+        """For a host's checks before a collective launch. It gives the number of ranks.
+
+        An error within it takes the place of this rank's launch, so that all ranks raise.
+        """
+        handler = HANDLER.get() or Handler()
+        ranks = handler.count_ranks(group)
+        try:
+            yield ranks
+        except Exception as error:
+            handler.refuse(self._signature.name, error, group)
+            raise KernelError(str(error)) from error
+
     def simulate(
         self,
         *arguments: Any,
@@ -176,6 +191,17 @@ class Kernel:
         from tileweave.lang.run import _torch
 
         return _torch.register(self, self._source, self._cpu_defaults, name, backward)
+
+
+def register(name: str, function: Callable[..., Any], schema: str) -> Any:
+    """Makes the PyTorch operator "namespace::name" of a function that launches kernels.
+
+    The function gets the schema's arguments by keyword, and may look at the tensors' shapes and types,
+    but not at their values. If the schema ends in `*, str? group=None`, it is collective.
+    """
+    from tileweave.lang.run import _torch
+
+    return _torch.register_function(name, function, schema)
 
 
 def _checked_arch(arch: str, *others: str) -> str:

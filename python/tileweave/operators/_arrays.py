@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -15,6 +17,8 @@ from tileweave.lang.run._arrays import is_torch, native_dtype
 Array: TypeAlias = Any
 #: An array that the operator changes.
 Updated: TypeAlias = Any
+#: A list of arrays, or one whose first axis stands for that.
+Arrays: TypeAlias = Any
 #: Of NumPy, PyTorch or the language.
 ElementType: TypeAlias = Any
 #: A ProcessGroup.
@@ -118,8 +122,43 @@ def check_floats(**arrays: Array) -> None:
 
 def narrowed(given: Array) -> Array:
     """To 32 bits. What does not fit saturates, so it stays out of range."""
+    if given is None or str(given.dtype).endswith("int32"):
+        return given
     clipped = given.clip(-(1 << 31), (1 << 31) - 1)
     return clipped.int() if is_torch(given) else clipped.astype(np.int32)
+
+
+def indices(given: Any, name: str, *shape: int | None) -> Array:
+    """Of 32 bits, and with these extents, of which None is any."""
+    return shaped(narrowed(integers(given, name)), name, *shape)
+
+
+def shaped(array: Array, name: str, *shape: int | None) -> Array:
+    check_axes(**{name: array})
+    fits = array.ndim == len(shape) and all(
+        wanted is None or own == wanted for own, wanted in zip(array.shape, shape, strict=True)
+    )
+    if not fits:
+        expect(False, name, array, f"be {list(shape)}".replace("None", "any"))
+    return array
+
+
+def viewed(array: Array, dtype: tl.DType) -> Array:
+    return array.view(native_dtype(dtype, is_torch(array)))
+
+
+def flat(array: Array, kept: int) -> Array:
+    """With all axes joined but the last so many."""
+    if array is None:
+        return None
+    return array.reshape(
+        math.prod(array.shape[: array.ndim - kept]), *array.shape[array.ndim - kept :]
+    )
+
+
+def like(other: Array, array: Array) -> Array:
+    """A list has become a NumPy array, which PyTorch does not take everywhere."""
+    return sys.modules["torch"].as_tensor(array) if is_torch(other) else array
 
 
 def factor(given: Any, name: str) -> Array:

@@ -4,6 +4,7 @@ from typing import Any
 
 import tileweave.lang as tl
 from tileweave.operators._arrays import Array, check_axes, expect, type_among
+from tileweave.operators._orders import in_rows
 
 FP4, FP8 = (tl.u8, tl.e2m1x2), (tl.e4m3, tl.e5m2)
 
@@ -54,3 +55,45 @@ def matmul(
     left = _factor(a, i, bm, k, bk, transposed[0], widens)
     right = _factor(b, j, bn, k, bk, transposed[1], widens)
     return tl.matmul(left, right.T, (a_scales[i : i + bm, blocks], b_scales[j : j + bn, blocks].T))
+
+
+def product(
+    a: tuple[tl.Tensor, tl.Tensor],
+    b: tuple[tl.Tensor, tl.Tensor],
+    corner: tuple[int, int],
+    tiles: tuple[int, int, int],
+    transposed: tuple[bool, bool] = (False, False),
+    total: Any = None,
+) -> tl.Tile:
+    """The same over all of K, for pairs of codes and scales. It adds to a `total` if given."""
+    (i, j), (bm, bn, bk) = corner, tiles
+    if total is None:
+        total = tl.zeros((a[1][i : i + bm].shape[0], b[1][j : j + bn].shape[0]))
+    for k in range(0, 32 * a[1].shape[1], bk):
+        total += matmul(*a, *b, (i, j, k), tiles, transposed)
+    result: tl.Tile = total
+    return result
+
+
+def operand(
+    name: str, codes: Array, scales: Array, depth: int | None = None, kinds: Any = FP8
+) -> tuple[Array, Array]:
+    """A factor [rows, K], which may be in NZ order, and its scales."""
+    codes = in_rows(codes, name)
+    own, scales = checked(name, codes, scales, kinds)
+    expect(depth is None or own == depth, name, codes, f"hold K = {depth} values in a row")
+    return codes, scales
+
+
+def paired(scales: Array) -> Array:
+    """[..., K / 32] as [..., K / 64, 2]."""
+    return scales.reshape(*scales.shape[:-1], scales.shape[-1] // 2, 2)
+
+
+def join(a: tuple[tl.Tensor, tl.Tensor], rows: tl.Tensor) -> None:
+    """Lays each row's scales behind its codes, so that both travel in one message."""
+    rows[:, : a[0].shape[1]], rows[:, a[0].shape[1] :] = a[0].view(tl.u8), a[1].view(tl.u8)
+
+
+def parted(rows: tl.Tensor, like: tl.Tensor) -> tuple[tl.Tensor, tl.Tensor]:
+    return rows[:, : like.shape[1]].view(like.dtype), rows[:, like.shape[1] :]

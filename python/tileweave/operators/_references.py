@@ -128,3 +128,26 @@ def paged(rng: Any, arrays: list[Any], lengths: Any, size: int) -> tuple[list[An
             cache[table[b, at // size], at % size] = x[b, :length]
         table[b, -(-length // size) :] = -1
     return caches, table
+
+
+def best(scores: Any, count: int) -> Any:
+    """The positions of the greatest, in rising order. Of equal ones, the first count."""
+    return np.sort(np.argsort(-scores, kind="stable")[:count])
+
+
+def coarse(x: Any) -> Any:
+    """In quarters, whose products FP32 sums exactly, so that ranks do not hang on a rounding."""
+    return (np.round(wide(x) * 4) / 4).astype(x.dtype)
+
+
+def packed_queries(arguments: dict[str, Any], case: Any, *names: str) -> Any:
+    """Packs those, which are [B * S, ...], into ragged sequences. The first variant fills all."""
+    lengths = random_lengths(case.rng, case.b, case.s) if case.ragged else np.full(case.b, case.s)
+    arguments["cu_seqlens_q"] = np.cumsum([0, *lengths], dtype=np.int32)
+    for name in names:  # Two tokens of padding may follow.
+        arguments[name] = arguments[name][: lengths.sum() + 2]
+    return lengths
+
+
+def key_lengths(case: Any) -> Any:
+    return random_lengths(case.rng, case.b, case.t) if case.ragged else np.full(case.b, case.t)

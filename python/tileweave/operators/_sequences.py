@@ -79,3 +79,18 @@ def by_heads(x: Array, layout: str) -> Array:
     """A view as [sequences or pages, heads, positions, ...]."""
     expect(layout in ("BNSD", "BSND", "TND"), "a layout", layout, "be 'BNSD', 'BSND' or 'TND'")
     return x[None].swapaxes(1, 2) if x.ndim == 3 else x if layout == "BNSD" else x.swapaxes(1, 2)
+
+
+def share_of(heads: int, groups: int) -> int:
+    """How many heads of q have the same keys."""
+    expect(
+        heads % max(groups, 1) == 0 and (groups > 0 or heads == 0),
+        "the number of q's heads",
+        heads,
+        f"be a multiple of that of k, {groups}",
+    )
+    return heads // max(groups, 1)
+
+
+def scale_for(given: float | None, width: int) -> float:
+    return float(max(int(width), 1) ** -0.5 if given is None else given)

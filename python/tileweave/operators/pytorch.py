@@ -2,35 +2,45 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from tileweave.lang.run import _gradients, _torch
+import tileweave.lang as tl
+from tileweave.lang.run import _gradients
 from tileweave.operators._registry import FUNCTIONS, GRADIENTS
 
 __all__: list[str] = []
 
 _TYPES = {
     "Array": "Tensor",
-    "Updated": "Tensor(a!)",
+    "Arrays": "Tensor[]",
     "Sequence[int]": "int[1]",
     "ElementType": "ScalarType",
     "Group": "str",
-    "tuple[Array, Array]": "(Tensor, Tensor)",
-    "tuple[Array, Array, Array]": "(Tensor, Tensor, Tensor)",
     "None": "()",
 }
 # The C++ operators have these names.
-_TAKEN = ("allgather_matmul", "matmul_reduce_scatter")
+_TAKEN = (
+    "allgather_matmul",
+    "matmul_allreduce",
+    "matmul_reduce_scatter",
+    "moe_combine",
+    "moe_dispatch",
+)
 # A schema has one number of results, so the operator always returns all.
 _OPTIONAL_RESULT = "return_lse"
 
 
-def _type(annotation: str) -> str:
+def _type(annotation: str, name: str = "") -> str:
     plain = annotation.removesuffix(" | None")
+    if plain.startswith("tuple["):
+        return f"({', '.join(['Tensor'] * plain.count('Array'))})"
+    if plain == "Updated":
+        return f"Tensor({name.replace('_', '')}!)" + "?" * (plain != annotation)
     return _TYPES.get(plain, plain) + "?" * (plain != annotation)
 
 
@@ -43,26 +53,20 @@ def _define(function: Callable[..., Any]) -> Any:
             parts.append("*")
         if each.name != _OPTIONAL_RESULT:
             parts.append(
-                f"{_type(each.annotation)} {each.name}"
+                f"{_type(each.annotation, each.name)} {each.name}"
                 + f"={default!r}" * (default is not each.empty)
             )
     forced = {_OPTIONAL_RESULT: True} if _OPTIONAL_RESULT in signature.parameters else {}
 
-    def launch(*arguments: Any, **keywords: Any) -> Any:
-        return function(
-            **dict(zip(signature.parameters, arguments, strict=False)), **keywords, **forced
-        )
-
     results = _type("tuple[Array, Array]" if forced else signature.return_annotation)
-    operator = _torch.define(
+    operator = tl.register(
         f"tileweave::{'lang_' * (name in _TAKEN)}{name}",
+        functools.partial(function, **forced),
         f"({', '.join(parts)}) -> {results}",
-        launch,
-        "group" in signature.parameters,
     )
     if name in GRADIENTS:
         _gradients.Gradient(parts, *GRADIENTS[name]).attach(operator, f"tileweave::{name}")
-    elif results != "()":
+    elif not any("!)" in part for part in parts):
         _gradients.refuse_gradients(operator.default, f"tileweave.operators.{name} has no gradient")
     return operator
 
@@ -78,6 +82,8 @@ def _call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> An
     for key, value in given.items():
         if key == "group" and value is not None:
             given[key] = value.group_name
+        elif annotations.get(key) == "Arrays":
+            given[key] = list(value)
         elif annotations.get(key, "").startswith("Array") and isinstance(
             value, list | tuple | float | int
         ):

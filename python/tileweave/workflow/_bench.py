@@ -35,6 +35,8 @@ class Measurement:
     #: In GB/s, if it communicates.
     bus_bandwidth: float | None
     notes: list[str]
+    #: The seconds that rank 0's blocks spend in each `tl.phase` in one call, summed over its threads.
+    phases: dict[str, float]
 
     def verdict(self) -> str:
         return (
@@ -98,4 +100,5 @@ def bench(folder: Folder, case: Case, rounds: int) -> Measurement:
         design.speed.target,
         bandwidth,
         found["notes"] + notes,
+        found["phases"],
     )

@@ -49,6 +49,18 @@ def speed(samples: Mapping[str, list[float]]) -> str:
     return _svg("Time of each variant", _WIDTH, len(medians) * _ROW, parts)
 
 
+def shares(seconds: Mapping[str, float]) -> str:
+    room, total, parts = _WIDTH - _LABELS - 130, sum(seconds.values()), []
+    for row, (name, own) in enumerate(seconds.items()):
+        y, shown = row * _ROW, f"{1e3 * own:.3g} ms, {own / total:.0%}"
+        parts += [
+            _text(_LABELS - 8, y, name, "end"),
+            _box(_LABELS, y, room * own / total, "compute", shown),
+            _text(_LABELS + room + 8, y, shown),
+        ]
+    return _svg("Time in each phase", _WIDTH, len(seconds) * _ROW, parts)
+
+
 def timeline(trace: Mapping[str, Any]) -> str:
     events = trace["traceEvents"]
     names = {

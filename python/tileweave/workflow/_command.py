@@ -20,6 +20,11 @@ _VERBS = {
     "bench": "Measure it against the design's baselines",
     "tune": "Search the design's constants, and store the best that passes",
     "report": "Check, review and measure it, and write one HTML page",
+    "package": "Write a pip-installable PyTorch operator, and a CMake project for Ascend",
+}
+_TEMPLATES = {
+    "collective": "start from an operator that communicates",
+    "fused": "start from a matmul that overlaps with a collective",
 }
 
 
@@ -45,7 +50,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     verbs = parser.add_subparsers(dest="verb", required=True)
     for name, text in _VERBS.items():
-        add = verbs.add_parser(name, help=text, description=text, allow_abbrev=False).add_argument
+        verb = verbs.add_parser(name, help=text, description=text, allow_abbrev=False)
+        add = verb.add_argument
         add(
             "operator",
             metavar="NAME" if name == "new" else "NAME_OR_PATH",
@@ -55,9 +61,12 @@ def _parser() -> argparse.ArgumentParser:
         )
         add("--json", action="store_true", help="print one JSON object instead of text")
         if name == "new":
-            add(
-                "--collective", action="store_true", help="start from an operator that communicates"
-            )
+            kinds = verb.add_mutually_exclusive_group()
+            for kind, text in _TEMPLATES.items():
+                kinds.add_argument(
+                    f"--{kind}", dest="template", action="store_const", const=kind, help=text
+                )
+            verb.set_defaults(template="local")
         if name in ("check", "report"):
             add("--full", action="store_true", help="run all cases, also the large ones")
             add(
@@ -94,6 +103,11 @@ def _parser() -> argparse.ArgumentParser:
                 help="in the place of the design's",
             )
             add("--ranks", type=_within(1, 64), metavar="R", help="in the place of the design's")
+        if name == "bench":
+            add("--save", type=Path, metavar="FILE", help="keep this measurement")
+            add("--against", type=Path, metavar="FILE", help="compare it with one that was kept")
+        if name == "package":
+            add("-o", "--output", type=Path, metavar="FOLDER", help="NAME-package by default")
         if name == "report":
             add("-o", "--output", type=Path, metavar="FILE", help="NAME.html by default")
             add("--no-bench", action="store_true", help="leave out the speed")

@@ -92,3 +92,32 @@ class Poisoning(Overriding):
         outputs = super().launch(kernel, bound, blocks, group)
         self.symmetric_bytes = max(self.symmetric_bytes, kernel._launcher.most_symmetric_bytes())
         return outputs
+
+
+class Listing(Handler):
+    """Notes the launches, with the constants for an NPU, and runs none. So all outputs are zeros."""
+
+    def __init__(self, ranks: int) -> None:
+        self._ranks = ranks
+        self.launches: list[Launch] = []
+
+    def constants(self, kernel: Kernel) -> Mapping[str, Any]:
+        return kernel._signature.defaults
+
+    def count_ranks(self, group: Any) -> int:
+        return self._ranks
+
+    def refuse(self, name: str, error: Exception, group: Any) -> None:
+        pass
+
+    def launch(
+        self, kernel: Kernel, bound: dict[str, Any], blocks: int | None, group: Any
+    ) -> list[Any]:
+        self.launches.append(launch := Launch.of(kernel, bound, 0, self._ranks))
+        return [
+            _simulation.unwritten(spec.shape(launch.sizes), dtype, 0)
+            if bound.get(spec.name) is None
+            else bound[spec.name]
+            for spec, dtype in zip(kernel._signature.tensors, launch.dtypes, strict=True)
+            if dtype and spec in kernel._signature.outputs
+        ]

@@ -27,7 +27,7 @@ _TAKEN = {
 }
 
 
-def new(given: str, collective: bool) -> Path:
+def new(given: str, template: str = "local") -> Path:
     path, name = Path(given), Path(given).name
     if not (name.isidentifier() and name.isascii()) or keyword.iskeyword(name):
         raise InputError(
@@ -43,7 +43,7 @@ def new(given: str, collective: bool) -> Path:
     with tempfile.TemporaryDirectory(dir=path.parent) as temporary:
         draft = Path(temporary) / name
         draft.mkdir()
-        for file in (_TEMPLATES / ("collective" if collective else "local")).glob("*.*"):
+        for file in (_TEMPLATES / template).glob("*.*"):
             (draft / file.name).write_text(
                 file.read_text("utf-8").replace(_PLACEHOLDER, name), "utf-8"
             )

@@ -97,7 +97,15 @@ def _speed(speed: Measurement | str) -> str:
     return (
         f"<p><b>{escape(speed.verdict())}.</b></p><p>{escape(' '.join([method, *speed.notes]))}</p>"
         + _charts.speed(speed.samples)
+        + _phases(speed.phases)
     )
+
+
+def _phases(phases: Mapping[str, float]) -> str:
+    if not phases:
+        return ""
+    caption = "Where rank 0's blocks spend one call, summed over its threads."
+    return f"<h2>Phases</h2><p>{caption}</p>{_charts.shares(phases)}"
 
 
 def _timeline(trace: Mapping[str, Any]) -> str:

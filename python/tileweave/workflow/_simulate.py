@@ -36,7 +36,8 @@ class _Request:
 class _Rank(Handler):
     """Calls the operator on a thread, which stops at each launch until all ranks have got there."""
 
-    def __init__(self, folder: Folder, arguments: _data.Arguments) -> None:
+    def __init__(self, folder: Folder, arguments: _data.Arguments, ranks: int) -> None:
+        self._ranks = ranks
         self.messages: SimpleQueue[_Request | _data.Outputs | Exception] = SimpleQueue()
         threading.Thread(target=self._run, args=(folder, arguments), daemon=True).start()
 
@@ -46,6 +47,12 @@ class _Rank(Handler):
                 self.messages.put(_data.call(folder.design, folder.operator(), arguments))
         except (Exception, SystemExit) as error:
             self.messages.put(error if isinstance(error, Exception) else Failure.of(error))
+
+    def count_ranks(self, group: Any) -> int:
+        return self._ranks
+
+    def refuse(self, name: str, error: Exception, group: Any) -> None:
+        pass
 
     def constants(self, kernel: Kernel) -> Mapping[str, Any]:
         return kernel._signature.defaults
@@ -113,7 +120,7 @@ class Simulator:
         """For each rank. After a failure, the ranks' threads are left to wait."""
         self._folder.operator()
         ranks = [
-            _Rank(self._folder, _data.arguments_of(self._folder, case, rank))
+            _Rank(self._folder, _data.arguments_of(self._folder, case, rank), case.ranks)
             for rank in range(case.ranks)
         ]
         while True:

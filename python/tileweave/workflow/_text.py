@@ -11,6 +11,7 @@ from typing import Any
 from tileweave.workflow._bench import Measurement
 from tileweave.workflow._check import Outcome
 from tileweave.workflow._folder import Folder
+from tileweave.workflow._history import Change
 from tileweave.workflow._review import Remark
 
 _INDENT = " " * 10
@@ -70,8 +71,29 @@ def of_measurement(speed: Measurement) -> Iterator[str]:
         )
     if speed.bus_bandwidth is not None:
         yield f"bus bandwidth: {speed.bus_bandwidth:.2f} GB/s"
+    if speed.phases:
+        yield "phases on rank 0, summed over its threads:"
+    for name, seconds in speed.phases.items():
+        yield f"{1e3 * seconds:12.3f} ms  {seconds / sum(speed.phases.values()):4.0%}  {name}"
     yield from speed.notes
     yield speed.verdict()
+
+
+def of_change(change: Change, speed: Measurement) -> Iterator[str]:
+    earlier, net = change.earlier, change.gain / (change.drift or 1)
+    yield f"against {earlier.path}: {change.gain:.2f} times its speed"
+    for name in {**earlier.phases, **speed.phases}:
+        before, now = (1e3 * each.get(name, 0) for each in (earlier.phases, speed.phases))
+        yield f"{before:12.3f} ms then, {now:.3f} now  {name}"
+    if earlier.threads != speed.threads:
+        yield f"that run had {earlier.threads} threads for each rank"
+    allowing = (
+        f"{change.baseline} has {change.drift:.2f} times its speed, which leaves {net:.2f}"
+        if change.drift
+        else "they share no baseline, by which to allow for the machine"
+    )
+    verdict = ("faster" if net > 1 else "slower") if change.is_clear else "within the spread"
+    yield f"{allowing}: {verdict}"
 
 
 def of_trial(trial: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import statistics
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from tileweave.lang.run._runtime import seconds_in_phases
 from tileweave.workflow import _clock, _data
 from tileweave.workflow._cases import Case
 from tileweave.workflow._failures import Failure
@@ -19,7 +21,7 @@ from tileweave.workflow._folder import Folder
 
 Variant = Callable[[], _data.Outputs]
 
-_WARM_UPS = 2
+_WARM_UPS, _PHASE_ROUNDS = 2, 5
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _LEAST_SWEEP, _MOST_SWEEP = 32 << 20, 512 << 20
 # A baseline may round more often than the operator does, but must compute the same thing.
@@ -99,6 +101,15 @@ class Session:
         self._sweep.add_(1)
         return _clock.seconds(variant)
 
+    def phases(self, variant: Variant, rounds: int) -> dict[str, float]:
+        """The medians of calls of their own, so that timing these slows no sample."""
+        calls = [seconds_in_phases(lambda: self.once(variant)) for _ in range(rounds)]
+        if not any(name for call in calls for name in call):
+            return {}
+        medians = {x: statistics.median(call.get(x, 0) for call in calls) for x in calls[0]}
+        ordered = sorted(medians, key=medians.__getitem__, reverse=True)
+        return {name or "before any phase": medians[name] for name in ordered}
+
     def samples(self, variants: Mapping[Any, Variant], rounds: int) -> dict[Any, list[float]]:
         seconds = _clock.in_turn(
             list(variants), lambda key: self.once(variants[key]), range(_WARM_UPS + rounds)
@@ -148,4 +159,5 @@ def measure(
     samples = session.samples(
         {label: variants[label] for label in (name, *trials) if label not in slow}, rounds
     )
-    return {"samples": samples | slow, "threads": session.threads, "notes": notes}
+    found = {"samples": samples | slow, "threads": session.threads, "notes": notes}
+    return found | {"phases": session.phases(variants[name], min(rounds, _PHASE_ROUNDS))}

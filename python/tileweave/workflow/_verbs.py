@@ -4,17 +4,30 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import os
+import shlex
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from tileweave._files import write_atomically
-from tileweave.workflow import _bench, _cases, _check, _new, _report, _review, _text, _tune
+from tileweave.workflow import (
+    _bench,
+    _cases,
+    _check,
+    _history,
+    _new,
+    _report,
+    _review,
+    _text,
+    _tune,
+)
 from tileweave.workflow._cases import Case
 from tileweave.workflow._failures import Failure
 from tileweave.workflow._folder import Folder
 from tileweave.workflow._tables import InputError
+from tileweave.workflow.packaging import _project
 
 Say = Callable[[str], None]
 #: Its entry "ok" decides the exit status.
@@ -25,7 +38,7 @@ _DETAILED_FAILURES = 3
 
 
 def new(flags: Namespace, say: Say) -> Answer:
-    folder = Folder.find(str(_new.new(flags.operator, flags.collective)))
+    folder = Folder.find(str(_new.new(flags.operator, flags.template)))
     say(
         f"wrote {folder.given}/. Edit design.toml, reference.py and kernel.py, and then run\n  "
         f"{folder.command('check')}"
@@ -85,11 +98,24 @@ def review(flags: Namespace, say: Say) -> Answer:
 
 def bench(flags: Namespace, say: Say) -> Answer:
     folder = Folder.find(flags.operator)
-    speed = _bench.bench(
-        folder, _cases.for_speed(folder.design, dict(flags.extent), flags.ranks), flags.rounds
+    name, case = (
+        folder.design.name,
+        _cases.for_speed(folder.design, dict(flags.extent), flags.ranks),
     )
-    say("\n".join(_text.of_measurement(speed)))
-    return {"ok": True, "meets_target": speed.ratio >= speed.target, **dataclasses.asdict(speed)}
+    earlier = flags.against and _history.load(flags.against, name, str(case), case.ranks)
+    if flags.save:
+        _history.check_target(flags.save)
+    speed = _bench.bench(folder, case, flags.rounds)
+    change = earlier and _history.compare(earlier, speed)
+    say(
+        "\n".join(
+            [*_text.of_measurement(speed), *(_text.of_change(change, speed) if change else ())]
+        )
+    )
+    if flags.save:
+        _history.save(flags.save, name, speed)
+    answer = {"ok": True, "meets_target": speed.ratio >= speed.target, **dataclasses.asdict(speed)}
+    return answer | ({"against": dataclasses.asdict(change)} if change else {})
 
 
 def tune(flags: Namespace, say: Say) -> Answer:
@@ -130,3 +156,14 @@ def report(flags: Namespace, say: Say) -> Answer:
     )
     say(f"wrote {path}")
     return {"ok": is_sound, "file": str(path)}
+
+
+def package(flags: Namespace, say: Say) -> Answer:
+    folder = Folder.find(flags.operator)
+    path = flags.output or Path(f"{folder.design.name}-package")
+    made = _project.write(folder, path)
+    say(f"wrote {path}/. After\n  pip install {shlex.quote(os.path.join('.', path))}")
+    say(f"`import {made.module}` defines torch.ops.{made.operator}")
+    for arch, kernels in made.ascend.items():
+        say(f"{path}/ascend has {', '.join(kernels)} for {arch}, which has not run on an NPU")
+    return {"ok": True, "folder": str(path.resolve()), **dataclasses.asdict(made)}

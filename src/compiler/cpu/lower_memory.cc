@@ -319,6 +319,7 @@ void Lowering::LowerOther(Operation* any) {
       .Case([&](BlockIndexOp) { give(code_.Field(offsetof(BlockFrame, block), word)); })
       .Case([&](BlockCountOp) { give(code_.Field(offsetof(BlockFrame, blocks), word)); })
       .Case([&](CheckOp op) { code_.FailIf(code_(op.getHolds()) ^ 1, op.getMessage()); })
+      .Case([&](PhaseOp op) { code_.Call(offsetof(BlockFrame, phase), code_.Text(op.getLabel())); })
       .Case([&](PrintOp op) {
         for (const auto [text, value] :
              llvm::zip(op.getTexts().getAsValueRange<mlir::StringAttr>(), op.getValues())) {

@@ -134,6 +134,10 @@ def BlockCountOp : Identity<"block_count", "How many blocks there are">;
 def CheckOp : TileOp<"check", "Fails the launch unless the condition holds", (ins I1:$holds, StrAttr:$message)> {
   let assemblyFormat = "$holds `,` $message attr-dict";
 }
+def PhaseOp : TileOp<"phase", "From here on the block's time counts for this name, on a target that times it",
+    (ins StrAttr:$label)> {
+  let assemblyFormat = "$label attr-dict";
+}
 def PrintOp : TileOp<"print", "Prints a line: a text before each value, and one after all",
     (ins Variadic<AnyTypeOf<[Tile, Number]>>:$values, StrArrayAttr:$texts)> {
   let assemblyFormat = "$texts ($values^ `:` type($values))? attr-dict";

@@ -38,7 +38,7 @@ bool KeepsToRows(Operation* op, Placement& placement) {
   if (!isa<tile::MapOp, tile::ReduceOp, tile::ConvertOp, tile::BitcastOp, tile::ScanOp,
            tile::SortOp, tile::TakeOp>(op))
     return isa<tile::WindowOp, tile::LoadOp, tile::GetOp, tile::IndexOp, tile::YieldOp,
-               tile::CheckOp, tile::BlockIndexOp, tile::BlockCountOp>(op);
+               tile::CheckOp, tile::PhaseOp, tile::BlockIndexOp, tile::BlockCountOp>(op);
   return llvm::all_of(llvm::make_filter_range(op->getOperands(), tile::IsTile), [&](Value input) {
     const int64_t rows = tile::ShapeOf(input).most_rows;
     return rows == 1 || Padded(rows) == Padded(tile::ShapeOf(op->getResult(0)).most_rows);

@@ -98,3 +98,11 @@ def block_index() -> Any:
 
 def block_count() -> Any:
     return _asked("block_count", 1, current().counts)
+
+
+def phase(name: str) -> None:
+    """From here on, the block's time counts for this name. `tileweave op bench` shows the sums."""
+    if not isinstance(name, str) or not 0 < len(name) <= 60 or not name.isprintable():
+        raise ValueError(f"the name is {name!r}, but must be a constant text of 1 to 60 characters")
+    builder = current().builder
+    builder.op("tile.phase", [], label=name)

@@ -111,7 +111,7 @@ $offsets  const int64_t call[] = {(intptr_t)tileweave_kernel, (intptr_t)"$name",
 """)
 
 
-def _in_c(formula: str) -> str:
+def in_c(formula: str) -> str:
     """Prefixes keep the kernel's names clear of C's."""
     return re.sub(r"\b([^\W\d]\w*)(\(?)", lambda m: f"{'tw_' if m[2] else 'v_'}{m[0]}", formula)
 
@@ -126,7 +126,7 @@ def _body(source: Source, program: Program, declared: Sequence[tuple[str, str]],
     first, offsets = len(arguments), ""
     for i, each in enumerate(shared):
         kind, unit = (0, 64) if i < len(program.tensors) else (1, 4)
-        size = " * ".join([f"(int64_t){each.element_bytes}", *map(_in_c, each.extents)])
+        size = " * ".join([f"(int64_t){each.element_bytes}", *map(in_c, each.extents)])
         offsets += (
             f"  const int64_t offset{i} = at[{kind}];\n  at[{kind}] += ({size} + {unit - 1}) / "
             f"{unit} * {unit};\n"
@@ -143,10 +143,10 @@ def _body(source: Source, program: Program, declared: Sequence[tuple[str, str]],
         identity=known,
         offsets=offsets,
         nulls="".join(
-            f" || ({' && '.join([f'!v_{spec.name}', *map(_in_c, shape)])})"
+            f" || ({' && '.join([f'!v_{spec.name}', *map(in_c, shape)])})"
             for spec, shape in zip(signature.tensors, program.shapes, strict=True)
         ),
-        extents="".join(f", {_in_c(extent)}" for extent in extents),
+        extents="".join(f", {in_c(extent)}" for extent in extents),
         shared_extents=len(shared_extents),
         arguments=", ".join(map(str, [first, len(program.tensors), len(arguments), *arguments])),
     )

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from tileweave.lang.run import _runtime
+
 
 class Handler:
     """This one does what happens without any."""
@@ -18,6 +20,15 @@ class Handler:
     ) -> list[Any]:
         outputs = kernel._launch((), bound | {"blocks": blocks, "group": group})
         return list(outputs) if isinstance(outputs, tuple) else [outputs]
+
+    def count_ranks(self, group: Any) -> int:
+        return _runtime.job_of(group).place[2]
+
+    def refuse(self, name: str, error: Exception, group: Any) -> None:
+        """Tells the other ranks that this one does not launch."""
+        job = _runtime.job_of(group)
+        with job.lock:
+            job.refuse(name, error)
 
     @contextmanager
     def installed(self) -> Iterator[None]:

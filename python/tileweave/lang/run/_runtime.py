@@ -128,3 +128,16 @@ def job_of(group: Any) -> Job:
             raise LaunchError(str(error)) from None
         _JOBS.setdefault(group, Job((address, group.rank(), group.size(), True), owner))
     return _JOBS[group]
+
+
+def seconds_in_phases(work: Callable[[], object]) -> dict[str, float]:
+    """Of all blocks that run meanwhile, summed. Those of a block before its first phase are at ""."""
+    found: dict[str, float] = {}
+    kind = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_double)
+    take = kind(lambda name, seconds: found.update({name.decode(): seconds}))
+    library().tileweave_time_phases(1, take)
+    try:
+        work()
+    finally:
+        library().tileweave_time_phases(0, take)
+    return found

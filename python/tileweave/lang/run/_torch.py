@@ -17,6 +17,12 @@ _SCHEMA_TYPES = {bool: "bool", int: "int", float: "float", str: "str"}
 class _Shapes(Handler):
     """Allocates a kernel's outputs, and runs nothing."""
 
+    def count_ranks(self, group: Any) -> int:
+        return int(group.size()) if group else 1
+
+    def refuse(self, name: str, error: Exception, group: Any) -> None:
+        pass
+
     def launch(
         self, kernel: Any, bound: dict[str, Any], blocks: int | None, group: Any
     ) -> list[Any]:
@@ -65,13 +71,29 @@ def define(name: str, schema: str, function: Callable[..., Any], collective: boo
             return real(*arguments, **options)
 
     operator = torch.library.custom_op(
-        name, real, mutates_args=re.findall(r"!\) (\w+)", schema), device_types="cpu", schema=schema
+        name,
+        real,
+        mutates_args=re.findall(r"!\)\?? (\w+)", schema),
+        device_types="cpu",
+        schema=schema,
     )
     operator.register_fake(fake)
     if collective:
         # Otherwise a compiler may drop or merge calls, and do so on only some ranks.
         operator.register_effect(torch._library.effects.EffectType.ORDERED)
     return getattr(getattr(torch.ops, namespace), short)
+
+
+def register_function(name: str, function: Callable[..., Any], schema: str) -> Any:
+    try:
+        parameters = [each.name for each in torch._C.parse_schema(f"f{schema}").arguments]
+    except RuntimeError as error:
+        raise ValueError(f"the schema is {schema!r}, which PyTorch cannot read: {error}") from None
+
+    def launch(*arguments: Any, **keywords: Any) -> Any:
+        return function(**dict(zip(parameters, arguments, strict=False)), **keywords)
+
+    return define(name, schema, launch, "group" in parameters)
 
 
 def register(

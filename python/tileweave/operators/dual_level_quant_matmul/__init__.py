@@ -27,6 +27,6 @@ def dual_level_quant_matmul(
     G = ceil(K / 512).
     """
     _, a_scales = _mx.checked("a", a, a_scales, _mx.FP4)
-    _, b_scales = _mx.checked("b", b, b_scales, _mx.FP4)
+    b, b_scales = _mx.operand("b", b, b_scales, kinds=_mx.FP4)
     c = result(a, (a.shape[0], b.shape[0]), out_dtype, tl.bf16)
     return kernel.dual_level_quant_matmul(a, a_scales, a_outer, b, b_scales, b_outer, bias, c)

@@ -1,5 +1,5 @@
 import tileweave.lang as tl
-from tileweave.operators._tiles import exponent_up, power_of_two
+from tileweave.operators.helpers.blocks import exponent_up, power_of_two
 
 BLOCK = 32
 #: The bits of the fraction, the least and the greatest exponent, and the largest value.

@@ -9,7 +9,7 @@ import tileweave.lang as tl
 from tileweave.operators._arrays import Array, check_axes, check_floats, empty, zeros
 from tileweave.operators._public import gradient_of, public
 from tileweave.operators._sequences import by_heads, checked
-from tileweave.operators.flash_attn import gradient, kernel
+from tileweave.operators.flash_attn import gradient
 from tileweave.operators.flash_attn.launch import Attention, reach
 
 
@@ -19,20 +19,11 @@ def _attention(
     layouts: tuple[str, str | None],
     causal: bool,
     window: Sequence[int],
-    cores: int | None,
     *bounds: Any,
 ) -> Attention:
     check_axes((3, 4), q=q, k=k)
     queries, keys = by_heads(q, layouts[0]), by_heads(k, layouts[1] or layouts[0])
-    return Attention(
-        kernel.flash_attn,
-        queries,
-        keys,
-        checked(q, k, keys.shape[2], bounds),
-        causal,
-        window,
-        cores,
-    )
+    return Attention(queries, keys, checked(q, k, keys.shape[2], bounds), reach(causal, window))
 
 
 @public
@@ -58,13 +49,12 @@ def flash_attn_metadata(
         (layout, kv_layout),
         causal,
         window,
-        cores,
         cu_seqlens_q,
         q_lengths,
         cu_seqlens_kv,
         kv_lengths,
         block_table,
-    ).plan()
+    ).plan(cores)
 
 
 @public
@@ -103,7 +93,6 @@ def flash_attn(
         (layout, kv_layout),
         causal,
         window,
-        cores,
         cu_seqlens_q,
         q_lengths,
         cu_seqlens_kv,
@@ -117,7 +106,7 @@ def flash_attn(
     out, lse = attention.run(
         by_heads(k, kv_layout or layout),
         by_heads(v, kv_layout or layout),
-        attention.plan(plan),
+        attention.plan(cores, plan),
         by_heads(out, layout),
         lse,
         scale,

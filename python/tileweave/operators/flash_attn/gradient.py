@@ -3,7 +3,7 @@
 from typing import Any
 
 import tileweave.lang as tl
-from tileweave.operators._attention import span
+from tileweave.operators.helpers.sequences import Batch
 
 
 @tl.kernel(
@@ -41,9 +41,13 @@ def flash_attn_backward(
     share = heads // max(groups, 1)
 
     def live(x: tl.Tensor, b: int, head: int, are_keys: bool = False) -> Any:
-        starts, lengths = (k_starts, k_lengths) if are_keys else (q_starts, q_lengths)
-        first, _, length = span(starts, lengths, b, t if are_keys else s)
-        return x[b if starts is None else 0, head, first : first + length]
+        side = (
+            (k_starts, k_lengths, batch, t, "kv")
+            if are_keys
+            else (q_starts, q_lengths, batch, s, "q")
+        )
+        first, _, length = Batch(*side).span(b)
+        return x[b if side[0] is None else 0, head, first : first + length]
 
     def tile(b: int, h: int, i: int, j: int) -> tuple[Any, Any, Any, Any, Any]:
         """Its queries, keys, gradients of outputs, weights, and gradients of scores."""

@@ -10,10 +10,26 @@ from tileweave.operators._arrays import (
     empty,
     expect,
     integers,
+    like,
 )
 from tileweave.operators._public import public
 from tileweave.operators._sequences import by_heads, count
 from tileweave.operators.flash_kda import kernel
+from tileweave.operators.helpers import planner
+
+
+@public
+def flash_kda_metadata(
+    v: Array, *, layout: str = "BNSD", cu_seqlens: Array | None = None, cores: int | None = None
+) -> Array:
+    """The `plan` of flash_kda. It reads only the shape of v."""
+    check_axes((3, 4), v=v)
+    starts = integers(cu_seqlens, "cu_seqlens")
+    batch, (_, heads, s, dv) = count(starts, "cu_seqlens", v, "v"), by_heads(v, layout).shape
+    lengths = empty(v, [batch], tl.i64)
+    lengths[...] = s if starts is None else like(v, starts[1:] - starts[:-1])
+    inner = heads * -(-dv // kernel.flash_kda.defaults["bv"])
+    return planner.make_plan(lengths, cores, inner=inner, grain=8, least=1, cuts=False)
 
 
 @public
@@ -31,6 +47,7 @@ def flash_kda(
     lower_bound: float = -5.0,
     layout: str = "BNSD",
     cu_seqlens: Array | None = None,
+    plan: Array | None = None,
 ) -> tuple[Array, Array]:
     """Gives the output, shaped like v, and the final FP32 state [B, N, Dv, D]. Each token does
 
@@ -48,6 +65,7 @@ def flash_kda(
     expect(-5 <= lower_bound <= 0, "lower_bound", lower_bound, "be from -5 to 0")
     starts, packs = integers(cu_seqlens, "cu_seqlens"), q.ndim == 3
     batch = count(starts, "cu_seqlens", q, "q")
+    plan = flash_kda_metadata(v, layout=layout, cu_seqlens=starts) if plan is None else plan
     q, k, v, g, beta, out = (
         by_heads(x, layout) for x in (q, k, v, g, beta[..., None], empty(v, v.shape))
     )
@@ -69,9 +87,11 @@ def flash_kda(
         dt_bias,
         initial_state,
         starts,
+        plan,
         out,
         final,
         max(d, 1) ** -0.5 if scale is None else scale,
         lower_bound,
+        blocks=planner.cores_of(plan),
     )
     return out[0].swapaxes(0, 1) if packs else by_heads(out, layout), final

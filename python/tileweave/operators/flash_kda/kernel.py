@@ -1,7 +1,8 @@
 from typing import Any
 
 import tileweave.lang as tl
-from tileweave.operators._attention import span
+from tileweave.operators.helpers import planner
+from tileweave.operators.helpers.sequences import Batch
 
 
 def normalised(x: tl.Tensor) -> Any:
@@ -22,7 +23,7 @@ def inverse(lower: tl.Tile, row: tl.Tile, column: tl.Tile, size: int) -> Any:
 
 @tl.kernel(
     "b pairs s d, b pairs s d, b heads s dv, b heads s d, b heads s, heads: f32, heads d: f32, "
-    "batch heads dv d: f32?, c? -> b heads s dv!, batch heads dv d: f32!",
+    "batch heads dv d: f32?, c?, n 2: i32 -> b heads s dv!, batch heads dv d: f32!",
     cpu={"chunk": 32, "bv": 128},
 )
 def flash_kda(
@@ -35,6 +36,7 @@ def flash_kda(
     dt_bias: tl.Tensor,
     initial_state: tl.Tensor | None,
     starts: tl.Tensor | None,
+    plan: tl.Tensor,
     out: tl.Tensor,
     final: tl.Tensor,
     scale: float,
@@ -49,7 +51,7 @@ def flash_kda(
 
     def scan(sequence: int, h: int, j: int, step: int) -> Any:
         """Takes `step` tokens at a time, and says whether the final state is finite."""
-        first, room, live = span(starts, None, sequence, q.shape[2], pads=True)
+        first, room, live = Batch(starts, None, batch, q.shape[2]).span(sequence)
         b, pair, end = sequence if starts is None else 0, h * q.shape[1] // heads, first + live
         kept = final[sequence, h, j : j + bv]
         rate = tl.exp(a_log[h])
@@ -84,11 +86,13 @@ def flash_kda(
             out[b, h, i, j : j + bv] = 0
         return (state * 0).sum(axis=1).sum(axis=0).item() == 0
 
-    for sequence, h, j in tl.blocks(range(batch), range(heads), range(0, dv, bv), independent=True):
-        # A token that is not finite spoils the state, but in a chunk also the tokens before it.
-        # So a second attempt takes them one by one.
-        step = chunk
-        for _attempt in range(2):
-            if scan(sequence, h, j, step):
-                break
-            step = 1
+    runs = tl.cdiv(dv, bv)
+    for core in planner.cores(plan):
+        for task in planner.tasks_of(plan, core, batch * heads * runs, cuts=False):
+            # A token that is not finite spoils the state, but in a chunk also the tokens before
+            # it. So a second attempt takes them one by one.
+            step = chunk
+            for _attempt in range(2):
+                if scan(task // runs // heads, task // runs % heads, task % runs * bv, step):
+                    break
+                step = 1

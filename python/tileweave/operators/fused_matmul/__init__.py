@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tileweave.operators._arrays import Array, ElementType, check_axes, check_floats, expect, result
+from tileweave.operators._orders import in_rows
 from tileweave.operators._public import public
 from tileweave.operators.fused_matmul import kernel
 
@@ -24,6 +25,7 @@ def fused_matmul(
         activation,
         f"be among {list(kernel.ACTIVATIONS)}",
     )
+    b = in_rows(b, "b")
     check_axes(2, a=a, b=b)
     check_floats(a=a, b=b)
     c = result(a, (a.shape[0], b.shape[0]), out_dtype, a.dtype)

@@ -15,21 +15,25 @@ def own_tiles(before: int, count: int) -> range:
     return range((tl.block_index() - before) % tl.block_count(), count, tl.block_count())
 
 
-@tl.kernel("m k, g k n, g -> m n", cpu=CPU_TILES)
+@tl.kernel("m k, own k n, g -> m n", cpu=CPU_TILES)
 def along_rows(
     x: tl.Tensor,
     w: tl.Tensor,
     group_list: tl.Tensor,
     y: tl.Tensor,
+    first: int = 0,
     *,
     counts: bool = False,
     bm: int = 128,
     bn: int = 128,
 ) -> None:
+    """`w` has the weights of the groups from the `first` on."""
     (m, n), start, dealt = y.shape, 0, 0
     across = tl.cdiv(n, bn)
+    for g in range(first):
+        start = end_of(group_list, g, start, m, counts)
     for g in range(w.shape[0]):
-        end = end_of(group_list, g, start, m, counts)
+        end = end_of(group_list, first + g, start, m, counts)
         tiles = tl.cdiv(end - start, bm) * across
         for tile in own_tiles(dealt, tiles):
             i, j = tile // across * bm, tile % across * bn

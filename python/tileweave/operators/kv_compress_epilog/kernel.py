@@ -1,5 +1,5 @@
 import tileweave.lang as tl
-from tileweave.operators._tiles import exponent_up, magnitude_bits, power_of_two
+from tileweave.operators.helpers.blocks import exponent_up, magnitude_bits, power_of_two
 
 #: The channels that stay in BF16, and those that share a scale.
 TAIL = GROUP = 64

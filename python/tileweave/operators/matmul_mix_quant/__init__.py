@@ -15,5 +15,5 @@ def matmul_mix_quant(
 ) -> Array:
     """FP8 [M, K] @ FP4 [N, K / 2]ᵀ + bias, in FP16. Scales are as for quant_matmul_mx."""
     _mx.checked("a", a, a_scales, _mx.FP8)
-    _mx.checked("b", b, b_scales, _mx.FP4)
+    b, _ = _mx.operand("b", b, b_scales, kinds=_mx.FP4)
     return multiply(a, a_scales, b, b_scales, bias, out_dtype=tl.f16)

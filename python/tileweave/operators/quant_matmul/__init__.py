@@ -12,6 +12,7 @@ from tileweave.operators._arrays import (
     result,
     type_among,
 )
+from tileweave.operators._orders import in_rows
 from tileweave.operators._public import public
 from tileweave.operators.quant_matmul import kernel
 
@@ -30,6 +31,7 @@ def quant_matmul(
 
     Both are int8, which is summed exactly, or FP8 of either kind. With `hifloat8`, int8 holds that.
     """
+    b = in_rows(b, "b")
     check_axes(2, a=a, b=b)
     first = type_among(
         a.dtype, "the type of a", (tl.i8,) if hifloat8 else (tl.i8, tl.e4m3, tl.e5m2)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import tileweave.lang as tl
 from tileweave.operators import _mx
 from tileweave.operators._arrays import Array, ElementType, expect, result
+from tileweave.operators._orders import in_rows
 from tileweave.operators._public import public
 from tileweave.operators.quant_matmul_mx import kernel
 
@@ -20,6 +21,7 @@ def multiply(
     b_transposed: bool = False,
 ) -> Array:
     depth, a_scales = _mx.checked("a", a, a_scales, _mx.FP8 + _mx.FP4, a_transposed)
+    b = in_rows(b, "b")
     other, b_scales = _mx.checked("b", b, b_scales, _mx.FP8 + _mx.FP4, b_transposed)
     expect(other == depth, "b", b, f"hold K = {depth} values, as a does")
     c = result(a, (a_scales.shape[0], b_scales.shape[0]), out_dtype, tl.bf16)

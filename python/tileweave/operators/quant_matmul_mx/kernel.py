@@ -18,8 +18,5 @@ def quant_matmul_mx(
     bk: int = 128,
 ) -> None:
     for i, j in tl.blocks(range(0, c.shape[0], bm), range(0, c.shape[1], bn)):
-        out = c[i : i + bm, j : j + bn]
-        total = tl.zeros(out.shape)
-        for k in range(0, 32 * a_scales.shape[1], bk):
-            total += _mx.matmul(a, a_scales, b, b_scales, (i, j, k), (bm, bn, bk), transposed)
-        out[...] = total if bias is None else total + bias[j : j + bn]
+        total = _mx.product((a, a_scales), (b, b_scales), (i, j), (bm, bn, bk), transposed)
+        c[i : i + bm, j : j + bn] = total if bias is None else total + bias[j : j + bn]

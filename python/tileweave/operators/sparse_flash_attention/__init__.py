@@ -9,16 +9,13 @@ from tileweave.operators._arrays import (
     check_axes,
     check_floats,
     expect,
+    flat,
     integers,
     narrowed,
 )
 from tileweave.operators._public import public
 from tileweave.operators._sequences import checked
 from tileweave.operators.sparse_flash_attention import kernel
-
-
-def _flat(x: Array, kept: int) -> Array:
-    return None if x is None else x.reshape(math.prod(x.shape[:-kept]), *x.shape[-kept:])
 
 
 @public
@@ -75,15 +72,16 @@ def sparse_flash_attention(
         q, kv, kv.shape[-3], (cu_seqlens_q, q_lengths, cu_seqlens_kv, kv_lengths, block_table)
     )
     out, maxima, sums = kernel.sparse_flash_attention(
-        _flat(q, 2),
-        _flat(q_rope, 2),
-        _flat(kv, 1),
-        _flat(k_rope, 1),
-        _flat(indices, 1),
+        flat(q, 2),
+        flat(q_rope, 2),
+        flat(kv, 1),
+        flat(k_rope, 1),
+        flat(indices, 1),
         sinks,
         *sequences.bounds,
-        None if block_table is None else narrowed(sequences.table),
+        narrowed(sequences.table),
         scale=scale,
+        sequences=sequences.batch,
         s=q.shape[-3],
         ps=kv.shape[-3],
         capacity=sequences.capacity,

@@ -1,7 +1,8 @@
 import math
 
 import tileweave.lang as tl
-from tileweave.operators._attention import LOWEST, absorb, span
+from tileweave.operators.helpers.sequences import Batch, slots_of
+from tileweave.operators.helpers.softmax import absorb, start
 
 
 def scan(indices: tl.Tensor, visible: int) -> tuple[int, int]:
@@ -34,6 +35,7 @@ def sparse_flash_attention(
     maxima: tl.Tensor,
     sums: tl.Tensor,
     scale: float,
+    sequences: int,
     s: int,
     ps: int,
     capacity: int,
@@ -45,31 +47,25 @@ def sparse_flash_attention(
     bk: int = 16,
 ) -> None:
     """A batch has `s` queries for each sequence, and `ps` keys for each sequence or page."""
+    batch = Batch(q_starts, q_lengths, sequences, s, "q")
+    batch.check()
     for token, h in tl.blocks(range(q.shape[0]), range(0, q.shape[1], bq)):
-        b = token // s
-        if q_starts is not None:
-            for later in range(1, q_starts.shape[0] - 1):
-                b = later if q_starts[later] <= token else b
-        first, _, lq = span(q_starts, q_lengths, b, s, pads=True)
-        k_first, _, lk = span(k_starts, k_lengths, b, capacity)
-        i = token % s - first
+        b, _, i, _, lq = batch.tile(token, 1)
+        k_first, _, lk = Batch(k_starts, k_lengths, sequences, capacity, "kv").span(b)
         visible = i + lk - lq + 1 if causal else lk
         count, example = scan(indices[token], visible if i < lq else 0)
         queries = tl.load(q[token, h : h + bq])
         rows = queries.shape[0]
-        top, weight, total = tl.full((rows, 1), LOWEST), tl.zeros((rows, 1)), tl.zeros((rows, d))
+        top, weight, total = start(rows, d)
         if sinks is not None and i < lq and (not causal or visible > 0):
-            top = tl.maximum(sinks[h : h + bq].T, LOWEST)
-            weight = tl.exp(sinks[h : h + bq].T - top)
+            top, weight, _ = start(rows, d, sinks[h : h + bq].T)
         for j in range(0, count, bk):
             chosen = indices[token, :count][j : j + bk].astype(tl.i32)
             seen = (chosen >= 0) & (chosen < visible)
             # What is not seen must still be a row that holds numbers.
             at = tl.where(seen, chosen, example)
             if table is not None:
-                # A page that is out of range must stay so.
-                page = tl.minimum(tl.maximum(table[b][at // ps], -1), kv.shape[0] // max(ps, 1))
-                at = page * ps + at % ps
+                at = slots_of(table[b], at, ps, kv.shape[0] // max(ps, 1))
             else:
                 at = at + (k_first if k_starts is not None else b * ps)
             keys = kv[at]

@@ -1,3 +1,0 @@
-from .kernel import moe_dispatch
-
-__all__ = ["moe_dispatch"]

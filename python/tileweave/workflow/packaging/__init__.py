@@ -1,0 +1,1 @@
+"""What `tileweave op package` writes."""

@@ -1,0 +1,3 @@
+from .kernel import my_operator
+
+__all__ = ["my_operator"]
