@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import statistics
 import subprocess
@@ -29,7 +30,7 @@ Variants = dict[str, Callable[[], Any]]
 def compare(title: str, variants: Variants, rounds: int, tolerance: float = 2**-14) -> None:
     """The first variant is ours. All run in turn, and a sample is that of the slowest rank."""
     ours, *peers = names = list(variants)
-    for name in peers:
+    for name in peers if tolerance < math.inf else ():
         torch.testing.assert_close(
             variants[ours](), variants[name](), rtol=tolerance, atol=tolerance
         )
@@ -104,6 +105,70 @@ def time_attention() -> None:
             compare(title, variants, 21 if queries > 1 else 201, tolerance)
 
 
+def time_mx_collectives() -> None:
+    ranks, m, k, n = dist.get_world_size(), 256, 4096, 2048
+    for format in ("e4m3", "e2m1"):
+        w = tw.mx_quantize(torch.randn(n, k) / 64, format)
+        packed = tw.pack_weight(w.t())
+        for name, shape in (("allgather", (m, k)), ("alltoall", (ranks * m, k // ranks))):
+            a, peer = tw.mx_quantize(torch.randn(shape), format), getattr(tw, f"{name}_matmul")
+            factors = [x for each in (a, w) for x in (each.data, each.scales.view(torch.uint8))]
+            variants: Variants = {
+                "ours": partial(getattr(operators, f"{name}_quant_matmul"), *factors),
+                "C++": partial(peer, a, w.t()),
+                "C++ with a packed weight": partial(peer, a, packed),
+            }
+            compare(f"{name}_quant_matmul, {format}, {m} × {k} × {n}", variants, 15, 2**-6)
+
+
+def time_experts() -> None:
+    tokens, width, top, own = 256, 2048, 8, 64
+    total, capacity = own * dist.get_world_size(), tokens * top
+    x, (weights, ids) = torch.randn(tokens, width).bfloat16(), torch.rand(tokens, total).topk(top)
+    rows, counts, origins = operators.moe_dispatch(x, ids, own, capacity)
+    used = int(counts.sum())
+    variants: Variants = {
+        "ours": lambda: operators.moe_dispatch(x, ids, own, capacity)[0][:used],
+        "C++": lambda: tw.moe_dispatch(x, ids, total)[0],
+    }
+    compare(f"moe_dispatch, {tokens} × {width}, top {top}", variants, 101, 0)
+    variants = {
+        "ours": partial(operators.moe_combine, rows, counts, origins, weights),
+        "C++": partial(tw.moe_combine, rows[:used], ids, weights, total),
+    }
+    compare(f"moe_combine, {tokens} × {width}, top {top}", variants, 101, 2**-6)
+
+
+def time_sparsity() -> None:
+    """An eighth of the keys against all of them, so the results differ."""
+    keys, page = 8192, 128
+    for batch, queries in ((8, 1), (1, 128)):
+        tokens, pages = batch * queries, keys // page
+        table, lengths = torch.randperm(batch * pages).view(batch, -1), torch.full([batch], keys)
+        bounds = {"block_table": table, "kv_lengths": lengths}
+        bounds["cu_seqlens_q"] = torch.arange(batch + 1) * queries
+        q, (k, v) = (
+            torch.randn(tokens, 32, 128).bfloat16(),
+            torch.randn(2, batch * pages, page, 2, 128).bfloat16(),
+        )
+        listed = torch.rand(2, tokens, pages - 1).topk(pages // 8).indices.int()
+        counts, options = torch.full((2, tokens), pages // 8), bounds | {"scale": 0.1}
+        variants: Variants = {
+            "ours": partial(operators.qwen_sparse_attn, q, k, v, listed, counts, **options),
+            "flash_attn": partial(operators.flash_attn, q, k, v, layout="BSND", **options),
+        }
+        compare(f"qwen_sparse_attn, {batch} × {queries} queries", variants, 11, math.inf)
+        q, cache = (
+            torch.randn(tokens, 64, 512).bfloat16(),
+            torch.randn(batch * pages, page, 1, 512).bfloat16(),
+        )
+        listed = torch.rand(tokens, 1, keys).topk(keys // 8).indices.int()
+        sparse = partial(operators.sparse_flash_attention, q, cache, listed, **options)
+        dense = partial(operators.flash_mla_with_kvcache, q, cache, **options)
+        variants = {"ours": sparse, "flash_mla_with_kvcache": dense}
+        compare(f"sparse_flash_attention, {batch} × {queries} queries", variants, 5, math.inf)
+
+
 def time_norm() -> None:
     for rows in (1, 128, 2048):
         x, gamma = torch.randn(rows, 4096), torch.randn(4096)
@@ -146,27 +211,34 @@ def time_launches() -> None:
 
 
 def main() -> None:
-    parts = {
+    parts: Variants = {
         "launch": time_launches,
         "matmul": partial(time_products, ["matmul"]),
         "packed": time_packed,
         "attention": time_attention,
         "norm": time_norm,
-        "fused": partial(time_products, ["allgather_matmul", "matmul_reduce_scatter"]),
+        "sparse": time_sparsity,
     }
+    fused = ["allgather_matmul", "matmul_reduce_scatter", "matmul_allreduce"]
+    shared: Variants = {
+        "fused": partial(time_products, fused),
+        "mx": time_mx_collectives,
+        "moe": time_experts,
+    }
+    parts |= shared
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     chosen = parser.parse_args().only
     if "RANK" in os.environ:
         dist.init_process_group("tileweave")
         for name in chosen:
-            parts[name]()  # type: ignore[operator]
+            parts[name]()
         dist.destroy_process_group()
         return
     cores = len(os.sched_getaffinity(0))
     for ranks, names in (
-        (1, [name for name in chosen if name != "fused"]),
-        (2, ["fused"] * ("fused" in chosen)),
+        (1, [name for name in chosen if name not in shared]),
+        (2, [name for name in chosen if name in shared]),
     ):
         torchrun = [
             "-m",

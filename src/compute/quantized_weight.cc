@@ -82,6 +82,14 @@ void Interleave(std::array<const std::byte*, 4> rows, int64_t count, std::byte* 
   }
 }
 
+// The rows of a kernel's tile are too short for the hardware to guess the next.
+void PrefetchRow(const Activations& row) {
+  const ConstMatrixView codes = row.code_bytes();
+  for (int64_t at = 0; at < std::min<int64_t>(codes.cols, 2048); at += kLineBytes)
+    __builtin_prefetch(codes.At(0, at), 0, 2);
+  __builtin_prefetch(row.codes().scales, 0, 2);
+}
+
 // By bits - 1.
 template <bool kInto>
 constexpr auto kCodeMovers = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
@@ -249,6 +257,8 @@ bool QuantizedWeight::PackPanels(const Activations& transposed, Range panels) co
       slab = CopyOf(slab, Format::kFp32, dense);
     for (int64_t i = 0; i < count; ++i) {
       const Activations row = slab.Rows(i, 1);
+      if (slab.quantized() && first + i + kRowsAhead / 4 < cols_)
+        PrefetchRow(transposed.Rows(first + i + kRowsAhead / 4, 1));
       regular &= column.Read((row.quantized() ? row : CopyOf(row, format_, rounded)).codes());
       Move<true>(first + i, column);
     }

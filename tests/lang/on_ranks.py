@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 import tileweave.lang as tl
 from lang_checks import assert_close, random
+from tileweave.operators import allgather_quant_matmul
 from tileweave.operators.allgather_matmul.kernel import allgather_matmul as gather_kernel
 from tileweave.operators.allgather_matmul.reference import allgather_matmul
 from tileweave.operators.alltoallv.kernel import alltoallv as exchange_kernel
@@ -95,6 +96,8 @@ def check_failures():
     )
     fails_with("hash of", mapped, a[0], f=[lambda x: x + 1, lambda x: x + 2][RANK == 1])
     fails_with("TILEWEAVE_HEAP", exchange_kernel, a, np.zeros(RANKS, np.int32), capacity=1 << 26)
+    codes, scales = np.zeros((4, 32), np.uint8), np.zeros((4, 2 + (RANK == 1)), np.uint8)
+    fails_with("a_scales has the shape [4, 3]", allgather_quant_matmul, *[codes, scales] * 2)
     check_fetch()
     fails_with(
         "exceeds the capacity",

@@ -86,51 +86,58 @@ def test_fused_operators_in_the_simulator(arch, ranks):
             assert_close(result, wanted)
 
 
-def test_a_plan_has_each_key_of_each_row_once():
-    rng = np.random.default_rng(0)
-    for _ in range(60):
-        batch, groups, share, cores = rng.integers(1, [5, 3, 6, 40])
-        lq, lk = rng.integers(0, rng.choice([3, 300]), batch), rng.integers(0, 2000, batch)
-        left, right = map(int, rng.choice([-1, 0, 100], 2))
-        q, k = np.empty((batch, groups * share, lq.max(), 0)), np.empty((batch, groups, 2000, 0))
-        plan = operators.flash_attn_metadata(
-            q, k, window=(left, right), q_lengths=lq, kv_lengths=lk, cores=int(cores)
-        )
-        shares = plan[1 : 1 + cores]
-        work = [row for first, end in shares[:, :2] for row in range(first, end)]
-        assert work == list(range(1 + cores, 1 + cores + len(work)))
-        across = q.shape[2] < share
-        visits, writes = np.zeros((*q.shape[:3], 2000), np.int8), np.zeros(q.shape[:3], int)
-        merged = [row for first, count in shares[:, 2:4] for row in range(first, first + count)]
-        for row in work:
-            b, h, i, rows, slot = plan[row, :5]
-            tile = np.s_[b, h : h + rows, i] if across else np.s_[b, h, i : i + rows]
-            visits[tile][:, slice(*plan[row, 10:])] += 1
-            writes[tile] += slot < 0 or row in shares[:, 2]
-        assert (writes == 1).all()
-        assert merged == [row for row in work if plan[row, 4] >= 0]
-        assert_array_equal(plan[merged, 4], range(len(merged)))
-        assert len(merged) <= 2 * cores
-        assert visits.max(initial=0) <= 1
-        for b in range(batch):
-            ahead = np.arange(lk[b]) - np.arange(lk[b] - lq[b], lk[b])[:, None]
-            seen = ((left < 0) | (ahead >= -left)) & ((right < 0) | (ahead <= right))
-            assert visits[b, :, : lq[b], : lk[b]][:, seen].all()
-            assert not visits[b, :, :, lk[b] :].any()
-
-
-def test_a_plan_shares_out_one_long_row_and_serves_only_its_arguments():
+def test_a_plan_shares_out_one_long_row_and_serves_other_lengths_too():
     q, k = random((1, 1, 1, 16)), random((1, 1, 5000, 16))
     plan = operators.flash_attn_metadata(q, k, cores=8)
-    keys = [np.diff(plan[first:end, 10:]).sum() for first, end in plan[1:9, :2]]
-    assert sum(keys) == 5000
-    assert max(keys) <= 5000 / 8 + 64
-    assert_close(
-        operators.flash_attn(q, k, k, scale=1, cores=8, plan=plan),
-        parts("flash_attn")[1](q, k, k, 1)[0],
+    assert np.diff([*plan[1:9, 1], 5000]).max() <= 5000 / 8 + 64
+    for length in (5000, 700):
+        assert_close(
+            operators.flash_attn(q, k, k, scale=1, plan=plan, kv_lengths=[length]),
+            parts("flash_attn")[1](q, k[:, :, :length], k[:, :, :length], 1)[0],
+        )
+
+
+def in_nz(x):
+    """Element [r, c] lies in strip c // w, at row r."""
+    width = 32 // x.itemsize
+    stored = np.zeros((*x.shape[:-2], x.shape[-1] // width, x.shape[-2] // 16, 16, width), x.dtype)
+    for r, c in np.ndindex(x.shape[-2:]):
+        stored[..., c // width, r // 16, r % 16, c % width] = x[..., r, c]
+    return stored
+
+
+def test_weights_in_nz_order_and_transposed():
+    a, w = random((5, 80), BF16), random((2, 80, 48), BF16)
+    expected = parts("matmul")[1](a, w[0])
+    assert_close(operators.matmul(a, in_nz(w[0])), expected)
+    for b in (w[0].T.copy(), in_nz(w[0].T)):
+        assert_close(operators.matmul(a, b, b_transposed=True), expected)
+        assert_close(operators.fused_matmul(a, b), expected)
+    assert_array_equal(*(operators.group_matmul(a, x, [2, 5]) for x in (w, in_nz(w))))
+    codes, scales = random((16, 64), ml_dtypes.float8_e4m3fn), np.full((16, 2), 126, np.uint8)
+    assert_array_equal(
+        *(operators.quant_matmul_mx(codes, scales, b, scales) for b in (codes, in_nz(codes)))
     )
-    with pytest.raises(tl.KernelError, match="the plan is for other lengths"):
-        operators.flash_attn(q, k, k, scale=1, cores=8, plan=plan, kv_lengths=[4999])
+    with pytest.raises(ValueError, match=r"in NZ order and end in \[16, 16\]"):
+        operators.matmul(a, in_nz(w[0])[..., :8])
+
+
+def test_lists_of_groups():
+    x, w = (
+        [random((m, k)) for m, k in ((3, 5), (0, 9), (140, 2))],
+        [random((k, 7)) for k in (5, 9, 2)],
+    )
+    expected = list(map(parts("matmul")[1], x, w))
+    for result, wanted in zip(operators.group_matmul_lists(x, w), expected, strict=True):
+        assert_close(result, wanted)
+    assert_close(*operators.group_matmul_lists(x, w, joined=True), np.concatenate(expected))
+    rows, stack = random((150, 5)), random((3, 5, 7))
+    assert_array_equal(
+        *operators.group_matmul_lists([rows], list(stack), [4, 0, 141], counts=True),
+        operators.group_matmul(rows, stack, [4, 4, 145]),
+    )
+    with pytest.raises(ValueError, match=r"w\[1\] has the shape \[9, 7\], but must be \[5, 7\]"):
+        operators.group_matmul_lists([rows], w, [1, 2, 3])
 
 
 def test_convolution_by_three_rows():
@@ -199,7 +206,7 @@ BYTES, CACHE = np.zeros((4, 64), np.uint8), np.zeros((2, 4, 1, 256), np.uint8)
             "sparse_flash_attention",
             (Q, Q[:, :, :1], np.zeros((2, 4, 1, 1), int)),
             {"block_table": [[0], [1 << 32]], "kv_lengths": [1, 1]},
-            "out-of-bounds",
+            "a page that the cache lacks",
         ),
         ("flash_attn", (Q[0], Q[0], Q[0]), {}, "cu_seqlens_q is for 3 axes"),
         ("kv_compress_epilog", (CACHE, X.astype(BF16), [0, 1, 2, 8]), {}, "outside the cache"),

@@ -16,11 +16,18 @@ from tileweave.workflow._folder import LIBRARY
 #: Each file, and the operators whose checks reach it.
 FILES = {
     **{f"{path.parent.name}/kernel.py": [path.parent.name] for path in LIBRARY.glob("*/kernel.py")},
-    "_attention.py": ["flash_attn", "sparse_flash_attention"],
+    "_fp8_attention.py": ["flash_attn_fp8_fullquant", "quant_block_sparse_attn"],
+    "helpers/blocks.py": [
+        "kv_compress_epilog",
+        "indexer_prologue_k",
+        "mixed_quant_sparse_flash_mla",
+    ],
+    "helpers/rotary.py": ["attn_prologue", "fused_norm_rope_attn_rope_cast_fwd"],
+    "helpers/selection.py": ["quant_lightning_indexer", "stem_indexer"],
+    "helpers/softmax.py": ["flash_attn", "sparse_flash_attention"],
     "_mx.py": ["quant_matmul_mx", "matmul_mix_quant"],
-    "_tiles.py": ["matmul", "engram_gate", "kv_compress_epilog", "dynamic_mx_quant_sr"],
+    "_tiles.py": ["matmul"],
     "dynamic_mx_quant_sr/philox.py": ["dynamic_mx_quant_sr"],
-    "flash_attn/planner.py": ["flash_attn"],
     "voxel_conv/winograd.py": ["voxel_conv"],
 }
 _OPERATORS = {

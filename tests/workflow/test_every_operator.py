@@ -1,25 +1,25 @@
-"""The library and the example, through the command."""
+"""The library and the templates, through the command."""
 
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from op_commands import ROOT, answer, op
 from tileweave import operators
-from tileweave.workflow._folder import library_names
+from tileweave.workflow import _cases, _check
+from tileweave.workflow._folder import Folder, library_names
+from tileweave.workflow._simulate import Simulator
 
-EXAMPLE = ROOT / "examples/moe_dispatch"
 ON_RANKS_ELSEWHERE = ("allgather_matmul", "alltoallv", "matmul_reduce_scatter")
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, id=Path(name).name, marks=[pytest.mark.slow] * (name != "rms_norm"))
-        for name in [*library_names(), EXAMPLE]
+        pytest.param(name, marks=[pytest.mark.slow] * (name != "rms_norm"))
+        for name in library_names()
     ],
 )
 def test_it_passes_check_and_review(name):
@@ -36,41 +36,53 @@ def test_it_passes_check_and_review(name):
     assert not any("but could be" in remark["message"] for remark in remarks)
 
 
-@pytest.mark.parametrize(
-    "name", ["alltoallv", "reduce_scatter", EXAMPLE], ids=lambda x: Path(x).name
-)
-def test_one_case_on_ranks(name):
-    cases = answer("check", name, "--list")["cases"]
-    case = next(each for each in cases if each["ranks"] == 3 and "empty" not in each["name"])
-    assert "1 of 1 cases pass" in op("check", name, "--case", case["name"])
+@pytest.mark.parametrize("name", [x for x in library_names() if x not in ON_RANKS_ELSEWHERE])
+def test_one_ragged_case(name):
+    """In the simulator and natively, on three ranks if it communicates."""
+    folder = Folder.find(name)
+    cases = [case for case in _check.select(folder, full=True) if case.ranks in (1, 3)]
+    ragged = [x for x in cases if "ragged" in x.name and x.bytes <= _cases.SIMULATED_BYTES]
+    case = next((x for x in ragged if x.choices.get("ragged")), ragged[0])
+    (outcome,) = _check.check(folder, [case])
+    assert outcome.status == "ok", outcome.failure
+    assert len(outcome.places) == 2
+
+
+@pytest.mark.parametrize("name", ["allgather_quant_matmul", "alltoall_quant_matmul"])
+def test_on_a5_the_vector_cores_send_while_the_cube_multiplies(name):
+    folder = Folder.find(name)
+    simulator = Simulator(folder, "a5", traces=True)
+    simulator.run(_cases.for_speed(folder.design, {"m": 256, "k": 512, "n": 64}, 2))
+    events = [x for x in simulator.timelines[0]["traceEvents"] if x["pid"] == 0]
+    tracks = {x["tid"]: x["args"]["name"] for x in events if x["name"] == "thread_name"}
+    puts, products = (
+        [x for x in events if x["name"] == op and "block 0" in tracks[x["tid"]]]
+        for op in ("pto.comm.tput", "pto.tmatmul.mx.acc")
+    )
+    assert all("vector core" in tracks[x["tid"]] for x in puts)
+    assert any(put["ts"] < x["ts"] < put["ts"] + put["dur"] for put in puts for x in products)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("template", ["local", "collective"])
+@pytest.mark.parametrize("name", ["allgather_quant_matmul", "alltoall_quant_matmul"])
+def test_sixteen_ranks(name):
+    folder = Folder.find(name)
+    case = _cases.for_speed(folder.design, {"m": 37, "k": 96, "n": 45}, 16)
+    (outcome,) = _check.check(folder, [case], 60)
+    assert outcome.status == "ok", outcome.failure
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("template", ["local", "collective", "fused"])
 def test_a_template_passes(template, request):
     assert answer("check", request.getfixturevalue(template))["ok"]
 
 
-@pytest.mark.slow
-def test_the_example_under_torchrun(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    torchrun = [
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
-    output = subprocess.check_output(
-        [sys.executable, *torchrun, "-m", "moe_dispatch.demo"], cwd=EXAMPLE.parent, text=True
-    )
-    assert "rank 1: its experts received [2, 1] rows" in output
-
-
 def test_the_manual_has_them_all():
     page = (ROOT / "docs/library.md").read_text()
-    assert set(operators.__all__) == {*library_names(), "flash_attn_metadata"}
-    assert all(f"`{name}(" in page for name in operators.__all__)
+    names = {name.removesuffix("_metadata").removesuffix("_lists") for name in operators.__all__}
+    assert names == set(library_names())
+    assert [name for name in operators.__all__ if f"`{name}(" not in page] == []
     assert re.findall(r"^\| `(\w+)` \|", page, re.M) == library_names()
 
 

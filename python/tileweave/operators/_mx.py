@@ -6,6 +6,7 @@ import tileweave.lang as tl
 from tileweave.operators._arrays import Array, check_axes, expect, type_among
 from tileweave.operators._orders import in_rows
 
+CPU_TILES = {"bm": 512, "bn": 256, "bk": 1024}
 FP4, FP8 = (tl.u8, tl.e2m1x2), (tl.e4m3, tl.e5m2)
 
 

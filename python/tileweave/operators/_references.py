@@ -74,8 +74,10 @@ def mx_operand(case: Any, rows: int, dtype: Any, transposed: bool = False) -> tu
     if dtype == np.uint8:
         codes = case.rng.integers(0, 256, (shape[0], shape[1] // 2), np.uint8)
     else:
-        codes = case.rng.standard_normal(shape, np.float32).astype(dtype)
-    scales = case.rng.integers(123, 129, (rows, -(-case.k // 64), 2), np.uint8)
+        # They fill their range, as a quantizer's do.
+        codes = (case.rng.standard_normal(shape, np.float32) * 128).clip(-448, 448).astype(dtype)
+    least = 123 if dtype == np.uint8 else 116
+    scales = case.rng.integers(least, least + 6, (rows, -(-case.k // 64), 2), np.uint8)
     return codes, scales.swapaxes(0, 1).copy() if transposed else scales
 
 

@@ -116,9 +116,9 @@ def quantized(
 
 
 def mx_weight(case: Any, *shape: int) -> tuple[Any, Any]:
-    """MXFP8 whose products with normal values are about normal."""
-    codes = case.rng.standard_normal(shape, np.float32).astype(E4M3)
-    least = 126 - shape[-1].bit_length() // 2
+    """MXFP8 whose products with normal values are about normal. Its codes fill their range."""
+    codes = (case.rng.standard_normal(shape, np.float32) * 128).clip(-448, 448).astype(E4M3)
+    least = 119 - shape[-1].bit_length() // 2
     return codes, case.rng.integers(least, least + 3, (*shape[:-1], shape[-1] // 64, 2), np.uint8)
 
 

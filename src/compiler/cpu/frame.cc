@@ -81,6 +81,12 @@ Matrix Frame::Allocate(Element element, const Shape& shape) {
           Index(1)};
 }
 
+void Frame::Prefetch(Value address) {
+  const auto number = [&](int value) { return builder().getI32IntegerAttr(value); };
+  Make("llvm.intr.prefetch", address, {},
+       {{"rw", number(0)}, {"hint", number(2)}, {"cache", number(1)}});
+}
+
 Value Frame::Offset(Value pointer, Element element, Value count) {
   const Type type = isa<mlir::VectorType>(count.getType())
                         ? llvm_ir::getFixedVectorType(pointer_, kLanes)

@@ -50,6 +50,8 @@ class Frame : public Code {
   void Store(Value value, Value address);
   Num Load(const Matrix& matrix, const Span& at);
   void Store(Value lanes, const Matrix& matrix, const Span& at);
+  // A bad address does nothing.
+  void Prefetch(Value address);
   Num Gather(Value pointer, Element element, Value offsets, Value mask);
   template <typename T>
   Num LookUp(StringRef name, ArrayRef<T> table, Value indices) {

@@ -154,6 +154,16 @@ Num Apply(Frame& code, Block& body, ArrayRef<Value> inputs, int64_t lanes) {
   return of(body.getTerminator()->getOperand(0));
 }
 
+Num UpperHalves(Frame& code, Num lanes) {
+  return High(lanes.Bits(), 16).As("trunci", code.Storage(kBf16));
+}
+
+// The bytes 0 and 255 need a bit of the fraction: they are a denormal, and NaN.
+Num PowerOf(Frame& code, Num stored) {
+  const Num byte = stored.As("extui", code.Storage(kI32));
+  return ((byte + 1) & 0xFE).Is("eq", 0).Choose(byte << 23 | 1 << 22, byte << 23).Real();
+}
+
 Num Convert(Frame& code, Num lanes, Element from, Element to) {
   const char* widening = IsUnsigned(from) ? "extui" : "extsi";
   if (!IsInteger(to)) {

@@ -121,11 +121,42 @@ llvm::SetVector<Value> Lowering::Leaves(Value tile) {
   return leaves;
 }
 
+// The library packs MX codes a column at a time, which pays only for long ones.
+void Lowering::Widen(Matrix& factor, Matrix& scales, bool is_right) {
+  constexpr int64_t kRowsAhead = 4, kMostScaledDepth = 256;
+  const bool is_pair = IsPair(factor.element), is_scaled = scales.data != nullptr;
+  if (!is_pair && factor.element != Element::kE4M3 && factor.element != Element::kE5M2) return;
+  const bool flips = is_scaled ? is_right : KnownInteger(factor.col_stride) != 1;
+  const Matrix codes = flips ? factor.Flipped() : factor, powers = flips ? scales.Flipped() : scales;
+  if (codes.shape.most_cols == 1 || KnownInteger(codes.col_stride) != 1) return;
+  Shape shape = codes.shape;
+  if (is_pair) shape = {shape.rows, code_(shape.cols) * 2, shape.most_rows, shape.most_cols * 2};
+  if (is_scaled && shape.most_cols > kMostScaledDepth) return;
+  // BF16 holds all that has no scale.
+  const Matrix wide = code_.Allocate(is_scaled ? Element::kF32 : Element::kBf16, shape);
+  code_.For(shape.rows, [&](Num row) {
+    ForRuns(row, code_.Index(0), shape.cols, [&](const Span& at) {
+      code_.Prefetch(code_.Address(codes, row + kRowsAhead, is_pair ? at.col >> 1 : at.col));
+      const Num values = Convert(code_, is_pair ? ReadNibbles(codes, at) : code_.Load(codes, at),
+                                 codes.element, Element::kF32);
+      if (!is_scaled) return code_.Store(UpperHalves(code_, values), wide, at);
+      const Num power =
+          code_.Load(code_.Address(powers, row, at.col >> 5), code_.Storage(Element::kU8));
+      code_.Store(values * code_.Splat(PowerOf(code_, power)), wide, at);
+    });
+  });
+  factor = flips ? wide.Flipped() : wide;
+  scales = {};
+}
+
 Value Lowering::Describe(MatmulOp product, const Matrix& sums) {
   SmallVector<Matrix> tiles = {sums};
   for (const Value operand : product->getOperands().drop_front(2))
     tiles.push_back(IsTile(operand) ? matrices_.lookup(operand) : WindowOf(operand));
   tiles.resize(5);
+  for (const int side : {0, 1}) {
+    if (IsTile(product->getOperand(2 + side))) Widen(tiles[1 + side], tiles[3 + side], side == 1);
+  }
   return code_.Describe(tiles);
 }
 

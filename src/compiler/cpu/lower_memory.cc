@@ -201,18 +201,14 @@ Matrix Lowering::LowerGather(GatherOp op) {
   };
   code_.For(op.getRows(), [&](Num row) {
     if (result.shape.most_cols > 2 * kLanes) {
-      // The hardware cannot guess the next rows. A prefetch of a bad address does nothing.
+      // The hardware cannot guess the next rows.
       const Value ahead =
           code_.Address(indices, zero, (row + kRowsAhead).Min(code_(op.getRows()) - 1));
       const Num next =
           code_.Load(ahead, code_.Storage(indices.element)).As("extsi", zero.getType());
       code_.For(zero, op.getCols(), code_.Index(kCacheLine / Bytes(table.element)), {},
                 [&](Num col, ValueRange) {
-                  const auto number = [&](int value) {
-                    return code_.builder().getI32IntegerAttr(value);
-                  };
-                  code_.Make("llvm.intr.prefetch", code_.Address(table, next, col), {},
-                             {{"rw", number(0)}, {"hint", number(2)}, {"cache", number(1)}});
+                  code_.Prefetch(code_.Address(table, next, col));
                   return Code::Values();
                 });
     }

@@ -40,6 +40,8 @@ class Lowering {
   void Store(Num lanes, const Matrix& target, const Span& at);
   // The tiles that a formula is computed from, without those that are only steps on the way.
   llvm::SetVector<Value> Leaves(Value tile);
+  // Turns a factor of FP8 or FP4 into floats that include its scales, if it lies suitably.
+  void Widen(Matrix& factor, Matrix& scales, bool is_right);
   Value Describe(MatmulOp product, const Matrix& sums);
   // From memory, or by its formula.
   void Write(Value tile, const Matrix& target);

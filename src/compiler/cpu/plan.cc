@@ -63,6 +63,20 @@ Plan::Plan(Operation* function) : written_(WrittenMemories(function)), ops_(Desc
   }
 }
 
+// Whether a tile is loaded only for this op to store each element's new value in its place.
+bool Plan::IsUpdate(Value tile, Operation* op) const {
+  auto load = tile.getDefiningOp<LoadOp>();
+  auto store = dyn_cast<StoreOp>(op);
+  if (!load || !store || load->getBlock() != op->getBlock() ||
+      store.getValue().getType() != tile.getType() ||
+      reads_.at(tile) != SmallVector<Read, 2>{{op, true}})
+    return false;
+  auto from = load.getWindow().getDefiningOp<WindowOp>(),
+       to = store.getWindow().getDefiningOp<WindowOp>();
+  return from.getMemory() == to.getMemory() && from.getOffset() == to.getOffset() &&
+         from.getRowStride() == to.getRowStride() && from.getColStride() == to.getColStride();
+}
+
 // From where the tile is made until it is last read.
 bool Plan::StaysAsItIs(Value window, Value tile) const {
   if (IsTile(window) || !written_.contains(MemoryOf(window))) return true;
@@ -72,6 +86,7 @@ bool Plan::StaysAsItIs(Value window, Value tile) const {
     last = std::max(last, ends_.at(op->getBlock()->findAncestorOpInBlock(*read.by)));
   return llvm::none_of(
       ArrayRef(ops_).take_front(last + 1).drop_front(positions_.at(op)), [&](Operation* other) {
+        if (IsUpdate(tile, other)) return false;
         // Whoever is told, or has told, may change it.
         return isa<NotifyOp, WaitOp>(other) ||
                (WrittenWindow(other) && MemoryOf(WrittenWindow(other)) == MemoryOf(window));

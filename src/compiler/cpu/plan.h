@@ -33,6 +33,7 @@ class Plan {
   };
 
   bool CanDefer(Operation* op) const;
+  bool IsUpdate(Value tile, Operation* op) const;
   bool StaysAsItIs(Value window, Value tile) const;
 
   DenseSet<Value> written_;

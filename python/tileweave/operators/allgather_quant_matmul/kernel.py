@@ -1,11 +1,8 @@
 import tileweave.lang as tl
 from tileweave.operators import _mx
-from tileweave.operators._tiles import CPU_TILES
 
 
-@tl.kernel(
-    "m q, m groups, n r, n groups, n? -> ranks*m n", collective=True, cpu={**CPU_TILES, "bk": 1024}
-)
+@tl.kernel("m q, m groups, n r, n groups, n? -> ranks*m n", collective=True, cpu=_mx.CPU_TILES)
 def allgather_quant_matmul(
     a: tl.Tensor,
     a_scales: tl.Tensor,

@@ -1,12 +1,11 @@
 import tileweave.lang as tl
 from tileweave.operators import _mx
-from tileweave.operators._tiles import CPU_TILES
 
 
 @tl.kernel(
     "ranks*m q, ranks*m groups, n ranks*r, n ranks*groups, n? -> m n",
     collective=True,
-    cpu={**CPU_TILES, "bk": 1024},
+    cpu=_mx.CPU_TILES,
 )
 def alltoall_quant_matmul(
     a: tl.Tensor,

@@ -37,7 +37,7 @@ def unrotate(
 
 @tl.kernel(
     "t k, t g, n depth, n blocks -> t n: e4m3, t n//32: u8",
-    cpu={"bm": 256, "bn": 256, "bk": 1024},
+    cpu={**_mx.CPU_TILES, "bm": 256},
 )
 def project_groups(
     a: tl.Tensor,

@@ -8,7 +8,7 @@ from tileweave.operators.helpers.rotary import inverse_rms, rotate_tail
 LEAST = 1e-4
 
 
-@tl.kernel("t h, t g, r h, r g, d h, d g -> t r+d: f32", cpu={"bm": 256, "bn": 256, "bk": 1024})
+@tl.kernel("t h, t g, r h, r g, d h, d g -> t r+d: f32", cpu=_mx.CPU_TILES)
 def project(
     x: tl.Tensor,
     x_scales: tl.Tensor,

@@ -2,8 +2,15 @@ from typing import Any
 
 import numpy as np
 
-from tileweave.operators._references import E4M3, key_lengths, packed, paged, sequences, wide
-from tileweave.operators._references import random_lengths
+from tileweave.operators._references import (
+    E4M3,
+    key_lengths,
+    packed,
+    paged,
+    random_lengths,
+    sequences,
+    wide,
+)
 from tileweave.operators._roundings import fp8_attention
 
 

@@ -6,7 +6,7 @@ from tileweave.operators.helpers.sequences import Batch
 @tl.kernel(
     "b 3*heads s d, b heads s d, b heads s, heads: f32, heads d: f32, batch heads d d: f32, c? -> "
     "b heads s d!, batch most heads d: f16!, batch most heads d: f16!, batch most heads d: f32!",
-    cpu={"bv": 64},
+    cpu={"bv": 128},
 )
 def fused_recurrent_kda_replayssm(
     qkv: tl.Tensor,
@@ -25,7 +25,12 @@ def fused_recurrent_kda_replayssm(
     *,
     d: int,
     bv: int = 32,
+    chunk: int = 8,
 ) -> None:
+    """Within a chunk, the state is its first one, decayed, plus a term for each token so far.
+
+    So one product reads it for all those tokens, and the last chunk need not write it at all.
+    """
     sequences, heads = checkpoint.shape[:2]
     batch = Batch(starts, None, sequences, g.shape[2])
     for each in range(sequences):
@@ -34,16 +39,39 @@ def fused_recurrent_kda_replayssm(
         )
     for own, h, j in tl.blocks(range(sequences), range(heads), range(0, d, bv), independent=True):
         (first, room, live), b = batch.span(own), own if starts is None else 0
-        state, rate = tl.load(checkpoint[own, h, j : j + bv]), tl.exp(a_log[h])
-        for t in range(first, first + live):
-            query, key = normalised(qkv[b, h, t]), normalised(qkv[b, heads + h, t])
-            factors = tl.exp(tl.sigmoid((g[b, h, t] + dt_bias[h]) * rate) * lower_bound)
-            value = qkv[b, 2 * heads + h, t, j : j + bv].T
-            update = (value - (state * (factors * key)).sum(axis=1)) * tl.sigmoid(beta[b, h, t])
-            state = state * factors + update * key
-            out[b, h, t, j : j + bv] = (state * query).sum(axis=1) * scale
-            u[own, t - first, h, j : j + bv] = update
+        part, rate = slice(j, j + bv), tl.exp(a_log[h])
+        width = checkpoint[own, h, part].shape[0]
+        later, updates = tl.scratch((width, d)), tl.scratch((chunk, width))
+        (queries, keys, terms), probes = (
+            [tl.scratch((chunk, d)) for _ in "qkt"],
+            tl.scratch((2 * chunk, d)),
+        )
+        answers = tl.scratch((2 * chunk, width))
+        for i in range(0, live, chunk):
+            count, decayed = min(live - i, chunk), tl.full((1, d), 1.0)
+            tokens, records = slice(first + i, first + i + count), slice(i, i + count)
+            queries[:count], keys[:count] = [normalised(qkv[b, x + h, tokens]) for x in (0, heads)]
+            factors = tl.exp(tl.sigmoid((g[b, h, tokens] + dt_bias[h]) * rate) * lower_bound)
             if j == 0:
-                k[own, t - first, h], decay[own, t - first, h] = key, factors
+                k[own, records, h], decay[own, records, h] = keys[:count], factors
+            for t in range(count):
+                decayed = decayed * factors[t : t + 1][:1]
+                probes[2 * t], probes[2 * t + 1] = decayed * keys[t], decayed * queries[t]
+            if i == 0:
+                answers[: 2 * count] = probes[: 2 * count] @ checkpoint[own, h, part].T
+            else:
+                answers[: 2 * count] = probes[: 2 * count] @ later.T
+            for t in range(count):
+                terms[:t] = terms[:t] * factors[t : t + 1][:1]
+                known = ((terms[:t] * keys[t]).sum(axis=1) * updates[:t]).sum(axis=0)
+                error = qkv[b, 2 * heads + h, first + i + t, part] - answers[2 * t] - known
+                updates[t], terms[t] = error * tl.sigmoid(beta[b, h, first + i + t]), keys[t]
+                added = (terms[: t + 1] * queries[t]).sum(axis=1) * updates[: t + 1]
+                out[b, h, first + i + t, part] = (answers[2 * t + 1] + added.sum(axis=0)) * scale
+            u[own, records, h, part] = updates[:count]
+            if i + chunk < live:
+                if i == 0:
+                    later[...] = checkpoint[own, h, part]
+                later[...] = later * decayed + updates.T @ terms
         for t in range(first + live, first + room):
-            out[b, h, t, j : j + bv] = 0
+            out[b, h, t, part] = 0

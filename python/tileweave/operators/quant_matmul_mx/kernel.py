@@ -1,9 +1,8 @@
 import tileweave.lang as tl
 from tileweave.operators import _mx
-from tileweave.operators._tiles import CPU_TILES
 
 
-@tl.kernel("p q, m groups, r s, n groups, n? -> m n", cpu={**CPU_TILES, "bk": 1024})
+@tl.kernel("p q, m groups, r s, n groups, n? -> m n", cpu=_mx.CPU_TILES)
 def quant_matmul_mx(
     a: tl.Tensor,
     a_scales: tl.Tensor,

@@ -64,7 +64,7 @@ def quant_sparse_lightning_indexer(
         k[:, :, None] if k.ndim == 3 else k, "k", None, None, 1, BLOCK * (pairs + pairs // 16)
     )
     expect(
-        0 < k.shape[1] and k.shape[0] * k.shape[1] < 1 << 31,
+        k.shape[1] > 0 and k.shape[0] * k.shape[1] < 1 << 31,
         "k",
         k,
         "have under 2^31 rows, and some in a page",
