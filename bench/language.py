@@ -107,12 +107,12 @@ def time_attention() -> None:
 
 def time_mx_collectives() -> None:
     ranks, m, k, n = dist.get_world_size(), 256, 4096, 2048
-    for format in ("e4m3", "e2m1"):
+    for format, dtype in (("e4m3", torch.float8_e4m3fn), ("e2m1", torch.uint8)):
         w = tw.mx_quantize(torch.randn(n, k) / 64, format)
         packed = tw.pack_weight(w.t())
         for name, shape in (("allgather", (m, k)), ("alltoall", (ranks * m, k // ranks))):
             a, peer = tw.mx_quantize(torch.randn(shape), format), getattr(tw, f"{name}_matmul")
-            factors = [x for each in (a, w) for x in (each.data, each.scales.view(torch.uint8))]
+            factors = [y for x in (a, w) for y in (x.data.view(dtype), x.scales.view(torch.uint8))]
             variants: Variants = {
                 "ours": partial(getattr(operators, f"{name}_quant_matmul"), *factors),
                 "C++": partial(peer, a, w.t()),

@@ -78,7 +78,8 @@ class Step {
     program_.Add(count, [&call](int64_t rows, Executor& /*threads*/) { call.Run(rows); });
   }
 
-  std::optional<size_t> Run(const std::vector<int64_t>& variables, size_t first, int64_t milliseconds) {
+  std::optional<size_t> Run(const std::vector<int64_t>& variables, size_t first,
+                            int64_t milliseconds) {
     const at::AutoDispatchBelowADInplaceOrView below;
     return program_.Run(variables, TorchExecutor(), first, std::chrono::milliseconds(milliseconds));
   }

@@ -99,7 +99,7 @@ def test_selection_breaks_ties_alike_on_every_target(target, bits):
         assert list(positions) == wanted + [-1] * (k - count[0])
 
 
-@tl.kernel("a?, b? -> tiles 5: i32!")
+@tl.kernel("a?, b? -> n 5: i32!")
 def list_tiles(starts, lengths, tiles, size: int, whole: int, *, step):
     batch = Batch(starts, lengths, size, whole, "q")
     batch.check()

@@ -121,7 +121,7 @@ def test_the_best_of_the_candidates_are_the_best_of_all():
 
 def test_committed_records_give_the_state_of_flash_kda():
     arguments = arguments_for("fused_recurrent_kda_replayssm")
-    out, accepted = operators.fused_recurrent_kda_replayssm(**arguments), 5
+    out, accepted = operators.fused_recurrent_kda_replayssm(**arguments), 3
     state, g = arguments["checkpoint"], arguments["g"]
     tokens = (*np.split(arguments["qkv"].reshape(*g.shape[:2], -1, g.shape[3]), 3, 2), g)
     wanted, final = operators.flash_kda(

@@ -127,7 +127,8 @@ void Lowering::Widen(Matrix& factor, Matrix& scales, bool is_right) {
   const bool is_pair = IsPair(factor.element), is_scaled = scales.data != nullptr;
   if (!is_pair && factor.element != Element::kE4M3 && factor.element != Element::kE5M2) return;
   const bool flips = is_scaled ? is_right : KnownInteger(factor.col_stride) != 1;
-  const Matrix codes = flips ? factor.Flipped() : factor, powers = flips ? scales.Flipped() : scales;
+  const Matrix codes = flips ? factor.Flipped() : factor,
+               powers = flips ? scales.Flipped() : scales;
   if (codes.shape.most_cols == 1 || KnownInteger(codes.col_stride) != 1) return;
   Shape shape = codes.shape;
   if (is_pair) shape = {shape.rows, code_(shape.cols) * 2, shape.most_rows, shape.most_cols * 2};

@@ -86,14 +86,17 @@ def define(name: str, schema: str, function: Callable[..., Any], collective: boo
 
 def register_function(name: str, function: Callable[..., Any], schema: str) -> Any:
     try:
-        parameters = [each.name for each in torch._C.parse_schema(f"f{schema}").arguments]
+        parameters = torch._C.parse_schema(f"f{schema}").arguments
     except RuntimeError as error:
         raise ValueError(f"the schema is {schema!r}, which PyTorch cannot read: {error}") from None
 
     def launch(*arguments: Any, **keywords: Any) -> Any:
-        return function(**dict(zip(parameters, arguments, strict=False)), **keywords)
+        for each, value in zip(parameters, arguments, strict=False):
+            if value is not None or not each.has_default_value() or each.default_value is not None:
+                keywords[each.name] = value
+        return function(**keywords)
 
-    return define(name, schema, launch, "group" in parameters)
+    return define(name, schema, launch, any(each.name == "group" for each in parameters))
 
 
 def register(

@@ -2,7 +2,11 @@ import tileweave.lang as tl
 from tileweave.operators import _mx
 
 
-@tl.kernel("m q, m groups, n r, n groups, n? -> ranks*m n", collective=True, cpu=_mx.CPU_TILES)
+@tl.kernel(
+    "m q, m groups, n r, n groups, n? -> ranks*m n",
+    collective=True,
+    cpu=_mx.CPU_TILES | {"bn": 512},
+)
 def allgather_quant_matmul(
     a: tl.Tensor,
     a_scales: tl.Tensor,
