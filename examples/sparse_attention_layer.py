@@ -124,7 +124,7 @@ def plain_layer(w: Weights, x: Tensor) -> Tensor:
         return y.bfloat16().double()
 
     def tops(y: Tensor) -> Tensor:
-        return y.unflatten(-1, (-1, 32)).abs().amax(-1).repeat_interleave(32, -1)
+        return torch.amax(y.unflatten(-1, (-1, 32)).abs(), -1).repeat_interleave(32, -1)
 
     def fp4(y: Tensor) -> Tensor:
         scales = (tops(y) / 6).log2().ceil().exp2()
@@ -185,7 +185,7 @@ def main() -> None:
         errors.append((out - expected).norm(dim=1) / expected.norm(dim=1))
     for name, own in (("prefill", errors[0]), ("decode", torch.cat(errors[1:]))):
         print(
-            f"{name}: a token is off by {own.median():.2%} in the median, and {own.max():.2%} at most"
+            f"{name}: the median token is off by {own.median():.2%}, the worst by {own.max():.2%}"
         )
         # BF16's rounding is 0.17%. A few tokens have a value that lies at a tie of FP8.
         assert own.median() < 0.003

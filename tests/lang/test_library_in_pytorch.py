@@ -1,4 +1,4 @@
-"""Each operator of the library is one operator to torch.compile, with the results that it has alone."""
+"""To torch.compile each of the library is one operator, with the results that it has alone."""
 
 import subprocess
 import sys

@@ -28,7 +28,8 @@ from my_op import my_op
 from my_op._operator import kernel
 
 x, gate = torch.randn(2, 5, 7)
-compiled = torch.compile(lambda x: torch.ops.my_op.my_op(x, gate, twice=True), fullgraph=True, backend="aot_eager")
+twice = lambda x: torch.ops.my_op.my_op(x, gate, twice=True)
+compiled = torch.compile(twice, fullgraph=True, backend="aot_eager")
 assert torch.equal(compiled(x), kernel.my_op(my_op(x, gate), gate))
 """
 ON_RANKS = """

@@ -196,9 +196,9 @@ class Kernel:
 def register(name: str, function: Callable[..., Any], schema: str) -> Any:
     """Makes the PyTorch operator "namespace::name" of a function that launches kernels.
 
-    The function gets the schema's arguments by keyword, and may look at the tensors' shapes and types,
-    but not at their values. One that defaults to None is left out if it is. If the schema ends in
-    `*, str? group=None`, the operator is collective.
+    The function gets the schema's arguments by keyword, and may look at the tensors' shapes and
+    types, but not at their values. One that defaults to None is left out if it is. If the schema
+    ends in `*, str? group=None`, the operator is collective.
     """
     from tileweave.lang.run import _torch
 

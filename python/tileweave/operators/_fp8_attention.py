@@ -29,8 +29,8 @@ def attend(
 ) -> None:
     """For a tile of queries and their scales, over one head's keys, their scales, and its values.
 
-    `listed` is a count, and gives each entry's page of the sequence, or -1. By `seen`, the first row
-    sees the keys up to one, each further row so many more, and none sees beyond a last.
+    `listed` is a count, and gives each entry's page of the sequence, or -1. By `seen`, the first
+    row sees the keys up to one, each further row so many more, and none sees beyond a last.
     finish(rows, state, live) takes the result, in which the sums have the factor `scales[1]`.
     """
     (k, k_scales, v), (count, entry), (own, slope, last) = cache, listed, seen

@@ -62,8 +62,8 @@ def products(queries: tuple[tl.Tensor, tl.Tensor], staged: Staged, count: int) -
     """Of MXFP4 rows with the first so many keys."""
     pairs = queries[0].shape[1]
     codes, scales = staged[0].reshape(-1, pairs), staged[1].reshape(-1, pairs // 16)
-    factors = [x.view(tl.e2m1x2) for x in (queries[0], codes[:count].T)]
-    return tl.matmul(*factors, (queries[1], scales[:count].T))
+    left, right = (x.view(tl.e2m1x2) for x in (queries[0], codes[:count].T))
+    return tl.matmul(left, right, (queries[1], scales[:count].T))
 
 
 def keys_for(dots: Any, weights: Any = None) -> Any:

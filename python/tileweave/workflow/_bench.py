@@ -35,7 +35,7 @@ class Measurement:
     #: In GB/s, if it communicates.
     bus_bandwidth: float | None
     notes: list[str]
-    #: The seconds that rank 0's blocks spend in each `tl.phase` in one call, summed over its threads.
+    #: Rank 0's seconds in each `tl.phase` of one call, summed over its threads.
     phases: dict[str, float]
 
     def verdict(self) -> str:

@@ -95,7 +95,7 @@ class Poisoning(Overriding):
 
 
 class Listing(Handler):
-    """Notes the launches, with the constants for an NPU, and runs none. So all outputs are zeros."""
+    """Notes the launches, with the constants for an NPU, and runs none: outputs are zeros."""
 
     def __init__(self, ranks: int) -> None:
         self._ranks = ranks

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import os
 import shlex
 from argparse import Namespace
 from collections.abc import Callable
@@ -162,7 +161,7 @@ def package(flags: Namespace, say: Say) -> Answer:
     folder = Folder.find(flags.operator)
     path = flags.output or Path(f"{folder.design.name}-package")
     made = _project.write(folder, path)
-    say(f"wrote {path}/. After\n  pip install {shlex.quote(os.path.join('.', path))}")
+    say(f"wrote {path}/. After\n  pip install {shlex.quote(str(path.absolute()))}")
     say(f"`import {made.module}` defines torch.ops.{made.operator}")
     for arch, kernels in made.ascend.items():
         say(f"{path}/ascend has {', '.join(kernels)} for {arch}, which has not run on an NPU")

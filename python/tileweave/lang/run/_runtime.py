@@ -131,7 +131,7 @@ def job_of(group: Any) -> Job:
 
 
 def seconds_in_phases(work: Callable[[], object]) -> dict[str, float]:
-    """Of all blocks that run meanwhile, summed. Those of a block before its first phase are at ""."""
+    """Summed over all blocks that run meanwhile. What precedes a first phase is at ""."""
     found: dict[str, float] = {}
     kind = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_double)
     take = kind(lambda name, seconds: found.update({name.decode(): seconds}))

@@ -20,7 +20,7 @@ def allgather_quant_matmul(
     *,
     group: Group | None = None,
 ) -> Array:
-    """quant_matmul_mx of all ranks' `a`, stacked, and this rank's b [N, K]. N may differ between ranks."""
+    """quant_matmul_mx of all ranks' `a`, stacked, and this rank's b [N, K], with its own N."""
     with kernel.checking(group) as ranks:
         depth, a_scales = _mx.checked("a", a, a_scales, _mx.FP8 + _mx.FP4)
         b, b_scales = _mx.operand("b", b, b_scales, depth, _mx.FP8 + _mx.FP4)

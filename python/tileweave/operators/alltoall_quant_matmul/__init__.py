@@ -22,7 +22,8 @@ def alltoall_quant_matmul(
 ) -> Array:
     """a is [R · M, K / R] on each of R ranks, and b is [N, K]. N may differ between ranks.
 
-    It is quant_matmul_mx of this rank's M rows of every `a`, joined along K. K / R is a multiple of 32.
+    It is quant_matmul_mx of this rank's M rows of every `a`, joined along K. K / R is a multiple of
+    32.
     """
     with kernel.checking(group) as ranks:
         depth, a_scales = _mx.checked("a", a, a_scales, _mx.FP8 + _mx.FP4)

@@ -9,7 +9,7 @@ def _rounded(x: Tensor) -> Tensor:
     top = blocks.abs().amax(-1, keepdim=True).clamp(min=2.0**-118)
     scales = (top.view(torch.int32) & 0x7F800000).view(torch.float32) / 256
     codes = (blocks / scales).clamp_(-448, 448).to(torch.float8_e4m3fn)
-    return (codes.float() * scales).flatten(-2)
+    return torch.flatten(codes.float() * scales, -2)
 
 
 def plain(

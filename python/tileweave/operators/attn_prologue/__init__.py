@@ -29,7 +29,8 @@ def attn_prologue(
     cache: Updated,
     eps: float = 1e-6,
 ) -> tuple[Array, Array, Array]:
-    """x [T, H] and the weights [R, H], [N · D, R] and [D, H] are MXFP8. With Q8 for rounding to that:
+    """x [T, H] and the weights [R, H], [N · D, R] and [D, H] are MXFP8. With Q8 for rounding to
+    that:
 
         qr = Q8(bf16(rms(x @ w_qaᵀ, gamma_q)))
         q = rope(qr @ w_qbᵀ)

@@ -33,8 +33,8 @@ def flash_attn_fp8_fullquant(
     The caches are uint8 [pages, Nkv, D + 4, D]: a page has D tokens of E4M3, and then that of the
     keys has their FP32 scales. v_scales is [Nkv]. The scale is 1 / sqrt(D) by default.
 
-    Two pages at a time, p_scale · exp(score - the greatest so far) is rounded to E4M3 for the product
-    with the values, but not for the sum that divides it. Masks are as in flash_attn.
+    Two pages at a time, p_scale · exp(score - the greatest so far) is rounded to E4M3 for the
+    product with the values, but not for the sum that divides it. Masks are as in flash_attn.
     """
     check_axes((3, 4), q=q)
     check_axes(4, k_cache=k_cache, v_cache=v_cache)

@@ -9,7 +9,7 @@ from tileweave.operators._baselines import fp8_attention
 def chunked(
     q: Tensor, k_cache: Tensor, v_cache: Tensor, q_scales: Tensor, v_scales: Tensor, **given: Any
 ) -> Tensor:
-    """Causal, for full sequences with a query for each key. It leaves out the steps that are masked."""
+    """Causal, for full sequences with a query for each key. It skips masked steps."""
     (batch, heads, s, d), groups = q.shape, k_cache.shape[1]
     k, v = (x[given["block_table"]].transpose(1, 2) for x in (k_cache, v_cache))
     k_scales = k[:, :, :, d:].flatten(3).view(torch.float32).flatten(2)

@@ -23,16 +23,16 @@ def fused_norm_rope_attn_rope_cast_fwd(
     norm: bool = True,
     eps: float = 1e-6,
 ) -> tuple[Array, Array, Array, Array]:
-    """q is BF16 [S, H, D], and within a token is stored as [D / 16, H, 16]. kv [T, 1, D] is both keys
-    and values. Token s sees sparse_indices[s, 0, :topk_length[s]], but for those outside kv.
+    """q is BF16 [S, H, D], and within a token is stored as [D / 16, H, 16]. kv [T, 1, D] is both
+    keys and values. Token s sees sparse_indices[s, 0, :topk_length[s]], but for those outside kv.
 
     A head is normalised by its RMS if `norm`, and its last Dr channels are turned by row
     positions[s] of cos_sin, which has Dr / 2 cosines and then the sines. The result is turned back.
     The scale is 1 / sqrt(D) by default. With G = H / 8, it gives:
 
     - E4M3 [S, G, 8 · D], in the order [D / 32, 8 heads, 32];
-    - their E8M0 scales in that order, four to an int32: [S, G, D / 16], with strides (1, D / 16 · A, A)
-      for A = S rounded up to 4;
+    - their E8M0 scales in that order, four to an int32: [S, G, D / 16], with strides
+      (1, D / 16 · A, A) for A = S rounded up to 4;
     - the greatest score and lse, [S, H], without the sinks. An empty row has -inf and +inf.
     """
     check_axes(3, q=q)

@@ -19,7 +19,7 @@ def prepare(arguments: dict[str, Any], case: Any) -> None:
 
 def fused_norm_rope_attn_rope_cast_fwd(
     q: Any, kv: Any, sparse_indices: Any, norm: bool, sinks: Any = None, **given: Any
-) -> tuple[Any, Any, Any, Any]:
+) -> tuple[Any, ...]:
     s, heads, d = q.shape
     q = wide(q).reshape(s, d // 16, heads, 16).swapaxes(1, 2).reshape(q.shape)
     angles = given["cos_sin"][given["positions"], None].repeat(2, -1)

@@ -1,4 +1,4 @@
-"""Kimi Delta Attention for a few drafted tokens, which leaves the state alone and records its updates."""
+"""Kimi Delta Attention for a few drafted tokens, which records its updates of the state."""
 
 from __future__ import annotations
 
@@ -35,11 +35,11 @@ def fused_recurrent_kda_replayssm(
 ) -> Array:
     """The recurrence of flash_kda, from the FP32 checkpoint [B, N, D, D], which stays as it is.
 
-    qkv joins those three as [B, S, 3 · N · D], [B, 3 · N, S, D] or [T, 3 · N · D]. g and the result are
-    then [B, S, N, D], [B, N, S, D] or [T, N, D], and beta has one channel.
+    qkv joins those three as [B, S, 3 · N · D], [B, 3 · N, S, D] or [T, 3 · N · D]. g and the result
+    are then [B, S, N, D], [B, N, S, D] or [T, N, D], and beta has one channel.
 
-    Token i of sequence b writes row [b, i] of the records [B, S, N, D], for kda_commit: FP16 u and k,
-    and the FP32 decay. Other rows stay as they are. The scale is 1 / sqrt(D) by default.
+    Token i of sequence b writes row [b, i] of the records [B, S, N, D], for kda_commit: FP16 u and
+    k, and the FP32 decay. Other rows stay as they are. The scale is 1 / sqrt(D) by default.
     """
     check_axes((2, 3, 4), qkv=qkv)
     check_axes(4, checkpoint=checkpoint)

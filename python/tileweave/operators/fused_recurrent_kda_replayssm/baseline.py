@@ -19,4 +19,4 @@ def looped(
         outs.append((state * q[:, t, :, None]).sum(-1))
         given["u"][:, t] = update
     given["k"][:, :s], given["decay"][:, :s] = k, decay
-    return (torch.stack(outs, 1) * d**-0.5).to(g.dtype)
+    return torch.stack(outs, 1).mul(d**-0.5).to(g.dtype)

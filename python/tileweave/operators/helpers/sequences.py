@@ -98,7 +98,8 @@ def write_slots(
     *,
     width: int,
 ) -> None:
-    """A row of the cache holds `per_row` slots, from `offset` on. -1 skips, and the last token wins.
+    """A row of the cache holds `per_row` slots, from `offset` on. -1 skips, and the last token
+    wins.
 
     If a slot is out of range, nothing is written.
     """

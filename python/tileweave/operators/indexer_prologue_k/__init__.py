@@ -40,7 +40,7 @@ def indexer_prologue_k(
     two for one slot the last wins. The caches are uint8, in one of two forms:
 
     - [pages, size, 1, D / 2], and optionally cache_scales [pages, size, 1, D / 32];
-    - [pages, size / G, 1, G · (D / 2 + D / 32)], with G slots' codes and then their scales in a row.
+    - [pages, size / G, 1, G · (D / 2 + D / 32)], with G slots' codes and then their scales.
     """
     w_k = in_rows(w_k, "w_k")
     check_axes(2, latent=latent, w_k=w_k)

@@ -18,7 +18,8 @@ def indexer_prologue_qw(
 ) -> tuple[Any, Any, Any]:
     qr, w_qb = (dequantized(given[name], given[f"{name}_scales"]) for name in ("qr", "w_qb"))
     shape = len(x), len(w_w), len(w_qb) // len(w_w)
-    y = rd.rope(*(each.reshape(shape) for each in rd.product(qr, w_qb)), cos[:, None], sin[:, None])
+    values, errors = (each.reshape(shape) for each in rd.product(qr, w_qb))
+    y = rd.rope(values, errors, cos[:, None], sin[:, None])
     q = rd.quantized(*y, lambda top: np.where(top == 0, 1, up2(top / 6)), rd.e2m1)
     scales = q.scales.reshape(*shape[:2], shape[2] // 64, 2)
     return q.bytes(is_fp4=True), scales, softmax_scale * wide(x) @ wide(w_w).T

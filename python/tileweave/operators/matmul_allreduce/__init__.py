@@ -9,5 +9,5 @@ from tileweave.operators.matmul_allreduce import kernel
 
 @public
 def matmul_allreduce(a: Array, b: Array, *, group: Group | None = None) -> Array:
-    """Σ a @ b, in FP32 and in rank order, with the same bits on all ranks. K may differ between them."""
+    """Σ a @ b, in FP32 and in rank order, with the same bits on all ranks. Each has its own K."""
     return kernel.matmul_allreduce(a, b, group=group)

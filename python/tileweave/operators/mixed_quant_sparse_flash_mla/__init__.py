@@ -57,13 +57,14 @@ def mixed_quant_sparse_flash_mla(
     scale: float | None = None,
     plan: Array | None = None,
 ) -> tuple[Array, Array]:
-    """q is BF16 [T, N, D]. Token t sees the slots sparse_indices[t, 0, :topk_length[t]] of the cache,
-    and likewise those of cmp_cache. Each is both a key and a value.
+    """q is BF16 [T, N, D]. Token t sees the slots sparse_indices[t, 0, :topk_length[t]] of the
+    cache, and likewise those of cmp_cache. Each is both a key and a value.
 
     Both are uint8 [pages, size, 1, width]. The cache is what attn_prologue writes: D of E4M3, and a
     BF16 scale for each 32. cmp_cache has D / 2 bytes of FP4, and a BF16 scale for each 16.
 
-    It also gives lse [1, T, N], which includes the FP32 sinks [N]. The scale is 1 / sqrt(D) by default.
+    It also gives lse [1, T, N], which includes the FP32 sinks [N]. The scale is 1 / sqrt(D) by
+    default.
     """
     check_axes(3, q=q)
     tokens, heads, d = q.shape

@@ -16,7 +16,7 @@ def moe_dispatch(
     (tokens, top_k), rank, ranks = expert_ids.shape, tl.rank(), tl.ranks()
     # A token travels to a rank once, however many of its experts are there.
     inbox = tl.symmetric((ranks, capacity, x.shape[1]), x.dtype)
-    # A list has where each expert's rows begin, and then for each row its choice and its token's place.
+    # A list has where each expert's rows begin, then each row's choice and its token's place.
     lists = tl.symmetric((ranks, experts + 1 + 2 * capacity), tl.i32)
     drafts, cursors = tl.symmetric(lists.shape, tl.i32), tl.symmetric((ranks, experts + 1), tl.i32)
     arrived = tl.signals(ranks)

@@ -78,8 +78,8 @@ def quant_block_sparse_attn(
     """q is E4M3 [T, N, D] or [N, T, D], and k and v are [pages, Nkv, size, D]. A block is a page.
 
     The FP32 scales are one for each row of q, [pages, Nkv, size, 1], and [Nkv]. Block u of the
-    queries of sequence b and head h sees sparse_indices[b, h, u, :sparse_lengths[b, h, u]]; one that
-    is listed again, or lies beyond the keys, is empty. Weights are rounded as in
+    queries of sequence b and head h sees sparse_indices[b, h, u, :sparse_lengths[b, h, u]]; one
+    that is listed again, or lies beyond the keys, is empty. Weights are rounded as in
     flash_attn_fp8_fullquant, two entries at a time. The scale is 1 / sqrt(D) by default.
 
     It gives BF16 [T, N, D], and lse [N, T], which for an empty row is FP32's least finite value.
@@ -87,7 +87,7 @@ def quant_block_sparse_attn(
     check_axes(3, q=q)
     check_inputs(q, q_scales, p_scale)
     queries, bq = _by_heads(q, layout), _tile(k)
-    heads, tokens, d = queries.shape
+    heads, _, d = queries.shape
     share_of(heads, k.shape[1])
     for name, x in (("k", k), ("v", v)):
         type_among(shaped(x, name, *k.shape[:3], d).dtype, f"the type of {name}", [tl.e4m3])

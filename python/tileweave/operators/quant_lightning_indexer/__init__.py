@@ -66,15 +66,16 @@ def quant_lightning_indexer(
     candidate_blocks: int = 0,
     plan: Array | None = None,
 ) -> tuple[Array, Array, Array, Array]:
-    """q [T, N, D / 2] and k, which is [pages, size, 1, D / 2] or packed [Tk, 1, D / 2], are MXFP4. A
-    key's score is bf16(Σ weights [T, N] · max(q · k, 0)) over the heads.
+    """q [T, N, D / 2] and k, which is [pages, size, 1, D / 2] or packed [Tk, 1, D / 2], are MXFP4.
+    A key's score is bf16(Σ weights [T, N] · max(q · k, 0)) over the heads.
 
-    A key stands for `cmp_ratio` tokens, and cmp_residual_k[b] more follow the last. If `causal`, the
-    last live query is the last of those, and each sees the keys whose tokens are not after it.
+    A key stands for `cmp_ratio` tokens, and cmp_residual_k[b] more follow the last. If `causal`,
+    the last live query is the last of those, and each sees the keys whose tokens are not after it.
 
-    It gives the best keys' positions plus offsets[t], and their scores: [T, 1, topk], padded with -1
-    and -inf. Then come the best `candidate_blocks` blocks of 8 keys, [T, 1, C], and their counts [T, 1].
-    A block has the score of its best key, but one that is seen only in part is always among them.
+    It gives the best keys' positions plus offsets[t], and their scores: [T, 1, topk], padded with
+    -1 and -inf. Then come the best `candidate_blocks` blocks of 8 keys, [T, 1, C], and their counts
+    [T, 1]. A block has the score of its best key, but one that is seen only in part is always among
+    them.
     """
     given = cu_seqlens_q, q_lengths, cu_seqlens_kv, kv_lengths, block_table
     batch, capacity, bounds, table = _sequences(q, k, *given)

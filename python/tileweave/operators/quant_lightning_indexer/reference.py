@@ -18,7 +18,7 @@ from tileweave.operators._roundings import bf16
 
 
 def prepare_scores(arguments: dict[str, Any], case: Any) -> None:
-    """With scales so close together that FP32 sums all exactly. What is not live has the scale NaN."""
+    """Scales are so close that FP32 sums all exactly. What is not live has the scale NaN."""
     rng, lengths = case.rng, key_lengths(case)
     for name in ("q_scales", "k_scales"):
         arguments[name] = rng.integers(124, 126, arguments[name].shape, np.uint8)

@@ -50,8 +50,8 @@ def quant_sparse_lightning_indexer(
     plan: Array | None = None,
 ) -> tuple[Array, Array]:
     """The positions and scores of quant_lightning_indexer, among the keys of the blocks of 8 that
-    candidates[t, 0, :candidate_lengths[t, 0]] names. They come in the order of that list, in which a
-    block counts once.
+    candidates[t, 0, :candidate_lengths[t, 0]] names. They come in the order of that list, in which
+    a block counts once.
 
     k is [pages, size / 8, 1, 8 · (D / 2 + D / 32)], or without that axis of 1: a row has a block's
     codes and then its scales, as indexer_prologue_k writes them.

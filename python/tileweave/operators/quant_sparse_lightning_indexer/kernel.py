@@ -16,8 +16,8 @@ def rises(listed: tl.Tensor, size: int) -> Any:
 
 
 @tl.kernel(
-    "n 2: i32, t*heads pairs, t*heads pairs//16, rows 8*pairs+pairs//2: u8, t heads: f32, t most, t, "
-    "batch width: i32, batch+1, batch?, batch, batch?, t? -> t top: i32!, t top: bf16!, "
+    "n 2: i32, t*heads pairs, t*heads pairs//16, rows 8*pairs+pairs//2: u8, t heads: f32, t most, "
+    "t, batch width: i32, batch+1, batch?, batch, batch?, t? -> t top: i32!, t top: bf16!, "
     "slots 1 8*most: i32!",
     cpu={"bc": 32, "size": 2048},
 )

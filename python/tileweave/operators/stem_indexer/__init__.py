@@ -49,12 +49,13 @@ def stem_indexer(
     round_scores: bool = True,
     plan: Array | None = None,
 ) -> tuple[Array, Array]:
-    """q [B, N, Q, F] and k [B, Nkv, K, F] have features for blocks of 128 tokens. Lengths count tokens.
+    """q [B, N, Q, F] and k [B, Nkv, K, F] have features for blocks of 128 tokens. Lengths count
+    tokens.
 
-    A score is scale · q · k + bias [B, Nkv, K], rounded to BF16 if `round_scores`. Of the blocks that
-    it sees, a query keeps the first 4, the last 4, and the best others, up to 256 and its budget.
-    That is P for a prompt of P < 56 blocks, P / 5 + 30 below 160, and otherwise P / 10 + 30; from that
-    block on, it falls evenly to `alpha` times as much at the prompt's end.
+    A score is scale · q · k + bias [B, Nkv, K], rounded to BF16 if `round_scores`. Of the blocks
+    that it sees, a query keeps the first 4, the last 4, and the best others, up to 256 and its
+    budget. That is P for a prompt of P < 56 blocks, P / 5 + 30 below 160, and otherwise P / 10 +
+    30; from that block on, it falls evenly to `alpha` times as much at the prompt's end.
 
     It gives int32 [B, N, Q, K] with those in rising order and then -1, and their counts [B, N, Q].
     """

@@ -50,7 +50,7 @@ def _type_of(name: str, value: Any) -> str:
 
 
 def _schema(folder: Folder, function: Any) -> str:
-    """Its parameters have the types that the cases give them. One that none gives keeps its default."""
+    """Parameters have the types that the cases give them, or else keep their defaults."""
     design, parts = folder.design, []
     cases = [case for case in _cases.derive(design) if case.bytes <= _cases.SIMULATED_BYTES]
     seen: dict[str, set[str]] = {}
@@ -71,7 +71,8 @@ def _schema(folder: Folder, function: Any) -> str:
         raise InputError(f"{design.name} communicates, so it must take `group`, and pass it on")
     texts = [text for _, text in sorted(parts, key=lambda part: part[0])]
     results = ["Tensor" for name in design.outputs if name not in design.inputs]
-    return f"({', '.join(texts + ['*', 'str? group=None'] * bool(design.ranks))}) -> ({', '.join(results)})"
+    texts += ["*", "str? group=None"] * bool(design.ranks)
+    return f"({', '.join(texts)}) -> ({', '.join(results)})"
 
 
 def _entry(folder: Folder) -> tuple[str, str]:
@@ -141,8 +142,8 @@ def write(folder: Folder, path: Path) -> Package:
         if tried.returncode != 0:
             raise InputError(
                 f"as a package, {name} does not import: {tried.stderr.strip().splitlines()[-1:]}. "
-                "It has the folder's Python files but the reference and the baselines, and those must "
-                "import each other as in `from .kernel import ...`"
+                "It has the folder's Python files but the reference and the baselines, and those "
+                "must import each other as in `from .kernel import ...`"
             )
         draft.replace(path)
     return made

@@ -130,14 +130,16 @@ class Registration:
                     size = " * ".join(
                         [f"int64_t{{{each.element_bytes}}}", *map(in_c, each.extents)]
                     )
-                    yield f'void* a{len(arguments)} = Memory::Part("{name}", p_{name}, used_{name}, {size}, {unit});'
+                    part = f'Memory::Part("{name}", p_{name}, used_{name}, {size}, {unit})'
+                    yield f"void* a{len(arguments)} = {part};"
                     arguments.append(f"a{len(arguments)}")
             arguments.append(f"memory.Input(p_{context})")
         arguments += [
             f"memory.Workspace({x} * p_blocks)" for x in variant.lowered.workspaces.values()
         ]
         yield from (f"const auto b{i} = {each};" for i, each in enumerate(arguments))
-        yield f"{variant.launcher}(p_blocks, Memory::Stream(), {', '.join(f'b{i}' for i in range(len(arguments)))});"
+        names = ", ".join(f"b{i}" for i in range(len(arguments)))
+        yield f"{variant.launcher}(p_blocks, Memory::Stream(), {names});"
 
     def _case(self, variant: Variant) -> Iterator[str]:
         signature, constants = self._signature, variant.launch.constants
@@ -163,11 +165,13 @@ class Registration:
             f"const c10::Device device = DeviceOf({{{', '.join(f'p_{x.name}' for x in given)}}});"
         ]
         lines.append(
-            'TORCH_CHECK(p_blocks > 0 && p_blocks < 65536, "blocks is ", p_blocks, ", but must be from 1 to 65535");'
+            "TORCH_CHECK(p_blocks > 0 && p_blocks < 65536, "
+            '"blocks is ", p_blocks, ", but must be from 1 to 65535");'
         )
         if self._is_collective:
             lines.append(
-                'TORCH_CHECK(p_rank >= 0 && p_rank < p_ranks, "rank ", p_rank, " is none of ", p_ranks);'
+                "TORCH_CHECK(p_rank >= 0 && p_rank < p_ranks, "
+                '"rank ", p_rank, " is none of ", p_ranks);'
             )
         lines += [f'CheckAxes("{x.name}", p_{x.name}, {len(x.extents)}, device);' for x in given]
         lines += self._extents()
