@@ -145,14 +145,14 @@ def time_sparsity() -> None:
     for batch, queries in ((8, 1), (1, 128)):
         tokens, pages = batch * queries, keys // page
         table, lengths = torch.randperm(batch * pages).view(batch, -1), torch.full([batch], keys)
-        bounds: dict[str, Any] = {"block_table": table, "kv_lengths": lengths}
-        bounds["cu_seqlens_q"] = torch.arange(batch + 1) * queries
+        options: dict[str, Any] = {"scale": 0.1, "block_table": table, "kv_lengths": lengths}
+        options["cu_seqlens_q"] = torch.arange(batch + 1) * queries
         q, (k, v) = (
             torch.randn(tokens, 32, 128).bfloat16(),
             torch.randn(2, batch * pages, page, 2, 128).bfloat16(),
         )
         listed = torch.rand(2, tokens, pages - 1).topk(pages // 8).indices.int()
-        counts, options = torch.full((2, tokens), pages // 8), dict(bounds, scale=0.1)
+        counts = torch.full((2, tokens), pages // 8)
         variants: Variants = {
             "ours": partial(operators.qwen_sparse_attn, q, k, v, listed, counts, **options),
             "flash_attn": partial(operators.flash_attn, q, k, v, layout="BSND", **options),
