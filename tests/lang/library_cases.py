@@ -7,10 +7,12 @@ from tileweave.workflow import _cases, _data
 from tileweave.workflow._folder import Folder
 
 
-def arguments_for(name, rank=0):
+def arguments_for(name, rank=0, **extents):
     """Of a small case in which all is live. If it communicates, that has two ranks."""
     folder = Folder.find(name)
-    return _data.arguments_of(folder, _cases.derive(folder.design)[0], rank)
+    design = folder.design
+    case = _cases.for_speed(design, extents, None) if extents else _cases.derive(design)[0]
+    return _data.arguments_of(folder, case, rank)
 
 
 def planner_of(name, arguments, **more):

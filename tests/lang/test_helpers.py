@@ -128,7 +128,7 @@ def turned_and_rounded(x, cos, sin, y, scales, *, n):
         own[...] = x[i : i + 4]
         rotary.rotate_tail(own, cos[i : i + 4], sin[i : i + 4])
         codes, exponents = blocks.quantize_up(own, tl.e4m3)
-        y[i : i + 4] = blocks.dequantize(codes, exponents.view(tl.e8m0))
+        y[i : i + 4] = blocks.dequantize(codes, exponents)
         scales[i : i + 4] = exponents
 
 

@@ -37,7 +37,7 @@ def require_the_same(name, rank=0, backend="aot_eager"):
         arguments = {key: _as_torch(x) for key, x in arguments_for(name, rank).items()}
         keys = tuple(key for key in arguments if key in wanted)
         torch._dynamo.reset()
-        compiled = torch.compile(traced, fullgraph=True, backend=backend)
+        compiled = torch.compile(traced, fullgraph=True, backend=backend, dynamic=True)
         results = compiled(arguments, keys) if is_compiled else call(arguments)
         results = list(results) if isinstance(results, tuple) else [results]
         if name in ("moe_dispatch", "alltoallv"):  # They end with undefined rows.
@@ -71,7 +71,7 @@ def test_lists_of_groups_under_torch_compile():
 
 def test_the_example_of_a_sparse_layer():
     example = Path(__file__).parents[2] / "examples/sparse_attention_layer.py"
-    assert "decode: a token is off" in subprocess.check_output([sys.executable, example], text=True)
+    assert "decode: the median token is off" in subprocess.check_output([sys.executable, example], text=True)
 
 
 if __name__ == "__main__":

@@ -120,8 +120,8 @@ def test_the_best_of_the_candidates_are_the_best_of_all():
 
 
 def test_committed_records_give_the_state_of_flash_kda():
-    arguments = arguments_for("fused_recurrent_kda_replayssm")
-    out, accepted = operators.fused_recurrent_kda_replayssm(**arguments), 3
+    arguments = arguments_for("fused_recurrent_kda_replayssm", b=2, s=7, heads=3, d=24)
+    out, accepted = operators.fused_recurrent_kda_replayssm(**arguments), 5
     state, g = arguments["checkpoint"], arguments["g"]
     tokens = (*np.split(arguments["qkv"].reshape(*g.shape[:2], -1, g.shape[3]), 3, 2), g)
     wanted, final = operators.flash_kda(
@@ -132,3 +132,27 @@ def test_committed_records_give_the_state_of_flash_kda():
     operators.kda_commit(state, *map(arguments.get, ("u", "k", "decay")), [accepted] * len(state))
     np.testing.assert_allclose(out[:, :accepted].astype(float), wanted.astype(float), 0.01, 0.01)
     np.testing.assert_allclose(state, final, atol=2e-3)
+
+
+@pytest.mark.parametrize("name", ["attn_prologue", "indexer_prologue_k"])
+def test_a_cache_that_does_not_hold_bytes_is_refused(name):
+    arguments = arguments_for(name)
+    with pytest.raises(TypeError, match="the type of cache is i8"):
+        getattr(operators, name)(**arguments | {"cache": arguments["cache"].view(np.int8)})
+
+
+@pytest.mark.parametrize(
+    ("name", "cache"),
+    [
+        ("qsa_indexer", "k"),
+        ("quant_lightning_indexer", "k"),
+        ("quant_sparse_lightning_indexer", "k"),
+        ("mixed_quant_sparse_flash_mla", "cache"),
+        ("fused_norm_rope_attn_rope_cast_fwd", "kv"),
+    ],
+)
+def test_a_cache_that_is_read_by_slots_may_have_gaps(name, cache):
+    operator, arguments = getattr(operators, name), arguments_for(name)
+    spread = arguments[cache].repeat(2, -1)[..., ::2]
+    found, wanted = (as_list(operator(**arguments | own))[0] for own in ({cache: spread}, {}))
+    assert found.tobytes() == wanted.tobytes()

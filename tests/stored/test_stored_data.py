@@ -1,5 +1,7 @@
 """What release 0.1 wrote still opens, whole. The files in 0.1/ are its output: never rewrite them.
 
+So does what is in after_0.1/, which has the formats that are newer.
+
 Formats that only other programs read, such as `--json` and traces, keep their fields and types.
 """
 
@@ -206,3 +208,16 @@ def test_reports_and_traces_keep_their_fields(folder, name, words, status, trace
     if trace:
         new = fields(json.loads((folder / "new.json").read_text()))
         assert fields(json.loads((STORED / trace).read_text())) <= new
+
+
+def test_a_plan_of_version_2_and_a_measurement():
+    from tileweave.operators import flash_attn
+    from tileweave.workflow import _history
+
+    later = STORED.with_name("after_0.1")
+    q, k = np.zeros((2, 1, 1, 16), np.float32), np.zeros((2, 1, 3000, 16), np.float32)
+    v = k + np.arange(3000, dtype=np.float32)[:, None]
+    out = flash_attn(q, k, v, scale=1, kv_lengths=[3000, 70], plan=np.load(later / "plan.npy"))
+    assert_allclose(out[:, 0, 0, 0], [1499.5, 34.5], rtol=2**-19)
+    case = json.loads((later / "bench.json").read_text())["case"]
+    assert len(_history.load(later / "bench.json", "rms_norm", case, 1).samples["rms_norm"]) == 3

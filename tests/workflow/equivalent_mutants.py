@@ -9,7 +9,5 @@ EQUIVALENT = {
     "a652d198": "only packed sequences have padding, and for those b is 0",
     "b34492c9": "a row is zeroed that the next statement overwrites whole",
     "12715513": "each rank is still the target of one trip",
-    "8a72f195": "a cut tile is merged by its first core, which is never the last of all",
     "f147766d": "where j equals count, count is set to j",
-    "4cac252a": "a tile without live rows visits keys, but finish() ignores its sums",
 }

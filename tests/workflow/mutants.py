@@ -111,7 +111,7 @@ def _comparison(node):
 
 
 def _function(node):
-    if _callee(node) in _FUNCTIONS and len(node.args) > (_callee(node) in ("min", "max")):
+    if _callee(node) in _FUNCTIONS and not isinstance(node.args[0], ast.Starred):
         yield _FUNCTIONS[_callee(node)].format(*map(_text, node.args))
     elif _callee(node) and getattr(node.func, "attr", "") in _REDUCTIONS:
         yield f"({_text(node.func.value)}).{_REDUCTIONS[node.func.attr]}({_text(*node.keywords)})"

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -83,12 +84,11 @@ def test_the_manual_has_them_all():
     names = {name.removesuffix("_metadata").removesuffix("_lists") for name in operators.__all__}
     assert names == set(library_names())
     assert [name for name in operators.__all__ if f"`{name}(" not in page] == []
-    assert re.findall(r"^\| `(\w+)` \|", page, re.M) == library_names()
+    assert re.findall(r"^\| `(\w+)` \|", page.split("## Speed")[1], re.M) == library_names()
 
 
 @pytest.mark.slow
 def test_the_manual_s_example():
     page = (ROOT / "docs/library.md").read_text()
-    subprocess.run(
-        [sys.executable, "-c", re.search(r"```python\n(.*?)```", page, re.S)[1]], check=True
-    )
+    Path("example.py").write_text("".join(re.findall(r"```python\n(.*?)```", page, re.S)))
+    subprocess.run([sys.executable, "example.py"], check=True)

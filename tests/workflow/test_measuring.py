@@ -43,7 +43,7 @@ def test_a_measurement_is_kept_with_its_phases_and_compared(fused):
 
 
 def measurement(own, baseline):
-    samples = {"my_op": [own * x for x in (0.99, 1, 1.01)], "plain, eager": [baseline] * 3}
+    samples = {"my_op": [own * x for x in (0.99, 1, 1.01) * 3], "plain, eager": [baseline] * 9}
     return Measurement("m=1", 1, 2, samples, "plain, eager", 1, (1, 1), 1, None, [], {"<b>": own})
 
 
@@ -69,6 +69,8 @@ def test_only_a_measurement_of_the_same_case_is_read_or_replaced(local):
     assert "is no JSON" in op("bench", local, "--save", local / "design.toml", status=1)
     assert (local / "design.toml").read_text() == design
     _history.save(Path("last.json"), "my_op", measurement(2, 4))
+    _history.save(Path("other.json"), "other", measurement(2, 4))
+    assert "is for the operator other" in op("bench", local, "--save=other.json", status=1)
     assert "is for the case m=1, but" in op("bench", local, "--against=last.json", status=1)
 
 

@@ -156,6 +156,13 @@ def flat(array: Array, kept: int) -> Array:
     )
 
 
+def table_of(array: Array) -> Array:
+    """A matrix of its last axis, whose rows a kernel can gather. A copy, if its gaps need that."""
+    rows = flat(array, 1)
+    is_dense = rows.stride(1) == 1 if is_torch(rows) else rows.strides[1] == rows.itemsize
+    return rows if is_dense else moved(rows, 0, 0)
+
+
 def like(other: Array, array: Array) -> Array:
     """A list has become a NumPy array, which PyTorch does not take everywhere."""
     return sys.modules["torch"].as_tensor(array) if is_torch(other) else array

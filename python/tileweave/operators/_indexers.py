@@ -6,7 +6,7 @@ from typing import Any
 
 import tileweave.lang as tl
 from tileweave.operators import _mx
-from tileweave.operators._arrays import Array, check_axes, expect, flat, indices, shaped
+from tileweave.operators._arrays import Array, check_axes, expect, flat, indices, shaped, table_of
 from tileweave.operators.helpers import planner, selection
 from tileweave.operators.helpers.sequences import LONGEST
 
@@ -27,10 +27,10 @@ def fp4_rows(name: str, codes: Array, scales: Array) -> tuple[Array, Array]:
     """From [..., D / 2], and scales [..., D / 32] or [..., D / 64, 2], as matrices."""
     check_axes((codes.ndim, codes.ndim + 1), **{f"{name}_scales": scales})
     shaped(scales, f"{name}_scales", *codes.shape[:-1], *scales.shape[codes.ndim - 1 :])
-    rows = flat(codes, 1)
+    rows = table_of(codes)
     depth, scales = _mx.checked(name, rows, flat(scales, scales.ndim - codes.ndim + 1), _mx.FP4)
     expect(depth > 0 and depth % 128 == 0, name, codes, "hold a multiple of 128 channels")
-    return rows, scales
+    return rows, table_of(scales)
 
 
 def lightning_options(
@@ -81,7 +81,7 @@ def write_best(
 ) -> None:
     """A token's rows of positions and scores."""
     positions, scores = outputs
-    assert abs(offset) <= LONGEST, "one of offsets is beyond 2^29"
+    assert 0 <= offset <= LONGEST, "one of offsets is negative, or beyond 2^29"
 
     def emit(first: int, at: Any, chosen: Any) -> None:
         own = slice(first, first + at.shape[1])

@@ -52,11 +52,6 @@ def rope(x: Any, slack: Any, cos: Any, sin: Any) -> tuple[Any, Any]:
     return y, moved
 
 
-def tables(case: Any, rows: int, width: int) -> dict[str, Any]:
-    angles = case.rng.uniform(0, 7, (rows, width))
-    return {"cos": np.cos(angles).astype(np.float32), "sin": np.sin(angles).astype(np.float32)}
-
-
 def masked(x: Any, spread: Any) -> Any:
     """Where it may move by more than a small part of BF16's rounding."""
     return np.ma.array(x, mask=spread > 2.0**-10 * abs(x))
@@ -113,13 +108,6 @@ def quantized(
         values,
         abs(high * most - abs(values)) + abs(abs(values) - low * least),
     )
-
-
-def mx_weight(case: Any, *shape: int) -> tuple[Any, Any]:
-    """MXFP8 whose products with normal values are about normal. Its codes fill their range."""
-    codes = (case.rng.standard_normal(shape, np.float32) * 128).clip(-448, 448).astype(E4M3)
-    least = 119 - shape[-1].bit_length() // 2
-    return codes, case.rng.integers(least, least + 3, (*shape[:-1], shape[-1] // 64, 2), np.uint8)
 
 
 def with_rows(cache: Any, slots: Any, rows: Any) -> Any:

@@ -71,7 +71,7 @@ def _define(function: Callable[..., Any]) -> Any:
     return operator
 
 
-_OPERATORS = {name: _define(function) for name, function in FUNCTIONS.items()}
+OPERATORS = {name: _define(function) for name, function in FUNCTIONS.items()}
 _ANNOTATIONS = {name: dict(function.__annotations__) for name, function in FUNCTIONS.items()}
 
 
@@ -93,5 +93,5 @@ def _call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> An
         elif annotations.get(key) == "Sequence[int]" and isinstance(value, int):
             given[key] = [value]
     wants_all = given.pop(_OPTIONAL_RESULT, _OPTIONAL_RESULT not in annotations)
-    results = _OPERATORS[name](**given)
+    results = OPERATORS[name](**given)
     return results if wants_all else results[0]

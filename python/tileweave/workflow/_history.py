@@ -13,6 +13,8 @@ from tileweave.workflow._bench import Measurement
 from tileweave.workflow._tables import InputError
 
 VERSION = 1
+#: With fewer, the quartiles say nothing of the spread.
+LEAST_ROUNDS = 7
 _MOST_BYTES = 16 << 20
 
 
@@ -20,10 +22,8 @@ _MOST_BYTES = 16 << 20
 class Earlier:
     path: str
     threads: int
-    #: The median seconds of the operator, and then of each baseline.
-    medians: dict[str, float]
-    #: The operator's, in the rounds' first and third quartile.
-    quartiles: tuple[float, float]
+    #: Each round's seconds, of the operator and of each baseline.
+    samples: dict[str, list[float]]
     phases: dict[str, float]
 
 
@@ -34,22 +34,25 @@ class Change:
     #: The same for a baseline that both have, which shows how the machine has changed.
     drift: float | None
     baseline: str | None
-    #: Whether the middle halves of the two runs' rounds lie apart, after allowing for that.
+    #: Whether the middle halves of the two runs lie apart, with each round over that baseline's.
     is_clear: bool
     earlier: Earlier
 
 
-def _quartiles(samples: list[float]) -> tuple[float, float]:
-    ordered = sorted(samples)
+def _quartiles(
+    samples: dict[str, list[float]], name: str, baseline: str | None
+) -> tuple[float, float]:
+    units = samples[baseline] if baseline else [1.0] * len(samples[name])
+    ordered = sorted(own / unit for own, unit in zip(samples[name], units, strict=True))
     return ordered[len(ordered) // 4], ordered[-1 - len(ordered) // 4]
 
 
-def check_target(path: Path) -> None:
-    """Before minutes are spent. It replaces only its own kind of file."""
+def check_target(path: Path, name: str) -> None:
+    """Before minutes are spent. It replaces only a measurement of the same operator."""
     if path.is_dir() or not path.resolve().parent.is_dir():
         raise InputError(f"{path} must be a file in a folder that exists")
-    if path.is_file() and path.stat().st_size:
-        _record(path)
+    if path.is_file() and path.stat().st_size and (other := _record(path)["operator"]) != name:
+        raise InputError(f"{path} is for the operator {other!s:.80}, and is left as it is")
 
 
 def save(path: Path, name: str, speed: Measurement) -> None:
@@ -82,21 +85,22 @@ def load(path: Path, name: str, case: str, ranks: int) -> Earlier:
         samples = {key: list(map(float, each)) for key, each in record["samples"].items()}
         if not all(0 < x < float("inf") for each in samples.values() for x in each):
             raise ValueError("a time is not positive")
-        medians = {key: statistics.median(each) for key, each in samples.items()}
+        if {len(each) for each in samples.values()} != {len(samples[name]) or -1}:
+            raise ValueError("the variants lack rounds")
         phases = {key: float(each) for key, each in record["phases"].items()}
-        return Earlier(
-            str(path), int(record["threads"]), medians, _quartiles(samples[name]), phases
-        )
+        return Earlier(str(path), int(record["threads"]), samples, phases)
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
         raise InputError(f"{path} is damaged: {type(error).__name__}: {error}") from None
 
 
 def compare(earlier: Earlier, speed: Measurement) -> Change:
     name = next(iter(speed.samples))
-    now = {key: statistics.median(each) for key, each in speed.samples.items()}
-    shared = [key for key in now if key != name and key in earlier.medians]
-    baseline = min(shared, key=now.__getitem__, default=None)
-    drift = earlier.medians[baseline] / now[baseline] if baseline else None
-    low, high = (each * (drift or 1) for each in _quartiles(speed.samples[name]))
-    is_clear = high < earlier.quartiles[0] or low > earlier.quartiles[1]
-    return Change(earlier.medians[name] / now[name], drift, baseline, is_clear, earlier)
+    runs = earlier.samples, speed.samples
+    then, now = ({key: statistics.median(each) for key, each in run.items()} for run in runs)
+    baseline = min(
+        (key for key in now if key != name and key in then), key=now.__getitem__, default=None
+    )
+    drift = then[baseline] / now[baseline] if baseline else None
+    first, second = sorted(_quartiles(run, name, baseline) for run in runs)
+    is_clear = first[1] < second[0] and min(len(run[name]) for run in runs) >= LEAST_ROUNDS
+    return Change(then[name] / now[name], drift, baseline, is_clear, earlier)

@@ -11,7 +11,7 @@ from typing import Any
 from tileweave.workflow._bench import Measurement
 from tileweave.workflow._check import Outcome
 from tileweave.workflow._folder import Folder
-from tileweave.workflow._history import Change
+from tileweave.workflow._history import LEAST_ROUNDS, Change
 from tileweave.workflow._review import Remark
 
 _INDENT = " " * 10
@@ -93,6 +93,8 @@ def of_change(change: Change, speed: Measurement) -> Iterator[str]:
         else "they share no baseline, by which to allow for the machine"
     )
     verdict = ("faster" if net > 1 else "slower") if change.is_clear else "within the spread"
+    if min(len(next(iter(run.samples.values()))) for run in (earlier, speed)) < LEAST_ROUNDS:
+        verdict = f"a verdict needs {LEAST_ROUNDS} rounds in both runs"
     yield f"{allowing}: {verdict}"
 
 

@@ -103,7 +103,7 @@ def bench(flags: Namespace, say: Say) -> Answer:
     )
     earlier = flags.against and _history.load(flags.against, name, str(case), case.ranks)
     if flags.save:
-        _history.check_target(flags.save)
+        _history.check_target(flags.save, name)
     speed = _bench.bench(folder, case, flags.rounds)
     change = earlier and _history.compare(earlier, speed)
     say(

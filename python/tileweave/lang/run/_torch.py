@@ -67,6 +67,11 @@ def define(name: str, schema: str, function: Callable[..., Any], collective: boo
         )
 
     def fake(*arguments: Any, **options: Any) -> Any:
+        if collective and (group := _group(options.get("group"))):
+            # These decide shapes, but are no arguments, so the compiler's cache would not see them.
+            tag = f"[{options.get('group')}: rank {group.rank()} of {group.size()}]"
+            config = torch.compiler.config
+            config.cache_key_tag += tag * (tag not in config.cache_key_tag)
         with _Shapes().installed():
             return real(*arguments, **options)
 

@@ -3,7 +3,8 @@ from typing import Any
 
 import numpy as np
 
-from tileweave.operators._references import dequantized, mx_operand, wide
+from tileweave.operators._references import dequantized, wide
+from tileweave.operators._samples import mx_operand
 
 
 def prepare(arguments: dict[str, Any], case: Any) -> None:

@@ -4,12 +4,13 @@ import numpy as np
 
 from tileweave.operators import _roundings as rd
 from tileweave.operators._references import dequantized, wide
+from tileweave.operators._samples import mx_weight, tables
 
 
 def prepare(arguments: dict[str, Any], case: Any) -> None:
     for name in ("w_a", "w_b"):
-        arguments[name], arguments[f"{name}_scales"] = rd.mx_weight(case, *arguments[name].shape)
-    arguments |= rd.tables(case, case.t, 64)
+        arguments[name], arguments[f"{name}_scales"] = mx_weight(case, *arguments[name].shape)
+    arguments |= tables(case, case.t, 64)
 
 
 def _floor_scale(top: Any) -> Any:

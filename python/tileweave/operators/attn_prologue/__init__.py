@@ -4,7 +4,16 @@ from __future__ import annotations
 
 import tileweave.lang as tl
 from tileweave.operators import _mx
-from tileweave.operators._arrays import Array, Updated, count_cores, empty, expect, indices, shaped
+from tileweave.operators._arrays import (
+    Array,
+    Updated,
+    count_cores,
+    empty,
+    expect,
+    indices,
+    shaped,
+    type_among,
+)
 from tileweave.operators._projections import check_tables, check_width
 from tileweave.operators._public import public
 from tileweave.operators.attn_prologue import kernel
@@ -52,6 +61,7 @@ def attn_prologue(
     check_tables(cos, sin, tokens, d)
     slots = indices(cache_index, "cache_index", tokens)
     shaped(cache, "cache", None, None, 1, d + d // 16)
+    type_among(cache.dtype, "the type of cache", [tl.u8])
     latent = kernel.project(*hidden, *to_qr, *to_kv)
     entries = empty(x, (tokens, d + d // 16), tl.u8)
     qr, scales, entries = kernel.normalise(

@@ -5,14 +5,15 @@ import numpy as np
 
 from tileweave.operators import _roundings as rd
 from tileweave.operators._references import dequantized, wide
+from tileweave.operators._samples import mx_weight, tables
 
 
 def prepare(arguments: dict[str, Any], case: Any) -> None:
     for name in ("x", "w_qa", "w_qb", "w_kv"):
-        arguments[name], arguments[f"{name}_scales"] = rd.mx_weight(case, *arguments[name].shape)
+        arguments[name], arguments[f"{name}_scales"] = mx_weight(case, *arguments[name].shape)
     arguments["cache_index"] = case.rng.permutation(len(arguments["cache"]) * case.ps)[: case.t]
     arguments["cache_index"][1::7] = -1 if case.skips else arguments["cache_index"][1::7]
-    arguments |= rd.tables(case, case.t, case.dr)
+    arguments |= tables(case, case.t, case.dr)
 
 
 def attn_prologue(

@@ -7,10 +7,10 @@ from typing import Any
 
 import tileweave.lang as tl
 from tileweave.operators._arrays import Array, check_axes, check_floats, empty, zeros
+from tileweave.operators._batches import by_heads, checked, reach
 from tileweave.operators._public import gradient_of, public
-from tileweave.operators._sequences import by_heads, checked
 from tileweave.operators.flash_attn import gradient
-from tileweave.operators.flash_attn.launch import Attention, reach
+from tileweave.operators.flash_attn.launch import Attention
 
 
 def _attention(

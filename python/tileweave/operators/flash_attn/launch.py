@@ -2,32 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 import tileweave.lang as tl
 from tileweave.operators._arrays import Array, empty, expect
-from tileweave.operators._sequences import Sequences, share_of
+from tileweave.operators._batches import Sequences, share_of
 from tileweave.operators.flash_attn import kernel
 from tileweave.operators.helpers import planner, queries, softmax
-from tileweave.operators.helpers.sequences import LONGEST, Batch
+from tileweave.operators.helpers.sequences import Batch
 
 # That of a plan of version 1, which says nothing that the arguments do not.
 _FIRST_WIDTH = 12
-
-
-def reach(causal: bool, window: Sequence[int] = (-1, -1)) -> tuple[int, int]:
-    """How many keys before and after its own a query sees."""
-    expect(
-        isinstance(window, Sequence) and len(window) == 2 and min(window) >= -1,
-        "window",
-        window,
-        "be (left, right), with -1 for no bound",
-    )
-    left, right = (2 * LONGEST if each < 0 else min(each, 2 * LONGEST) for each in window)
-    return left, 0 if causal else right
 
 
 class Attention:

@@ -2,15 +2,8 @@ from typing import Any
 
 import numpy as np
 
-from tileweave.operators._references import (
-    NOT_FINITE,
-    attention,
-    packed,
-    paged,
-    random_lengths,
-    sequences,
-    wide,
-)
+from tileweave.operators._references import NOT_FINITE, attention, sequences, wide
+from tileweave.operators._samples import packed, paged, random_lengths
 
 
 def prepare(arguments: dict[str, Any], case: Any) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import tileweave.lang as tl
 from tileweave.operators._arrays import Array, check_axes, empty, expect, type_among, viewed
+from tileweave.operators._batches import by_heads, checked, reach, scale_for
 from tileweave.operators._fp8_attention import check_inputs
 from tileweave.operators._public import public
-from tileweave.operators._sequences import by_heads, checked, scale_for
-from tileweave.operators.flash_attn.launch import Attention, reach
+from tileweave.operators.flash_attn.launch import Attention
 from tileweave.operators.flash_attn_fp8_fullquant.kernel import flash_attn_fp8_fullquant as kernel
 from tileweave.operators.helpers import planner
 

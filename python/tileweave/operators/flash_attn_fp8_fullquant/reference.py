@@ -2,16 +2,9 @@ from typing import Any
 
 import numpy as np
 
-from tileweave.operators._references import (
-    E4M3,
-    key_lengths,
-    packed,
-    paged,
-    random_lengths,
-    sequences,
-    wide,
-)
+from tileweave.operators._references import E4M3, sequences, wide
 from tileweave.operators._roundings import fp8_attention
+from tileweave.operators._samples import key_lengths, packed, paged, random_lengths
 
 
 def prepare(arguments: dict[str, Any], case: Any) -> None:

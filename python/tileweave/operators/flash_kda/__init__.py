@@ -12,8 +12,8 @@ from tileweave.operators._arrays import (
     integers,
     like,
 )
+from tileweave.operators._batches import by_heads, count
 from tileweave.operators._public import public
-from tileweave.operators._sequences import by_heads, count
 from tileweave.operators.flash_kda import kernel
 from tileweave.operators.helpers import planner
 

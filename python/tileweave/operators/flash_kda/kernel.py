@@ -2,11 +2,8 @@ from typing import Any
 
 import tileweave.lang as tl
 from tileweave.operators.helpers import planner
+from tileweave.operators.helpers.rotary import normalised
 from tileweave.operators.helpers.sequences import Batch
-
-
-def normalised(x: tl.Tensor) -> Any:
-    return x * (1 / tl.sqrt((x * x).sum(axis=1) + 1e-6))
 
 
 def inverse(lower: tl.Tile, row: tl.Tile, column: tl.Tile, size: int) -> Any:

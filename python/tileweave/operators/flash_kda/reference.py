@@ -2,7 +2,8 @@ from typing import Any
 
 import numpy as np
 
-from tileweave.operators._references import packed, random_lengths, sequences, sigmoid, wide
+from tileweave.operators._references import sequences, sigmoid, wide
+from tileweave.operators._samples import packed, random_lengths
 
 _BY_TOKEN = ("q", "k", "v", "g", "beta")
 

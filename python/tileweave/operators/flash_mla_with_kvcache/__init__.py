@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import tileweave.lang as tl
 from tileweave.operators._arrays import Array, check_axes, check_floats, empty, expect
+from tileweave.operators._batches import by_heads, checked, reach
 from tileweave.operators._public import public
-from tileweave.operators._sequences import by_heads, checked
-from tileweave.operators.flash_attn.launch import Attention, reach
+from tileweave.operators.flash_attn.launch import Attention
 
 
 def _attention(q: Array, cache: Array, causal: bool, *bounds: Array) -> Attention:

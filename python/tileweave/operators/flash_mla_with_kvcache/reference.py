@@ -2,7 +2,8 @@ from typing import Any
 
 import numpy as np
 
-from tileweave.operators._references import attention, paged, sequences, wide
+from tileweave.operators._references import attention, sequences, wide
+from tileweave.operators._samples import paged
 
 
 def prepare(arguments: dict[str, Any], case: Any) -> None:

@@ -3,9 +3,18 @@
 from __future__ import annotations
 
 import tileweave.lang as tl
-from tileweave.operators._arrays import Array, check_axes, empty, expect, indices, shaped, viewed
+from tileweave.operators._arrays import (
+    Array,
+    check_axes,
+    empty,
+    expect,
+    indices,
+    shaped,
+    table_of,
+    viewed,
+)
+from tileweave.operators._batches import scale_for
 from tileweave.operators._public import public
-from tileweave.operators._sequences import scale_for
 from tileweave.operators.fused_norm_rope_attn_rope_cast_fwd import kernel
 
 
@@ -55,7 +64,7 @@ def fused_norm_rope_attn_rope_cast_fwd(
     words = empty(q, (groups, d // 16, room), tl.i32)
     codes, _, maxima, lse = kernel.fused_norm_rope_attn_rope_cast_fwd(
         q.reshape(tokens, d // 16, heads, 16),
-        kv[:, 0],
+        table_of(kv),
         indices(sparse_indices, "sparse_indices", tokens, 1, None)[:, 0],
         None if topk_length is None else indices(topk_length, "topk_length", tokens),
         indices(positions, "positions", tokens),

@@ -12,8 +12,8 @@ from tileweave.operators._arrays import (
     integers,
     shaped,
 )
+from tileweave.operators._batches import by_heads, count, scale_for
 from tileweave.operators._public import public
-from tileweave.operators._sequences import by_heads, count, scale_for
 from tileweave.operators.fused_recurrent_kda_replayssm import kernel
 
 

@@ -1,5 +1,5 @@
 import tileweave.lang as tl
-from tileweave.operators.flash_kda.kernel import normalised
+from tileweave.operators.helpers.rotary import normalised
 from tileweave.operators.helpers.sequences import Batch
 
 

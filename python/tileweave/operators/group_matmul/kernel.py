@@ -6,7 +6,9 @@ from tileweave.operators._tiles import CPU_TILES, product
 
 def end_of(group_list: tl.Tensor, g: int, start: int, extent: int, counts: bool) -> Any:
     end = group_list[g] + (start if counts else 0)
-    assert start <= end <= extent, "a group ends before it starts, or beyond the axis"
+    assert start <= end <= extent, (
+        "in group_list, a group ends before it starts, or beyond the axis"
+    )
     return end
 
 

@@ -19,6 +19,7 @@ def exponent_up(x: tl.Tile) -> Any:
 
 
 def power_of_two(biased: tl.Tile) -> Any:
+    """2^(biased - 127), for 1 to 254."""
     return (biased << 23).view(tl.f32)
 
 
@@ -40,7 +41,8 @@ def quantize_up(
 
 
 def dequantize(codes: Any, scales: Any) -> Any:
-    """In FP32. Each scale serves an equal run of its row."""
+    """In FP32. Each scale serves an equal run of its row, and is a float or an E8M0 byte."""
+    scales = scales.view(tl.e8m0) if scales.dtype == tl.u8 else scales
     values = codes.astype(tl.f32)
     (rows, cols), runs = values.shape, scales.shape[1]
     factors = scales.astype(tl.f32).reshape(rows * runs, 1)

@@ -67,8 +67,10 @@ def make_plan(
     A task costs `overhead`, and 1 for each `grain` of keys. If it `cuts`, cores may share a task.
     Less than `least` is not worth a core.
     """
-    is_count = cores is None or cores in range(1, _MOST_SHARES + 1)
-    expect(is_count, "cores", cores, f"be from 1 to {_MOST_SHARES}")
+    is_count = cores is None or (
+        not isinstance(cores, float) and cores in range(1, _MOST_SHARES + 1)
+    )
+    expect(is_count, "cores", cores, f"be an integer from 1 to {_MOST_SHARES}")
     expect(min(grain, overhead, least) > 0, "grain, overhead or least", 0, "be positive")
     cores = cores or min(_SHARES_PER_CORE * count_cores(), _MOST_SHARES)
     plan = empty(sizes, (cores + 2, 2), tl.i32)
@@ -76,7 +78,7 @@ def make_plan(
 
 
 def cores_of(plan: Array) -> int:
-    """Checks what a host can."""
+    """The number of its cores. It checks the shape and type; `tasks_of` checks the rest."""
     check_axes(2, plan=plan)
     type_among(plan.dtype, "the type of plan", [tl.i32])
     fits = plan.shape[1] == 2 and 1 <= plan.shape[0] - 2 <= _MOST_SHARES

@@ -15,6 +15,7 @@ Place = tuple[int, int, int, int]
 
 
 def rows_of(x: tl.Tensor, place: Place, bq: int, across_heads: bool) -> Any:
+    """A tile's window of x."""
     b, h, i, rows = place
     return (x[b, h : h + bq, i] if across_heads else x[b, h, i : i + bq])[:rows]
 
@@ -25,6 +26,7 @@ def layout(share: int, bq: int, across_heads: bool) -> tuple[int, int]:
 
 
 def count_tasks(queries: Batch, heads: int, groups: int, bq: int, across_heads: bool) -> int:
+    """For `heads` of the queries, and `groups` heads of the keys."""
     step, runs = layout(heads // max(groups, 1), bq, across_heads)
     return groups * queries.tiles(step) * runs
 

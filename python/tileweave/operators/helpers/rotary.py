@@ -1,4 +1,4 @@
-"""Rotary embedding, and the norm that comes before it."""
+"""Rotary embedding, and the norms of queries and keys."""
 
 from typing import Any
 
@@ -21,5 +21,10 @@ def rotate_tail(x: tl.Tensor, cos: Any, sin: Any) -> None:
 
 
 def inverse_rms(x: Any, eps: float) -> Any:
-    """Of each row."""
+    """A column with 1 / sqrt(mean(x²) + eps) for each row."""
     return 1 / tl.sqrt((x * x).mean(axis=1) + eps)
+
+
+def normalised(x: Any, eps: float = 1e-6) -> Any:
+    """Each row over its length, sqrt(Σ x² + eps)."""
+    return x * (1 / tl.sqrt((x * x).sum(axis=1) + eps))

@@ -20,10 +20,12 @@ def keys_of(scores: Any, bits: int) -> Any:
 
 
 def scores_of(keys: Any) -> Any:
+    """The inverse of `keys_of`, in FP32."""
     return tl.maximum(keys, -keys).view(tl.f32) * tl.where(keys < 0, -1.0, 1.0)
 
 
 def fill(row: tl.Tensor, value: float, size: int = 256) -> None:
+    """A row of any length, `size` elements at a time."""
     for j in range(0, row.shape[0], size):
         row[j : j + size] = value
 
@@ -33,6 +35,7 @@ def select(
 ) -> int:
     """Calls emit(so many before, positions, their keys) in rising order, and gives their number.
 
+    The keys are a row from `keys_of` with these `bits`, and are read `size` at a time.
     It finds the first key that is left out by halving, so nothing is sorted, and k has no limit.
     """
     assert size <= 1 << 14, "the counts of a tile must fit 15 bits"

@@ -98,11 +98,11 @@ def write_slots(
     *,
     width: int,
 ) -> None:
-    """A row of the cache holds `per_row` slots, from `offset` on. -1 skips, and the last token
-    wins.
+    """Copies each row of x to its slot. A row of the cache holds `per_row`, from `offset` on.
 
-    If a slot is out of range, nothing is written.
+    -1 skips, and the last token wins. If a slot is out of range, nothing is written.
     """
+    assert cache.dtype == x.dtype, f"the cache is {cache.dtype}, but must be {x.dtype}"
     size = cache.shape[1] * per_row
     for t in range(x.shape[0]):
         assert -1 <= cache_index[t] < cache.shape[0] * size, (

@@ -50,8 +50,9 @@ def indexer_prologue_k(
     check_tables(cos, sin, tokens, d)
     slots = indices(cache_index, "cache_index", tokens)
     width = shaped(cache, "cache", None, None, 1, None).shape[3]
-    group, rest = divmod(width, d // 2 + d // 32)
-    is_joined = cache_scales is None and group > 0 and rest == 0
+    type_among(cache.dtype, "the type of cache", FP4[:1])
+    group = width // (d // 2 + d // 32)
+    is_joined = cache_scales is None and group > 0 and width % (d // 2 + d // 32) == 0
     rule = f"have rows of {d // 2} bytes or, without cache_scales, a multiple of {d // 2 + d // 32}"
     expect(is_joined or width == d // 2, "cache", cache, rule)
     if cache_scales is not None:

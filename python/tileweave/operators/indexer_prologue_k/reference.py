@@ -5,6 +5,7 @@ import numpy as np
 
 from tileweave.operators import _roundings as rd
 from tileweave.operators._references import up2, wide
+from tileweave.operators._samples import tables
 
 
 def prepare(arguments: dict[str, Any], case: Any) -> None:
@@ -13,7 +14,7 @@ def prepare(arguments: dict[str, Any], case: Any) -> None:
     arguments["cache_index"] = (
         rng.integers(-1, slots, case.t) if case.repeats else rng.permutation(slots)[: case.t]
     )
-    arguments |= rd.tables(case, case.t, 64)
+    arguments |= tables(case, case.t, 64)
 
 
 def indexer_prologue_k(

@@ -32,7 +32,7 @@ def indexer_prologue_qw(
     check_floats(x=x, w_w=w_w)
     (tokens, r), heads = latent[0].shape, w_w.shape[0]
     weight = _mx.operand("w_qb", w_qb, w_qb_scales, r)
-    d, rest = divmod(weight[0].shape[0], max(heads, 1))
+    d, rest = weight[0].shape[0] // max(heads, 1), weight[0].shape[0] % max(heads, 1)
     expect(heads > 0 and rest == 0, "w_qb", w_qb, f"have a head for each of w_w's {heads} rows")
     check_width("w_qb", w_qb, d)
     check_tables(cos, sin, tokens, d)

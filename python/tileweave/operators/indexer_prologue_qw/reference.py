@@ -4,13 +4,14 @@ import numpy as np
 
 from tileweave.operators import _roundings as rd
 from tileweave.operators._references import dequantized, up2, wide
+from tileweave.operators._samples import mx_weight, tables
 
 
 def prepare(arguments: dict[str, Any], case: Any) -> None:
     for name in ("qr", "w_qb"):
-        arguments[name], arguments[f"{name}_scales"] = rd.mx_weight(case, *arguments[name].shape)
+        arguments[name], arguments[f"{name}_scales"] = mx_weight(case, *arguments[name].shape)
     arguments["w_qb"][: 32 * case.has_zeros] = 0
-    arguments |= rd.tables(case, case.t, 64)
+    arguments |= tables(case, case.t, 64)
 
 
 def indexer_prologue_qw(

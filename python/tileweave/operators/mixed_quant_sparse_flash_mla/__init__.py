@@ -8,13 +8,13 @@ from tileweave.operators._arrays import (
     check_axes,
     empty,
     expect,
-    flat,
     indices,
     like,
     shaped,
+    table_of,
 )
+from tileweave.operators._batches import by_heads, scale_for
 from tileweave.operators._public import public
-from tileweave.operators._sequences import by_heads, scale_for
 from tileweave.operators.helpers import planner, queries, softmax
 from tileweave.operators.mixed_quant_sparse_flash_mla.kernel import (
     mixed_quant_sparse_flash_mla as kernel,
@@ -37,7 +37,7 @@ def mixed_quant_sparse_flash_mla_metadata(
 def _pool(
     prefix: str, tokens: int, width: int, cache: Array, listed: Array, lengths: Array
 ) -> Array:
-    rows = flat(shaped(cache, f"{prefix}cache", None, None, 1, width), 1)
+    rows = table_of(shaped(cache, f"{prefix}cache", None, None, 1, width))
     expect(rows.shape[0] < 1 << 31, f"{prefix}cache", cache, "have under 2^31 slots")
     listed = indices(listed, f"{prefix}sparse_indices", tokens, 1, None)
     return rows, listed[:, 0], indices(lengths, f"{prefix}topk_length", tokens)

@@ -12,10 +12,11 @@ from tileweave.operators._arrays import (
     flat,
     indices,
     shaped,
+    table_of,
 )
+from tileweave.operators._batches import count
 from tileweave.operators._indexers import launch_twice
 from tileweave.operators._public import public
-from tileweave.operators._sequences import count
 from tileweave.operators.helpers import planner, selection
 from tileweave.operators.helpers.sequences import LONGEST, Batch
 from tileweave.operators.qsa_indexer import kernel
@@ -69,7 +70,7 @@ def qsa_indexer(
     tokens, heads, d = q.shape
     expect(min(heads, d) > 0, "q", q, "have heads and channels")
     expect(0 <= topk * ratio <= LONGEST, "topk", topk, "be from 0 to 2^29 / ratio")
-    rows = flat(shaped(k, "k", None, None, 1, d), 1)
+    rows = table_of(shaped(k, "k", None, None, 1, d))
     expect(
         k.shape[1] > 0 and rows.shape[0] < 1 << 31,
         "k",

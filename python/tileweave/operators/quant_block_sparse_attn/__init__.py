@@ -14,9 +14,9 @@ from tileweave.operators._arrays import (
     shaped,
     type_among,
 )
+from tileweave.operators._batches import checked, count, scale_for, share_of
 from tileweave.operators._fp8_attention import check_inputs
 from tileweave.operators._public import public
-from tileweave.operators._sequences import checked, count, scale_for, share_of
 from tileweave.operators.helpers import planner
 from tileweave.operators.helpers.sequences import Batch
 from tileweave.operators.quant_block_sparse_attn import kernel

@@ -2,8 +2,9 @@ from typing import Any
 
 import numpy as np
 
-from tileweave.operators._references import key_lengths, packed_queries, paged, sequences, wide
+from tileweave.operators._references import sequences, wide
 from tileweave.operators._roundings import fp8_attention
+from tileweave.operators._samples import key_lengths, packed_queries, paged
 
 
 def prepare(arguments: dict[str, Any], case: Any) -> None:

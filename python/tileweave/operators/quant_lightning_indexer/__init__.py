@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import tileweave.lang as tl
 from tileweave.operators._arrays import Array, check_axes, empty, expect, narrowed, shaped
+from tileweave.operators._batches import Sequences, checked, reach
 from tileweave.operators._indexers import fp4_rows, launch_twice, lightning_options
 from tileweave.operators._public import public
-from tileweave.operators._sequences import Sequences, checked
-from tileweave.operators.flash_attn.launch import reach
 from tileweave.operators.helpers import planner, queries, selection
 from tileweave.operators.helpers.sequences import Batch
 from tileweave.operators.quant_lightning_indexer.kernel import quant_lightning_indexer as kernel

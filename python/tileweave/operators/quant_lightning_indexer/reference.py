@@ -3,18 +3,9 @@ from typing import Any
 
 import numpy as np
 
-from tileweave.operators._references import (
-    best,
-    coarse,
-    dequantized,
-    key_lengths,
-    packed,
-    packed_queries,
-    paged,
-    sequences,
-    wide,
-)
+from tileweave.operators._references import best, dequantized, sequences, wide
 from tileweave.operators._roundings import bf16
+from tileweave.operators._samples import coarse, key_lengths, packed, packed_queries, paged
 
 
 def prepare_scores(arguments: dict[str, Any], case: Any) -> None:

@@ -8,14 +8,14 @@ from tileweave.operators._arrays import (
     check_axes,
     empty,
     expect,
-    flat,
     indices,
     narrowed,
     shaped,
+    table_of,
 )
+from tileweave.operators._batches import checked
 from tileweave.operators._indexers import BLOCK, fp4_rows, launch_twice, lightning_options
 from tileweave.operators._public import public
-from tileweave.operators._sequences import checked
 from tileweave.operators.helpers import planner, selection
 from tileweave.operators.quant_sparse_lightning_indexer import kernel
 
@@ -76,7 +76,7 @@ def quant_sparse_lightning_indexer(
     lengths = indices(candidate_lengths, "candidate_lengths", tokens, 1)
     plan = quant_sparse_lightning_indexer_metadata(lengths) if plan is None else plan
     positions, scores, _ = launch_twice(
-        *(kernel.quant_sparse_lightning_indexer, plan, *queries, flat(k, 1)),
+        *(kernel.quant_sparse_lightning_indexer, plan, *queries, table_of(k)),
         *(shaped(weights, "weights", tokens, heads), listed, lengths[:, 0], narrowed(table)),
         *(starts, q_lengths, kv_lengths, *options),
         *(empty(q, (tokens, topk), dtype) for dtype in (tl.i32, tl.bf16)),

@@ -58,9 +58,9 @@ def quant_sparse_lightning_indexer(
         seen = _indexers.count_visible(
             residuals, b, length - 1 - i, cached.span(b)[2], causal, ratio
         )
-        count = lengths[t] if seen > 0 else 0
+        count = lengths[t] if i < length else 0
         assert 0 <= count <= candidates.shape[1], "one of candidate_lengths is out of range"
-        return b, seen, count
+        return b, seen, count if seen > 0 else 0
 
     def score(t: int, own: tl.Tensor, begin: int, end: int) -> None:
         (b, seen, count), staged = visible(t), _indexers.staging(bc * BLOCK, pairs)

@@ -15,8 +15,8 @@ from tileweave.operators._arrays import (
     shaped,
     type_among,
 )
+from tileweave.operators._batches import by_heads, checked, scale_for, share_of
 from tileweave.operators._public import public
-from tileweave.operators._sequences import by_heads, checked, scale_for, share_of
 from tileweave.operators.helpers import planner, queries, softmax
 from tileweave.operators.qwen_sparse_attn.kernel import qwen_sparse_attn as kernel
 

@@ -2,14 +2,8 @@ from typing import Any
 
 import numpy as np
 
-from tileweave.operators._references import (
-    attention,
-    key_lengths,
-    packed_queries,
-    paged,
-    sequences,
-    wide,
-)
+from tileweave.operators._references import attention, sequences, wide
+from tileweave.operators._samples import key_lengths, packed_queries, paged
 
 
 def prepare(arguments: dict[str, Any], case: Any) -> None:

@@ -13,8 +13,8 @@ from tileweave.operators._arrays import (
     integers,
     narrowed,
 )
+from tileweave.operators._batches import checked
 from tileweave.operators._public import public
-from tileweave.operators._sequences import checked
 from tileweave.operators.sparse_flash_attention import kernel
 
 

@@ -12,8 +12,8 @@ from tileweave.operators._arrays import (
     indices,
     like,
 )
+from tileweave.operators._batches import share_of
 from tileweave.operators._public import public
-from tileweave.operators._sequences import share_of
 from tileweave.operators.helpers import planner, selection
 from tileweave.operators.stem_indexer.kernel import TOKENS
 from tileweave.operators.stem_indexer.kernel import stem_indexer as kernel

@@ -2,8 +2,9 @@ from typing import Any
 
 import numpy as np
 
-from tileweave.operators._references import best, coarse, wide
+from tileweave.operators._references import best, wide
 from tileweave.operators._roundings import bf16
+from tileweave.operators._samples import coarse
 
 
 def prepare(arguments: dict[str, Any], case: Any) -> None:

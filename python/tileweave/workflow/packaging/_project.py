@@ -81,7 +81,7 @@ def _entry(folder: Folder) -> tuple[str, str]:
     if folder.path.parent == LIBRARY:
         from tileweave.operators import pytorch
 
-        operator = str(pytorch._OPERATORS[name])
+        operator = str(pytorch.OPERATORS[name])
         lines = [
             "import torch",
             "import tileweave.operators.pytorch",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tileweave.operators._arrays import Array, check_axes, expect, integers
+from tileweave.operators.helpers.sequences import LONGEST
 
 _NAMES = ("cu_seqlens_q", "q_lengths", "cu_seqlens_kv", "kv_lengths", "block_table")
 
@@ -48,7 +49,7 @@ def checked(q: Array, k: Array, positions: int, given: Sequence[Any]) -> Sequenc
             count(k_starts, "cu_seqlens_kv", k, "k") == batch,
             "k",
             k,
-            f"have {batch} sequences, as q has",
+            f"have {batch} sequences, as q has, or come with a block_table",
         )
     else:
         check_axes(4, k=k)
@@ -94,3 +95,15 @@ def share_of(heads: int, groups: int) -> int:
 
 def scale_for(given: float | None, width: int) -> float:
     return float(max(int(width), 1) ** -0.5 if given is None else given)
+
+
+def reach(causal: bool, window: Sequence[int] = (-1, -1)) -> tuple[int, int]:
+    """How many keys before and after its own a query sees."""
+    expect(
+        isinstance(window, Sequence) and len(window) == 2 and min(window) >= -1,
+        "window",
+        window,
+        "be (left, right), with -1 for no bound",
+    )
+    left, right = (2 * LONGEST if each < 0 else min(each, 2 * LONGEST) for each in window)
+    return left, 0 if causal else right
