@@ -67,16 +67,19 @@ def row(name: str, speed: dict[str, Any]) -> str:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="only these; the others keep their rows")
+    chosen = parser.parse_args().names
+    earlier = {x[1]: x[0] for x in re.finditer(r"^\| `(\w+)` \| \d.*", PAGE.read_text(), re.M)}
     rows = [
         "| Operator | Lines | Size | ms | Best PyTorch | Times its speed | Emits for |",
         "|---|---:|---|---:|---|---:|---|",
     ]
     ratios = []
     for name in sorted(path.parent.name for path in LIBRARY.glob("*/design.toml")):
-        speed = run("bench", name)
-        ratios.append(speed["ratio"])
-        rows.append(row(name, speed))
+        is_kept = chosen and name not in chosen
+        rows.append(earlier[name] if is_kept else row(name, run("bench", name)))
+        ratios.append(float(rows[-1].split("|")[6]))
         print(rows[-1], flush=True)
     rows.append(f"| Geometric mean | | | | | {statistics.geometric_mean(ratios):.2f} | |")
     print(rows[-1])

@@ -6,6 +6,15 @@ from tileweave.operators.helpers.rotary import normalised
 from tileweave.operators.helpers.sequences import Batch
 
 
+def significant(x: Any) -> Any:
+    """Of factors of about 1 at most. Products of tinier ones are denormal, which is slow on Intel."""
+    return tl.where(abs(x) < 2.0**-50, 0, x)
+
+
+def fading(exponent: Any) -> Any:
+    return significant(tl.exp(tl.maximum(exponent, -40.0)))
+
+
 def inverse(lower: tl.Tile, row: tl.Tile, column: tl.Tile, size: int) -> Any:
     """Of I + the part below the diagonal, by blocks of doubling size. A series is unstable."""
 
@@ -14,7 +23,7 @@ def inverse(lower: tl.Tile, row: tl.Tile, column: tl.Tile, size: int) -> Any:
 
     result = tl.where(row == column, 1, -between(1))
     for level in tl.unroll(range(1, (size - 1).bit_length())):
-        result = result - result @ (between(1 << level) @ result)
+        result = significant(result - result @ (between(1 << level) @ result))
     return result
 
 
@@ -68,16 +77,16 @@ def flash_kda(
             steps = tl.sigmoid((g[b, h, :stop][i : i + chunk] + dt_bias[h]) * rate) * lower_bound
             decay, whole = tl.where(row >= column, 1.0, 0.0) @ steps, steps.sum(axis=0)
             # Taken from the middle of the chunk, factors stay within e^±80.
-            up, absolute = tl.exp(decay - whole * 0.5), tl.exp(decay)
+            up, absolute = tl.exp(decay - whole * 0.5), fading(decay)
             sources = keys / up
-            solver = inverse((keys * up) @ sources.T * strength, row, column, chunk)
+            solver = inverse(significant((keys * up) @ sources.T * strength), row, column, chunk)
             updates = solver @ (
                 (v[b, h, :stop][i : i + chunk, j : j + bv] - (keys * absolute) @ state.T) * strength
             )
             result = (queries * absolute) @ state.T
-            result += tl.where(row >= column, (queries * up) @ sources.T, 0) @ updates
+            result += tl.where(row >= column, significant((queries * up) @ sources.T), 0) @ updates
             out[b, h, :stop][i : i + chunk, j : j + bv] = result * scale
-            state = state * tl.exp(whole) + updates.T @ (sources * tl.exp(whole * 0.5))
+            state = state * fading(whole) + updates.T @ (keys * fading(whole - decay))
         kept[...] = state
         for i in range(end, first + room):
             out[b, h, i, j : j + bv] = 0
