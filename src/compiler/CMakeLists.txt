@@ -51,7 +51,7 @@ tileweave_add_layer(compiler/ir
   SOURCES
     amount.cc attributes.cc check_global.cc check_move.cc check_numbers.cc check_vector.cc
     constants.cc dialect.cc effects.cc facts.cc fifo.cc footprint.cc import/other_spellings.cc
-    import/upgrade_memrefs.cc instruction.cc instruction_syntax.cc program.cc rules.cc shapes.cc
+    import/upgrade_memrefs.cc instruction.cc instruction_syntax.cc program.cc register_types.cc rules.cc shapes.cc
     syntax.cc tile_format.cc types.cc verify.cc verify_fifo.cc verify_handles.cc
   USES compiler_support)
 target_include_directories(tileweave_compiler_ir SYSTEM PUBLIC ${generated_dir})
@@ -61,6 +61,9 @@ target_include_directories(pto_ops PRIVATE
 add_dependencies(pto_ops pto_generated)
 add_dependencies(tileweave_compiler_ir pto_generated)
 
+tileweave_add_layer(compiler/vpto
+  SOURCES record.cc records.cc rules_transfer.cc rules_vector.cc syntax.cc verify.cc
+  USES compiler_ir)
 tileweave_add_layer(compiler/passes
   SOURCES
     block_sync.cc check_flags.cc escaping_tiles.cc event_ids.cc fence_notifies.cc index_analysis.cc
@@ -69,6 +72,11 @@ tileweave_add_layer(compiler/passes
     await_copies.cc later_reads.cc library_needs.cc refresh_scalars.cc
   USES compiler_ir)
 
+tileweave_add_layer(compiler/to_vpto
+  SOURCES
+    dependences.cc loops.cc places.cc schedule.cc simplify.cc stages.cc tiles.cc vmi.cc vmi_lanes.cc
+    vmi_memory.cc writer.cc
+  USES compiler_vpto compute)
 tileweave_add_layer(compiler/ascend
   SOURCES
     cpp_text.cc emit.cc emit_arithmetic.cc emit_control.cc emit_handles.cc emit_instruction.cc
@@ -82,8 +90,8 @@ tileweave_add_layer(compiler/sim
     execute_vector.cc fifo_ops.cc findings.cc handles.cc interpret.cc launch.cc leftovers.cc
     memory.cc npy.cc pipes.cc remote.cc schedule.cc shadow.cc signal_log.cc signal_ops.cc
     simulate.cc tags.cc timeline.cc blank_tiles.cc decided.cc
-    library_facts.cc
-  USES compiler_ir compute)
+    library_facts.cc vpto/cube.cc vpto/lanes.cc vpto/loads.cc vpto/transfers.cc vpto/unit.cc
+  USES compiler_vpto compute)
 # These are where the time goes. The later flag wins.
 set_source_files_properties(sim/memory.cc sim/shadow.cc sim/tags.cc PROPERTIES COMPILE_OPTIONS -O3)
 
@@ -120,7 +128,7 @@ tileweave_add_layer(compiler/to_pto
 
 tileweave_add_layer(compiler/driver
   SOURCES compile.cc diagnostics.cc limits.cc lower.cc pipeline.cc sim.cc source.cc
-  USES compiler_passes compiler_ascend compiler_sim compiler_to_pto)
+  USES compiler_passes compiler_ascend compiler_sim compiler_to_pto compiler_to_vpto)
 
 # `tileweave compile` and `sim` run this, so that no other process holds LLVM.
 add_executable(tileweave_compiler driver/main.cc)

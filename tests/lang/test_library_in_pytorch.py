@@ -71,7 +71,9 @@ def test_lists_of_groups_under_torch_compile():
 
 def test_the_example_of_a_sparse_layer():
     example = Path(__file__).parents[2] / "examples/sparse_attention_layer.py"
-    assert "decode: the median token is off" in subprocess.check_output([sys.executable, example], text=True)
+    assert "decode: the median token is off" in subprocess.check_output(
+        [sys.executable, example], text=True
+    )
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@
 #include "compiler/ascend/emit.h"
 #include "compiler/driver/commands.h"
 #include "compiler/driver/pipeline.h"
+#include "compiler/vpto/record.h"
 #include "compiler/sim/launch.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
 
@@ -45,6 +46,7 @@ int CompileCommand(ArrayRef<const char*> arguments) {
   CommandFlag<bool> emit_ir("emit-pto-ir",
                             "Write the IR, with its addresses and sync, instead of C++");
   CommandFlag<bool> emit_bytecode("emit-bytecode", "Write that IR as MLIR bytecode");
+  CommandFlag<bool> emit_vpto("emit-vpto", "With --pto-backend=vpto, write the IR of the register level");
   flags.Parse("compile", arguments, "Compiles a .pto file to C++ for Ascend's pto-isa.");
   const std::string path = output.empty() ? "-" : output.getValue();
   if (emit_bytecode && flags.json && path == "-")
@@ -52,19 +54,24 @@ int CompileCommand(ArrayRef<const char*> arguments) {
   if (std::error_code error; std::filesystem::equivalent(flags.file.getValue(), path, error))
     throw UsageError("-o names the input file");
 
+  if (emit_vpto && !flags.UsesVpto()) throw UsageError("--emit-vpto needs --pto-backend=vpto");
+  const bool writes_ir = emit_ir || emit_vpto;
   // Nothing is gained by taking the IR apart before the process ends.
   static auto* const compilation = new Compilation(flags);
   llvm::json::Object fields;
   const bool ok = compilation->Run() && compilation->Then([&] {
     std::string text;
     llvm::raw_string_ostream stream(text);
-    if (emit_bytecode || emit_ir) KeepIdentities(compilation->module());
+    if (emit_bytecode || writes_ir) KeepIdentities(compilation->module());
     if (emit_bytecode) {
       internal::Require(succeeded(mlir::writeBytecodeToFile(compilation->module(), stream)),
                         "cannot write bytecode");
-    } else if (emit_ir) {
+    } else if (writes_ir) {
       compilation->module().print(stream, mlir::OpPrintingFlags().assumeVerified());
     } else {
+      internal::Require(!flags.UsesVpto(), "a device object needs the vendor's compiler, so this one stops at the IR: give --emit-vpto");
+      if (Operation* first = FirstRegisterUse(compilation->module()))
+        Refuse(first, "pto-isa's C++ has no register level; give --pto-backend=vpto --emit-vpto");
       text = EmitAscend(compilation->module());
     }
     if (flags.json && path == "-") {

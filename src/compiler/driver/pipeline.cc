@@ -8,6 +8,8 @@
 #include "compiler/ir/verify.h"
 #include "compiler/passes/passes.h"
 #include "compiler/tile/dialect.h"
+#include "compiler/to_vpto/to_vpto.h"
+#include "compiler/vpto/verify.h"
 #include "mlir/IR/Verifier.h"
 
 namespace tileweave::pto {
@@ -21,6 +23,17 @@ void ExpectOneOf(const CommandFlag<std::string>& flag, StringRef allowed) {
   throw UsageError(fmt::format("--{} is '{}', but must be one of: {}", flag.ArgStr,
                                internal::Printable(flag.getValue()),
                                fmt::join(Words(allowed), ", ")));
+}
+
+// Another compiler's choice of what to fuse binds nobody.
+void InlineFusionRegions(ModuleOp top) {
+  top->walk([](FusionRegionOp region) {
+    Block& body = region.getRegion().front();
+    region->replaceAllUsesWith(body.back().getOperands());
+    body.back().erase();
+    region->getBlock()->getOperations().splice(region->getIterator(), body.getOperations());
+    region->erase();
+  });
 }
 
 }  // namespace
@@ -43,6 +56,7 @@ void PipelineFlags::Parse(StringRef command, ArrayRef<const char*> arguments, St
   ExpectOneOf(level, "level1 level2 level3");
   ExpectOneOf(planner, "legacy modern");
   ExpectOneOf(backend, "emitc vpto");
+  ExpectOneOf(scheduler, "off analyze on");
   if (unsigned ids = 0; event_ids.getNumOccurrences() > 0 &&
                         (StringRef(event_ids).getAsInteger(10, ids) || ids == 0)) {
     throw UsageError(fmt::format("--{} is '{}', but must be a positive number", event_ids.ArgStr,
@@ -74,6 +88,8 @@ std::vector<std::string> PipelineFlags::Ignored() const {
       say("is accepted for the sake of build scripts, but is ignored");
     } else if ((option == &event_ids || option == &distinct) && (!InsertsSync() || drain_always)) {
       say("is ignored, since no flags are inserted");
+    } else if ((option == &fusion || name.starts_with("vpto-")) && !UsesVpto()) {
+      say("is ignored without --pto-backend=vpto");
     } else if (option->getNumOccurrences() > 1 &&
                option->getNumOccurrencesFlag() == llvm::cl::Optional) {
       say("is given more than once, and all but the last are ignored");
@@ -89,6 +105,7 @@ Compilation::Compilation(const PipelineFlags& flags)
       diagnostics_(context_, sources_, SourceLabel(flags.file), flags.json) {
   mlir::DialectRegistry registry;
   RegisterDialects(registry);
+  RegisterRegisterLevel(registry);
   tile::RegisterDialects(registry);
   context_.appendDialectRegistry(registry);
 }
@@ -122,15 +139,14 @@ bool Compilation::Read() {
   for (const std::string& sentence : flags_.Ignored())
     mlir::emitWarning(mlir::UnknownLoc::get(&context_), sentence);
   const bool read = Then([&] {
-    internal::Require(StringRef(flags_.backend).lower() != "vpto",
-                      "--pto-backend=vpto is not supported: only C++ for pto-isa is emitted");
     module_ = ReadSource(flags_.file, context_, sources_);
     if (!module_) return;
     ChooseTarget();
     UpgradeMemrefs(*module_);
   });
   return read && module_ && succeeded(mlir::verify(*module_)) &&
-         Then([&] { StructureControlFlow(*module_); }) && succeeded(Verify(*module_));
+         Then([&] { StructureControlFlow(*module_); }) && succeeded(Verify(*module_)) &&
+         succeeded(VerifyRegisterLevel(*module_));
 }
 
 bool Compilation::ReadKernel() {
@@ -142,16 +158,35 @@ bool Compilation::Run(bool check_flags) {
   return Read() && Then([&] {
            if (Functions(*module_).all().empty())
              throw Refusal{module_->getLoc(), "the file has no function"};
-           if (check_flags) CheckFlags(*module_, flags_.InsertsSync());
+           InlineFusionRegions(*module_);
+    if (check_flags) CheckFlags(*module_, flags_.InsertsSync());
            if (flags_.distinct) DeclareArgumentsDistinct(*module_);
            PlanMemory(*module_, StringRef(flags_.level).lower() == "level3" ? Addresses::kGiven
                                                                             : Addresses::kPlanned);
-           if (!flags_.InsertsSync()) return;
-           unsigned ids = kNumEventIds;
-           if (!flags_.event_ids.empty()) ids = std::stoul(flags_.event_ids);
-           InsertSync(*module_, {static_cast<int>(std::min<unsigned>(ids, kNumEventIds)),
-                                 flags_.explain_sync, flags_.drain_always});
-         });
+           if (flags_.InsertsSync()) AddSync();
+  }) && (!flags_.UsesVpto() || (Then([&] { LowerToRegisters(); }) && succeeded(VerifyRegisterLevel(*module_))));
+}
+
+void Compilation::AddSync() {
+  if (Operation* first = FirstRegisterUse(*module_); first != nullptr) {
+    mlir::emitWarning(first->getLoc(), "no sync is inserted for the register level; `tileweave sim` checks the file's own");
+  }
+  unsigned ids = kNumEventIds;
+  if (!flags_.event_ids.empty()) ids = std::stoul(flags_.event_ids);
+  InsertSync(*module_, {static_cast<int>(std::min<unsigned>(ids, kNumEventIds)), flags_.explain_sync, flags_.drain_always});
+}
+
+void Compilation::LowerToRegisters() {
+  const StringRef mode = flags_.scheduler;
+  const bool is_a5 = llvm::any_of(Functions(*module_).all(), [](func::FuncOp each) { return TargetOf(each) == Arch::kA5; });
+  internal::Require(is_a5, "--pto-backend=vpto needs --pto-arch=a5, since only A5 has vector registers");
+  LowerTiles(*module_, flags_.fusion);
+  LowerVmi(*module_);
+  Simplify(*module_);
+  if (mode.equals_insensitive("off")) return;
+  const bool reorders = !mode.equals_insensitive("analyze");
+  const std::string report = Schedule(*module_, {reorders, flags_.recompute || flags_.recompute.getNumOccurrences() == 0, flags_.trace_schedule});
+  if (!reorders || flags_.trace_schedule) llvm::errs() << report;
 }
 
 int Compilation::Finish(bool ok, llvm::json::Object fields) {

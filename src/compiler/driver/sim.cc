@@ -48,15 +48,24 @@ std::string ForRank(StringRef pattern, int rank) {
   return llvm::join(parts, std::to_string(rank));
 }
 
+// Such a file has the elements alone, as PTOAS's tests and test cases do.
+bool IsRaw(StringRef path) { return path.ends_with_insensitive(".bin"); }
+
+void WriteArray(const std::string& path, const Array& array) {
+  WriteOutput(path, IsRaw(path) ? array.data : FormatNpy(array));
+}
+
 Argument ReadArgument(const std::string& value) {
   double number = 0;
   std::error_code error;
-  const bool is_file = StringRef(value).ends_with_insensitive(".npy") ||
+  const bool is_file = IsRaw(value) || StringRef(value).ends_with_insensitive(".npy") ||
                        (!llvm::to_float(value, number) && StringRef(value).contains('.') &&
                         std::filesystem::exists(value, error));
   if (!is_file) return {StringRef(value).trim().str(), {}};
   const auto file = llvm::MemoryBuffer::getFile(value, false, false);
   internal::Require(!!file, "cannot read {}: {}", value, file.getError().message());
+  if (IsRaw(value))
+    return {{}, Array{.kind = kRawBytes, .shape = {}, .data = (*file)->getBuffer().str()}};
   return {{}, ParseNpy((*file)->getBuffer(), value)};
 }
 
@@ -98,7 +107,7 @@ void CheckDestinations(const std::map<size_t, std::string>& outputs, const std::
 void WriteArrays(const std::string& pattern, const std::vector<Array>& arrays) {
   if (StringRef(pattern).contains(kRankField) || arrays.size() == 1) {
     for (const auto [rank, array] : llvm::enumerate(arrays))
-      WriteOutput(ForRank(pattern, rank), FormatNpy(array));
+      WriteArray(ForRank(pattern, rank), array);
     return;
   }
   Array stacked = arrays[0];
@@ -109,7 +118,7 @@ void WriteArrays(const std::string& pattern, const std::vector<Array>& arrays) {
                       kRankField);
     stacked.data += array.data;
   }
-  WriteOutput(pattern, FormatNpy(stacked));
+  WriteArray(pattern, stacked);
 }
 
 void PrintSummary(const SimResult& result, bool traced) {

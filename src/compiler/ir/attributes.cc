@@ -1,4 +1,5 @@
 #include "compiler/ir/dialect.h"
+#include "compiler/ir/register_types.h"
 #include "compiler/ir/syntax.h"
 #include "mlir/IR/DialectImplementation.h"
 
@@ -80,6 +81,7 @@ Attribute PtoDialect::parseAttribute(mlir::DialectAsmParser& parser, Type) const
   StringRef kind;
   if (parser.parseKeyword(&kind)) return {};
   if (kind == "acc_push_epilogue") return ParseEpilogue(parser);
+  if (kind == "vmi.layout") return ParseLayout(parser);
   if (FindChoice(kind) == nullptr) {
     parser.emitError(parser.getNameLoc(), UnsupportedMessage("#pto." + kind.str(), "attribute"));
     return {};
@@ -97,6 +99,8 @@ void PtoDialect::printAttribute(Attribute attr, mlir::DialectAsmPrinter& printer
                            epilogue.getRelu().text());
     return;
   }
+  if (auto layout = dyn_cast<LayoutAttr>(attr))
+    return (void)(printer << "vmi.layout<" << layout.getText() << '>');
   const auto choice = cast<ChoiceAttr>(attr);
   const bool angled = choice.spec().angled;
   printer << choice.spec().name << (angled ? "<" : " ") << choice.text() << (angled ? ">" : "");

@@ -65,7 +65,7 @@ void RegisterDialects(mlir::DialectRegistry& registry) {
 
 Type ElementType(Type type) {
   return llvm::TypeSwitch<Type, Type>(type)
-      .Case<TileType, PointerType, TensorViewType, WindowType, LocalArrayType>(
+      .Case<TileType, PointerType, TensorViewType, WindowType, LocalArrayType, RegisterType>(
           [](auto holder) { return holder.getElementType(); })
       .Case([](MultiTileType multi) { return multi.getSlot().getElementType(); })
       .Default(type);
@@ -85,6 +85,7 @@ Element ElementOf(Type type) {
   if (type.isF64()) return Element::kF64;
   if (type.isFloat8E4M3FN() || type.isFloat8E4M3()) return Element::kE4M3;
   if (type.isFloat8E5M2()) return Element::kE5M2;
+  if (isa<Bf16PairType>(type)) return Element::kU32;
   if (isa<HiFloat8Type>(type)) return Element::kHiF8;
   if (isa<E8M0Type>(type)) return Element::kE8M0;
   if (isa<E1M2PairType>(type)) return Element::kE1M2Pair;

@@ -8,6 +8,7 @@
 #include "compiler/ir/support.h"
 #include "compiler/ir/tile_format.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/ExtensibleDialect.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
 #include "pto/dialect.h.inc"
@@ -24,7 +25,7 @@ void RegisterDialects(mlir::DialectRegistry& registry);
 
 using internal::Element;
 
-// Of a tile, a pointer, a view or an array; any other type is its own.
+// Of a tile, a pointer, a view, an array or a register; any other type is its own.
 Type ElementType(Type type);
 // Signless integers count as signed.
 Element ElementOf(Type type);

@@ -52,6 +52,10 @@ Core CoreOf(Operation* op) {
   return Core::kAny;
 }
 
+bool InVectorScope(Operation* op) {
+  return op->getParentOfType<VectorScopeOp>() || op->getParentOfType<StrictScopeOp>();
+}
+
 bool IsEntry(func::FuncOp function) {
   if (function.isExternal()) return false;
   if (HasEntryMark(function)) return true;

@@ -19,6 +19,8 @@ std::optional<Arch> ParseArch(StringRef name);
 Arch TargetOf(Operation* op);
 // From the nearest section, function or module that names one, `op` included.
 Core CoreOf(Operation* op);
+// Whether a vector scope holds it.
+bool InVectorScope(Operation* op);
 // Whether the host can launch it.
 bool IsEntry(func::FuncOp function);
 

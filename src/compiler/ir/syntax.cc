@@ -33,8 +33,7 @@ int64_t LiteralExtent(Value value) {
 
 std::string UnsupportedMessage(StringRef name, StringRef what) {
   return fmt::format(
-      "{} is not supported: it is no tile-level {}, and register-level programs (VPTO, VMI) are "
-      "not compiled",
+      "{} is not supported: it is no {} of the tile level, VPTO or VMI, and SIMT is not compiled",
       name, what);
 }
 

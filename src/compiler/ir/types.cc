@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "compiler/ir/dialect.h"
+#include "compiler/ir/register_types.h"
 #include "compiler/ir/syntax.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -212,11 +213,14 @@ Type PtoDialect::parseType(mlir::DialectAsmParser& parser) const {
   StringRef mnemonic;
   Type type;
   if (generatedTypeParser(parser, &mnemonic, type).has_value()) return type;
+  if (llvm::is_contained(Words("vreg mask vmi.vreg vmi.mask"), mnemonic))
+    return ParseRegisterType(parser, mnemonic);
   parser.emitError(parser.getNameLoc(), UnsupportedMessage("!pto." + mnemonic.str(), "type"));
   return {};
 }
 
 void PtoDialect::printType(Type type, mlir::DialectAsmPrinter& printer) const {
+  if (auto vector = dyn_cast<RegisterType>(type)) return PrintRegisterType(vector, printer);
   (void)generatedTypePrinter(type, printer);
 }
 

@@ -145,8 +145,10 @@ void VerifyFunction(func::FuncOp function) {
   Expect(function.getNumResults() == 0 || !IsEntry(function), function,
          "@{} has results, but an entry must have none", function.getSymName());
   Expect(llvm::all_of(function.getResultTypes(),
-                      [](Type type) { return IsScalar(type) || isa<PointerType, TileType>(type); }),
-         function, "a function can return only scalars, pointers and tiles");
+                      [](Type type) {
+                        return IsScalar(type) || isa<PointerType, TileType, RegisterType>(type);
+                      }),
+         function, "a function can return only scalars, pointers, tiles and registers");
 }
 
 void VerifyModule(ModuleOp module) {

@@ -19,6 +19,7 @@ bool KeepsOrder(const Touch& earlier, const Touch& later) {
   if (later.epoch.lane == Pipe::kMte2)
     return later.how == Touching::kWrite && earlier.span.begin == later.span.begin &&
            Instruction(earlier.op).Is(Family::kLoad) && Instruction(later.op).Is(Family::kLoad);
+  if (RegisterOp(later.op)) return false;
   // The reader starts at the front of what the writer has long finished.
   return later.epoch.lane == Pipe::kV && earlier.span == later.span &&
          earlier.bytes == later.bytes && later.bytes >= kLongVectorBytes;
@@ -55,6 +56,8 @@ std::string Remedy(const Touch& earlier, const Touch& later, Pipe later_pipe,
     return fmt::format(
         "order the cores with a FIFO, or with sync.set <PIPE_{}> and sync.wait <PIPE_{}>", from,
         to);
+  if (from == to && later_pipe == Pipe::kV && RegisterOp(later.op))
+    return "put a mem_bar \"VST_VLD\" between them";
   if (earlier.epoch.lane == kDma) return "put a comm.wait_async_event between them";
   if (later.epoch.lane == kDma)
     return fmt::format("put a set_flag and a wait_flag from PIPE_{} to PIPE_S between them", from);
@@ -85,7 +88,8 @@ void SimCore::ReportRace(const Grid& grid, const Touch& earlier, const Touch& la
   const SimCore &first = *machine_.cores[earlier.epoch.core],
                 &second = *machine_.cores[later.epoch.core];
   const auto who = [&](const Touch& touch, const SimCore& core) {
-    const Route route = Instruction(touch.op).RouteOn(machine_.arch);
+    const Route route =
+        Instruction(touch.op) ? Instruction(touch.op).RouteOn(machine_.arch) : Route{};
     return fmt::format(
         "{} on {}{}{}", touch.op->getName().getStringRef(),
         route.first != route.last ? fmt::format("{} to ", LaneName(route.first)) : "",

@@ -64,8 +64,11 @@ void Load(Memory& memory, const Array& array, Type type) {
            Grid::Dense(&memory, 0, element, 1, count));
     return;
   }
-  Require(Fits(array, element), "{} points to {}, but its array has the type {}", memory.name,
-          ToText(ElementType(type)), TypeName(array));
+  if (array.kind == kRawBytes) {
+    Require(array.data.size() % Bytes(element) == 0, "{} points to {}, but its file has {} bytes", memory.name, ToText(ElementType(type)), array.data.size());
+  } else {
+    Require(Fits(array, element), "{} points to {}, but its array has the type {}", memory.name, ToText(ElementType(type)), TypeName(array));
+  }
   memory.Give(llvm::arrayRefFromStringRef(array.data));
 }
 
@@ -270,6 +273,11 @@ Array OutputOf(Machine& machine, const Launch& launch, size_t position, int rank
   Array array = {KindOf(element), Bytes(element), {std::ssize(memory.data) / Bytes(element)}, {}};
   if (const Argument* given = Given(machine, position, rank); given != nullptr && given->array) {
     // It comes back as it came.
+    if (given->array->kind == kRawBytes) {
+      array.data.assign(memory.data.begin(), memory.data.begin() + memory.limit);
+      array.shape = {memory.limit / Bytes(element)};
+      return array;
+    }
     array = {given->array->kind, given->array->element_bytes, given->array->shape, {}};
     if (array.element_bytes != Bytes(element)) {
       Memory wide;

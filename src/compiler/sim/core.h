@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/sim/machine.h"
+#include "compiler/sim/vpto/unit.h"
 
 namespace tileweave::pto {
 
@@ -36,6 +37,8 @@ class SimCore {
   void CheckInbox();
 
  private:
+  friend class RegisterUnit;
+
   struct Frame {
     Block* block;
     Block::iterator next;
@@ -122,7 +125,8 @@ class SimCore {
   void Stall(const Clock& until);
   void CheckLibraryFlags(const EventIds& used);
   void Begin(Route route);
-  void End();
+  // An op on registers takes a cycle.
+  void End(bool on_registers = false);
   bool Synchronize(Operation* op);
   void UseFlag(const FlagUse& use);
   void CheckFlagsAtExit();
@@ -276,6 +280,7 @@ class SimCore {
   DenseMap<const FifoEnd*, Value> fifo_scales_;
   // The line that prints are adding to.
   std::string printed_;
+  RegisterUnit registers_{*this};
 };
 
 template <typename T>

@@ -34,7 +34,7 @@ double CalculateMath(Operation* op, double x, double y) {
 
 }  // namespace
 
-DecodedOp::DecodedOp(Operation* op, const Machine& machine) : instruction(op) {
+DecodedOp::DecodedOp(Operation* op, const Machine& machine) : instruction(op), on_registers(op) {
   only_looks =
       !isa<PtoDialect>(op->getDialect()) || mlir::isPure(op) || isa<FenceOp>(op) || BarrierOf(op);
   if (op->hasTrait<mlir::OpTrait::IsTerminator>()) {
@@ -43,6 +43,8 @@ DecodedOp::DecodedOp(Operation* op, const Machine& machine) : instruction(op) {
     kind = Kind::kBranch;
   } else if (!isa<PtoDialect>(op->getDialect())) {
     kind = Kind::kScalar;
+  } else if (on_registers) {
+    kind = Kind::kRegister;
   } else if (instruction) {
     kind = Kind::kInstruction;
     route = RunsOnDma(instruction, machine.arch) ? Route{kDma, kDma}
@@ -230,6 +232,7 @@ void SimCore::Branch(Operation* op) {
     Region& arm = op->getRegion(Integer(op->getOperand(0)) != 0 ? 0 : 1);
     if (!arm.empty()) Enter(arm.front(), {});
   } else if (runs_here(op)) {
+    if (isa<VectorScopeOp, StrictScopeOp>(op)) Known(Pipe::kV) = Drained(Pipe::kV);
     if (isa<scf::WhileOp>(op)) trips_[op] = {machine_.steps, machine_.changes};
     Enter(op->getRegion(0).front(), Passed(op->getOperands()));
   }
@@ -336,6 +339,9 @@ bool SimCore::Step() {
                       [&](Value value) -> const Datum& { return (*this)[value]; });
       }
       ran = Execute(decoded);
+      break;
+    case DecodedOp::Kind::kRegister:
+      registers_.Run(decoded.on_registers);
       break;
     case DecodedOp::Kind::kFlag:
       UseFlag(decoded.flag);

@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "llvm/ADT/SetVector.h"
 
+#include "compiler/ir/constants.h"
+
 namespace tileweave::pto {
 namespace {
 
@@ -31,6 +33,10 @@ bool TellsSubblocksApart(Operation* op) {
                       (instruction.IsSet("accToVecMode") &&
                        instruction.Text("accToVecMode") != "single_mode_vec0")))
     return true;
+  if (const RegisterOp own(op); own && own.FindClause("dst_mode") != nullptr) {
+    const ValueRange core = own.FindClause("dst_mode")->operands;
+    return core.empty() || ConstantOf(core[0]) != 0;
+  }
   const auto id = op->getAttrOfType<mlir::IntegerAttr>("event_id");
   return isa<SubblockIndexOp>(op) || (id && IntegerOf(id) >= 16);
 }
@@ -46,8 +52,10 @@ void ChooseCores(const Machine& machine, Launch& launch) {
   if (launch.any && (launch.cube || launch.vector)) {
     // Ops outside all sections need their cores too.
     for (Operation* op : ops) {
-      const Core core =
-          Instruction(op) && CoreOf(op) == Core::kAny ? Instruction(op).NeededCore() : Core::kAny;
+      const Core core = CoreOf(op) != Core::kAny ? Core::kAny
+                        : Instruction(op)        ? Instruction(op).NeededCore()
+                        : RegisterOp(op)         ? RegisterOp(op).NeededCore()
+                                                 : Core::kAny;
       if (core != Core::kAny) (core == Core::kCube ? launch.cube : launch.vector) = launch.any;
     }
     launch.any = nullptr;

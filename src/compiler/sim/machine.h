@@ -9,6 +9,7 @@
 #include "compiler/sim/signal_log.h"
 #include "compiler/sim/timeline.h"
 #include "compiler/sim/values.h"
+#include "compiler/vpto/record.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace tileweave::pto {
@@ -64,11 +65,20 @@ struct LibraryFacts {
 struct DecodedOp {
   DecodedOp(Operation* op, const Machine& machine);
 
-  enum class Kind : uint8_t { kTerminator, kBranch, kScalar, kInstruction, kFlag, kOther };
+  enum class Kind : uint8_t {
+    kTerminator,
+    kBranch,
+    kScalar,
+    kInstruction,
+    kRegister,
+    kFlag,
+    kOther
+  };
   Kind kind = Kind::kOther;
   // It changes nothing that a loop which spins could be waiting for.
   bool only_looks = false;
   Instruction instruction;
+  RegisterOp on_registers;
   mutable LibraryFacts facts{instruction};
   Route route = {};
   Core needed_core = Core::kAny;

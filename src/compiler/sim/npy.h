@@ -10,6 +10,9 @@
 
 namespace tileweave::pto {
 
+// The kind of an array that has only its data, which has whatever type its pointer has.
+constexpr char kRawBytes = 'r';
+
 // Row-major and little-endian.
 struct Array {
   // NumPy's letter: f, i, u, b, or V for types that it does not know, such as bfloat16.

@@ -62,10 +62,11 @@ void SimCore::Begin(Route route) {
   uses_scratch_ = false;
 }
 
-void SimCore::End() {
+void SimCore::End(bool on_registers) {
   double& idle = idle_at_[static_cast<int>(route_.last)];
   const double start = std::max(idle, clock_.time);
-  idle = start + EstimateMicroseconds(route_.last, bytes_, products_);
+  idle = start + (on_registers ? 1 / kCyclesPerMicrosecond
+                               : EstimateMicroseconds(route_.last, bytes_, products_));
   if (machine_.options.trace) machine_.timeline.Add(id_.index, route_.last, op_, start, idle);
   if (route_.first == route_.last) return;
   // The library passes a flag from the first pipe to the last, and one back at the end.

@@ -7,7 +7,6 @@ namespace {
 
 // Later ops still count towards the utilisation.
 constexpr size_t kMaxSpans = 500'000;
-constexpr double kCyclesPerMicrosecond = 1800;
 
 }  // namespace
 

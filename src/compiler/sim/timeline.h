@@ -7,6 +7,8 @@
 
 namespace tileweave::pto {
 
+constexpr double kCyclesPerMicrosecond = 1800;
+
 // Of an op on `lane` whose largest operand has `bytes`, and that does `products` multiplications.
 double EstimateMicroseconds(Pipe lane, int64_t bytes, int64_t products);
 

@@ -5,6 +5,7 @@
 
 #include "compiler/ir/dialect.h"
 #include "compiler/sim/memory.h"
+#include "compiler/sim/vpto/register.h"
 
 namespace tileweave::pto {
 
@@ -39,7 +40,7 @@ struct Datum {
   uint8_t tag = kDefined;
   // Stack objects are maps from a path of indices. A Clock is the end of an asynchronous copy.
   using Stack = std::map<SmallVector<int64_t, 2>, Datum>;
-  std::shared_ptr<std::variant<TileHandle, ViewHandle, Stack, Clock>> object = {};
+  std::shared_ptr<std::variant<TileHandle, ViewHandle, Stack, Clock, Register>> object = {};
 
   template <typename T>
   static Datum Holding(T value) {

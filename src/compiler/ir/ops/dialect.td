@@ -10,6 +10,8 @@ def PtoDialect : Dialect {
   let name = "pto";
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect"];
   let cppNamespace = "::tileweave::pto";
+  // For the register level, whose ops have no classes.
+  let isExtensible = 1;
   let extraClassDeclaration = [{
     ::mlir::Type parseType(::mlir::DialectAsmParser& parser) const override;
     void printType(::mlir::Type type, ::mlir::DialectAsmPrinter& printer) const override;
@@ -48,6 +50,12 @@ def Epilogue_Attr : AttrDef<PtoDialect, "Epilogue"> {
   let parameters = (ins "ChoiceAttr":$layout, "ChoiceAttr":$quant, "ChoiceAttr":$relu);
 }
 
+def Layout_Attr : AttrDef<PtoDialect, "Layout"> {
+  let summary = "how another compiler has placed a vector of VMI in registers, which changes no value";
+  let attrName = "pto.vmi.layout";
+  let parameters = (ins StringRefParameter<>:$text);
+}
+
 class PtoType<string name, string mnemonic_> : TypeDef<PtoDialect, name> {
   let mnemonic = mnemonic_;
   let summary = "a !pto." # mnemonic_;
@@ -77,6 +85,24 @@ def HiFloat8 : PtoType<"HiFloat8", "hif8">;
 def E8M0 : PtoType<"E8M0", "f8E8M0">;
 def E1M2Pair : PtoType<"E1M2Pair", "f4E1M2x2">;
 def E2M1Pair : PtoType<"E2M1Pair", "f4E2M1x2">;
+
+def Bf16Pair : PtoType<"Bf16Pair", "bf16x2">;
+def Align : PtoType<"Align", "align">;
+def Register : TypeDef<PtoDialect, "Register"> {
+  let summary = "a vector or a mask: of VPTO, or else a logical one of VMI";
+  let typeName = "pto.register";
+  // The width is the bytes of a lane, or 0 for a mask that suits any.
+  let parameters = (ins "bool":$logical, "int64_t":$lanes, "int64_t":$width, "::mlir::Type":$elementType,
+      StringRefParameter<>:$layout);
+  let extraClassDeclaration = [{
+    bool IsMask() const;
+    int64_t getBytes() const;
+    // Without its layout.
+    RegisterType Plain() const;
+    // Masks, pairs of BF16, and in VMI signless integers, are unsigned.
+    internal::Element LaneElement() const;
+  }];
+}
 
 def View : AnyTypeOf<[TensorView, Window], "a view of global memory">;
 def TileOrView : AnyTypeOf<[Tile, TensorView, Window], "a tile or a view">;

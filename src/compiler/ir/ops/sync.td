@@ -105,3 +105,24 @@ class Section<string core> : PtoOp<"section." # core, "Code that only " # core #
 }
 def CubeSectionOp : Section<"cube">;
 def VectorSectionOp : Section<"vector">;
+
+def VectorScopeOp : PtoOp<"vecscope", "One vector function, in which loads may pass stores",
+    [SingleBlock, NoTerminator, NoRegionArguments]> {
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$region attr-dict";
+}
+def StrictScopeOp : PtoOp<"strict_vecscope", "vecscope, which sees only its operands",
+    [SingleBlock, NoTerminator, IsolatedFromAbove]> {
+  let arguments = (ins Variadic<AnyType>:$captures);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`(` $captures `)` $region attr-dict `:` `(` type($captures) `)` `->` `(` `)`";
+}
+def FusionRegionOp : PtoOp<"fusion_region", "Ops that another compiler meant to fuse"> {
+  let results = (outs Variadic<AnyType>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$region attr-dict (`:` type($results)^)?";
+}
+def RegionYieldOp : PtoOp<"yield", "Gives the results of a fusion_region", [Terminator, HasParent<"FusionRegionOp">]> {
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "`(` $values `)` attr-dict `:` `(` type($values) `)` `->` `(` `)`";
+}
