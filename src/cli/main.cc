@@ -165,7 +165,12 @@ int Bench(const Flags& flags) {
 
 int Main(int argc, char** argv) {
   const std::string_view first = argc > 1 ? argv[1] : "";
-  if (first == "compile" || first == "sim") BecomeCompiler(argv);
+  if (argc > 0 && std::filesystem::path(argv[0]).filename() == "ptoas") {
+    std::vector<char*> words(argv, argv + argc + 1);
+    words.insert(words.begin() + 1, const_cast<char*>("ptoas"));
+    BecomeCompiler(words.data());
+  }
+  if (first == "compile" || first == "sim" || first == "ptoas") BecomeCompiler(argv);
   if (first == "op") BecomePython("tileweave.workflow._command", {argv + 2, argv + argc});
   Flags flags;
   CLI::App app("Kernels that compute and communicate at once.", "tileweave");
@@ -215,6 +220,7 @@ int Main(int argc, char** argv) {
       ->required();
 
   app.add_subcommand("compile", "Compile a .pto file to C++ for Ascend NPUs");
+  app.add_subcommand("ptoas", "The same, with the flags and the exit status of PTOAS");
   app.add_subcommand("sim", "Run a .pto kernel without an NPU, and find its races and deadlocks");
 
   app.add_subcommand("op", "Start, check, review, measure and tune an operator");

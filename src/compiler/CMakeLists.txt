@@ -126,9 +126,21 @@ tileweave_add_layer(compiler/to_pto
     rearrange.cc split.cc to_pto.cc transfers.cc vector_unit.cc
   USES compiler_tile compiler_ir)
 
+# The files that are the same in every test case become strings.
+set(embedded "")
+foreach(name CMakeLists.txt.in compare.py generate.py main.cpp run.sh)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS testcase/files/${name})
+  file(READ testcase/files/${name} content)
+  string(REGEX REPLACE "[.]in$" "" name ${name})
+  string(APPEND embedded "{\"${name}\", R\"file(${content})file\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT ${generated_dir}/testcase_files.h @ONLY
+  CONTENT "constexpr std::pair<const char*, const char*> kTestcaseFiles[] = {\n@embedded@};\n")
+tileweave_add_layer(compiler/testcase SOURCES sample.cc testcase.cc USES compiler_ascend compiler_sim)
+
 tileweave_add_layer(compiler/driver
-  SOURCES compile.cc diagnostics.cc limits.cc lower.cc pipeline.cc sim.cc source.cc
-  USES compiler_passes compiler_ascend compiler_sim compiler_to_pto compiler_to_vpto)
+  SOURCES compile.cc diagnostics.cc launch_flags.cc limits.cc lower.cc pipeline.cc sim.cc source.cc
+  USES compiler_passes compiler_testcase compiler_to_pto compiler_to_vpto)
 
 # `tileweave compile` and `sim` run this, so that no other process holds LLVM.
 add_executable(tileweave_compiler driver/main.cc)

@@ -1,10 +1,12 @@
+#include <deque>
 #include <filesystem>
 
 #include "base/check.h"
 #include "base/output_file.h"
 #include "compiler/ascend/emit.h"
 #include "compiler/driver/commands.h"
-#include "compiler/driver/pipeline.h"
+#include "compiler/driver/launch_flags.h"
+#include "compiler/testcase/testcase.h"
 #include "compiler/vpto/record.h"
 #include "compiler/sim/launch.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
@@ -21,6 +23,55 @@ void KeepIdentities(ModuleOp top) {
                             mlir::StringAttr::get(top.getContext(), name));
     }
   }
+}
+
+struct OutputFlags {
+  // Throws UsageError.
+  void Check(const PipelineFlags& flags, const LaunchFlags& launch) const;
+  std::string path() const { return output.empty() ? "-" : output.getValue(); }
+
+  CommandFlag<std::string> output{"o", "Where to write; standard output by default", "FILE"};
+  CommandFlag<bool> ir{"emit-pto-ir", "Write the IR, with its addresses and sync, instead of C++"};
+  CommandFlag<bool> bytecode{"emit-bytecode", "Write that IR as MLIR bytecode"};
+  CommandFlag<bool> vpto{"emit-vpto", "With --pto-backend=vpto, write the IR of the register level"};
+  CommandFlag<std::string> testcase{"emit-testcase", "Write a new folder that builds, runs and checks the kernel", "DIR"};
+  CommandFlag<std::string> run_mode{"run-mode", "Where that runs by default: an NPU, or pto-isa's CPU mode", "npu|cpu"};
+};
+
+void OutputFlags::Check(const PipelineFlags& flags, const LaunchFlags& launch) const {
+  std::error_code error;
+  if (bytecode && flags.json && path() == "-") throw UsageError("with --json, bytecode needs -o FILE");
+  if (std::filesystem::equivalent(flags.file.getValue(), path(), error)) throw UsageError("-o names the input file");
+  if (vpto && !flags.UsesVpto()) throw UsageError("--emit-vpto needs --pto-backend=vpto");
+  if (testcase.empty() && (launch.IsAnyGiven() || !run_mode.empty()))
+    throw UsageError("arguments, ranks, blocks and --run-mode are for --emit-testcase DIR");
+  if (testcase.empty()) return;
+  if (ir || bytecode || vpto || !output.empty()) throw UsageError("--emit-testcase goes with no other output");
+  if (!run_mode.empty() && run_mode != "npu" && run_mode != "cpu") throw UsageError("--run-mode must be npu or cpu");
+  const std::filesystem::path folder = testcase.getValue();
+  internal::Require(!exists(folder, error) || (is_directory(folder) && is_empty(folder)), "{} exists already, and is left as it is", folder.string());
+}
+
+void ExpectTileLevel(ModuleOp top, const PipelineFlags& flags) {
+  internal::Require(!flags.UsesVpto(), "a device object needs the vendor's compiler, so this one stops at the IR: give --emit-vpto");
+  if (Operation* first = FirstRegisterUse(top))
+    Refuse(first, "pto-isa's C++ has no register level; give --pto-backend=vpto --emit-vpto");
+}
+
+std::string Emit(ModuleOp top, const PipelineFlags& flags, const OutputFlags& wanted) {
+  if (!wanted.bytecode && !wanted.ir && !wanted.vpto) {
+    ExpectTileLevel(top, flags);
+    return EmitAscend(top);
+  }
+  KeepIdentities(top);
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  if (wanted.bytecode) {
+    internal::Require(succeeded(mlir::writeBytecodeToFile(top, stream)), "cannot write bytecode");
+  } else {
+    top.print(stream, mlir::OpPrintingFlags().assumeVerified());
+  }
+  return text;
 }
 
 }  // namespace
@@ -42,45 +93,48 @@ void WriteOutput(const std::string& path, std::string_view content) {
 int CompileCommand(ArrayRef<const char*> arguments) {
   PipelineFlags flags;
   flags.syncs_by_default = true;
-  CommandFlag<std::string> output("o", "Where to write; standard output by default", "FILE");
-  CommandFlag<bool> emit_ir("emit-pto-ir",
-                            "Write the IR, with its addresses and sync, instead of C++");
-  CommandFlag<bool> emit_bytecode("emit-bytecode", "Write that IR as MLIR bytecode");
-  CommandFlag<bool> emit_vpto("emit-vpto", "With --pto-backend=vpto, write the IR of the register level");
+  OutputFlags wanted;
+  LaunchFlags launch;
   flags.Parse("compile", arguments, "Compiles a .pto file to C++ for Ascend's pto-isa.");
-  const std::string path = output.empty() ? "-" : output.getValue();
-  if (emit_bytecode && flags.json && path == "-")
-    throw UsageError("with --json, bytecode needs -o FILE");
-  if (std::error_code error; std::filesystem::equivalent(flags.file.getValue(), path, error))
-    throw UsageError("-o names the input file");
+  wanted.Check(flags, launch);
+  SimOptions options = launch.Options();
 
-  if (emit_vpto && !flags.UsesVpto()) throw UsageError("--emit-vpto needs --pto-backend=vpto");
-  const bool writes_ir = emit_ir || emit_vpto;
   // Nothing is gained by taking the IR apart before the process ends.
   static auto* const compilation = new Compilation(flags);
   llvm::json::Object fields;
+  bool is_sound = true;
   const bool ok = compilation->Run() && compilation->Then([&] {
-    std::string text;
-    llvm::raw_string_ostream stream(text);
-    if (emit_bytecode || writes_ir) KeepIdentities(compilation->module());
-    if (emit_bytecode) {
-      internal::Require(succeeded(mlir::writeBytecodeToFile(compilation->module(), stream)),
-                        "cannot write bytecode");
-    } else if (writes_ir) {
-      compilation->module().print(stream, mlir::OpPrintingFlags().assumeVerified());
+    const ModuleOp top = compilation->module();
+    if (!wanted.testcase.empty()) {
+      ExpectTileLevel(top, flags);
+      launch.ReadArguments(options);
+      const std::optional<Sample> sample = TakeSample(top, options);
+      is_sound = sample.has_value();
+      if (sample) WriteTestcase(top, *sample, wanted.testcase.getValue(), wanted.run_mode == "cpu" ? "cpu" : "npu");
+    } else if (flags.json && wanted.path() == "-") {
+      fields["output"] = Emit(top, flags, wanted);
     } else {
-      internal::Require(!flags.UsesVpto(), "a device object needs the vendor's compiler, so this one stops at the IR: give --emit-vpto");
-      if (Operation* first = FirstRegisterUse(compilation->module()))
-        Refuse(first, "pto-isa's C++ has no register level; give --pto-backend=vpto --emit-vpto");
-      text = EmitAscend(compilation->module());
-    }
-    if (flags.json && path == "-") {
-      fields["output"] = std::move(text);
-    } else {
-      WriteOutput(path, text);
+      WriteOutput(wanted.path(), Emit(top, flags, wanted));
     }
   });
-  return compilation->Finish(ok, std::move(fields));
+  return compilation->Finish(ok && is_sound, std::move(fields));
+}
+
+int PtoasCommand(ArrayRef<const char*> arguments) {
+  // What it takes for its own passes and for the vendor's compiler.
+  std::deque<CommandFlag<std::string>> texts;
+  std::deque<CommandFlag<bool>> switches;
+  for (const StringRef name : Words("mlir-print-ir-after mlir-print-ir-before pto-insert-sync-debug bisheng-vf-auto-sync")) texts.emplace_back(name, "").setNumOccurrencesFlag(llvm::cl::ZeroOrMore);
+  for (const StringRef name : Words("mlir-print-ir-after-all mlir-print-ir-before-all enable-tile-op-expand enable-vpto-soft-postupdate enable-vexpdif-fusion "
+                                    "enable-vfsim-costmodel-optimization enable-unroll-after-loop-fusion enable-bisheng-vec-misched simt-fastmath"))
+    switches.emplace_back(name, "");
+  try {
+    internal::Require(!llvm::is_contained(SmallVector<StringRef>(arguments), "--emit-vpto-llvm-ir"),
+                      "LLVM IR for the vendor's compiler is not emitted: give --emit-vpto");
+    return CompileCommand(arguments);
+  } catch (const UsageError& error) {
+    throw std::runtime_error(error.what());
+  }
 }
 
 }  // namespace tileweave::pto

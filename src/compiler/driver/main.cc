@@ -30,6 +30,7 @@ int Main(ArrayRef<const char*> arguments) {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
   if (command == "compile") return CompileCommand(arguments.drop_front());
+  if (command == "ptoas") return PtoasCommand(arguments.drop_front());
   if (command == "sim") return SimCommand(arguments.drop_front());
   if (command == "lower") return LowerCommand(arguments.drop_front());
   throw UsageError("this program is run by `tileweave compile` and `tileweave sim`");

@@ -5,83 +5,15 @@
 #include "base/output_file.h"
 #include "base/text.h"
 #include "compiler/driver/commands.h"
-#include "compiler/driver/pipeline.h"
+#include "compiler/driver/launch_flags.h"
 #include "compiler/sim/simulate.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 namespace tileweave::pto {
 namespace {
 
-constexpr int kMaxRanks = 64, kMaxBlocks = 256, kMaxBlocksInAll = 1024;
-// An op's number on its pipe has 32 bits.
-constexpr int64_t kMaxSteps = 4'000'000'000;
-constexpr StringRef kRankField = "{rank}";
-
-int64_t CountOf(const CommandFlag<std::string>& flag, int64_t fallback, int64_t most) {
-  try {
-    return flag.getNumOccurrences() == 0
-               ? fallback
-               : internal::ParseInteger("--" + flag.ArgStr.str(), flag.getValue(), 1, most);
-  } catch (const Error& error) {
-    throw UsageError(error.what());
-  }
-}
-
-std::map<size_t, std::string> ByPosition(const llvm::cl::list<std::string>& flag) {
-  std::map<size_t, std::string> values;
-  for (const StringRef entry : flag) {
-    const auto [index, value] = entry.split('=');
-    size_t position = 0;
-    if (index.trim().getAsInteger(10, position) || value.empty()) {
-      throw UsageError(fmt::format("--{} is '{}', but must be {}", flag.ArgStr,
-                                   internal::Printable(entry), flag.ValueStr));
-    }
-    if (!values.emplace(position, value).second)
-      throw UsageError(fmt::format("--{} {} is given twice", flag.ArgStr, position));
-  }
-  return values;
-}
-
-std::string ForRank(StringRef pattern, int rank) {
-  SmallVector<StringRef> parts;
-  pattern.split(parts, kRankField);
-  return llvm::join(parts, std::to_string(rank));
-}
-
-// Such a file has the elements alone, as PTOAS's tests and test cases do.
-bool IsRaw(StringRef path) { return path.ends_with_insensitive(".bin"); }
-
 void WriteArray(const std::string& path, const Array& array) {
   WriteOutput(path, IsRaw(path) ? array.data : FormatNpy(array));
-}
-
-Argument ReadArgument(const std::string& value) {
-  double number = 0;
-  std::error_code error;
-  const bool is_file = IsRaw(value) || StringRef(value).ends_with_insensitive(".npy") ||
-                       (!llvm::to_float(value, number) && StringRef(value).contains('.') &&
-                        std::filesystem::exists(value, error));
-  if (!is_file) return {StringRef(value).trim().str(), {}};
-  const auto file = llvm::MemoryBuffer::getFile(value, false, false);
-  internal::Require(!!file, "cannot read {}: {}", value, file.getError().message());
-  if (IsRaw(value))
-    return {{}, Array{.kind = kRawBytes, .shape = {}, .data = (*file)->getBuffer().str()}};
-  return {{}, ParseNpy((*file)->getBuffer(), value)};
-}
-
-// A file's name may hold the rank, and numbers may be listed, one for each rank.
-std::vector<Argument> ReadForRanks(const std::string& value, int ranks) {
-  std::vector<Argument> arguments;
-  for (const int rank : llvm::seq(ranks)) {
-    Argument& argument = arguments.emplace_back(ReadArgument(ForRank(value, rank)));
-    const auto listed = Words(value, ',');
-    if (argument.array || listed.size() < 2) continue;
-    internal::Require(std::ssize(listed) == ranks,
-                      "'{}' lists {} numbers, but there must be one for each of the {} ranks",
-                      internal::Printable(value), listed.size(), ranks);
-    argument.number = listed[rank].trim().str();
-  }
-  return arguments;
 }
 
 // Before the run, so that it is not in vain, and that no file replaces another.
@@ -141,31 +73,17 @@ void PrintSummary(const SimResult& result, bool traced) {
 int SimCommand(ArrayRef<const char*> arguments) {
   namespace cl = llvm::cl;
   PipelineFlags flags;
-  cl::list<std::string> inputs(
-      "arg", cl::desc("An argument, by position; {rank} in a name stands for the rank"),
-      cl::value_desc("INDEX=VALUE|FILE.npy|argN"), cl::cat(FlagCategory()));
+  LaunchFlags launch;
   cl::list<std::string> outputs("out",
                                 cl::desc("Where to write an argument's memory after the run"),
                                 cl::value_desc("INDEX=FILE.npy"), cl::cat(FlagCategory()));
-  CommandFlag<std::string> ranks("ranks", "Devices that run the kernel; 1 by default", "R"),
-      blocks("blocks", "Blocks on each device; 1 by default", "B");
-  CommandFlag<std::string> kernel("kernel", "The function to run, if the file has several kernels",
-                                  "NAME");
-  CommandFlag<std::string> steps("max-steps", "Stop after this many ops; 50 million by default",
-                                 "N");
   CommandFlag<std::string> trace("trace", "Write an estimated timeline of the pipes, for Perfetto",
                                  "FILE");
   flags.Parse("sim", arguments,
               "Runs a .pto kernel without an NPU, and finds its races and deadlocks.");
-  SimOptions options;
-  options.kernel = StringRef(kernel).ltrim('@');
-  options.ranks = CountOf(ranks, 1, kMaxRanks);
-  options.blocks = CountOf(blocks, 1, kMaxBlocks);
-  options.max_steps = CountOf(steps, options.max_steps, kMaxSteps);
+  SimOptions options = launch.Options();
   options.trace = !trace.empty();
-  if (options.ranks * options.blocks > kMaxBlocksInAll)
-    throw UsageError(fmt::format("--ranks times --blocks can be at most {}", kMaxBlocksInAll));
-  const std::map<size_t, std::string> given = ByPosition(inputs), wanted = ByPosition(outputs);
+  const std::map<size_t, std::string> wanted = ByPosition(outputs);
   llvm::append_range(options.outputs, llvm::make_first_range(wanted));
 
   Compilation compilation(flags);
@@ -174,8 +92,7 @@ int SimCommand(ArrayRef<const char*> arguments) {
   // The flags are checked as the kernel runs, on the paths that it takes.
   const bool ran = compilation.Run(false) && compilation.Then([&] {
     CheckDestinations(wanted, trace, flags.file, options.ranks);
-    for (const auto& [position, value] : given)
-      options.arguments[position] = ReadForRanks(value, options.ranks);
+    launch.ReadArguments(options);
     result = Simulate(compilation.module(), options);
     for (const auto& [position, arrays] : result.outputs) WriteArrays(wanted.at(position), arrays);
     if (options.trace) WriteOutput(trace, result.timeline);

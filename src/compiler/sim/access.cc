@@ -155,6 +155,7 @@ void SimCore::Mark(const Grid& grid, const Touch& untimed, const Clock& known) {
                            touch.span.end - 1, grid.memory->name, grid.memory->limit));
     if (wrapped) return;
   }
+  grid.memory->reach = std::max(grid.memory->reach, touch.span.end);
   if (machine_.has_data) grid.memory->Grow(touch.span.end);
   if (!machine_.has_data && touch.how == Touching::kWrite) ClearSignals(grid.memory, runs);
   bytes_ = std::max(bytes_, touch.bytes);

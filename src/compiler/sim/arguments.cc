@@ -101,6 +101,12 @@ int64_t LoopBound(Value value, int depth = 6) {
   return most;
 }
 
+std::string MadeUp(Value argument) {
+  const Type type = argument.getType();
+  const bool is_wide = type.isIndex() || (type.isInteger() && type.getIntOrFloatBitWidth() >= 32);
+  return std::to_string(is_wide ? std::max<int64_t>(LoopBound(argument), 1) : 1);
+}
+
 Datum ParseScalar(const std::string& text, Type type, const std::string& name) {
   if (!type.isIntOrIndex()) {
     double value = 0;
@@ -253,15 +259,47 @@ SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int ra
     } else if (given == nullptr) {
       Require(!machine.has_data || argument.use_empty(),
               "{} is {}, and needs a value: add --arg {}=NUMBER", name, ToText(type), position);
-      const bool is_wide =
-          type.isIndex() || (type.isInteger() && type.getIntOrFloatBitWidth() >= 32);
-      text = std::to_string(is_wide ? std::max<int64_t>(LoopBound(argument), 1) : 1);
+      text = MadeUp(argument);
       if (remarks != nullptr && !machine.has_data)
         remarks->push_back(fmt::format("{} is made up: {}", name, text));
     }
     arguments.push_back(ParseScalar(text, type, name));
   }
   return arguments;
+}
+
+Probe ProbeOf(Machine& machine, const Launch& launch) {
+  const SimOptions& options = machine.options;
+  Probe probe = {launch.main(), launch.cube, launch.vector, launch.vector_cores, {}, {}, {}, {}, {}};
+  for (int rank = 0; rank < options.ranks; ++rank) {
+    const SmallVector<Datum> values = BindArguments(machine, probe.main, rank, 0, 0, nullptr);
+    for (const BlockArgument argument : probe.main.getArguments()) {
+      const size_t position = argument.getArgNumber();
+      if (IsScalar(argument.getType())) {
+        probe.scalars[position].push_back(values[position]);
+        if (!options.arguments.contains(position) && IdentityOf(options, argument).empty()) probe.made_up[position] = MadeUp(argument);
+      }
+      const auto found = machine.global.find({rank, position});
+      if (found == machine.global.end()) continue;
+      Memory* memory = &found->second;
+      const Argument* given = Given(machine, position, rank);
+      if (memory->given && (given == nullptr || !given->array)) {
+        probe.contexts.insert(position);
+        continue;
+      }
+      probe.reach[position] = std::max(probe.reach[position], memory->reach);
+      const auto signal = machine.signals.lower_bound({memory, 0});
+      if (signal != machine.signals.end() && signal->first.first == memory) probe.signals.insert(position);
+    }
+  }
+  return probe;
+}
+
+std::string BytesOf(const Array& array, func::FuncOp function, size_t position) {
+  Memory memory;
+  memory.name = Describe(function, position);
+  Load(memory, array, function.getArgumentTypes()[position]);
+  return {memory.data.begin(), memory.data.begin() + memory.limit};
 }
 
 Array OutputOf(Machine& machine, const Launch& launch, size_t position, int rank,

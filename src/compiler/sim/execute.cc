@@ -7,12 +7,6 @@
 #include "compiler/sim/core.h"
 
 namespace tileweave::pto {
-namespace {
-
-// What every integer in made-up memory is. Loops over such a count go round, and more than twice.
-constexpr int64_t kMadeUpInteger = 3;
-
-}  // namespace
 
 // An op goes through its tiles from the front, so it must not write what it has yet to read.
 void SimCore::CheckPlacement(const Instruction& op) {

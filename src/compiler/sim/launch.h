@@ -33,6 +33,12 @@ constexpr StringRef kIdentityAttr = "tileweave.identity";
 // Such as "rank" or "subblock_idx", if a scalar argument is each core's own; otherwise empty.
 StringRef IdentityOf(const SimOptions& options, BlockArgument argument, int rank = 0);
 
+// After the run.
+Probe ProbeOf(Machine& machine, const Launch& launch);
+
+// An array as the memory of that argument holds it.
+std::string BytesOf(const Array& array, func::FuncOp function, size_t position);
+
 // The contents of an argument on one rank, after the run. Says if it has gaps.
 Array OutputOf(Machine& machine, const Launch& launch, size_t position, int rank,
                std::vector<std::string>& remarks);

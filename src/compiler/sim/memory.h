@@ -24,6 +24,8 @@ struct Memory {
   bool global = false;
   // Accesses must stay below this.
   int64_t limit = 0;
+  // The end of all accesses so far.
+  int64_t reach = 0;
   // Both stay empty while only sync is checked.
   std::vector<uint8_t> data;
   Tags tags;

@@ -73,6 +73,7 @@ SmallVector<int> RunOnce(ModuleOp top, const SimOptions& options, const Launch& 
     for (int rank = 0; rank < options.ranks && result.finished; ++rank)
       result.outputs[position].push_back(OutputOf(machine, launch, position, rank, result.remarks));
   }
+  result.probes.push_back(ProbeOf(machine, launch));
   if (options.trace) {
     machine.timeline.Finish(
         llvm::map_to_vector(

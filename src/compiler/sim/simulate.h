@@ -6,9 +6,12 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "compiler/ir/support.h"
+#include "compiler/ir/ops.h"
 #include "compiler/sim/npy.h"
+#include "compiler/sim/values.h"
 
 namespace tileweave::pto {
 
@@ -36,6 +39,18 @@ struct PipeLoad {
   double busy_share;
 };
 
+// What a launch has needed, by the position of the argument.
+struct Probe {
+  func::FuncOp main, cube, vector;
+  int vector_cores = 0;
+  // The bytes that any rank has touched, of each pointer with memory of its own but the contexts.
+  std::map<size_t, int64_t> reach;
+  std::set<size_t> contexts, signals;
+  // For each rank; and the text of those that were not given.
+  std::map<size_t, std::vector<Datum>> scalars;
+  std::map<size_t, std::string> made_up;
+};
+
 struct SimResult {
   // They have been reported as diagnostics.
   int findings = 0;
@@ -51,6 +66,7 @@ struct SimResult {
   std::string timeline;
   double microseconds = 0;
   std::vector<PipeLoad> loads;
+  std::vector<Probe> probes;
 };
 
 // For a verified module whose tiles have addresses. Throws Error for arguments that do not fit.

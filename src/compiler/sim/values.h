@@ -9,6 +9,9 @@
 
 namespace tileweave::pto {
 
+// What every integer in made-up memory is. Loops over such a count go round, and more than twice.
+constexpr int64_t kMadeUpInteger = 3;
+
 struct TileHandle {
   TileType type;
   TileLayout layout;

@@ -1,0 +1,105 @@
+#include <random>
+
+#include "base/check.h"
+#include "compiler/sim/launch.h"
+#include "compiler/testcase/testcase.h"
+
+namespace tileweave::pto {
+namespace {
+
+// A prime, so that the pattern is in step with no row.
+constexpr int kPatternElements = 4099;
+constexpr int64_t kMaxBytes = int64_t{2} << 30;
+
+// Wider integers may be counts and indices, so they are what the run without arrays took them to be.
+std::string MakePattern(Element element, uint32_t seed, bool has_signs) {
+  std::mt19937 random(seed);
+  std::string bytes;
+  for (int i = 0; i < kPatternElements; ++i) {
+    const double unit = random() * 0x1p-32, sign = has_signs && element != Element::kE8M0 && random() % 2 != 0 ? -1 : 1;
+    const uint64_t bits = IsPair(element)       ? random()
+                          : !IsInteger(element) ? EncodeElement(sign * (0.0625 + unit), element)
+                          : Bytes(element) > 1  ? kMadeUpInteger
+                                                : EncodeElement(IsUnsigned(element) ? 120 + 8 * unit : sign * 16 * unit, element);
+    bytes.append(reinterpret_cast<const char*>(&bits), Bytes(element));
+  }
+  return bytes;
+}
+
+std::string Repeated(const std::string& pattern, size_t bytes) {
+  std::string all;
+  all.reserve(bytes);
+  while (all.size() < bytes) all.append(pattern, 0, bytes - all.size());
+  return all;
+}
+
+void MakeBuffers(Sample& sample, const SimOptions& given, bool has_signs) {
+  int64_t total = 0;
+  for (const auto& [position, reach] : sample.probe.reach) {
+    const Element element = ElementOf(sample.probe.main.getArgumentTypes()[position]);
+    const auto own = given.arguments.find(position);
+    Sample::Buffer& buffer = sample.buffers[position] = {static_cast<int64_t>(llvm::alignTo(reach, 64)), {}};
+    for (int rank = 0; rank < given.ranks; ++rank) {
+      if (own == given.arguments.end()) {
+        buffer.patterns.push_back(sample.probe.signals.contains(position) ? std::string(1, 0) : MakePattern(element, 64 * position + rank, has_signs));
+        continue;
+      }
+      const std::string& bytes = buffer.patterns.emplace_back(BytesOf(own->second[rank].array.value_or(Array()), sample.probe.main, position));
+      internal::Require(bytes.size() == buffer.patterns[0].size(), "the ranks' arrays for argument {} differ in size", position);
+      buffer.bytes = bytes.size();
+    }
+    total += buffer.bytes * given.ranks;
+    internal::Require(total <= kMaxBytes, "the arguments need over 2 GiB; give smaller extents with --arg");
+  }
+}
+
+// Says whether all that has changed is finite.
+bool KeepChanges(Sample::Buffer& buffer, const std::string& before, const std::string& after, Element element) {
+  const int64_t width = Bytes(element), first = (std::ranges::mismatch(before, after).in1 - before.begin()) / width * width;
+  const int64_t end = llvm::alignTo(before.rend() - std::mismatch(before.rbegin(), before.rend(), after.rbegin()).first, width);
+  buffer.first_changed.push_back(first);
+  const std::string& changed = buffer.changed.emplace_back(after.substr(first, std::max<int64_t>(end - first, 0)));
+  for (size_t at = 0; at < changed.size() && !IsInteger(element) && !IsPair(element); at += width) {
+    uint64_t bits = 0;
+    std::memcpy(&bits, &changed[at], width);
+    if (!std::isfinite(DecodeElement(bits, element))) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::optional<Sample> TakeSample(ModuleOp top, SimOptions options) {
+  Sample sample = {options, {}, {}};
+  std::erase_if(sample.options.arguments, [](const auto& entry) { return entry.second[0].array.has_value(); });
+  const SimResult dry = Simulate(top, sample.options);
+  if (dry.findings > 0 || !dry.finished) return std::nullopt;
+  internal::Require(dry.probes.size() == 1, "the file has several kernels, so name one with --kernel");
+  sample.probe = dry.probes[0];
+  for (const auto& [position, text] : sample.probe.made_up) sample.options.arguments[position].assign(options.ranks, {text, {}});
+
+  // A root or a logarithm of an input needs that to be positive.
+  for (const bool has_signs : {true, false}) {
+    MakeBuffers(sample, options, has_signs);
+    SimOptions run = sample.options;
+    for (const auto& [position, buffer] : sample.buffers) {
+      run.outputs.push_back(position);
+      for (const std::string& pattern : buffer.patterns)
+        run.arguments[position].push_back({{}, Array{.kind = kRawBytes, .shape = {}, .data = Repeated(pattern, buffer.bytes)}});
+    }
+    const SimResult result = Simulate(top, run);
+    if (result.findings > 0 || !result.finished) {
+      mlir::emitError(sample.probe.main.getLoc(), "so there is no expected output; if that is due to made-up inputs, give others with --arg");
+      return std::nullopt;
+    }
+    bool is_finite = true;
+    for (auto& [position, buffer] : sample.buffers) {
+      for (const auto [before, after] : llvm::zip(run.arguments[position], result.outputs.at(position)))
+        is_finite &= KeepChanges(buffer, before.array->data, after.data, ElementOf(sample.probe.main.getArgumentTypes()[position]));
+    }
+    if (is_finite) break;
+  }
+  return sample;
+}
+
+}  // namespace tileweave::pto
