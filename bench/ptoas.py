@@ -109,7 +109,7 @@ def trials_of(path: Path) -> Iterator[Trial]:
     named = re.split(r"^//--- (\S+)\n", text, flags=re.M)
     parts = {"%s": text} | {f"%t/{x}": y for x, y in zip(named[1::2], named[2::2], strict=True)}
     for line in re.findall(r"RUN: *(.*)", re.sub(r"\\\n// RUN:", " ", text)):
-        found = re.search(r"(not )?(ptoas|pto-test-opt) ([^|>;]*)", line)
+        found = re.search(r"(not )?(ptoas|pto-test-opt) ([^|>;&]*)", line)
         words = found[3].split() if found else []
         part = next((word for word in words if word in parts), None)
         if not found or not part:
@@ -142,29 +142,49 @@ def try_file(trial: Trial) -> Outcome:
     return Outcome(trial.name, "rejected", first_error(result.stderr) if trial.is_valid else "")
 
 
-def run_lowered(line: list[str]) -> Outcome:
-    """On the inputs of its test case, and by that one's comparison."""
-    name, source = "/".join(Path(line[0]).parts[-3::2]), [*line, "--pto-arch=a5"]
+def name_of(line: list[str]) -> str:
+    return "/".join(Path(line[0]).parts[-3:]).replace("/kernels", "")
+
+
+def on_its_case(work: Callable[[list[str], Path], Outcome], line: list[str]) -> Outcome:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary, "case")
-        if (made := run(COMMAND, "compile", *source, "--emit-testcase", folder)).returncode != 0:
-            return Outcome(name, "has no values at the tile level", first_error(made.stderr))
-        plain = run(COMMAND, "compile", *line, *VPTO, "--vpto-scheduler=off")
-        fused = run(COMMAND, "compile", *line, *VPTO, "--enable-op-fusion", "--vpto-scheduler-trace")
-        if fused.returncode != 0:
-            return Outcome(name, "refused", first_error(fused.stderr))
-        (folder / "low.pto").write_text(fused.stdout)
-        run(sys.executable, "generate.py", cwd=folder)
-        words = []
-        for at, each in enumerate(json.loads((folder / "case.json").read_text())["arguments"]):
-            words += [f"--arg={at}={each.get('value', f'input_{at}_0.bin')}"]
-            words += [f"--out={at}=output_{at}_0.bin"] * ("bytes" in each)
-        steps = "--max-steps=1000000000"
-        simulated = run(COMMAND, "sim", "low.pto", "--pto-level=level3", steps, *words, cwd=folder)
-        if simulated.returncode != 0:
-            return Outcome(name, "has a finding", first_error(simulated.stderr))
-        if (compared := run(sys.executable, "compare.py", cwd=folder)).returncode != 0:
-            return Outcome(name, "has other values", compared.stdout.splitlines()[0])
+        if (made := run(COMMAND, "compile", *line, "--emit-testcase", folder)).returncode != 0:
+            return Outcome(name_of(line), "has no test case", first_error(made.stderr))
+        return work(line, folder)
+
+
+def differs(command: list[str], folder: Path) -> tuple[str, str] | None:
+    """On the inputs of a test case, and by its comparison."""
+    run(sys.executable, "generate.py", cwd=folder)
+    words = []
+    for at, each in enumerate(json.loads((folder / "case.json").read_text())["arguments"]):
+        words += [f"--arg={at}={each.get('value', f'input_{at}_0.bin')}"]
+        words += [f"--out={at}=output_{at}_0.bin"] * ("bytes" in each)
+    if (result := run(COMMAND, *command, *words, cwd=folder)).returncode != 0:
+        return "is refused, or has a finding", first_error(result.stderr)
+    if (compared := run(sys.executable, "compare.py", cwd=folder)).returncode != 0:
+        return "has other values", compared.stdout.splitlines()[0]
+    return None
+
+
+def run_natively(line: list[str], folder: Path) -> Outcome:
+    if fault := differs(["run", *line], folder):
+        return Outcome(name_of(line), *fault)
+    if (linalg := run(COMMAND, "compile", *line, "--emit-linalg")).returncode != 0:
+        return Outcome(name_of(line), "has the same values, but no linalg", first_error(linalg.stderr))
+    return Outcome(name_of(line), "has the same values")
+
+
+def run_lowered(line: list[str], folder: Path) -> Outcome:
+    name = name_of(line)
+    plain = run(COMMAND, "compile", *line, *VPTO, "--vpto-scheduler=off")
+    fused = run(COMMAND, "compile", *line, *VPTO, "--enable-op-fusion", "--vpto-scheduler-trace")
+    if fused.returncode != 0:
+        return Outcome(name, "is refused", first_error(fused.stderr))
+    (folder / "low.pto").write_text(fused.stdout)
+    if fault := differs(["sim", "low.pto", "--pto-level=level3", "--max-steps=1000000000"], folder):
+        return Outcome(name, *fault)
     if "stays at the tile level" in fused.stderr:
         return Outcome(name, "has the same values, but is lowered in part", first_error(fused.stderr, "warning"))
     moves = [len(re.findall(rf"pto\.{op} ", x.stdout)) for op in ("vlds", "vsts") for x in (plain, fused)]
@@ -182,13 +202,9 @@ def print_gains(outcomes: list[Outcome]) -> None:
         print(f"  {what}: {before} to {after}; a kernel saves {usual:.0%} in the median; {worse} get worse")
 
 
-def run_testcase(isa: Path, line: list[str]) -> Outcome:
-    name = "/".join(Path(line[0]).parts[-3::2])
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary, "case")
-        if (made := run(COMMAND, "compile", *line, "--emit-testcase", folder)).returncode != 0:
-            return Outcome(name, "has no test case", first_error(made.stderr))
-        result = run("timeout", 300, folder / "run.sh", "--run-mode", "cpu", PTO_ISA=str(isa))
+def run_testcase(isa: Path, line: list[str], folder: Path) -> Outcome:
+    name = name_of(line)
+    result = run("timeout", 300, folder / "run.sh", "--run-mode", "cpu", PTO_ISA=str(isa))
     if result.returncode == 0:
         return Outcome(name, "passed")
     return Outcome(name, "failed", (re.findall("argument .*", result.stdout) or [first_error(result.stderr)])[0])
@@ -211,7 +227,7 @@ def is_for_a5_vectors(line: list[str]) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path)
-    parts = ["cases", "vmi", "files", "lowered", "testcases"]
+    parts = ["cases", "vmi", "files", "lowered", "native", "testcases"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--pto-isa", type=Path, help="a checkout, without which no test case runs")
     parser.add_argument("--match", default="", help="only the files whose path has this")
@@ -235,10 +251,12 @@ def main() -> None:
             show(title, try_file, [each for each in trials if each.is_valid == is_valid])
     kernels = [line for line in model_kernels(checkout) if re.search(flags.match, line[0])]
     if "lowered" in flags.only:
-        print_gains(show("A5 vector kernels", run_lowered, filter(is_for_a5_vectors, kernels)))
+        print_gains(show("A5 vector kernels", partial(on_its_case, run_lowered), filter(is_for_a5_vectors, kernels)))
+    if "native" in flags.only:
+        show("model kernels, run natively", partial(on_its_case, run_natively), kernels)
     if "testcases" in flags.only and flags.pto_isa:
         spread = kernels[:: max(len(kernels) // 60, 1)]
-        show("test cases", partial(run_testcase, flags.pto_isa.resolve()), spread)
+        show("test cases", partial(on_its_case, partial(run_testcase, flags.pto_isa.resolve())), spread)
 
 
 if __name__ == "__main__":

@@ -163,6 +163,11 @@ int Bench(const Flags& flags) {
   return BenchCollective(ParseJob(flags), flags.op, sizes, ParseType(flags), seconds);
 }
 
+bool IsKernelFile(std::string_view word) {
+  const std::string extension = internal::ToLower(std::filesystem::path(word).extension().string());
+  return extension == ".pto" || extension == ".mlirbc";
+}
+
 int Main(int argc, char** argv) {
   const std::string_view first = argc > 1 ? argv[1] : "";
   if (argc > 0 && std::filesystem::path(argv[0]).filename() == "ptoas") {
@@ -171,6 +176,7 @@ int Main(int argc, char** argv) {
     BecomeCompiler(words.data());
   }
   if (first == "compile" || first == "sim" || first == "ptoas") BecomeCompiler(argv);
+  if (first == "run" && std::any_of(argv + 2, argv + argc, IsKernelFile)) BecomeCompiler(argv);
   if (first == "op") BecomePython("tileweave.workflow._command", {argv + 2, argv + argc});
   Flags flags;
   CLI::App app("Kernels that compute and communicate at once.", "tileweave");
@@ -190,7 +196,7 @@ int Main(int argc, char** argv) {
   chat->add_option("--weight-format", chat_arguments[1], "Quantize the weights, as to q8_0 or q4_k")
       ->type_name("F");
 
-  CLI::App* run = app.add_subcommand("run", "Run a fused operator and check it against float64");
+  CLI::App* run = app.add_subcommand("run", "Run a fused operator and check it against float64; or FILE.pto on this CPU");
   AddJobFlags(*run, flags, false);
   run->add_option("--data-dir", flags.data_dir,
                   "Read rank_R_a.bin and rank_R_b.bin (raw, row-major), and write output.bin")

@@ -126,6 +126,11 @@ tileweave_add_layer(compiler/to_pto
     rearrange.cc split.cc to_pto.cc transfers.cc vector_unit.cc
   USES compiler_tile compiler_ir)
 
+tileweave_add_layer(compiler/from_pto
+  SOURCES compute.cc handles.cc memory.cc numbers.cc program.cc
+  USES compiler_tile compiler_ir compute)
+tileweave_add_layer(compiler/to_linalg SOURCES to_linalg.cc USES compiler_tile)
+
 # The files that are the same in every test case become strings.
 set(embedded "")
 foreach(name CMakeLists.txt.in compare.py generate.py main.cpp run.sh)
@@ -139,8 +144,12 @@ file(CONFIGURE OUTPUT ${generated_dir}/testcase_files.h @ONLY
 tileweave_add_layer(compiler/testcase SOURCES sample.cc testcase.cc USES compiler_ascend compiler_sim)
 
 tileweave_add_layer(compiler/driver
-  SOURCES compile.cc diagnostics.cc launch_flags.cc limits.cc lower.cc pipeline.cc sim.cc source.cc
-  USES compiler_passes compiler_testcase compiler_to_pto compiler_to_vpto)
+  SOURCES
+    compile.cc diagnostics.cc launch_flags.cc lift.cc limits.cc lower.cc pipeline.cc sim.cc
+    source.cc
+  USES
+    compiler_from_pto compiler_passes compiler_testcase compiler_to_linalg compiler_to_pto
+    compiler_to_vpto)
 
 # `tileweave compile` and `sim` run this, so that no other process holds LLVM.
 add_executable(tileweave_compiler driver/main.cc)
@@ -158,10 +167,10 @@ tileweave_add_layer(compiler/cpu
   SOURCES frame.cc lanes.cc lower_loops.cc lower_memory.cc object_file.cc plan.cc shared_library.cc
   USES compiler_tile)
 
-add_executable(tileweave_codegen driver/codegen.cc)
+add_executable(tileweave_codegen driver/codegen.cc driver/native.cc)
 set_target_properties(tileweave_codegen PROPERTIES OUTPUT_NAME tileweave-codegen
   INSTALL_RPATH_USE_LINK_PATH ON)
 # LLVM comes first, so that nothing is taken from the archives that it has too.
 target_link_libraries(tileweave_codegen PRIVATE
-  ${llvm_library} tileweave_compiler_cpu ${lld_archives} tileweave_compiler_driver)
+  ${llvm_library} tileweave_compiler_cpu ${lld_archives} tileweave_compiler_driver tileweave_launch)
 add_dependencies(tileweave_command tileweave_codegen)

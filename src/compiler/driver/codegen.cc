@@ -1,5 +1,5 @@
-// tileweave-codegen compiles a kernel of tileweave.lang for the CPU. It is a program of its own,
-// because it loads all of LLVM. Only that package runs it, so its flags may change.
+// tileweave-codegen compiles kernels for the CPU. It is a program of its own, because it loads all
+// of LLVM. Only tileweave.lang and `tileweave run` start it, so its own flags may change.
 #include "compiler/cpu/object_file.h"
 #include "compiler/cpu/shared_library.h"
 #include "compiler/driver/commands.h"
@@ -7,6 +7,7 @@
 
 int main(int argc, char** argv) try {
   using namespace tileweave::pto;
+  if (argc > 1 && StringRef(argv[1]) == "run") return NativeCommand({argv + 2, argv + argc});
   PipelineFlags flags;
   CommandFlag<std::string> output("o", "Where to write the object file", "FILE"),
       cpu("cpu", "LLVM's name of the CPU; this machine's by default", "NAME"),
@@ -26,6 +27,5 @@ int main(int argc, char** argv) try {
   });
   return compilation.Finish(ok, {});
 } catch (const std::exception& error) {
-  llvm::errs() << "tileweave: error: " << error.what() << '\n';
-  return 1;
+  return tileweave::pto::ExitStatusOf(error);
 }

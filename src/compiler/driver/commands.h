@@ -12,6 +12,8 @@ int CompileCommand(llvm::ArrayRef<const char*> arguments);
 // `compile`, for scripts that call PTOAS. It takes more flags, and wrong usage has the status 1.
 int PtoasCommand(llvm::ArrayRef<const char*> arguments);
 int SimCommand(llvm::ArrayRef<const char*> arguments);
+// It is part of tileweave-codegen.
+int NativeCommand(llvm::ArrayRef<const char*> arguments);
 // Only tileweave.lang runs this one, so its flags may change.
 int LowerCommand(llvm::ArrayRef<const char*> arguments);
 

@@ -8,7 +8,8 @@
 #include "compiler/driver/launch_flags.h"
 #include "compiler/testcase/testcase.h"
 #include "compiler/vpto/record.h"
-#include "compiler/sim/launch.h"
+#include "compiler/driver/lift.h"
+#include "compiler/to_linalg/to_linalg.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
 
 namespace tileweave::pto {
@@ -33,7 +34,8 @@ struct OutputFlags {
   CommandFlag<std::string> output{"o", "Where to write; standard output by default", "FILE"};
   CommandFlag<bool> ir{"emit-pto-ir", "Write the IR, with its addresses and sync, instead of C++"};
   CommandFlag<bool> bytecode{"emit-bytecode", "Write that IR as MLIR bytecode"};
-  CommandFlag<bool> vpto{"emit-vpto", "With --pto-backend=vpto, write the IR of the register level"};
+  CommandFlag<bool> vpto{"emit-vpto", "Lower to the register level, and write that IR"};
+  CommandFlag<bool> linalg{"emit-linalg", "Write the kernel in upstream's dialects: linalg on memrefs"};
   CommandFlag<std::string> testcase{"emit-testcase", "Write a new folder that builds, runs and checks the kernel", "DIR"};
   CommandFlag<std::string> run_mode{"run-mode", "Where that runs by default: an NPU, or pto-isa's CPU mode", "npu|cpu"};
 };
@@ -43,10 +45,12 @@ void OutputFlags::Check(const PipelineFlags& flags, const LaunchFlags& launch) c
   if (bytecode && flags.json && path() == "-") throw UsageError("with --json, bytecode needs -o FILE");
   if (std::filesystem::equivalent(flags.file.getValue(), path(), error)) throw UsageError("-o names the input file");
   if (vpto && !flags.UsesVpto()) throw UsageError("--emit-vpto needs --pto-backend=vpto");
+  if (linalg && (ir || bytecode || flags.UsesVpto())) throw UsageError("--emit-linalg goes with no other output or back end");
+  if (testcase.empty() && !linalg && !launch.kernel.empty()) throw UsageError("--kernel is for --emit-testcase DIR and --emit-linalg");
   if (testcase.empty() && (launch.IsAnyGiven() || !run_mode.empty()))
     throw UsageError("arguments, ranks, blocks and --run-mode are for --emit-testcase DIR");
   if (testcase.empty()) return;
-  if (ir || bytecode || vpto || !output.empty()) throw UsageError("--emit-testcase goes with no other output");
+  if (ir || bytecode || vpto || linalg || !output.empty()) throw UsageError("--emit-testcase goes with no other output");
   if (!run_mode.empty() && run_mode != "npu" && run_mode != "cpu") throw UsageError("--run-mode must be npu or cpu");
   const std::filesystem::path folder = testcase.getValue();
   internal::Require(!exists(folder, error) || (is_directory(folder) && is_empty(folder)), "{} exists already, and is left as it is", folder.string());
@@ -55,17 +59,24 @@ void OutputFlags::Check(const PipelineFlags& flags, const LaunchFlags& launch) c
 void ExpectTileLevel(ModuleOp top, const PipelineFlags& flags) {
   internal::Require(!flags.UsesVpto(), "a device object needs the vendor's compiler, so this one stops at the IR: give --emit-vpto");
   if (Operation* first = FirstRegisterUse(top))
-    Refuse(first, "pto-isa's C++ has no register level; give --pto-backend=vpto --emit-vpto");
+    Refuse(first, "pto-isa's C++ has no register level; give --emit-vpto");
 }
 
-std::string Emit(ModuleOp top, const PipelineFlags& flags, const OutputFlags& wanted) {
+std::string Emit(ModuleOp top, const PipelineFlags& flags, const OutputFlags& wanted, const SimOptions& options) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  if (wanted.linalg) {
+    const Machine machine(top, options);
+    const Lifted lifted = Lift(machine, OnlyLaunch(machine));
+    to_linalg::LowerToLinalg(*lifted.module);
+    lifted.module.get().print(stream, mlir::OpPrintingFlags().assumeVerified().useLocalScope());
+    return text + '\n';
+  }
   if (!wanted.bytecode && !wanted.ir && !wanted.vpto) {
     ExpectTileLevel(top, flags);
     return EmitAscend(top);
   }
   KeepIdentities(top);
-  std::string text;
-  llvm::raw_string_ostream stream(text);
   if (wanted.bytecode) {
     internal::Require(succeeded(mlir::writeBytecodeToFile(top, stream)), "cannot write bytecode");
   } else {
@@ -92,10 +103,11 @@ void WriteOutput(const std::string& path, std::string_view content) {
 
 int CompileCommand(ArrayRef<const char*> arguments) {
   PipelineFlags flags;
-  flags.syncs_by_default = true;
   OutputFlags wanted;
   LaunchFlags launch;
   flags.Parse("compile", arguments, "Compiles a .pto file to C++ for Ascend's pto-isa.");
+  flags.emits_vpto = wanted.vpto;
+  flags.syncs_by_default = !wanted.linalg;
   wanted.Check(flags, launch);
   SimOptions options = launch.Options();
 
@@ -112,9 +124,9 @@ int CompileCommand(ArrayRef<const char*> arguments) {
       is_sound = sample.has_value();
       if (sample) WriteTestcase(top, *sample, wanted.testcase.getValue(), wanted.run_mode == "cpu" ? "cpu" : "npu");
     } else if (flags.json && wanted.path() == "-") {
-      fields["output"] = Emit(top, flags, wanted);
+      fields["output"] = Emit(top, flags, wanted, options);
     } else {
-      WriteOutput(wanted.path(), Emit(top, flags, wanted));
+      WriteOutput(wanted.path(), Emit(top, flags, wanted, options));
     }
   });
   return compilation->Finish(ok && is_sound, std::move(fields));

@@ -10,7 +10,7 @@ struct LaunchFlags {
   // Without the arguments. Throws UsageError.
   SimOptions Options() const;
   void ReadArguments(SimOptions& options) const;
-  bool IsAnyGiven() const { return !inputs.empty() || !ranks.empty() || !blocks.empty() || !kernel.empty() || !steps.empty(); }
+  bool IsAnyGiven() const { return !inputs.empty() || !ranks.empty() || !blocks.empty() || !steps.empty(); }
 
   llvm::cl::list<std::string> inputs{"arg", llvm::cl::desc("An argument, by position; {rank} in a name stands for the rank"),
       llvm::cl::value_desc("INDEX=VALUE|FILE.npy|FILE.bin|argN"), llvm::cl::cat(FlagCategory())};
@@ -20,11 +20,18 @@ struct LaunchFlags {
   CommandFlag<std::string> steps{"max-steps", "Stop after this many ops; 50 million by default", "N"};
 };
 
-constexpr StringRef kRankField = "{rank}";
-std::string ForRank(StringRef pattern, int rank);
-// Of entries such as 2=x.npy. Throws UsageError.
-std::map<size_t, std::string> ByPosition(const llvm::cl::list<std::string>& flag);
-// Such a file has the elements alone.
-inline bool IsRaw(StringRef path) { return path.ends_with_insensitive(".bin"); }
+class OutputFiles {
+ public:
+  // Throws UsageError.
+  void Read(SimOptions& options);
+  // Before the run, so that it is not in vain, and that no file replaces another.
+  void Check(const std::string& trace, const std::string& input, int ranks) const;
+  // With an array for each rank.
+  void Write(size_t position, const std::vector<Array>& arrays) const;
+
+ private:
+  llvm::cl::list<std::string> flag_{"out", llvm::cl::desc("Where to write an argument's memory after the run"), llvm::cl::value_desc("INDEX=FILE.npy|FILE.bin"), llvm::cl::cat(FlagCategory())};
+  std::map<size_t, std::string> paths_;
+};
 
 }  // namespace tileweave::pto

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <cstdio>
 
 #include "compiler/driver/commands.h"
 #include "compiler/driver/pipeline.h"
@@ -43,7 +42,6 @@ int main(int argc, char** argv) {
   try {
     return tileweave::pto::Main({argv + 1, argv + argc});
   } catch (const std::exception& error) {
-    if (*error.what() != '\0') std::fprintf(stderr, "tileweave: error: %s\n", error.what());
-    return dynamic_cast<const tileweave::pto::UsageError*>(&error) != nullptr ? 2 : 1;
+    return tileweave::pto::ExitStatusOf(error);
   }
 }

@@ -38,6 +38,11 @@ void InlineFusionRegions(ModuleOp top) {
 
 }  // namespace
 
+int ExitStatusOf(const std::exception& error) {
+  if (*error.what() != '\0') llvm::errs() << "tileweave: error: " << error.what() << '\n';
+  return dynamic_cast<const UsageError*>(&error) != nullptr ? 2 : 1;
+}
+
 llvm::cl::OptionCategory& FlagCategory() {
   static llvm::cl::OptionCategory category("Flags");
   return category;
@@ -178,8 +183,10 @@ void Compilation::AddSync() {
 
 void Compilation::LowerToRegisters() {
   const StringRef mode = flags_.scheduler;
-  const bool is_a5 = llvm::any_of(Functions(*module_).all(), [](func::FuncOp each) { return TargetOf(each) == Arch::kA5; });
-  internal::Require(is_a5, "--pto-backend=vpto needs --pto-arch=a5, since only A5 has vector registers");
+  for (Operation* op : Descendants(*module_)) {
+    const bool needs_registers = llvm::any_of(op->getOperandTypes(), llvm::IsaPred<TileType, RegisterType>);
+    Expect(!needs_registers || TargetOf(op) == Arch::kA5, op, "--pto-backend=vpto needs --pto-arch=a5 for it, since only A5 has vector registers");
+  }
   LowerTiles(*module_, flags_.fusion);
   LowerVmi(*module_);
   Simplify(*module_);

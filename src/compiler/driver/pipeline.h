@@ -11,6 +11,9 @@ struct UsageError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Prints its message too.
+int ExitStatusOf(const std::exception& error);
+
 llvm::cl::OptionCategory& FlagCategory();
 
 template <typename T>
@@ -26,11 +29,11 @@ struct PipelineFlags {
   // Reads the command line into these and all other flags that exist. Throws UsageError.
   void Parse(StringRef command, ArrayRef<const char*> arguments, StringRef overview);
   bool InsertsSync() const;
-  bool UsesVpto() const { return StringRef(backend).equals_insensitive("vpto"); }
+  bool UsesVpto() const { return backend.empty() ? emits_vpto : StringRef(backend).equals_insensitive("vpto"); }
   // A sentence for each option on the command line that does not do what it says.
   std::vector<std::string> Ignored() const;
 
-  bool syncs_by_default = false;
+  bool syncs_by_default = false, emits_vpto = false;
 
   llvm::cl::opt<std::string> file{llvm::cl::Positional, llvm::cl::desc("FILE.pto"),
                                   llvm::cl::Required, llvm::cl::cat(FlagCategory())};

@@ -33,7 +33,7 @@ Attribute ParseEpilogue(mlir::AsmParser& parser) {
 
 }  // namespace
 
-void PtoDialect::registerAttributes() { addAttributes<ChoiceAttr, EpilogueAttr>(); }
+void PtoDialect::registerAttributes() { addAttributes<ChoiceAttr, EpilogueAttr, LayoutAttr>(); }
 
 ChoiceAttr ChoiceAttr::find(MLIRContext* context, StringRef kind, StringRef text) {
   const ChoiceSpec* spec = FindChoice(kind);

@@ -295,6 +295,13 @@ Probe ProbeOf(Machine& machine, const Launch& launch) {
   return probe;
 }
 
+Array Zeros(BlockArgument argument, ArrayRef<int64_t> shape) {
+  const Element element = ElementOf(argument.getType());
+  const int64_t count = ElementCount(shape);
+  Require(count >= 0 && count <= kMaxGrownBytes / Bytes(element), "argument {} would need over 2 GiB, so it needs an array", argument.getArgNumber());
+  return {KindOf(element), Bytes(element), shape.vec(), std::string(count * Bytes(element), 0)};
+}
+
 std::string BytesOf(const Array& array, func::FuncOp function, size_t position) {
   Memory memory;
   memory.name = Describe(function, position);

@@ -1,9 +1,9 @@
 // Arithmetic on tiles.
 #include <cmath>
 
+#include "compiler/ir/conversion.h"
 #include "compiler/ir/room.h"
 #include "compiler/sim/core.h"
-#include "llvm/ADT/StringSwitch.h"
 
 namespace tileweave::pto {
 
@@ -215,21 +215,9 @@ void SimCore::Convert(const Instruction& op) {
   Plane plane = Read(TileGrid(
       op["src"], dst.NumRows(),
       IsPair(from) ? llvm::divideCeilSigned(values, 2) : std::min(values, op.Tile("src")->cols)));
-  // Only FP16 can be rounded to odd, and FP8 only to the nearest.
   const bool truncates = IsInteger(dst.element) && !IsInteger(from);
-  const bool is_fixed = ElementIn(dst.element, "e4m3 e5m2") ||
-                        (from == Element::kI32 && dst.element == Element::kF16);
-  const RoundTo fallback = truncates ? RoundTo::kZero : RoundTo::kNearestEven;
-  const RoundTo round =
-      llvm::StringSwitch<RoundTo>(is_fixed ? "RINT" : op.Text("rmode"))
-          .Case("ROUND", RoundTo::kNearestAway)
-          .Case("FLOOR", RoundTo::kDown)
-          .Case("CEIL", RoundTo::kUp)
-          .Case("TRUNC", RoundTo::kZero)
-          .Case("ODD",
-                from == Element::kF32 && dst.element == Element::kF16 ? RoundTo::kOdd : fallback)
-          .Case("NONE", fallback)
-          .Default(RoundTo::kNearestEven);
+  const internal::Narrowing narrowing = NarrowingOf(op);
+  const RoundTo round = narrowing.round;
   // From FP32 to itself, the instruction rounds to whole numbers.
   if (from == Element::kF32 && dst.element == from) {
     for (double& value : plane.values)
@@ -258,12 +246,11 @@ void SimCore::Convert(const Instruction& op) {
         value = value > 0 ? INT32_MAX : INT32_MIN;
     }
   }
-  const bool always_saturates = truncates && Bytes(dst.element) >= 4;
   // Elements are held as doubles.
   const auto is_inexact = [](double x) { return std::abs(x) >= 0x1p53; };
   if (IsInteger(from) && Bytes(from) == 8 && llvm::any_of(plane.values, is_inexact))
     Refuse(op_, "src has an element of 2^53 or more, which cannot be simulated exactly");
-  Write(dst, plane, {round, always_saturates || op.Text("satmode") == "ON"});
+  Write(dst, plane, narrowing);
 }
 
 void SimCore::Quantize(const Instruction& op) {

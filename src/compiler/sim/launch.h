@@ -36,6 +36,9 @@ StringRef IdentityOf(const SimOptions& options, BlockArgument argument, int rank
 // After the run.
 Probe ProbeOf(Machine& machine, const Launch& launch);
 
+// For a pointer or a view.
+Array Zeros(BlockArgument argument, ArrayRef<int64_t> shape);
+
 // An array as the memory of that argument holds it.
 std::string BytesOf(const Array& array, func::FuncOp function, size_t position);
 

@@ -10,6 +10,20 @@ namespace {
 // A prime, so that the pattern is in step with no row.
 constexpr int kPatternElements = 4099;
 constexpr int64_t kMaxBytes = int64_t{2} << 30;
+// For accesses that depend on the data, and to show stray writes.
+constexpr int64_t kSlackBytes = 4096;
+
+// For the integers that are not given: those that size a view, and the others. A null leaves them
+// to the simulator.
+using Guess = std::array<std::optional<int>, 2>;
+constexpr Guess kGuesses[] = {{}, {64, {}}, {64, 0}, {1024, {}}, {1024, 0}, {1024, 8}, {1024, 256}, {16384, {}}, {16384, 0}};
+
+bool SizesView(Value value, int depth = 6) {
+  return llvm::any_of(value.getUsers(), [&](Operation* user) {
+    if (auto view = dyn_cast<MakeViewOp>(user)) return llvm::is_contained(view.getShape(), value);
+    return depth > 0 && isa<arith::ArithDialect>(user->getDialect()) && SizesView(user->getResult(0), depth - 1);
+  });
+}
 
 // Wider integers may be counts and indices, so they are what the run without arrays took them to be.
 std::string MakePattern(Element element, uint32_t seed, bool has_signs) {
@@ -38,7 +52,7 @@ void MakeBuffers(Sample& sample, const SimOptions& given, bool has_signs) {
   for (const auto& [position, reach] : sample.probe.reach) {
     const Element element = ElementOf(sample.probe.main.getArgumentTypes()[position]);
     const auto own = given.arguments.find(position);
-    Sample::Buffer& buffer = sample.buffers[position] = {static_cast<int64_t>(llvm::alignTo(reach, 64)), {}};
+    Sample::Buffer& buffer = sample.buffers[position] = {static_cast<int64_t>(llvm::alignTo(reach, 64)) + kSlackBytes, {}};
     for (int rank = 0; rank < given.ranks; ++rank) {
       if (own == given.arguments.end()) {
         buffer.patterns.push_back(sample.probe.signals.contains(position) ? std::string(1, 0) : MakePattern(element, 64 * position + rank, has_signs));
@@ -67,14 +81,11 @@ bool KeepChanges(Sample::Buffer& buffer, const std::string& before, const std::s
   return true;
 }
 
-}  // namespace
-
-std::optional<Sample> TakeSample(ModuleOp top, SimOptions options) {
+std::optional<Sample> TrySample(ModuleOp top, const SimOptions& options) {
   Sample sample = {options, {}, {}};
   std::erase_if(sample.options.arguments, [](const auto& entry) { return entry.second[0].array.has_value(); });
   const SimResult dry = Simulate(top, sample.options);
   if (dry.findings > 0 || !dry.finished) return std::nullopt;
-  internal::Require(dry.probes.size() == 1, "the file has several kernels, so name one with --kernel");
   sample.probe = dry.probes[0];
   for (const auto& [position, text] : sample.probe.made_up) sample.options.arguments[position].assign(options.ranks, {text, {}});
 
@@ -100,6 +111,30 @@ std::optional<Sample> TakeSample(ModuleOp top, SimOptions options) {
     if (is_finite) break;
   }
   return sample;
+}
+
+}  // namespace
+
+std::optional<Sample> TakeSample(ModuleOp top, const SimOptions& options) {
+  const std::vector<Launch> launches = FindLaunches(Machine(top, options));
+  internal::Require(launches.size() == 1, "the file has several kernels, so name one with --kernel");
+  std::set<std::map<size_t, int>> tried;
+  for (const Guess& guess : kGuesses) {
+    std::map<size_t, int> guessed;
+    for (const BlockArgument argument : launches[0].main().getArguments()) {
+      const Type type = argument.getType();
+      const std::optional<int> value = guess[SizesView(argument) ? 0 : 1];
+      if (value && (type.isIndex() || type.isInteger(32) || type.isInteger(64)) && IdentityOf(options, argument).empty() && !options.arguments.contains(argument.getArgNumber()))
+        guessed[argument.getArgNumber()] = *value;
+    }
+    if (!tried.insert(guessed).second) continue;
+    SimOptions attempt = options;
+    for (const auto& [position, value] : guessed) attempt.arguments[position].assign(options.ranks, {std::to_string(value), {}});
+    const mlir::ScopedDiagnosticHandler silence(top.getContext(), [](mlir::Diagnostic&) { return success(); });
+    if (std::optional<Sample> sample = TrySample(top, attempt)) return sample;
+  }
+  // This time it says what is wrong.
+  return TrySample(top, options);
 }
 
 }  // namespace tileweave::pto

@@ -23,7 +23,7 @@ struct Sample {
 };
 
 // Makes up what is not given. Null after the simulator's findings.
-std::optional<Sample> TakeSample(ModuleOp top, SimOptions options);
+std::optional<Sample> TakeSample(ModuleOp top, const SimOptions& options);
 
 // The folder appears whole or not at all. It changes the linkage of the module's functions.
 void WriteTestcase(ModuleOp top, const Sample& sample, const std::filesystem::path& folder, StringRef run_mode);

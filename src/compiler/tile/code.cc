@@ -67,6 +67,15 @@ Operation* Code::Make(StringRef name, ValueRange operands, mlir::TypeRange resul
   return builder_.create(state);
 }
 
+Num Code::Folded(Operation* op) {
+  SmallVector<mlir::OpFoldResult, 1> results;
+  if (!folds_ || failed(op->fold(results)) || results.empty()) return {*this, op->getResult(0)};
+  const auto value = dyn_cast<Value>(results[0]);
+  if (!value && !isa<mlir::IntegerAttr, mlir::FloatAttr>(cast<Attribute>(results[0]))) return {*this, op->getResult(0)};
+  op->erase();
+  return value ? Num(*this, value) : Constant(cast<mlir::TypedAttr>(cast<Attribute>(results[0])));
+}
+
 Num Code::Constant(mlir::TypedAttr value) {
   Block* entry = builder_.getInsertionBlock();
   while (!entry->getParentOp()->hasTrait<mlir::OpTrait::IsIsolatedFromAbove>())

@@ -60,18 +60,22 @@ class Code {
  public:
   using Attributes = ArrayRef<std::pair<StringRef, Attribute>>;
 
-  explicit Code(Operation* op) : builder_(op), location_(op->getLoc()) { MoveBefore(op); }
+  // With `folds`, Op gives a constant or an earlier value where it can.
+  explicit Code(Operation* op, bool folds = false) : builder_(op), location_(op->getLoc()), folds_(folds) { MoveBefore(op); }
 
   // New ops stand before `op`, at its position in the source.
   void MoveBefore(Operation* op);
   OpBuilder& builder() { return builder_; }
   Location location() const { return location_; }
+  void SetLocation(Location location) { location_ = location; }
 
   Operation* Make(StringRef name, ValueRange operands, mlir::TypeRange results = {},
                   Attributes attributes = {}, int regions = 0);
   Num Op(StringRef name, ValueRange operands, Type result, Attributes attributes = {}) {
-    return {*this, Make(name, operands, result, attributes)->getResult(0)};
+    return Folded(Make(name, operands, result, attributes));
   }
+  // Of an op with one result that nothing uses yet.
+  Num Folded(Operation* op);
   Num operator()(Value value) { return {*this, value}; }
 
   // Each stands once, at the start of its function.
@@ -92,6 +96,7 @@ class Code {
  private:
   OpBuilder builder_;
   Location location_;
+  bool folds_;
   Type index_ = builder_.getIndexType();
   DenseMap<std::pair<Block*, Attribute>, Value> constants_;
 };

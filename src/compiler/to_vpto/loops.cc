@@ -4,7 +4,7 @@
 namespace tileweave::pto {
 namespace {
 
-using Kind = Access::Kind;
+using Kind = TileAccess::Kind;
 
 class LoopWriter {
  public:
@@ -13,8 +13,8 @@ class LoopWriter {
   void ByColumns();
 
  private:
-  Value Pointer(const Access& access, Value row, Value col);
-  Value Read(const Access& access, const Trip& trip);
+  Value Pointer(const TileAccess& access, Value row, Value col);
+  Value Read(const TileAccess& access, const Trip& trip);
   void Write(const Stage& stage, Value vector, const Trip& trip);
   // Gives the totals of the stages that fold, after this register.
   SmallVector<Value> Body(const Trip& trip, ValueRange totals);
@@ -31,7 +31,7 @@ LoopWriter::LoopWriter(Writer& writer, ArrayRef<Stage> stages) : writer_(writer)
   bool is_flat = true;
   for (const Stage& stage : stages) {
     is_flat &= !stage.is_dense && !stage.is_alone;
-    for (const Access& each : llvm::concat<const Access>(stage.reads, ArrayRef(stage.write))) {
+    for (const TileAccess& each : llvm::concat<const TileAccess>(stage.reads, ArrayRef(stage.write))) {
       width_ = std::max(width_, each.area.width());
       is_flat &= each.kind == Kind::kSame && ConstantOf(cols_) == each.area.row_step / each.area.width();
     }
@@ -40,7 +40,7 @@ LoopWriter::LoopWriter(Writer& writer, ArrayRef<Stage> stages) : writer_(writer)
   if (is_flat) cols_ = writer.Do<arith::MulIOp>(std::exchange(rows_, writer.Int(1)), cols_);
 }
 
-Value LoopWriter::Pointer(const Access& access, Value row, Value col) {
+Value LoopWriter::Pointer(const TileAccess& access, Value row, Value col) {
   const Area& area = access.area;
   Value offset = writer_.Int(0);
   if (access.kind == Kind::kSame || access.kind == Kind::kTopRow) offset = col;
@@ -48,7 +48,7 @@ Value LoopWriter::Pointer(const Access& access, Value row, Value col) {
   return writer_.Moved(writer_.PointerTo(area.address, area.element), offset);
 }
 
-Value LoopWriter::Read(const Access& access, const Trip& trip) {
+Value LoopWriter::Read(const TileAccess& access, const Trip& trip) {
   const Value pointer = Pointer(access, trip.row, trip.col);
   if (access.kind == Kind::kAny) return pointer;
   const RegisterType type = VectorOf(access.area.element);
@@ -74,11 +74,11 @@ void LoopWriter::Write(const Stage& stage, Value vector, const Trip& trip) {
 }
 
 SmallVector<Value> LoopWriter::Body(const Trip& trip, ValueRange totals) {
-  SmallVector<std::pair<const Access*, Value>> held;
+  SmallVector<std::pair<const TileAccess*, Value>> held;
   SmallVector<Value> next;
   for (const Stage& stage : stages_) {
     writer_.location = stage.op->getLoc();
-    const auto inputs = llvm::map_to_vector(stage.reads, [&](const Access& read) {
+    const auto inputs = llvm::map_to_vector(stage.reads, [&](const TileAccess& read) {
       for (const auto& [known, vector] : llvm::reverse(held)) {
         if (read.kind != Kind::kAny && AreSame(*known, read, stage.rows)) return writer_.As(vector, VectorOf(read.area.element));
       }
@@ -131,7 +131,7 @@ void LoopWriter::ByColumns() {
 
 }  // namespace
 
-bool AreSame(const Access& a, const Access& b, Value rows) {
+bool AreSame(const TileAccess& a, const TileAccess& b, Value rows) {
   return a.kind == b.kind && AreEqual(a.area.address, b.area.address) && a.area.width() == b.area.width() &&
          (a.area.row_step == b.area.row_step || ConstantOf(rows) == 1);
 }

@@ -1,12 +1,15 @@
 #include "compiler/to_vpto/stages.h"
 
+#include <map>
+
 #include "compiler/ir/constants.h"
+#include "compiler/ir/conversion.h"
 #include "compiler/vpto/verify.h"
 
 namespace tileweave::pto {
 namespace {
 
-using Kind = Access::Kind;
+using Kind = TileAccess::Kind;
 
 // The ops for a function of tiles, one after another. A further operand joins at each binary one,
 // and a `1` is the numerator of what comes before it.
@@ -36,7 +39,7 @@ void Compute(Stage& stage, StringRef function, SmallVector<Value, 3> operands) {
   const RegisterType type = VectorOf(element);
   for (const StringRef step : Words(StepsOf(function)))
     NeedToLower(RecordFor(step, "", element) != nullptr, "VPTO has no instruction for that function and type");
-  NeedToLower(llvm::all_of(stage.reads, [&](const Access& x) { return x.area.element == element; }) &&
+  NeedToLower(llvm::all_of(stage.reads, [&](const TileAccess& x) { return x.area.element == element; }) &&
                   (element.isIntOrFloat() || operands.size() == stage.reads.size()), "its operands differ in their types");
   stage.compute = [=](const Trip& trip, ArrayRef<Value> vectors) {
     Writer& writer = trip.writer;
@@ -67,13 +70,10 @@ void Compute(Stage& stage, StringRef function, SmallVector<Value, 3> operands) {
 
 void Convert(Stage& stage, const Instruction& op) {
   const Type from = stage.reads[0].area.element, to = stage.write.area.element, middle = mlir::Float32Type::get(from.getContext());
-  const bool truncates = to.isInteger() && !from.isInteger();
-  const StringRef fallback = truncates ? "Z" : "R";
-  const bool is_fixed = ElementIn(ElementOf(to), "e4m3 e5m2") || (from.isInteger(32) && to.isF16());
-  const StringRef rounding = llvm::StringSwitch<StringRef>(ElementOf(to) == Element::kHiF8 ? "ROUND" : is_fixed ? "RINT" : op.Text("rmode"))
-                                 .Case("ROUND", "A").Case("FLOOR", "F").Case("CEIL", "C").Case("TRUNC", "Z")
-                                 .Case("ODD", from.isF32() && to.isF16() ? "O" : fallback).Case("NONE", fallback).Default("R");
-  const StringRef saturation = (truncates && to.isInteger(32)) || op.Text("satmode") == "ON" ? "SAT" : "NOSAT";
+  const internal::Narrowing narrowing = NarrowingOf(op);
+  using enum internal::RoundTo;
+  const std::map<internal::RoundTo, StringRef> letters = {{kNearestEven, "R"}, {kNearestAway, "A"}, {kDown, "F"}, {kUp, "C"}, {kZero, "Z"}, {kOdd, "O"}};
+  const StringRef rounding = letters.at(ElementOf(to) == Element::kHiF8 ? kNearestAway : narrowing.round), saturation = narrowing.saturate ? "SAT" : "NOSAT";
   SmallVector<Type, 2> path = {to};
   if (from.isInteger(32) && to.isF16()) path = {middle, to};
   NeedToLower(path.size() == 2 || (from.isF32() && to.isF32()) || ConversionOf(ElementOf(from), ElementOf(to)), "VPTO has no such conversion");
@@ -124,7 +124,7 @@ void Planner::Broadcast() {
   const auto line = [&](StringRef slot) {
     const bool is_block = by_row && slot != "src" && op_.Tile(slot)->IsRowMajor() && ConstantOf(dst_.cols) != 1;
     stage_.is_dense |= is_block;
-    return Access{Of(slot), is_block ? Kind::kRowBlock : by_row ? Kind::kRowStart : Kind::kTopRow};
+    return TileAccess{Of(slot), is_block ? Kind::kRowBlock : by_row ? Kind::kRowStart : Kind::kTopRow};
   };
   NeedToLower(dst_.col_step == dst_.width(), "its result is column-major");
   if (op_["src"]) {
@@ -257,9 +257,9 @@ SmallVector<Stage, 1> StagesOf(Writer& writer, const Instruction& op) {
       NeedToLower(!stage.is_dense, "its result is column-major");
       std::swap(stage.rows, stage.cols);
       stage.write.area = stage.write.area.Transposed();
-      for (Access& read : stage.reads) read.area = read.area.Transposed();
+      for (TileAccess& read : stage.reads) read.area = read.area.Transposed();
     }
-    for (const Access& read : stage.reads)
+    for (const TileAccess& read : stage.reads)
       NeedToLower(read.kind == Kind::kRowStart || read.area.col_step == read.area.width(), "its tiles differ in their order");
   }
   return stages;

@@ -7,7 +7,7 @@
 
 namespace tileweave::pto {
 
-struct Access {
+struct TileAccess {
   // The same element; its row's first; its row's first block, repeated; its column's first; any.
   enum class Kind : uint8_t { kSame, kRowStart, kRowBlock, kTopRow, kAny };
   Area area;
@@ -26,8 +26,8 @@ struct Stage {
   Operation* op;
   Value rows, cols;
   // Those of kind kAny give their pointer, and the others a register.
-  SmallVector<Access, 2> reads;
-  Access write;
+  SmallVector<TileAccess, 2> reads;
+  TileAccess write;
   std::function<Value(const Trip&, ArrayRef<Value>)> compute = {};
   // "add", "max" or "min", if it folds what it computes along the rows or the columns.
   StringRef folds = "";
@@ -44,7 +44,7 @@ struct Stage {
 SmallVector<Stage, 1> StagesOf(Writer& writer, const Instruction& op);
 
 // Whether both name the same bytes for each element of a loop of so many rows.
-bool AreSame(const Access& a, const Access& b, Value rows);
+bool AreSame(const TileAccess& a, const TileAccess& b, Value rows);
 
 // One vector scope. What one stage writes, a later one takes from its register.
 void WriteLoop(Writer& writer, ArrayRef<Stage> stages);

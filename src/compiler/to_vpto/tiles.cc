@@ -24,8 +24,8 @@ bool MayPass(Operation* op) {
 }
 
 auto AccessesOf(const Stage& stage) {
-  SmallVector<const Access*> all = {&stage.write};
-  for (const Access& read : stage.reads) all.push_back(&read);
+  SmallVector<const TileAccess*> all = {&stage.write};
+  for (const TileAccess& read : stage.reads) all.push_back(&read);
   return all;
 }
 
@@ -36,11 +36,11 @@ bool MayJoin(const Chain& chain, const Stage& next) {
   int64_t widest = 1, densest = 4;
   for (const Stage& stage : llvm::concat<const Stage>(chain, ArrayRef(next))) {
     if (stage.is_dense) densest = std::min(densest, stage.write.area.width());
-    for (const Access* each : AccessesOf(stage)) {
+    for (const TileAccess* each : AccessesOf(stage)) {
       widest = std::max(widest, each->area.width());
-      for (const Access* later : &stage == &next ? decltype(AccessesOf(next))() : AccessesOf(next)) {
+      for (const TileAccess* later : &stage == &next ? decltype(AccessesOf(next))() : AccessesOf(next)) {
         const bool writes = each == &stage.write || later == &next.write;
-        if (writes && each->area.Overlaps(later->area) && (each->kind != Access::Kind::kSame || !AreSame(*each, *later, next.rows))) return false;
+        if (writes && each->area.Overlaps(later->area) && (each->kind != TileAccess::Kind::kSame || !AreSame(*each, *later, next.rows))) return false;
       }
     }
   }
@@ -56,7 +56,7 @@ class FunctionLowering {
   // A part of vec that an op reads, or writes in full. Its rows and columns are null if it is no such matrix.
   struct Use {
     Operation* op;
-    Access access;
+    TileAccess access;
     Value rows, cols;
   };
 
@@ -93,7 +93,7 @@ bool FunctionLowering::Lower(const Instruction& op, Chain& chain) {
   if (!has_tiles) return false;
   if (op.Is(Family::kLoad) || op.Is(Family::kStore)) {
     LowerTransfer(writer, op);
-    if (op.Is(Family::kStore)) reads_.push_back({op.op(), {AreaOf(writer, op["src"]), Access::Kind::kAny}, {}, {}});
+    if (op.Is(Family::kStore)) reads_.push_back({op.op(), {AreaOf(writer, op["src"]), TileAccess::Kind::kAny}, {}, {}});
     return true;
   }
   if (op.Is(Family::kScalarLoad) || op.Is(Family::kScalarStore)) {
@@ -102,12 +102,12 @@ bool FunctionLowering::Lower(const Instruction& op, Chain& chain) {
     NeedToLower((op["value"] ? op["value"] : op.op()->getResult(0)).getType() == area.element, "its scalar has another type than its tile");
     if (op["value"]) writer.create<StoreScalarOp>(writer.location, pointer, op["offset"], op["value"]);
     if (!op["value"]) op.op()->replaceAllUsesWith(writer.create<LoadScalarOp>(writer.location, area.element, pointer, op["offset"]));
-    reads_.push_back({op.op(), {area, Access::Kind::kAny}, {}, {}});
+    reads_.push_back({op.op(), {area, TileAccess::Kind::kAny}, {}, {}});
     return true;
   }
   for (Stage& stage : StagesOf(writer, op)) {
     if (!fuses_ || !MayJoin(chain, stage)) Close(chain);
-    for (const Access& read : stage.reads) {
+    for (const TileAccess& read : stage.reads) {
       const auto gives = [&](const Stage& earlier) { return AreSame(earlier.write, read, stage.rows); };
       if (llvm::none_of(chain, gives)) reads_.push_back({op.op(), read, stage.rows, stage.cols});
     }

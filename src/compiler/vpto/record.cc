@@ -147,7 +147,7 @@ RegisterType RegisterOp::Vector() const {
 }
 
 Pipe RegisterOp::pipe() const {
-  if (work() <= Work::kSort || (work() == Work::kOpaque && is_logical())) return Pipe::kV;
+  if (work() <= Work::kSort || (work() == Work::kOpaque && record_->name.contains('.'))) return Pipe::kV;
   if (work() <= Work::kScalar) return Pipe::kS;
   if (work() == Work::kProduct) return Pipe::kM;
   if (work() == Work::kFill) return Pipe::kMte2;

@@ -43,6 +43,9 @@ constexpr StringRef kFixClauses =
     "nz2nd nz2dn:1 nz2nz:01 loop3:3 sat=preserve_nan nosat atomic=*";
 constexpr StringRef kBursts = "!nburst:3", kLoops = "!nburst:3 loop:3 loop1:3 loop2:3";
 
+constexpr StringRef kOnMemory = "dst:vec x:vec y:vec repeats:i64 dst_block:i64 x_block:i64 y_block:i64 dst_step:i64 x_step:i64 y_step:i64";
+
+#define TILEWEAVE_REPEATS " repeats:i64 dst_block:i64 src_block:i64 dst_step:i64 src_step:i64"
 #define TILEWEAVE_BLOCKS \
   "m_start:i64 k_start:i64 m_step:i64 k_step:i64 src_stride:i64 dst_stride:i64"
 #define TILEWEAVE_SCALES \
@@ -67,7 +70,7 @@ constexpr Record kRecords[] = {
     {"vadd", kMap, kBinary, "add", kWide, {7, 7}},
     {"vsub", kMap, kBinary, "sub", kWide, {7, 7}},
     {"vmul", kMap, kBinary, "mul", kFactors, {8, 8}},
-    {"vdiv", kMap, kBinary, "div", "s16 s32 f16 f32", {17, 22}},
+    {"vdiv", kMap, kBinary, "div", "i16 i32 f16 f32", {17, 22}},
     {"vmax", kMap, kBinary, "max", kNumbers, {7, 7}},
     {"vmin", kMap, kBinary, "min", kNumbers, {7, 7}},
     {"vand", kMap, kBinary, "and", "", {5, 5}},
@@ -265,6 +268,16 @@ constexpr Record kRecords[] = {
     {"mte_l0c_ub", kWriteBack, "src:acc dst:vec" TILEWEAVE_RESULT, "", "", {}, "", kFixClauses},
     {"copy_matrix_cc_to_ub", kOpaque, "src:acc dst:vec config0:i64 config1:i64"},
 
+    // The vector instructions of A2/A3, which work on memory.
+    {"ub.vadd", kOpaque, kOnMemory}, {"ub.vsub", kOpaque, kOnMemory}, {"ub.vmul", kOpaque, kOnMemory},
+    {"ub.vdiv", kOpaque, kOnMemory}, {"ub.vmax", kOpaque, kOnMemory}, {"ub.vmin", kOpaque, kOnMemory},
+    {"ub.vand", kOpaque, kOnMemory}, {"ub.vor", kOpaque, kOnMemory}, {"ub.vaddrelu", kOpaque, kOnMemory},
+    {"ub.vshl", kOpaque, "dst:vec src:vec shift:i64" TILEWEAVE_REPEATS},
+    {"ub.vshr", kOpaque, "dst:vec src:vec shift:i64" TILEWEAVE_REPEATS},
+    {"ub.vln", kOpaque, "dst:vec src:vec" TILEWEAVE_REPEATS},
+    {"ub.vdup", kOpaque, "dst:vec value:number" TILEWEAVE_REPEATS},
+    {"ub.set_mask", kOpaque, kPair}, {"ub.set_mask_count", kOpaque, ""}, {"ub.set_mask_norm", kOpaque, ""},
+
     // VMI.
     {"vmi.vabs", kMap, kAnyUnary, "abs", "s8 s16 s32 f16 bf16 f32", {}, kMode},
     {"vmi.vneg", kMap, kAnyUnary, "neg", kSigned, {}, kMode},
@@ -340,6 +353,8 @@ constexpr Record kRecords[] = {
     {"vmi.extui", kConvert, "x:V -> W", "copy", "u8 u16"},
     {"vmi.trunci", kConvert, "x:V -> W", "copy", "i16 i32", {}, kNarrowing},
     {"vmi.truncf", kConvert, "x:V -> W", "copy", "", {}, kNarrowing},
+    {"vmi.fptosi", kConvert, "x:V -> W", "copy", kAllFloats, {}, kNarrowing},
+    {"vmi.fptoui", kConvert, "x:V -> W", "copy", kAllFloats, {}, kNarrowing},
     {"vmi.sitofp", kConvert, "x:V -> W", "copy", kIntegers},
     {"vmi.group_reduce_addf", kReduce, kReducing, "add", kFloats, {}, kOlderGroups},
     {"vmi.group_reduce_addi", kReduce, kReducing, "add", kIntegers, {}, kOlderGroups},
