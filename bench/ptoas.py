@@ -151,6 +151,8 @@ def on_its_case(work: Callable[[list[str], Path], Outcome], line: list[str]) -> 
         folder = Path(temporary, "case")
         if (made := run(COMMAND, "compile", *line, "--emit-testcase", folder)).returncode != 0:
             return Outcome(name_of(line), "has no test case", first_error(made.stderr))
+        if "changes no memory" in made.stderr:
+            return Outcome(name_of(line), "has no test case", "with made-up arguments it writes nothing")
         return work(line, folder)
 
 

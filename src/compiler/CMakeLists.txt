@@ -51,7 +51,7 @@ tileweave_add_layer(compiler/ir
   SOURCES
     amount.cc attributes.cc check_global.cc check_move.cc check_numbers.cc check_vector.cc
     constants.cc dialect.cc effects.cc facts.cc fifo.cc footprint.cc import/other_spellings.cc
-    import/upgrade_memrefs.cc instruction.cc instruction_syntax.cc program.cc register_types.cc rules.cc shapes.cc
+    import/subsets.cc import/upgrade_memrefs.cc instruction.cc instruction_syntax.cc program.cc register_types.cc rules.cc shapes.cc
     syntax.cc tile_format.cc types.cc verify.cc verify_fifo.cc verify_handles.cc
   USES compiler_support)
 target_include_directories(tileweave_compiler_ir SYSTEM PUBLIC ${generated_dir})
@@ -146,7 +146,7 @@ tileweave_add_layer(compiler/testcase SOURCES sample.cc testcase.cc USES compile
 tileweave_add_layer(compiler/driver
   SOURCES
     compile.cc diagnostics.cc launch_flags.cc lift.cc limits.cc lower.cc pipeline.cc sim.cc
-    source.cc
+    source.cc tree.cc
   USES
     compiler_from_pto compiler_passes compiler_testcase compiler_to_linalg compiler_to_pto
     compiler_to_vpto)

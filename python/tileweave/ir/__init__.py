@@ -1,10 +1,21 @@
-"""Builds programs of the pto dialect, for `tileweave compile` and `tileweave sim`."""
+"""Builds, reads, edits and compiles programs of the pto dialect."""
 
-from tileweave.ir._nodes import Block, Location, TileType, Type, Value
-from tileweave.ir._ops import Ops as _Ops
+from tileweave.ir._compiler import CompileError, Diagnostic
+from tileweave.ir._module import Builder, load, parse
+from tileweave.ir._nodes import Block, Location, Operation, TileType, Type, Value
+from tileweave.ir._printer import Verbatim
 
-__all__ = ["Block", "Builder", "Location", "TileType", "Type", "Value"]
-
-
-class Builder(_Ops):
-    """Appends ops to a module. It has a method for each pto op, and `str` gives the text."""
+__all__ = [
+    "Block",
+    "Builder",
+    "CompileError",
+    "Diagnostic",
+    "Location",
+    "Operation",
+    "TileType",
+    "Type",
+    "Value",
+    "Verbatim",
+    "load",
+    "parse",
+]

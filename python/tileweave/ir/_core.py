@@ -13,13 +13,14 @@ from tileweave.ir._printer import DISTINCT, Verbatim, print_module, quoted
 class CoreBuilder:
     def __init__(self, arch: str | None = "a3") -> None:
         # None is for the tile dialect.
-        self._arch = arch
+        self.attributes: dict[str, Attribute] = {"pto.target_arch": arch} if arch else {}
+        self._is_pto = arch is not None
         self._module = self._block = Block([], (), ())
         #: Of the ops that are added next. Errors and findings point there.
         self.location: Location | None = None
 
     def __str__(self) -> str:
-        return print_module(self._arch, self._module)
+        return print_module(self.attributes, self._module)
 
     @contextmanager
     def at(self, block: Block) -> Iterator[list[Value]]:
@@ -50,7 +51,7 @@ class CoreBuilder:
         attributes: dict[str, Attribute] = {
             "sym_name": name,
             "pto.kernel_kind": self._choice("kernel_kind", core),
-            "pto.entry": self._unit(self._arch is not None),
+            "pto.entry": self._unit(self._is_pto),
             DISTINCT: distinct or None,
         }
         (body,) = self._open("func.func", [], attributes, [list(parameters.values())]).regions
@@ -122,7 +123,7 @@ class CoreBuilder:
         given: dict[str, Attribute] = {
             key: value for key, value in attributes.items() if value is not None
         }
-        op = Operation(name, list(operands), [], given, [], self.location)
+        op = Operation(name, list(operands), [], given, [], self.location, self._block._scope, self._here())
         for index, types in enumerate(regions):
             scope = (*self._here(), index)
             op.regions.append(

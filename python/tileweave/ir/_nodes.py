@@ -67,6 +67,12 @@ class Operation:
     attributes: dict[str, Attribute]
     regions: list[Block]
     location: Location | None
+    _scope: _Position = field(default=(), repr=False)
+    _position: _Position = field(default=(), repr=False)
+    # Edits leave all positions as they are.
+    _before: Block | None = field(default=None, repr=False)
+    _after: Block | None = field(default=None, repr=False)
+    _is_erased: bool = field(default=False, repr=False)
 
 
 @dataclass(eq=False)
@@ -74,10 +80,26 @@ class Block:
     """A region's one block, or a gap within one, which `Builder.at` can fill at any time."""
 
     arguments: list[Value]
-    _scope: _Position
-    _position: _Position
-    _items: list[Operation | Block] = field(default_factory=list)
+    _scope: _Position = field(repr=False)
+    _position: _Position = field(repr=False)
+    _items: list[Operation | Block] = field(default_factory=list, repr=False)
+
+    @property
+    def operations(self) -> list[Operation]:
+        return list(self._operations())
 
     def _operations(self) -> Iterator[Operation]:
         for item in self._items:
-            yield from item._operations() if isinstance(item, Block) else [item]
+            if isinstance(item, Block):
+                yield from item._operations()
+                continue
+            yield from item._before._operations() if item._before else ()
+            if not item._is_erased:
+                yield item
+            yield from item._after._operations() if item._after else ()
+
+    def _descendants(self) -> Iterator[Operation]:
+        for op in self._operations():
+            yield op
+            for block in op.regions:
+                yield from block._descendants()

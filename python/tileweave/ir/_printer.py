@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from tileweave.ir._nodes import Attribute, Block, Operation, Value
 
@@ -32,6 +32,14 @@ def _spelt(value: Attribute) -> str:
     return str(value).lower() if isinstance(value, bool) else f"{value} : i64"
 
 
+def _entries(attributes: Mapping[str, Attribute]) -> str:
+    return ", ".join(
+        f"{key if re.fullmatch('[A-Za-z_][A-Za-z0-9_.]*', key) else quoted(key)} = {_spelt(value)}"
+        for key, value in attributes.items()
+        if value is not None
+    )
+
+
 def _types(values: Iterable[Value]) -> str:
     return "(" + ", ".join(str(value.type) for value in values) + ")"
 
@@ -55,7 +63,8 @@ class _Printer:
             yield f"^bb0({', '.join(f'{self.define(a)}: {a.type}' for a in block.arguments)}):"
         ops = list(block._operations())
         for op in ops:
-            yield from ("  " + line for line in self.op(op))
+            printer = _Printer() if op.name == "func.func" else self
+            yield from ("  " + line for line in printer.op(op))
         end = {"func": "func.return", "scf": "scf.yield"}.get(owner.name.split(".")[0])
         if end and not (ops and ops[-1].name in (end, "scf.condition")):
             yield f'  "{end}"() : () -> ()'
@@ -68,22 +77,26 @@ class _Printer:
                 for each in op.regions[0].arguments
             )
             given["arg_attrs"] = Verbatim(f"[{', '.join(marks)}]")
-        attributes = [f"{key} = {_spelt(value)}" for key, value in given.items()]
-        if op.name == "func.func":
-            attributes.append(f"function_type = {_types(op.regions[0].arguments)} -> ()")
+        if op.name == "func.func" and op.regions:
+            ends = [each for each in op.regions[0].operations if each.name == "func.return"]
+            results = _types(ends[0].operands if ends else ())
+            given["function_type"] = Verbatim(f"{_types(op.regions[0].arguments)} -> {results}")
+        if unknown := [value for value in op.operands if value not in self.names]:
+            place = "{}:{}:{}: ".format(*op.location) if op.location else ""
+            raise ValueError(f"{place}{op.name} uses {unknown[0].name or 'a value'}, which nothing before it defines")
         line = ", ".join(map(self.define, op.results)) + " = " * bool(op.results)
         line += f"{quoted(op.name)}({', '.join(self.names[value] for value in op.operands)})"
         for index, block in enumerate(op.regions):
             yield line + (", {" if index else " ({")
             yield from self.region(op, block)
             line = "})" if block is op.regions[-1] else "}"
-        line += f" {{{', '.join(attributes)}}}" * bool(attributes)
+        line += " ({})" * (op.name == "func.func" and not op.regions)
+        line += f" {{{_entries(given)}}}" * bool(given)
         line += f" : {_types(op.operands)} -> {_types(op.results)}"
         at = op.location
         yield line + (f" loc({quoted(at.file)}:{at.line}:{at.column})" if at else "")
 
 
-def print_module(arch: str | None, module: Block) -> str:
+def print_module(attributes: Mapping[str, Attribute], module: Block) -> str:
     lines = [f"  {line}" for op in module._operations() for line in _Printer().op(op)]
-    attributes = f"pto.target_arch = {quoted(arch)}" if arch else ""
-    return "\n".join([f"module attributes {{{attributes}}} {{", *lines, "}\n"])
+    return "\n".join([f"module attributes {{{_entries(attributes)}}} {{", *lines, "}\n"])

@@ -9,6 +9,7 @@
 #include "compiler/testcase/testcase.h"
 #include "compiler/vpto/record.h"
 #include "compiler/driver/lift.h"
+#include "compiler/driver/tree.h"
 #include "compiler/to_linalg/to_linalg.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
 
@@ -36,6 +37,8 @@ struct OutputFlags {
   CommandFlag<bool> bytecode{"emit-bytecode", "Write that IR as MLIR bytecode"};
   CommandFlag<bool> vpto{"emit-vpto", "Lower to the register level, and write that IR"};
   CommandFlag<bool> linalg{"emit-linalg", "Write the kernel in upstream's dialects: linalg on memrefs"};
+  CommandFlag<bool> verify{"verify-only", "Check each op, and write nothing"};
+  CommandFlag<bool> tree{"emit-tree", "With --json, give the ops as they are read; for tileweave.ir, and no stable format"};
   CommandFlag<std::string> testcase{"emit-testcase", "Write a new folder that builds, runs and checks the kernel", "DIR"};
   CommandFlag<std::string> run_mode{"run-mode", "Where that runs by default: an NPU, or pto-isa's CPU mode", "npu|cpu"};
 };
@@ -45,6 +48,8 @@ void OutputFlags::Check(const PipelineFlags& flags, const LaunchFlags& launch) c
   if (bytecode && flags.json && path() == "-") throw UsageError("with --json, bytecode needs -o FILE");
   if (std::filesystem::equivalent(flags.file.getValue(), path(), error)) throw UsageError("-o names the input file");
   if (vpto && !flags.UsesVpto()) throw UsageError("--emit-vpto needs --pto-backend=vpto");
+  if (tree && !flags.json) throw UsageError("--emit-tree needs --json");
+  if ((verify || tree) && (ir || bytecode || vpto || linalg || !output.empty() || !testcase.empty())) throw UsageError("--verify-only and --emit-tree go with no other output");
   if (linalg && (ir || bytecode || flags.UsesVpto())) throw UsageError("--emit-linalg goes with no other output or back end");
   if (testcase.empty() && !linalg && !launch.kernel.empty()) throw UsageError("--kernel is for --emit-testcase DIR and --emit-linalg");
   if (testcase.empty() && (launch.IsAnyGiven() || !run_mode.empty()))
@@ -114,6 +119,11 @@ int CompileCommand(ArrayRef<const char*> arguments) {
   // Nothing is gained by taking the IR apart before the process ends.
   static auto* const compilation = new Compilation(flags);
   llvm::json::Object fields;
+  if (wanted.verify) return compilation->Finish(compilation->Read(), {});
+  if (wanted.tree) {
+    const bool ok = compilation->Parse() && compilation->Then([&] { fields["tree"] = TreeOf(compilation->module()); });
+    return compilation->Finish(ok, std::move(fields));
+  }
   bool is_sound = true;
   const bool ok = compilation->Run() && compilation->Then([&] {
     const ModuleOp top = compilation->module();

@@ -3,6 +3,7 @@
 #include "base/check.h"
 #include "base/text.h"
 #include "compiler/driver/source.h"
+#include "compiler/ir/import/subsets.h"
 #include "compiler/ir/import/upgrade_memrefs.h"
 #include "compiler/ir/program.h"
 #include "compiler/ir/verify.h"
@@ -140,7 +141,7 @@ void Compilation::ChooseTarget() {
   }
 }
 
-bool Compilation::Read() {
+bool Compilation::Parse() {
   for (const std::string& sentence : flags_.Ignored())
     mlir::emitWarning(mlir::UnknownLoc::get(&context_), sentence);
   const bool read = Then([&] {
@@ -150,8 +151,14 @@ bool Compilation::Read() {
     UpgradeMemrefs(*module_);
   });
   return read && module_ && succeeded(mlir::verify(*module_)) &&
-         Then([&] { StructureControlFlow(*module_); }) && succeeded(Verify(*module_)) &&
-         succeeded(VerifyRegisterLevel(*module_));
+         Then([&] {
+           SizeSubsets(*module_);
+           StructureControlFlow(*module_);
+         });
+}
+
+bool Compilation::Read() {
+  return Parse() && succeeded(Verify(*module_)) && succeeded(VerifyRegisterLevel(*module_));
 }
 
 bool Compilation::ReadKernel() {

@@ -73,7 +73,9 @@ class Compilation {
  public:
   explicit Compilation(const PipelineFlags& flags);
 
-  // Reads and verifies. False after diagnostics.
+  // Reads, and turns other spellings into ours. False after diagnostics.
+  bool Parse();
+  // That, and verifies.
   bool Read();
   // The same, for a kernel of the tile dialect.
   bool ReadKernel();

@@ -118,7 +118,9 @@ std::optional<Sample> TrySample(ModuleOp top, const SimOptions& options) {
 std::optional<Sample> TakeSample(ModuleOp top, const SimOptions& options) {
   const std::vector<Launch> launches = FindLaunches(Machine(top, options));
   internal::Require(launches.size() == 1, "the file has several kernels, so name one with --kernel");
+  const auto writes = [](const auto& entry) { return llvm::any_of(entry.second.changed, std::not_fn(&std::string::empty)); };
   std::set<std::map<size_t, int>> tried;
+  std::optional<Sample> idle;
   for (const Guess& guess : kGuesses) {
     std::map<size_t, int> guessed;
     for (const BlockArgument argument : launches[0].main().getArguments()) {
@@ -131,10 +133,13 @@ std::optional<Sample> TakeSample(ModuleOp top, const SimOptions& options) {
     SimOptions attempt = options;
     for (const auto& [position, value] : guessed) attempt.arguments[position].assign(options.ranks, {std::to_string(value), {}});
     const mlir::ScopedDiagnosticHandler silence(top.getContext(), [](mlir::Diagnostic&) { return success(); });
-    if (std::optional<Sample> sample = TrySample(top, attempt)) return sample;
+    std::optional<Sample> sample = TrySample(top, attempt);
+    if (sample && llvm::any_of(sample->buffers, writes)) return sample;
+    if (!idle) idle = std::move(sample);
   }
+  if (idle) mlir::emitWarning(launches[0].main().getLoc(), "with these arguments it changes no memory, so the test shows little; give others with --arg");
   // This time it says what is wrong.
-  return TrySample(top, options);
+  return idle ? idle : TrySample(top, options);
 }
 
 }  // namespace tileweave::pto

@@ -47,6 +47,17 @@ bool MayJoin(const Chain& chain, const Stage& next) {
   return densest >= widest;
 }
 
+void CountOnScalarUnit(Writer& writer, const Instruction& op) {
+  const Area area = AreaOf(writer, op["dst"]);
+  NeedToLower(area.element.isInteger() && area.col_step == area.width(), "it counts in no row of integers");
+  const Type word = writer.getIntegerType(8 * area.width());
+  const Value pointer = writer.PointerTo(area.address, word), start = writer.Cast(op["start"], writer.getIndexType());
+  writer.Loop(writer.Do<arith::MulIOp>(area.cols, writer.Do<arith::MinSIOp>(area.rows, writer.Int(1))), 1, {}, [&](Value col, ValueRange) {
+    writer.create<StoreScalarOp>(writer.location, pointer, col, writer.Cast(writer.Plus(start, col, op.IsSet("descending") ? -1 : 1), word));
+    return SmallVector<Value>();
+  });
+}
+
 class FunctionLowering {
  public:
   FunctionLowering(func::FuncOp function, bool fuses, bool is_called) : function_(function), fuses_(fuses), sees_all_reads_(!is_called) {}
@@ -105,6 +116,10 @@ bool FunctionLowering::Lower(const Instruction& op, Chain& chain) {
     reads_.push_back({op.op(), {area, TileAccess::Kind::kAny}, {}, {}});
     return true;
   }
+  // The flags around an op are for its pipe, so it stays there.
+  const Route route = op.RouteOn(Arch::kA5);
+  if (op.Is(Family::kSequence) && route.first == Pipe::kS) return CountOnScalarUnit(writer, op), true;
+  NeedToLower(route.first == Pipe::kV && route.last == Pipe::kV, "it does not run on the vector unit");
   for (Stage& stage : StagesOf(writer, op)) {
     if (!fuses_ || !MayJoin(chain, stage)) Close(chain);
     for (const TileAccess& read : stage.reads) {

@@ -1,5 +1,5 @@
 // Ops that the dialect does not have under the name that a file gives them.
-#include "compiler/ir/ops.h"
+#include "compiler/ir/import/subsets.h"
 #include "compiler/ir/syntax.h"
 
 namespace tileweave::pto {
@@ -35,6 +35,7 @@ ParseResult ParseOtherSpelling(OpAsmParser& parser, OperationState& state) {
   const StringRef name = state.name.stripDialect();
   for (const auto& [other, ours] : kRenamed) {
     if (name != other) continue;
+    if (name == "subset") state.addAttribute(kSubsetAttr, parser.getBuilder().getUnitAttr());
     state.name = mlir::OperationName("pto." + ours.str(), parser.getContext());
     return state.name.getParseAssemblyFn()(parser, state);
   }

@@ -79,7 +79,12 @@ int64_t RegisterUnit::Advance(int64_t bytes) {
 // A load has no mask, and so reads beyond its data. Lanes that no op uses can do no harm.
 void RegisterUnit::KeepNeeded(Pieces& pieces, Register& into) const {
   std::vector<bool> needed(into.bytes.size());
-  for (Operation* user : op_->op()->getResult(0).getUsers()) {
+  for (SmallVector<Operation*> users(op_->op()->getResult(0).getUsers()); !users.empty();) {
+    Operation* user = users.pop_back_val();
+    if (const RegisterOp cast(user); cast && cast.work() == Work::kBitcast && !cast.is_logical()) {
+      llvm::append_range(users, user->getUsers());
+      continue;
+    }
     const Value value = MaskOfUse(op_->op(), user);
     if (!value) return;
     const Register& mask = core_.Object<Register>(value);
