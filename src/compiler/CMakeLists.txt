@@ -90,7 +90,8 @@ tileweave_add_layer(compiler/sim
     execute_vector.cc fifo_ops.cc findings.cc handles.cc interpret.cc launch.cc leftovers.cc
     memory.cc npy.cc pipes.cc remote.cc schedule.cc shadow.cc signal_log.cc signal_ops.cc
     simulate.cc tags.cc timeline.cc blank_tiles.cc decided.cc
-    library_facts.cc vpto/cube.cc vpto/lanes.cc vpto/loads.cc vpto/transfers.cc vpto/unit.cc
+    library_facts.cc variation.cc
+    vpto/cube.cc vpto/lanes.cc vpto/loads.cc vpto/transfers.cc vpto/unit.cc
   USES compiler_vpto compute)
 # These are where the time goes. The later flag wins.
 set_source_files_properties(sim/memory.cc sim/shadow.cc sim/tags.cc PROPERTIES COMPILE_OPTIONS -O3)

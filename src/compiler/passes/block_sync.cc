@@ -101,7 +101,8 @@ class BlockSynchronizer {
   void Wait(const Edge& edge, int iteration) {
     const int time =
         iteration < edge.distance ? 0 : (iteration - edge.distance) * count_ + edge.set_after;
-    ForEachPipe(SetOf(edge.to), [&](int y) {
+    // The scalar unit issues every op, so all later ones wait with it.
+    ForEachPipe(edge.to == Pipe::kS ? kAllPipes : SetOf(edge.to), [&](int y) {
       ForEachPipe(SetOf(edge.from), [&](int x) { Learn(known_[y], history_[time][x], x, time); });
     });
   }

@@ -76,10 +76,24 @@ void CoreView::Touch(Summary& summary, Operation* op, const MemoryUse& use,
   for (const int place : places) summary.accesses.emplace_back(access).place = place;
 }
 
+// On A5 the producer writes into the consumer's memory, and one pipe of that pops and frees.
+std::optional<Pipe> CoreView::PipeOfSlots(const Instruction& op) const {
+  if (arch_ != Arch::kA5 || (!op.Is(Family::kFifoPop) && !op.Is(Family::kFifoFree))) return std::nullopt;
+  const FifoEnd& end = program_.fifos.EndOf(op.op());
+  if ((end.global && IsView(end.global.getType())) || (EntryOf(op) && IsView(EntryOf(op).getType()))) return std::nullopt;
+  return end.core == Core::kCube ? Pipe::kMte1 : Pipe::kV;
+}
+
 Summary CoreView::Describe(const Instruction& op) {
   const Effects effects = EffectsOf(op, arch_);
   Summary summary;
   summary.ids = effects.ids;
+  if (const std::optional<Pipe> pipe = PipeOfSlots(op)) {
+    // Either only signals, so it follows all earlier work of that pipe, and is done at once.
+    for (const int place : op.Is(Family::kFifoPop) ? places_.Of(EntryOf(op)) : places_.OfSlots(program_.fifos.EndOf(op.op())))
+      summary.accesses.push_back({place, *pipe, *pipe, true, SetOf(*pipe), SetOf(*pipe), op.op(), EntryOf(op)});
+    return summary;
+  }
   for (const MemoryUse& use : effects.uses) {
     SmallVector<int, 2> places =
         use.handle ? places_.Of(use.handle) : SmallVector<int, 2>{places_.OfVec(use.bytes)};

@@ -44,6 +44,7 @@ class CoreView {
   std::optional<Summary> Describe(Operation* op);
 
  private:
+  std::optional<Pipe> PipeOfSlots(const Instruction& op) const;
   void Touch(Summary& summary, Operation* op, const MemoryUse& use, ArrayRef<int> places) const;
   Summary Describe(const Instruction& op);
   Summary Describe(func::CallOp call);

@@ -72,6 +72,8 @@ std::string Remedy(const Touch& earlier, const Touch& later, Pipe later_pipe,
 void SimCore::ReportRace(const Grid& grid, const Touch& earlier, const Touch& later,
                          ByteRun bytes) {
   if ((earlier.fills_line || later.fills_line) && earlier.epoch.core == later.epoch.core) return;
+  // What is in memory may be just what keeps the cores apart.
+  if (machine_.variation > 0 && earlier.epoch.core != later.epoch.core) return;
   const bool spoilt = earlier.spoils && later.how == Touching::kRead;
   if ((!spoilt && KeepsOrder(earlier, later)) ||
       !machine_.findings.IsNew("race", earlier.op, later.op))

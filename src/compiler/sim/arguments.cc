@@ -6,6 +6,7 @@
 #include "compiler/ir/constants.h"
 #include "compiler/ir/rules.h"
 #include "compiler/sim/launch.h"
+#include "compiler/sim/variation.h"
 
 namespace tileweave::pto {
 namespace {
@@ -260,6 +261,8 @@ SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int ra
       Require(!machine.has_data || argument.use_empty(),
               "{} is {}, and needs a value: add --arg {}=NUMBER", name, ToText(type), position);
       text = MadeUp(argument);
+      if (const int64_t other = VariedInteger(machine.variation, "", position); machine.variation > 0 && other >= 0 && type.isIntOrIndex())
+        text = std::to_string(type.isIndex() || type.getIntOrFloatBitWidth() > 8 ? other : other % 2);
       if (remarks != nullptr && !machine.has_data)
         remarks->push_back(fmt::format("{} is made up: {}", name, text));
     }

@@ -5,6 +5,7 @@
 
 #include "compiler/ir/constants.h"
 #include "compiler/sim/core.h"
+#include "compiler/sim/variation.h"
 
 namespace tileweave::pto {
 
@@ -165,7 +166,8 @@ void SimCore::AccessScalar(const Instruction& op) {
   const Value result = op_->getResult(0);
   last_poll_ = {op_, machine_.steps};
   const double number = Read(grid)(0, 0);
-  SetNumber(result, machine_.has_data || !IsInteger(element) ? number : kMadeUpInteger);
+  SetNumber(result, machine_.has_data || !IsInteger(element) ? number
+                    : machine_.variation == 0 ? kMadeUpInteger : VariedInteger(machine_.variation, grid.memory->name, grid.rows[0]));
   // Even when only sync is checked, the table of the ranks' windows is real.
   if (exact && grid.rows[0] >= 0 && grid.rows[0] + 8 <= std::ssize(grid.memory->data))
     std::memcpy(&values_[result].integer, &grid.memory->data[grid.rows[0]], 8);

@@ -17,6 +17,7 @@ bool Findings::IsNew(std::string_view kind, Operation* op, Operation* other) {
 
 void Findings::Report(std::string_view kind, Operation* op, const std::string& message,
                       const Notes& notes) {
+  if (only_races && kind != "race") return;
   if (++count_ > kMaxReported &&
       (kind == "race" || kind == "uninitialized" || kind == "unbalanced"))
     return;

@@ -32,6 +32,7 @@ class Findings {
   // Whether the kernel is to blame, by the op, the calls that lead to it, and the fault's causes.
   std::map<SmallVector<const void*>, bool> verdicts;
   BlankTiles blank_tiles;
+  bool only_races = false;
 
  private:
   int count_ = 0;

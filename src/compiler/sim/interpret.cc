@@ -318,6 +318,7 @@ bool SimCore::Step() {
   op_ = &*frame.next++;
   const auto [entry, is_new] = machine_.decoded.try_emplace(op_, op_, machine_);
   const DecodedOp& decoded = entry->second;
+  ++entry->second.runs;
   bool ran = true;
   switch (decoded.kind) {
     case DecodedOp::Kind::kTerminator:

@@ -9,23 +9,6 @@
 namespace tileweave::pto {
 namespace {
 
-// The ops of a function and of all that it calls.
-std::vector<Operation*> Reachable(const Functions& functions, ArrayRef<func::FuncOp> roots) {
-  llvm::SetVector<Operation*> seen;
-  for (const func::FuncOp root : roots) {
-    if (root) seen.insert(root);
-  }
-  std::vector<Operation*> ops;
-  for (size_t i = 0; i < seen.size(); ++i) {
-    ops.push_back(seen[i]);
-    for (Operation* op : Descendants(seen[i])) {
-      ops.push_back(op);
-      if (auto call = dyn_cast<func::CallOp>(op)) seen.insert(functions.Callee(call));
-    }
-  }
-  return ops;
-}
-
 // Two vector cores that cannot tell each other apart would only do the same twice.
 bool TellsSubblocksApart(Operation* op) {
   const Instruction instruction(op);
@@ -68,6 +51,22 @@ void ChooseCores(const Machine& machine, Launch& launch) {
 }
 
 }  // namespace
+
+std::vector<Operation*> Reachable(const Functions& functions, ArrayRef<func::FuncOp> roots) {
+  llvm::SetVector<Operation*> seen;
+  for (const func::FuncOp root : roots) {
+    if (root) seen.insert(root);
+  }
+  std::vector<Operation*> ops;
+  for (size_t i = 0; i < seen.size(); ++i) {
+    ops.push_back(seen[i]);
+    for (Operation* op : Descendants(seen[i])) {
+      ops.push_back(op);
+      if (auto call = dyn_cast<func::CallOp>(op)) seen.insert(functions.Callee(call));
+    }
+  }
+  return ops;
+}
 
 func::FuncOp Launch::main() const {
   if (any) return any;

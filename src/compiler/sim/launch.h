@@ -14,6 +14,9 @@ struct Launch {
   func::FuncOp main() const;
 };
 
+// The ops of those functions, of which some may be null, and of all that they call.
+std::vector<Operation*> Reachable(const Functions& functions, ArrayRef<func::FuncOp> roots);
+
 // Those of the file, or the one that `options.kernel` names.
 std::vector<Launch> FindLaunches(const Machine& machine);
 

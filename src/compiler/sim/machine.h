@@ -77,6 +77,7 @@ struct DecodedOp {
   Kind kind = Kind::kOther;
   // It changes nothing that a loop which spins could be waiting for.
   bool only_looks = false;
+  int64_t runs = 0;
   Instruction instruction;
   RegisterOp on_registers;
   mutable LibraryFacts facts{instruction};
@@ -121,6 +122,8 @@ struct Machine {
   llvm::SetVector<std::pair<Operation*, int>> lucky;
   // The index of a core that notifies, and passes signals, only when no other can go on; or -1.
   int slow_core = -1;
+  // From 1 on, the made-up integers are those of VariedInteger.
+  int variation = 0;
 
   // For the operands of a product, so that they are not cleared each time.
   std::array<std::vector<float>, 3> floats;

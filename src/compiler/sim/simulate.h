@@ -31,6 +31,8 @@ struct SimOptions {
   std::map<size_t, std::vector<Argument>> arguments;
   std::vector<size_t> outputs;
   bool trace = false;
+  // Without arrays, it runs again with other made-up numbers until it has reached all ops.
+  bool varies = true;
 };
 
 struct PipeLoad {

@@ -84,6 +84,7 @@ bool KeepChanges(Sample::Buffer& buffer, const std::string& before, const std::s
 std::optional<Sample> TrySample(ModuleOp top, const SimOptions& options) {
   Sample sample = {options, {}, {}};
   std::erase_if(sample.options.arguments, [](const auto& entry) { return entry.second[0].array.has_value(); });
+  sample.options.varies = false;
   const SimResult dry = Simulate(top, sample.options);
   if (dry.findings > 0 || !dry.finished) return std::nullopt;
   sample.probe = dry.probes[0];

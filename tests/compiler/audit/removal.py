@@ -12,6 +12,7 @@ from tile_kernels import SYNC, tileweave
 
 CAUGHT = "caught"
 OTHER_INPUTS = "caught with other inputs"
+ALIASED = "caught where its pointers are one memory"
 FORCED = "caught on a forced path"
 REDUNDANT = "redundant on every path tried"
 NOT_RUN = "on no path tried"
@@ -108,13 +109,25 @@ class Audit:
             if found != bool(expected):
                 self.verdicts[pair.lines] = DISPUTED if found else MISSED
                 self.disputes.append((pair, expected, lines, without))
-            elif self.verdicts[pair.lines] != CAUGHT:
+            elif self.verdicts[pair.lines] not in (CAUGHT, ALIASED):
                 self.verdicts[pair.lines] = verdict if found else REDUNDANT
+
+    def try_aliases(self):
+        signature = next(line for line in self.lines if "func.func" in line and "private" not in line)
+        pointers = re.findall(r"%arg(\d+): !pto.ptr<\w+>(?! \{llvm.noalias)", signature)
+        words = self.words + [f"--arg={at}=arg{pointers[0]}" for at in pointers[1:]]
+        pairs = [pair for pair in self.open_pairs() if " in gm: " in pair.wait.reason]
+        if not pairs or "error:" in self.simulate(self.lines, (), words):
+            return
+        for pair in pairs:
+            if "error: race" in self.simulate(self.lines, pair.lines, words):
+                self.verdicts[pair.lines] = ALIASED
 
     def run(self, tries):
         for pair in self.pairs:
             if "error: race" in self.simulate(self.lines, pair.lines, self.words):
                 self.verdicts[pair.lines] = CAUGHT
+        self.try_aliases()
         self.compare(Path(self.lines, self.module, 0, self.scalars), self.pairs, OTHER_INPUTS)
         for seed in range(2 * tries):
             if not (pairs := self.open_pairs()):
