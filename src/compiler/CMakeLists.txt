@@ -134,7 +134,7 @@ tileweave_add_layer(compiler/to_linalg SOURCES to_linalg.cc USES compiler_tile)
 
 # The files that are the same in every test case become strings.
 set(embedded "")
-foreach(name CMakeLists.txt.in compare.py generate.py main.cpp run.sh)
+foreach(name CMakeLists.txt.in compare.py generate.py main.cpp run.sh stdfloat)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS testcase/files/${name})
   file(READ testcase/files/${name} content)
   string(REGEX REPLACE "[.]in$" "" name ${name})
