@@ -81,7 +81,9 @@ def builders() -> str:
         ops = sorted(
             (records[op] for op in records["!instanceof"]["Op"]), key=lambda op: op["opName"]
         )
-        methods += [method(op, records) for op in ops if not op["regions"]["args"]]
+        # A pto.yield belongs to an op with a region.
+        plain = [op for op in ops if not op["regions"]["args"] and op["opName"] != "yield"]
+        methods += [method(op, records) for op in plain]
     ruff = [str(Path(sys.prefix) / "bin/ruff"), "format", "--line-length=100", "-"]
     return subprocess.check_output(ruff, input=PREFACE + "\n".join(methods), text=True)
 

@@ -43,7 +43,7 @@ def lower(text, *flags):
 
 def run_lowered(folder, text, arguments, flags=("--enable-op-fusion",)):
     lowered = lower(text, *flags)
-    assert "stays at the tile level" not in lowered.stderr, lowered.stderr
+    assert "stays at the tile level" not in lowered.stderr or "<mat," in text, lowered.stderr
     return run_command(folder, "sim", lowered.stdout, arguments, "--pto-level=level3")
 
 

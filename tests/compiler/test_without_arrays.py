@@ -2,7 +2,7 @@
 
 import pytest
 
-from shorthand import HEAD, LOOP, function
+from shorthand import HEAD, LOOP, STRAIGHT, function
 from tile_kernels import SYNC, tileweave
 
 # Counts to 24 in steps of 8, and is no constant to the verifier.
@@ -139,3 +139,18 @@ def test_a_tile_of_which_only_the_upper_half_is_written(body, reader):
 def test_memory_that_is_made_up_has_any_size():
     far = "%far = arith.constant 4000000000 : index"
     assert said(f"{far}; %s = pto.load_scalar %x[%far] : !pto.ptr<f32> -> f32") == ""
+
+
+@pytest.mark.parametrize("condition", ["eq, %n, %c0", "sgt, %n, %big", "sgt, %loaded, %big"])
+def test_a_race_is_found_on_a_path_that_the_first_numbers_miss(condition):
+    def text(body):
+        return HEAD + function(f"""
+        %big = arith.constant 500 : index
+        {LOADED}
+        %rare = arith.cmpi {condition} : index
+        TILE; scf.if %rare {{; {body}; }}""")
+
+    assert "other made-up integers" in tileweave("sim", "-", input=text(STRAIGHT)).stdout
+    result = tileweave("sim", "-", input=text("LOAD; ADD"), status=1)
+    assert "error: race: pto.tadds" in result.stderr
+    assert "the race shows only with other integers" in result.stdout
