@@ -257,7 +257,7 @@ def main() -> None:
     if "native" in flags.only:
         show("model kernels, run natively", partial(on_its_case, run_natively), kernels)
     if "testcases" in flags.only and flags.pto_isa:
-        spread = kernels[:: max(len(kernels) // 60, 1)]
+        spread = kernels[:: max(len(kernels) // 75, 1)]
         show("test cases", partial(on_its_case, partial(run_testcase, flags.pto_isa.resolve())), spread)
 
 

@@ -16,7 +16,7 @@ constexpr int64_t kSlackBytes = 4096;
 // For the integers that are not given: those that size a view, and the others. A null leaves them
 // to the simulator.
 using Guess = std::array<std::optional<int>, 2>;
-constexpr Guess kGuesses[] = {{}, {64, {}}, {64, 0}, {1024, {}}, {1024, 0}, {1024, 8}, {1024, 256}, {16384, {}}, {16384, 0}};
+constexpr Guess kGuesses[] = {{}, {64, {}}, {64, 0}, {128, 128}, {16, 16}, {1024, {}}, {1024, 0}, {1024, 8}, {1024, 256}, {16384, {}}, {16384, 0}};
 
 bool SizesView(Value value, int depth = 6) {
   return llvm::any_of(value.getUsers(), [&](Operation* user) {
