@@ -50,7 +50,9 @@ def first_error(text: str, kind: str = "error") -> str:
     return (re.findall(rf"{kind}: (.*)", text) or [text.strip()[-200:]])[0]
 
 
-def report(title: str, work: Callable[[Any], Outcome], items: Iterable[Any], is_verbose: bool) -> list[Outcome]:
+def report(
+    title: str, work: Callable[[Any], Outcome], items: Iterable[Any], is_verbose: bool
+) -> list[Outcome]:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         outcomes = list(pool.map(work, items))
     print(f"{title}: {len(outcomes)}")
@@ -59,7 +61,9 @@ def report(title: str, work: Callable[[Any], Outcome], items: Iterable[Any], is_
         own = [x for x in outcomes if x.verdict == verdict and x.cause]
         causes = collections.Counter(re.sub(r"\d+|%\w+", "_", x.cause)[:90] for x in own)
         lines = [f"{x.name}: {x.cause}" for x in own]
-        for line in lines if is_verbose else [f"{n:3} {cause}" for cause, n in causes.most_common()]:
+        for line in (
+            lines if is_verbose else [f"{n:3} {cause}" for cause, n in causes.most_common()]
+        ):
             print(f"       {line}", flush=True)
     return outcomes
 
@@ -80,19 +84,35 @@ def run_case(checkout: Path, lowers: bool, kernel: Path) -> Outcome:
         (folder / "host.cpp").write_text(launch + "\n" + (case / "main.cpp").read_text())
         headers = ["-I.", f"-I{checkout}/test/vpto/npu_validation/common"]
         headers += ["-include", str(Path(__file__).resolve().with_name("ptoas_acl.h"))]
-        run("c++", "-w", "-fpermissive", *headers, "host.cpp", "-o", "host", cwd=folder).check_returncode()
+        run(
+            "c++", "-w", "-fpermissive", *headers, "host.cpp", "-o", "host", cwd=folder
+        ).check_returncode()
         run(sys.executable, case / "golden.py", cwd=folder).check_returncode()
         if lowers:
-            made = run(COMMAND, "compile", kernel, *VPTO, "--enable-insert-sync=false", "-o", folder / "low.pto")
+            made = run(
+                COMMAND,
+                "compile",
+                kernel,
+                *VPTO,
+                "--enable-insert-sync=false",
+                "-o",
+                folder / "low.pto",
+            )
             if made.returncode != 0:
                 return Outcome(name, "not lowered", first_error(made.stderr))
         simulate = [COMMAND, "sim", "low.pto" if lowers else str(kernel), "--pto-arch=a5", "--json"]
         run("./host", cwd=folder, SIMULATE=shlex.join(simulate))
         runs = [json.loads(line) for line in (folder / "simulated.jsonl").read_text().splitlines()]
-        errors = [x["message"] for each in runs for x in each["diagnostics"] if x["severity"] == "error"]
+        errors = [
+            x["message"] for each in runs for x in each["diagnostics"] if x["severity"] == "error"
+        ]
         is_right = all(each["finished"] for each in runs)
-        is_right &= run(sys.executable, case / "compare.py", cwd=folder, COMPARE_STRICT="1").returncode == 0
-    verdict = ("right" if is_right else "not right") + ", with a finding or a refusal" * bool(errors)
+        is_right &= (
+            run(sys.executable, case / "compare.py", cwd=folder, COMPARE_STRICT="1").returncode == 0
+        )
+    verdict = ("right" if is_right else "not right") + ", with a finding or a refusal" * bool(
+        errors
+    )
     return Outcome(name, verdict, "".join(errors[:1]) or "no finding" * (not is_right))
 
 
@@ -116,7 +136,9 @@ def trials_of(path: Path) -> Iterator[Trial]:
             continue
         own, flags = parts.pop(part), ["--pto-arch=a5", "--emit-pto-ir"]
         if found[2] == "ptoas":
-            given = re.sub(r"-o \S+|%s|%t/\S+|\b2$|\)", "", found[3].replace("-llvm-ir", "")).split()
+            given = re.sub(
+                r"-o \S+|%s|%t/\S+|\b2$|\)", "", found[3].replace("-llvm-ir", "")
+            ).split()
             is_vpto = "--pto-backend=vpto" in given or 'pto.backend = "vpto"' in own
             flags = given + ["--emit-pto-ir"] * (is_vpto and not any("-emit-" in x for x in given))
         if found[1] and ITS_LIMITS.search(text):
@@ -152,7 +174,9 @@ def on_its_case(work: Callable[[list[str], Path], Outcome], line: list[str]) -> 
         if (made := run(COMMAND, "compile", *line, "--emit-testcase", folder)).returncode != 0:
             return Outcome(name_of(line), "has no test case", first_error(made.stderr))
         if "changes no memory" in made.stderr:
-            return Outcome(name_of(line), "has no test case", "with made-up arguments it writes nothing")
+            return Outcome(
+                name_of(line), "has no test case", "with made-up arguments it writes nothing"
+            )
         return work(line, folder)
 
 
@@ -174,7 +198,9 @@ def run_natively(line: list[str], folder: Path) -> Outcome:
     if fault := differs(["run", *line], folder):
         return Outcome(name_of(line), *fault)
     if (linalg := run(COMMAND, "compile", *line, "--emit-linalg")).returncode != 0:
-        return Outcome(name_of(line), "has the same values, but no linalg", first_error(linalg.stderr))
+        return Outcome(
+            name_of(line), "has the same values, but no linalg", first_error(linalg.stderr)
+        )
     return Outcome(name_of(line), "has the same values")
 
 
@@ -188,8 +214,14 @@ def run_lowered(line: list[str], folder: Path) -> Outcome:
     if fault := differs(["sim", "low.pto", "--pto-level=level3", "--max-steps=1000000000"], folder):
         return Outcome(name, *fault)
     if "stays at the tile level" in fused.stderr:
-        return Outcome(name, "has the same values, but is lowered in part", first_error(fused.stderr, "warning"))
-    moves = [len(re.findall(rf"pto\.{op} ", x.stdout)) for op in ("vlds", "vsts") for x in (plain, fused)]
+        return Outcome(
+            name,
+            "has the same values, but is lowered in part",
+            first_error(fused.stderr, "warning"),
+        )
+    moves = [
+        len(re.findall(rf"pto\.{op} ", x.stdout)) for op in ("vlds", "vsts") for x in (plain, fused)
+    ]
     cycles = re.findall(r"(\d+) modelled cycles, then (\d+)", fused.stderr)[0]
     return Outcome(name, "has the same values", "", (*moves, *map(int, cycles)))
 
@@ -201,7 +233,9 @@ def print_gains(outcomes: list[Outcome]) -> None:
         before, after = map(sum, zip(*pairs, strict=True))
         usual = statistics.median(1 - y / x for x, y in pairs if x)
         worse = sum(y > x for x, y in pairs)
-        print(f"  {what}: {before} to {after}; a kernel saves {usual:.0%} in the median; {worse} get worse")
+        print(
+            f"  {what}: {before} to {after}; a kernel saves {usual:.0%} in the median; {worse} get worse"
+        )
 
 
 def run_testcase(isa: Path, line: list[str], folder: Path) -> Outcome:
@@ -209,14 +243,25 @@ def run_testcase(isa: Path, line: list[str], folder: Path) -> Outcome:
     result = run("timeout", 300, folder / "run.sh", "--run-mode", "cpu", PTO_ISA=str(isa))
     if result.returncode == 0:
         return Outcome(name, "passed")
-    return Outcome(name, "failed", (re.findall("argument .*", result.stdout) or [first_error(result.stderr)])[0])
+    return Outcome(
+        name,
+        "failed",
+        (re.findall("argument .*", result.stdout) or [first_error(result.stderr)])[0],
+    )
 
 
 def model_kernels(checkout: Path) -> list[list[str]]:
     """What PyPTO has generated. A file that has its addresses is at level 3."""
-    paths = sorted(x for model in ("Deepseek*", "Qwen*") for x in checkout.glob(f"test/samples/{model}/**/*.pto"))
+    paths = sorted(
+        x
+        for model in ("Deepseek*", "Qwen*")
+        for x in checkout.glob(f"test/samples/{model}/**/*.pto")
+    )
     return [
-        [str(path), *["--pto-level=level3"] * bool(re.search(r"alloc_tile +addr", path.read_text()))]
+        [
+            str(path),
+            *["--pto-level=level3"] * bool(re.search(r"alloc_tile +addr", path.read_text())),
+        ]
         for path in paths
     ]
 
@@ -245,7 +290,11 @@ def main() -> None:
     if "cases" in flags.only:
         show("cases", partial(run_case, checkout, False), files("test/vpto/cases/**/kernel.pto"))
     if "vmi" in flags.only:
-        show("cases of VMI, lowered", partial(run_case, checkout, True), files("test/vpto/cases/vmi_new/**/kernel.pto"))
+        show(
+            "cases of VMI, lowered",
+            partial(run_case, checkout, True),
+            files("test/vpto/cases/vmi_new/**/kernel.pto"),
+        )
     for folder in ("pto", "vpto", "vmi_new", "tile_fusion") if "files" in flags.only else ():
         trials = [each for path in files(f"test/lit/{folder}/**/*.pto") for each in trials_of(path)]
         for is_valid in (True, False):
@@ -253,12 +302,22 @@ def main() -> None:
             show(title, try_file, [each for each in trials if each.is_valid == is_valid])
     kernels = [line for line in model_kernels(checkout) if re.search(flags.match, line[0])]
     if "lowered" in flags.only:
-        print_gains(show("A5 vector kernels", partial(on_its_case, run_lowered), filter(is_for_a5_vectors, kernels)))
+        print_gains(
+            show(
+                "A5 vector kernels",
+                partial(on_its_case, run_lowered),
+                filter(is_for_a5_vectors, kernels),
+            )
+        )
     if "native" in flags.only:
         show("model kernels, run natively", partial(on_its_case, run_natively), kernels)
     if "testcases" in flags.only and flags.pto_isa:
         spread = kernels[:: max(len(kernels) // 75, 1)]
-        show("test cases", partial(on_its_case, partial(run_testcase, flags.pto_isa.resolve())), spread)
+        show(
+            "test cases",
+            partial(on_its_case, partial(run_testcase, flags.pto_isa.resolve())),
+            spread,
+        )
 
 
 if __name__ == "__main__":

@@ -196,7 +196,8 @@ int Main(int argc, char** argv) {
   chat->add_option("--weight-format", chat_arguments[1], "Quantize the weights, as to q8_0 or q4_k")
       ->type_name("F");
 
-  CLI::App* run = app.add_subcommand("run", "Run a fused operator and check it against float64; or FILE.pto on this CPU");
+  CLI::App* run = app.add_subcommand(
+      "run", "Run a fused operator and check it against float64; or FILE.pto on this CPU");
   AddJobFlags(*run, flags, false);
   run->add_option("--data-dir", flags.data_dir,
                   "Read rank_R_a.bin and rank_R_b.bin (raw, row-major), and write output.bin")

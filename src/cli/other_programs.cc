@@ -11,7 +11,9 @@ namespace tileweave::cli {
 
 void BecomeCompiler(char** argv) {
   const std::filesystem::path program =
-      std::filesystem::read_symlink("/proc/self/exe").replace_filename(std::string_view(argv[1]) == "run" ? "tileweave-codegen" : "tileweave-compiler");
+      std::filesystem::read_symlink("/proc/self/exe")
+          .replace_filename(std::string_view(argv[1]) == "run" ? "tileweave-codegen"
+                                                               : "tileweave-compiler");
   internal::Require(std::filesystem::exists(program),
                     "this Tileweave was built without its compiler, which needs MLIR 19. Install "
                     "libmlir-19-dev, mlir-19-tools, llvm-19-dev and liblld-19-dev, and then run "

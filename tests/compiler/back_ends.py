@@ -30,7 +30,9 @@ def run_command(folder, command, text, arguments, *flags):
         (folder / f"{at}.bin").write_bytes(array.tobytes())
         words += [f"--arg={at}={at}.bin", f"--out={at}={at}.bin"]
     tileweave(command, "other.pto", *words, *flags, cwd=folder)
-    return {at: np.fromfile(folder / f"{at}.bin", x.dtype).reshape(x.shape) for at, x in arrays.items()}
+    return {
+        at: np.fromfile(folder / f"{at}.bin", x.dtype).reshape(x.shape) for at, x in arrays.items()
+    }
 
 
 def run_natively(folder, text, arguments):

@@ -14,7 +14,9 @@ from tile_kernels import BF16, EXAMPLES, Kernel, tileweave
 ALL = pytest.mark.parametrize("run", [run_natively, run_linalg, run_lowered])
 ON_A_CPU = pytest.mark.parametrize("run", [run_natively, run_linalg])
 SOFTMAX = (EXAMPLES / "softmax.pto").read_text().replace("@softmax", "@kernel")
-SOFTMAX = re.sub(r"(?s)func.func.*", r'module attributes {pto.target_arch = "a5"} {\n\g<0>}', SOFTMAX)
+SOFTMAX = re.sub(
+    r"(?s)func.func.*", r'module attributes {pto.target_arch = "a5"} {\n\g<0>}', SOFTMAX
+)
 SHAPE = (5, 85)
 
 
@@ -69,7 +71,12 @@ def test_integers_and_rearrangement(tmp_path, run):
     a, source = k.load(x), k.load(table)
     k.gives("tmul", [a, a], x * x)
     k.gives("tshr", [a, k.load(counts)], x >> counts)
-    k.gives("tci", [k.constant(7, "i32")], np.int32([range(7, -14, -1)]), attributes="{descending = true}")
+    k.gives(
+        "tci",
+        [k.constant(7, "i32")],
+        np.int32([range(7, -14, -1)]),
+        attributes="{descending = true}",
+    )
     k.gives("tgather", [source, k.load(picks)], table.ravel()[picks])
     k.gives("ttrans", [source], table.T.copy())
     k.gives("tconcat", [source, source], np.hstack([table, table]))
@@ -92,8 +99,18 @@ def test_each_way_of_rounding(tmp_path, run):
         "TRUNC": np.trunc,
     }.items():
         inside = f"{{rmode = #pto<round_mode {mode}>}}"
-        k.gives("tcvt", [whole], function(x.astype(float)).clip(-(2**31), 2**31 - 1).astype(np.int32), inside=inside)
-        k.gives("tcvt", [close], (function(fine.astype(float) / step) * step).astype(BF16), inside=inside)
+        k.gives(
+            "tcvt",
+            [whole],
+            function(x.astype(float)).clip(-(2**31), 2**31 - 1).astype(np.int32),
+            inside=inside,
+        )
+        k.gives(
+            "tcvt",
+            [close],
+            (function(fine.astype(float) / step) * step).astype(BF16),
+            inside=inside,
+        )
     k.check(run, tmp_path)
 
 
@@ -102,7 +119,11 @@ def test_each_way_of_rounding(tmp_path, run):
 def test_a_ragged_product_through_tiles_in_boxes(tmp_path, run, dtype, total):
     a, b = floats((19, 70)).round().astype(dtype), floats((70, 37), 1).round().astype(dtype)
     k = Kernel("a5")
-    left, right, sums = k.tile(a.shape, dtype, "left"), k.tile(b.shape, dtype, "right"), k.tile((19, 37), total, "acc", storage=(32, 64 if dtype is np.int8 else 48))
+    left, right, sums = (
+        k.tile(a.shape, dtype, "left"),
+        k.tile(b.shape, dtype, "right"),
+        k.tile((19, 37), total, "acc", storage=(32, 64 if dtype is np.int8 else 48)),
+    )
     k.op("tmov", [k.load(a, space="mat")], [left])
     k.op("tmov", [k.load(b, space="mat")], [right])
     k.op("tmatmul", [left, right], [sums])
@@ -121,7 +142,9 @@ def test_the_softmax_example(tmp_path, run, rows):
 
 
 @ALL
-@pytest.mark.parametrize("seeds", [range(1, 4), pytest.param(range(4, 120), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize(
+    "seeds", [range(1, 4), pytest.param(range(4, 120), marks=pytest.mark.slow)], ids=str
+)
 def test_random_programs(tmp_path, run, seeds):
     """Those of each fourth seed pass one array twice."""
     for seed in (each for each in seeds if each % 4):
@@ -149,17 +172,34 @@ def test_fusion_stores_only_what_is_read_later(tmp_path):
 
 def test_an_op_without_a_lowering_stays_and_says_so(tmp_path):
     k, x = Checked(), floats()
-    k.gives("tneg", [k.gives("tpartmax", [k.load(x), k.load(-x[:2])], np.vstack([abs(x[:2]), x[2:]]))], -np.vstack([abs(x[:2]), x[2:]]))
+    k.gives(
+        "tneg",
+        [k.gives("tpartmax", [k.load(x), k.load(-x[:2])], np.vstack([abs(x[:2]), x[2:]]))],
+        -np.vstack([abs(x[:2]), x[2:]]),
+    )
     lowered = lower(k.text())
     assert re.findall(r"warning: (\S+) stays at the tile level", lowered.stderr) == ["pto.tpartmax"]
-    k.check(lambda folder, _, given: run_command(folder, "sim", lowered.stdout, given, "--pto-level=level3"), tmp_path)
+    k.check(
+        lambda folder, _, given: run_command(
+            folder, "sim", lowered.stdout, given, "--pto-level=level3"
+        ),
+        tmp_path,
+    )
     refused = tileweave("compile", "-", "--emit-linalg", input=k.text(), status=1)
     assert "pto.tpartmax: it runs only in the simulator and on an NPU" in refused.stderr
 
 
 def test_linalg_has_only_upstream_dialects():
     text = tileweave("compile", EXAMPLES / "softmax.pto", "--emit-linalg").stdout
-    assert set(re.findall(r"\b([a-z]+)\.[a-z]", re.sub('"line.*', "", text))) == {"arith", "func", "linalg", "math", "memref", "scf", "cf"}
+    assert set(re.findall(r"\b([a-z]+)\.[a-z]", re.sub('"line.*', "", text))) == {
+        "arith",
+        "func",
+        "linalg",
+        "math",
+        "memref",
+        "scf",
+        "cf",
+    }
 
 
 def test_a_native_run_makes_its_output_and_never_leaves_an_array(tmp_path):
@@ -174,12 +214,18 @@ def test_a_native_run_makes_its_output_and_never_leaves_an_array(tmp_path):
 
 def test_blocks_run_natively_and_add_atomically(tmp_path):
     x, k = floats((7, 16)).round(), Kernel()
-    row = k.define("arith.index_cast " + k.define("pto.get_block_idx", "i64"), "index", "i64 to index")
+    row = k.define(
+        "arith.index_cast " + k.define("pto.get_block_idx", "i64"), "index", "i64 to index"
+    )
     k.lines[0] = k.lines[0].removesuffix(" : i64")
     tile = k.tile((1, 16), np.float32)
     k.op("tload", [k.window(k.tensor(x), [row, 0], (1, 16))], [tile])
-    position = k.store(tile, (1, 16), np.float32, attributes="{atomicType = #pto<atomic_type atomic_add>}")
-    assert_array_equal(run_command(tmp_path, "run", k.text(), k.arguments, "--blocks=7")[position][0], x.sum(0))
+    position = k.store(
+        tile, (1, 16), np.float32, attributes="{atomicType = #pto<atomic_type atomic_add>}"
+    )
+    assert_array_equal(
+        run_command(tmp_path, "run", k.text(), k.arguments, "--blocks=7")[position][0], x.sum(0)
+    )
 
 
 @pytest.mark.parametrize(("width", "left"), [(21, 13), (5, 0), (32, 16)])

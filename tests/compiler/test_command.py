@@ -258,7 +258,17 @@ def test_the_op_reference_is_current():
     assert (ROOT / "docs/pto-ops.md").read_text() == generated + "\n"
 
 
-@pytest.mark.parametrize("page", ["compiler.md", "simulator.md", "register-level.md", "running-pto.md", "python-ir.md", "ptoas.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "compiler.md",
+        "simulator.md",
+        "register-level.md",
+        "running-pto.md",
+        "python-ir.md",
+        "ptoas.md",
+    ],
+)
 def test_the_examples_in_the_docs(tmp_path, monkeypatch, page):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)

@@ -26,12 +26,19 @@ func.func @kernel(%n: index, %rank: i32) {
 
 @pytest.mark.parametrize(
     "text",
-    [*(path.read_text() for path in sorted(EXAMPLES.glob("*.pto"))), CALLS, kernel(START + "%r = pto.vabs %a, %all : !v, !m -> !v" + END)],
+    [
+        *(path.read_text() for path in sorted(EXAMPLES.glob("*.pto"))),
+        CALLS,
+        kernel(START + "%r = pto.vabs %a, %all : !v, !m -> !v" + END),
+    ],
     ids=lambda text: str(len(text)),
 )
 @pytest.mark.filterwarnings("ignore:.*no sync is inserted")
 def test_a_module_that_is_read_compiles_as_its_file_does(text):
-    assert ir.parse(text).compile(["--emit-pto-ir"]) == tileweave("compile", "-", "--emit-pto-ir", input=text).stdout
+    assert (
+        ir.parse(text).compile(["--emit-pto-ir"])
+        == tileweave("compile", "-", "--emit-pto-ir", input=text).stdout
+    )
 
 
 def test_printing_and_reading_again_changes_nothing():
@@ -76,9 +83,15 @@ def test_errors_have_the_locations_of_the_source():
         with pytest.raises(ir.CompileError) as caught:
             step()
         (fault,) = caught.value.diagnostics
-        assert (fault.severity, fault.location, fault.message[:9]) == ("error", reduce.location, "pto.tadd:")
+        assert (fault.severity, fault.location, fault.message[:9]) == (
+            "error",
+            reduce.location,
+            "pto.tadd:",
+        )
     module.erase(module.walk("pto.multi_tile_get")[0])
-    with pytest.raises(ValueError, match=r"softmax.pto:25:5: pto.set_validshape uses tile, which nothing"):
+    with pytest.raises(
+        ValueError, match=r"softmax.pto:25:5: pto.set_validshape uses tile, which nothing"
+    ):
         module.verify()
 
 

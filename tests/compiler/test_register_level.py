@@ -164,7 +164,10 @@ def test_it_stops_at_the_ir():
 
 @pytest.mark.parametrize(("lanes", "count"), [(64, 64), (128, 77), (256, 201)])
 def test_vmi_gives_the_same_before_and_after_its_lowering(tmp_path, lanes, count):
-    v, h, m = (f"!pto.vmi.{kind}<{lanes}x{of}>" for kind, of in [("vreg", "f32"), ("vreg", "f16"), ("mask", "pred")])
+    v, h, m = (
+        f"!pto.vmi.{kind}<{lanes}x{of}>"
+        for kind, of in [("vreg", "f32"), ("vreg", "f16"), ("mask", "pred")]
+    )
     text = kernel(f"""
     %some = pto.vmi.create_mask %c{count} : index -> {m}
     %all = pto.vmi.create_mask %c{lanes} : index -> {m}
@@ -187,13 +190,24 @@ def test_vmi_gives_the_same_before_and_after_its_lowering(tmp_path, lanes, count
 
 def test_a_product_on_the_cube_core(tmp_path):
     a, b = (X[at : at + 512].round().astype(np.float16) for at in (0, 512))
-    spaces = {"a1": "f16, mat", "b1": "f16, mat", "a0": "f16, left", "b0": "f16, right", "c0": "f32, acc"}
+    spaces = {
+        "a1": "f16, mat",
+        "b1": "f16, mat",
+        "a0": "f16, left",
+        "b0": "f16, right",
+        "c0": "f32, acc",
+    }
     numbers = "".join(f"%n{n} = arith.constant {n} : i64\n" for n in (0, 1, 16, 32, 64, 1024))
-    pointers = "".join(f"%{name} = pto.castptr %n{1024 * (name == 'b1')} : i64 -> !pto.ptr<{kind}>\n" for name, kind in spaces.items())
+    pointers = "".join(
+        f"%{name} = pto.castptr %n{1024 * (name == 'b1')} : i64 -> !pto.ptr<{kind}>\n"
+        for name, kind in spaces.items()
+    )
     a1, b1, a0, b0, c0 = (f"!pto.ptr<{kind}>" for kind in spaces.values())
 
     def flag(start, end):
-        return "".join(f"pto.{x}_flag[<PIPE_{start}>, <PIPE_{end}>, <EVENT_ID0>]\n" for x in ("set", "wait"))
+        return "".join(
+            f"pto.{x}_flag[<PIPE_{start}>, <PIPE_{end}>, <EVENT_ID0>]\n" for x in ("set", "wait")
+        )
 
     def fractals(source, target):
         return (
@@ -232,12 +246,21 @@ def chains(count):
 
 
 def test_the_scheduler_overlaps_chains_and_reports_the_same_each_time(tmp_path):
-    off, analyzed, on = (lower(chains(4), f"--vpto-scheduler={mode}") for mode in ("off", "analyze", "on"))
+    off, analyzed, on = (
+        lower(chains(4), f"--vpto-scheduler={mode}") for mode in ("off", "analyze", "on")
+    )
     assert off.stdout == analyzed.stdout != on.stdout == lower(chains(4)).stdout
     assert "cycles" not in off.stderr + on.stderr
-    before, after = map(int, re.search(r"(\d+) modelled cycles, then (\d+)", analyzed.stderr).groups())
+    before, after = map(
+        int, re.search(r"(\d+) modelled cycles, then (\d+)", analyzed.stderr).groups()
+    )
     assert after < before / 2
-    for words in ("dependences:", "critical path:", "resources: 5 compute, 4 load, 4 store", "registers:"):
+    for words in (
+        "dependences:",
+        "critical path:",
+        "resources: 5 compute, 4 load, 4 store",
+        "registers:",
+    ):
         assert words in analyzed.stderr
     first, second = (lower(chains(4), "--vpto-scheduler-trace").stderr for _ in "ab")
     assert first == second
@@ -252,21 +275,35 @@ def test_the_scheduler_keeps_a_load_before_the_store_over_it(tmp_path):
     %r = pto.vlds %in[%c128] : !p -> !v
     pto.vsts %b, %in[%c128], %all : !v, !p, !m
     pto.vsts %b, %out[%c64], %all : !v, !p, !m"""
-    assert_array_equal(output(tmp_path, lower(kernel(START + body + END)).stdout)[:128], np.hstack([X[128:192], B]))
+    assert_array_equal(
+        output(tmp_path, lower(kernel(START + body + END)).stdout)[:128], np.hstack([X[128:192], B])
+    )
 
 
 def crowded(constants, loads):
     """All its vectors are used twice, so they are live at once."""
-    body = START + "".join(f"%k{i} = arith.constant {i}.0 : f32\n%v{i} = pto.vbr %k{i} : f32 -> !v\n" for i in range(constants))
+    body = START + "".join(
+        f"%k{i} = arith.constant {i}.0 : f32\n%v{i} = pto.vbr %k{i} : f32 -> !v\n"
+        for i in range(constants)
+    )
     count = constants + loads
-    body += "".join(f"%v{i} = pto.vlds %in[%c{8 * i}] : !p -> !v\n" for i in range(constants, count))
+    body += "".join(
+        f"%v{i} = pto.vlds %in[%c{8 * i}] : !p -> !v\n" for i in range(constants, count)
+    )
     names = ["%a", *(f"%s{i}" for i in range(2 * count - 1)), "%r"]
-    body += "".join(f"{names[i + 1]} = pto.vadd {names[i]}, %v{i % count}, %all : !v, !v, !m -> !v\n" for i in range(2 * count))
+    body += "".join(
+        f"{names[i + 1]} = pto.vadd {names[i]}, %v{i % count}, %all : !v, !v, !m -> !v\n"
+        for i in range(2 * count)
+    )
     return kernel(body + END)
 
 
-@pytest.mark.parametrize(("constants", "loads", "outcome"), [(40, 0, "kept"), (4, 36, "rolled back")])
-def test_recomputing_is_kept_only_if_it_makes_the_registers_fit(tmp_path, constants, loads, outcome):
+@pytest.mark.parametrize(
+    ("constants", "loads", "outcome"), [(40, 0, "kept"), (4, 36, "rolled back")]
+)
+def test_recomputing_is_kept_only_if_it_makes_the_registers_fit(
+    tmp_path, constants, loads, outcome
+):
     text = crowded(constants, loads)
     lowered = lower(text, "--vpto-scheduler-trace")
     assert f"so it is {outcome}" in lowered.stderr

@@ -47,20 +47,36 @@ def test_a_case_passes_with_right_outputs_and_with_no_others(tmp_path):
         result = run(case, *words)
         assert result.returncode == 0, result.stdout + result.stderr
     x = np.exp(np.fromfile(case / "input_0_0.bin", np.float32)[: 21 * 64].reshape(21, 64))
-    assert_allclose(np.fromfile(case / "expected_1_0.bin", np.float32), (x / x.sum(1, keepdims=True)).ravel(), rtol=1e-5)
+    assert_allclose(
+        np.fromfile(case / "expected_1_0.bin", np.float32),
+        (x / x.sum(1, keepdims=True)).ravel(),
+        rtol=1e-5,
+    )
     right = np.fromfile(case / "output_1_0.bin", np.float32)
-    for at, value, message in [(70, 0.5, "element 70 is 0.5"), (9, np.nan, "is nan"), (21 * 64, 0, "has changed outside")]:
-        np.where(np.arange(right.size) == at, np.float32(value), right).tofile(case / "output_1_0.bin")
+    for at, value, message in [
+        (70, 0.5, "element 70 is 0.5"),
+        (9, np.nan, "is nan"),
+        (21 * 64, 0, "has changed outside"),
+    ]:
+        np.where(np.arange(right.size) == at, np.float32(value), right).tofile(
+            case / "output_1_0.bin"
+        )
         result = run(case, sys.executable, "compare.py")
         assert (result.returncode, message in result.stdout) == (1, True), result.stdout
 
 
 def test_each_rank_has_its_own_inputs_and_cleared_signals(tmp_path):
     case = tmp_path / "case"
-    tileweave("compile", EXAMPLES / "ring.pto", "--emit-testcase", case, "--ranks=3", "--run-mode=cpu")
+    tileweave(
+        "compile", EXAMPLES / "ring.pto", "--emit-testcase", case, "--ranks=3", "--run-mode=cpu"
+    )
     assert run(case, sys.executable, "generate.py").returncode == 0
     arguments = json.loads((case / "case.json").read_text())["arguments"]
-    inputs = {each["type"]: [(case / f"input_{at}_{rank}.bin").read_bytes() for rank in range(3)] for at, each in enumerate(arguments) if "bytes" in each}
+    inputs = {
+        each["type"]: [(case / f"input_{at}_{rank}.bin").read_bytes() for rank in range(3)]
+        for at, each in enumerate(arguments)
+        if "bytes" in each
+    }
     assert len(set(inputs["f32"])) == 3
     assert not any(b"".join(inputs["i32"]))
     assert [each.get("value") for each in arguments].count("context") == 1
@@ -70,7 +86,9 @@ def test_each_rank_has_its_own_inputs_and_cleared_signals(tmp_path):
 def test_a_given_array_is_the_input(tmp_path):
     x = np.arange(128, dtype=np.float32)
     np.save(tmp_path / "x.npy", x)
-    tileweave("compile", SOFTMAX, "--emit-testcase=case", "--arg=0=x.npy", "--arg=2=2", cwd=tmp_path)
+    tileweave(
+        "compile", SOFTMAX, "--emit-testcase=case", "--arg=0=x.npy", "--arg=2=2", cwd=tmp_path
+    )
     run(tmp_path / "case", sys.executable, "generate.py")
     assert_array_equal(np.fromfile(tmp_path / "case/input_0_0.bin", np.float32), x)
 

@@ -38,10 +38,16 @@ def run_compiler(source: bytes, name: str, flags: Sequence[str]) -> dict[str, An
     command = [str(_installed.command()), "compile", "-", "--json", *flags]
     done = subprocess.run(command, input=source, capture_output=True, check=False)
     if not done.stdout.startswith(b"{"):
-        raise RuntimeError(done.stderr.decode(errors="replace").strip() or f"with {flags=}, nothing was compiled")
+        raise RuntimeError(
+            done.stderr.decode(errors="replace").strip() or f"with {flags=}, nothing was compiled"
+        )
     report: dict[str, Any] = json.loads(done.stdout)
     said = [
-        Diagnostic(each["severity"], located(name, each["file"], each["line"], each["column"]), each["message"])
+        Diagnostic(
+            each["severity"],
+            located(name, each["file"], each["line"], each["column"]),
+            each["message"],
+        )
         for each in report["diagnostics"]
     ]
     if not report["ok"]:

@@ -123,7 +123,9 @@ class CoreBuilder:
         given: dict[str, Attribute] = {
             key: value for key, value in attributes.items() if value is not None
         }
-        op = Operation(name, list(operands), [], given, [], self.location, self._block._scope, self._here())
+        op = Operation(
+            name, list(operands), [], given, [], self.location, self._block._scope, self._here()
+        )
         for index, types in enumerate(regions):
             scope = (*self._here(), index)
             op.regions.append(

@@ -70,17 +70,24 @@ class Builder(Ops):
             self.location = each["location"] and located(name, *each["location"])
             types = [[kind for kind, _ in arguments] for arguments, _ in each["regions"]]
             types += [[]] * (each["name"] == "scf.if" and len(types) == 1)
-            op = self._open(each["name"], [values[i] for i in each["operands"]], _attributes(each), types)
+            op = self._open(
+                each["name"], [values[i] for i in each["operands"]], _attributes(each), types
+            )
             for block, (arguments, inner) in zip(op.regions, each["regions"], strict=False):
                 values += _named(block.arguments, arguments)
                 with self.at(block):
                     self._adopt(inner, values, name)
-            values += _named(self._give_results(op, [kind for kind, _ in each["results"]]), each["results"])
+            values += _named(
+                self._give_results(op, [kind for kind, _ in each["results"]]), each["results"]
+            )
         self.location = None
 
 
 def _attributes(op: dict[str, Any]) -> dict[str, Attribute]:
-    return {key: Verbatim(value[0]) if isinstance(value, list) else value for key, value in op["attributes"].items()}
+    return {
+        key: Verbatim(value[0]) if isinstance(value, list) else value
+        for key, value in op["attributes"].items()
+    }
 
 
 def _named(values: list[Value], described: list[list[str]]) -> list[Value]:

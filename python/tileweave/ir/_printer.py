@@ -83,7 +83,9 @@ class _Printer:
             given["function_type"] = Verbatim(f"{_types(op.regions[0].arguments)} -> {results}")
         if unknown := [value for value in op.operands if value not in self.names]:
             place = "{}:{}:{}: ".format(*op.location) if op.location else ""
-            raise ValueError(f"{place}{op.name} uses {unknown[0].name or 'a value'}, which nothing before it defines")
+            raise ValueError(
+                f"{place}{op.name} uses {unknown[0].name or 'a value'}, which nothing before it defines"
+            )
         line = ", ".join(map(self.define, op.results)) + " = " * bool(op.results)
         line += f"{quoted(op.name)}({', '.join(self.names[value] for value in op.operands)})"
         for index, block in enumerate(op.regions):

@@ -100,7 +100,8 @@ SimOptions LaunchFlags::Options() const {
 }
 
 void LaunchFlags::ReadArguments(SimOptions& options) const {
-  for (const auto& [position, value] : ByPosition(inputs)) options.arguments[position] = ReadForRanks(value, options.ranks);
+  for (const auto& [position, value] : ByPosition(inputs))
+    options.arguments[position] = ReadForRanks(value, options.ranks);
 }
 
 void OutputFiles::Read(SimOptions& options) {
@@ -108,8 +109,7 @@ void OutputFiles::Read(SimOptions& options) {
   llvm::append_range(options.outputs, llvm::make_first_range(paths_));
 }
 
-void OutputFiles::Check(const std::string& trace,
-                       const std::string& input, int ranks) const {
+void OutputFiles::Check(const std::string& trace, const std::string& input, int ranks) const {
   std::vector<std::string> paths(trace.empty() ? 0 : 1, trace);
   for (const auto& [position, pattern] : paths_) {
     for (const int rank : llvm::seq(StringRef(pattern).contains(kRankField) ? ranks : 1))

@@ -1,4 +1,5 @@
-// `tileweave run FILE.pto`: compiles a kernel for this CPU, and runs it on the simulator's arguments.
+// `tileweave run FILE.pto`: compiles a kernel for this CPU, and runs it on the simulator's
+// arguments.
 #include <dlfcn.h>
 
 #include <chrono>
@@ -23,7 +24,8 @@ const internal::KernelImage& CompileAndLoad(ModuleOp kernel) {
   llvm::SmallString<64> folder;
   const std::error_code error = llvm::sys::fs::createUniqueDirectory("tileweave", folder);
   internal::Require(!error, "cannot make a temporary folder: {}", error.message());
-  const auto cleanup = llvm::make_scope_exit([&] { std::ignore = llvm::sys::fs::remove_directories(folder); });
+  const auto cleanup =
+      llvm::make_scope_exit([&] { std::ignore = llvm::sys::fs::remove_directories(folder); });
   const std::string stem = std::string(folder) + "/kernel";
   WriteOutput(stem + ".o", object);
   cpu::LinkSharedLibrary(stem + ".o", stem + ".so");
@@ -38,8 +40,12 @@ void MakeOtherArrays(SimOptions& options, func::FuncOp function, const Lifted& l
     const size_t position = argument.getArgNumber();
     if (IsScalar(argument.getType()) || options.arguments.contains(position)) continue;
     const auto shape = lifted.shapes.find(position);
-    internal::Require(shape != lifted.shapes.end() || argument.use_empty(), "no view tells the size of argument {}, so it needs an array: add --arg {}=FILE.npy", position, position);
-    options.arguments[position] = {{{}, Zeros(argument, argument.use_empty() ? ArrayRef<int64_t>(0L) : shape->second)}};
+    internal::Require(
+        shape != lifted.shapes.end() || argument.use_empty(),
+        "no view tells the size of argument {}, so it needs an array: add --arg {}=FILE.npy",
+        position, position);
+    options.arguments[position] = {
+        {{}, Zeros(argument, argument.use_empty() ? ArrayRef<int64_t>(0L) : shape->second)}};
   }
 }
 
@@ -49,11 +55,15 @@ int NativeCommand(ArrayRef<const char*> arguments) {
   PipelineFlags flags;
   LaunchFlags launch_flags;
   OutputFiles outputs;
-  flags.Parse("run", arguments, "Compiles a .pto kernel for this CPU, and runs it. Only `tileweave sim` checks its sync.");
+  flags.Parse(
+      "run", arguments,
+      "Compiles a .pto kernel for this CPU, and runs it. Only `tileweave sim` checks its sync.");
   SimOptions options = launch_flags.Options();
   outputs.Read(options);
-  if (options.outputs.empty()) throw UsageError("nothing would come of the run: add --out INDEX=FILE.npy");
-  if (options.ranks > 1 || !launch_flags.steps.empty() || flags.UsesVpto()) throw UsageError("--ranks, --max-steps and the register level are for `tileweave sim`");
+  if (options.outputs.empty())
+    throw UsageError("nothing would come of the run: add --out INDEX=FILE.npy");
+  if (options.ranks > 1 || !launch_flags.steps.empty() || flags.UsesVpto())
+    throw UsageError("--ranks, --max-steps and the register level are for `tileweave sim`");
 
   Compilation compilation(flags);
   llvm::json::Object fields;
@@ -72,21 +82,25 @@ int NativeCommand(ArrayRef<const char*> arguments) {
     machine.global.clear();
     BindMemory(machine, launch, remarks);
     std::vector<int64_t> words;
-    for (auto& [key, memory] : machine.global) words.insert(words.end(), {reinterpret_cast<int64_t>(memory.data.data()), memory.limit});
+    for (auto& [key, memory] : machine.global)
+      words.insert(words.end(), {reinterpret_cast<int64_t>(memory.data.data()), memory.limit});
 
     // Linking resets the flags.
     const bool is_json = flags.json;
     const internal::KernelImage& image = CompileAndLoad(*lifted.module);
     flags.json.setValue(is_json);
-    internal::ThreadPool pool(std::min<int>(options.blocks, std::thread::hardware_concurrency()), true, [](int) {});
+    internal::ThreadPool pool(std::min<int>(options.blocks, std::thread::hardware_concurrency()),
+                              true, [](int) {});
     const auto start = std::chrono::steady_clock::now();
     internal::RunGrid(image, words.data(), options.blocks, &pool, nullptr);
     const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
-    for (const size_t position : options.outputs) outputs.Write(position, {OutputOf(machine, launch, position, 0, remarks)});
+    for (const size_t position : options.outputs)
+      outputs.Write(position, {OutputOf(machine, launch, position, 0, remarks)});
     fields["microseconds"] = time.count();
     if (is_json) return;
     for (const std::string& remark : remarks) llvm::outs() << remark << '\n';
-    llvm::outs() << fmt::format("ran in {:.0f} us on this CPU; `tileweave sim` checks its sync\n", time.count());
+    llvm::outs() << fmt::format("ran in {:.0f} us on this CPU; `tileweave sim` checks its sync\n",
+                                time.count());
   });
   return compilation.Finish(ok, std::move(fields));
 }

@@ -150,8 +150,7 @@ bool Compilation::Parse() {
     ChooseTarget();
     UpgradeMemrefs(*module_);
   });
-  return read && module_ && succeeded(mlir::verify(*module_)) &&
-         Then([&] {
+  return read && module_ && succeeded(mlir::verify(*module_)) && Then([&] {
            SizeSubsets(*module_);
            StructureControlFlow(*module_);
          });
@@ -171,35 +170,44 @@ bool Compilation::Run(bool check_flags) {
            if (Functions(*module_).all().empty())
              throw Refusal{module_->getLoc(), "the file has no function"};
            InlineFusionRegions(*module_);
-    if (check_flags) CheckFlags(*module_, flags_.InsertsSync());
+           if (check_flags) CheckFlags(*module_, flags_.InsertsSync());
            if (flags_.distinct) DeclareArgumentsDistinct(*module_);
            PlanMemory(*module_, StringRef(flags_.level).lower() == "level3" ? Addresses::kGiven
                                                                             : Addresses::kPlanned);
            if (flags_.InsertsSync()) AddSync();
-  }) && (!flags_.UsesVpto() || (Then([&] { LowerToRegisters(); }) && succeeded(VerifyRegisterLevel(*module_))));
+         }) &&
+         (!flags_.UsesVpto() ||
+          (Then([&] { LowerToRegisters(); }) && succeeded(VerifyRegisterLevel(*module_))));
 }
 
 void Compilation::AddSync() {
   if (Operation* first = FirstRegisterUse(*module_); first != nullptr) {
-    mlir::emitWarning(first->getLoc(), "no sync is inserted for the register level; `tileweave sim` checks the file's own");
+    mlir::emitWarning(
+        first->getLoc(),
+        "no sync is inserted for the register level; `tileweave sim` checks the file's own");
   }
   unsigned ids = kNumEventIds;
   if (!flags_.event_ids.empty()) ids = std::stoul(flags_.event_ids);
-  InsertSync(*module_, {static_cast<int>(std::min<unsigned>(ids, kNumEventIds)), flags_.explain_sync, flags_.drain_always});
+  InsertSync(*module_, {static_cast<int>(std::min<unsigned>(ids, kNumEventIds)),
+                        flags_.explain_sync, flags_.drain_always});
 }
 
 void Compilation::LowerToRegisters() {
   const StringRef mode = flags_.scheduler;
   for (Operation* op : Descendants(*module_)) {
-    const bool needs_registers = llvm::any_of(op->getOperandTypes(), llvm::IsaPred<TileType, RegisterType>);
-    Expect(!needs_registers || TargetOf(op) == Arch::kA5, op, "--pto-backend=vpto needs --pto-arch=a5 for it, since only A5 has vector registers");
+    const bool needs_registers =
+        llvm::any_of(op->getOperandTypes(), llvm::IsaPred<TileType, RegisterType>);
+    Expect(!needs_registers || TargetOf(op) == Arch::kA5, op,
+           "--pto-backend=vpto needs --pto-arch=a5 for it, since only A5 has vector registers");
   }
   LowerTiles(*module_, flags_.fusion);
   LowerVmi(*module_);
   Simplify(*module_);
   if (mode.equals_insensitive("off")) return;
   const bool reorders = !mode.equals_insensitive("analyze");
-  const std::string report = Schedule(*module_, {reorders, flags_.recompute || flags_.recompute.getNumOccurrences() == 0, flags_.trace_schedule});
+  const std::string report =
+      Schedule(*module_, {reorders, flags_.recompute || flags_.recompute.getNumOccurrences() == 0,
+                          flags_.trace_schedule});
   if (!reorders || flags_.trace_schedule) llvm::errs() << report;
 }
 

@@ -29,7 +29,9 @@ struct PipelineFlags {
   // Reads the command line into these and all other flags that exist. Throws UsageError.
   void Parse(StringRef command, ArrayRef<const char*> arguments, StringRef overview);
   bool InsertsSync() const;
-  bool UsesVpto() const { return backend.empty() ? emits_vpto : StringRef(backend).equals_insensitive("vpto"); }
+  bool UsesVpto() const {
+    return backend.empty() ? emits_vpto : StringRef(backend).equals_insensitive("vpto");
+  }
   // A sentence for each option on the command line that does not do what it says.
   std::vector<std::string> Ignored() const;
 
@@ -55,17 +57,20 @@ struct PipelineFlags {
   CommandFlag<std::string> event_ids{"graph-sync-solver-event-id-max",
                                      "Use no more event ids for each pair of pipes", "N"};
 
-  CommandFlag<std::string> backend{"pto-backend", "With vpto, lower VMI and tile ops to the register level", "emitc|vpto"};
+  CommandFlag<std::string> backend{
+      "pto-backend", "With vpto, lower VMI and tile ops to the register level", "emitc|vpto"};
   CommandFlag<bool> fusion{"enable-op-fusion", "With vpto, join chains of tile ops into one loop"};
-  CommandFlag<std::string> scheduler{"vpto-scheduler", "Reorder the ops of vector scopes, or only report; on by default", "off|analyze|on"};
-  CommandFlag<bool> recompute{"vpto-scheduler-remat", "Recompute cheap vectors where registers run out; true by default"};
-  CommandFlag<bool> trace_schedule{"vpto-scheduler-trace", "Report each op's cycle and dependences"};
+  CommandFlag<std::string> scheduler{
+      "vpto-scheduler", "Reorder the ops of vector scopes, or only report; on by default",
+      "off|analyze|on"};
+  CommandFlag<bool> recompute{"vpto-scheduler-remat",
+                              "Recompute cheap vectors where registers run out; true by default"};
+  CommandFlag<bool> trace_schedule{"vpto-scheduler-trace",
+                                   "Report each op's cycle and dependences"};
   CommandFlag<bool> graph_sync{"enable-graph-sync-solver", ""}, token_sync{"enable-bufid_sync", ""},
-      no_layouts{"disable-infer-layout", ""},
-      trace_pointers{"emit-addptr-trace", ""}, by_size{"plan-memory-order-by-size", ""},
-      shapes{"enable-shape-inference", ""};
-  CommandFlag<std::string> planner{"plan-memory-impl", ""},
-      cann{"cann-output-version", ""};
+      no_layouts{"disable-infer-layout", ""}, trace_pointers{"emit-addptr-trace", ""},
+      by_size{"plan-memory-order-by-size", ""}, shapes{"enable-shape-inference", ""};
+  CommandFlag<std::string> planner{"plan-memory-impl", ""}, cann{"cann-output-version", ""};
 };
 
 // A file on its way through the compiler.

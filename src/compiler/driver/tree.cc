@@ -8,8 +8,11 @@ namespace json = llvm::json;
 // What Python has no type for stays text, in a list.
 json::Value Describe(Attribute attr) {
   if (const auto truth = dyn_cast<mlir::BoolAttr>(attr)) return truth.getValue();
-  if (const auto number = dyn_cast<mlir::IntegerAttr>(attr); number && number.getType().isSignlessInteger(64)) return number.getInt();
-  if (const auto text = dyn_cast<mlir::StringAttr>(attr); text && json::isUTF8(text)) return text.str();
+  if (const auto number = dyn_cast<mlir::IntegerAttr>(attr);
+      number && number.getType().isSignlessInteger(64))
+    return number.getInt();
+  if (const auto text = dyn_cast<mlir::StringAttr>(attr); text && json::isUTF8(text))
+    return text.str();
   std::string spelt;
   llvm::raw_string_ostream(spelt) << attr;
   return json::Array{spelt};
@@ -21,7 +24,8 @@ class TreeWriter {
     json::Array operands, regions;
     json::Object attributes;
     for (const Value operand : op->getOperands()) operands.push_back(numbers_.lookup(operand));
-    for (const mlir::NamedAttribute each : op->getAttrDictionary()) attributes[json::fixUTF8(each.getName())] = Describe(each.getValue());
+    for (const mlir::NamedAttribute each : op->getAttrDictionary())
+      attributes[json::fixUTF8(each.getName())] = Describe(each.getValue());
     for (Region& region : op->getRegions()) {
       if (region.empty()) continue;
       Expect(region.hasOneBlock(), op, "it has several blocks in a region");
@@ -30,9 +34,11 @@ class TreeWriter {
       regions.push_back(json::Array{std::move(arguments), std::move(ops)});
     }
     json::Value location = nullptr;
-    if (const mlir::FileLineColLoc at = Position(op->getLoc())) location = json::Array{json::fixUTF8(at.getFilename()), at.getLine(), at.getColumn()};
-    return json::Object{{"name", op->getName().getStringRef()}, {"operands", std::move(operands)}, {"attributes", std::move(attributes)},
-                        {"regions", std::move(regions)}, {"results", Define(op->getResults())}, {"location", std::move(location)}};
+    if (const mlir::FileLineColLoc at = Position(op->getLoc()))
+      location = json::Array{json::fixUTF8(at.getFilename()), at.getLine(), at.getColumn()};
+    return json::Object{{"name", op->getName().getStringRef()}, {"operands", std::move(operands)},
+                        {"attributes", std::move(attributes)},  {"regions", std::move(regions)},
+                        {"results", Define(op->getResults())},  {"location", std::move(location)}};
   }
 
  private:

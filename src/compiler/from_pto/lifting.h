@@ -33,7 +33,9 @@ struct Matrix {
   Matrix Sized(const tile::Shape& other) const {
     return {memory, element, offset, row_stride, col_stride, other};
   }
-  Matrix Flipped() const { return {memory, element, offset, col_stride, row_stride, shape.Flipped()}; }
+  Matrix Flipped() const {
+    return {memory, element, offset, col_stride, row_stride, shape.Flipped()};
+  }
 };
 
 class Lifting {
@@ -80,7 +82,8 @@ class Lifting {
   Num Get(const Matrix& one);
   void Set(const Matrix& one, Num value);
   void Copy(const Instruction& op, const Matrix& from, const Matrix& to);
-  void CopyPart(const Instruction& op, Value src, std::array<Num, 2> from, std::array<Num, 2> to, const tile::Shape& shape);
+  void CopyPart(const Instruction& op, Value src, std::array<Num, 2> from, std::array<Num, 2> to,
+                const tile::Shape& shape);
   void Pad(Value tile, const tile::Shape& kept, Num rows, Num cols);
   void Transfer(const Instruction& op);
   void Move(const Instruction& op);

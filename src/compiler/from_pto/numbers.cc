@@ -34,21 +34,30 @@ Num RoundToFloat(Num x, Element to, internal::Narrowing narrowing) {
   const internal::FloatLayout layout = internal::LayoutOf(to);
   OpBuilder& builder = x.code().builder();
   const Num infinite = x.Like(HUGE_VAL);
-  const auto bits = [&](Num real) { return real.As("bitcast", builder.getIntegerType(x.getType().getIntOrFloatBitWidth())); };
-  const Num power = (bits(x) & bits(infinite)).As("bitcast", x.getType()).Max(std::ldexp(1.0, 1 - layout.bias));
-  const double places = std::ldexp(1.0, layout.fraction_bits), largest = internal::DecodeElement(layout.largest, to);
+  const auto bits = [&](Num real) {
+    return real.As("bitcast", builder.getIntegerType(x.getType().getIntOrFloatBitWidth()));
+  };
+  const Num power =
+      (bits(x) & bits(infinite)).As("bitcast", x.getType()).Max(std::ldexp(1.0, 1 - layout.bias));
+  const double places = std::ldexp(1.0, layout.fraction_bits),
+               largest = internal::DecodeElement(layout.largest, to);
   const Num is_finite = Abs(x).Below(infinite);
-  const Num y = is_finite.Choose(RoundToInteger(x / power * places, narrowing.round) / places * power, x);
+  const Num y =
+      is_finite.Choose(RoundToInteger(x / power * places, narrowing.round) / places * power, x);
   if (narrowing.saturate) return y.Max(-largest).Min(largest);
   const auto stops = [&](RoundTo inwards) {
-    return llvm::is_contained({RoundTo::kZero, RoundTo::kOdd, inwards}, narrowing.round) ? largest : HUGE_VAL;
+    return llvm::is_contained({RoundTo::kZero, RoundTo::kOdd, inwards}, narrowing.round) ? largest
+                                                                                         : HUGE_VAL;
   };
   return is_finite.Choose(y.Max(-stops(RoundTo::kUp)).Min(stops(RoundTo::kDown)), y);
 }
 
 Num Remainder(Num x, Num y, bool floors) {
-  const Num rest = x.IsReal() ? x - (floors ? (x / y).Call("math.floor") : Whole(x / y)) * y : x % y;
-  return floors ? (rest.Is(x.IsReal() ? "one" : "ne", 0) & (rest.Below(0) ^ y.Below(0))).Choose(rest + y, rest) : rest;
+  const Num rest =
+      x.IsReal() ? x - (floors ? (x / y).Call("math.floor") : Whole(x / y)) * y : x % y;
+  return floors ? (rest.Is(x.IsReal() ? "one" : "ne", 0) & (rest.Below(0) ^ y.Below(0)))
+                      .Choose(rest + y, rest)
+                : rest;
 }
 
 // In 64 bits, where neither a sign nor the least integer gets in the way.
@@ -65,7 +74,9 @@ Num IntegerFunction(StringRef name, Num x, Num y) {
 }  // namespace
 
 Type Stored(Type element) {
-  return element.isInteger() ? mlir::IntegerType::get(element.getContext(), element.getIntOrFloatBitWidth()) : element;
+  return element.isInteger()
+             ? mlir::IntegerType::get(element.getContext(), element.getIntOrFloatBitWidth())
+             : element;
 }
 
 Type Wide(Type element) {
@@ -93,9 +104,12 @@ Num ScalarFunction(StringRef name, Element element, ArrayRef<Num> operands) {
   }
   if (name == "not") return x ^ -1;
   if (name == "and" || name == "or" || name == "xor") return x.With("", name.str() + "i", y);
-  if ((name == "max" || name == "min") && element != Element::kU32) return name == "max" ? x.Max(y) : x.Min(y);
+  if ((name == "max" || name == "min") && element != Element::kU32)
+    return name == "max" ? x.Max(y) : x.Min(y);
   if (IsInteger(element)) {
-    const auto wide = [&](Num n) { return Resized(n, x.code().builder().getI64Type(), IsUnsigned(element)); };
+    const auto wide = [&](Num n) {
+      return Resized(n, x.code().builder().getI64Type(), IsUnsigned(element));
+    };
     const Num result = IntegerFunction(name, wide(x), wide(y));
     return result ? Resized(result, x.getType(), false) : result;
   }
@@ -110,7 +124,11 @@ Num ScalarFunction(StringRef name, Element element, ArrayRef<Num> operands) {
 Num Comparison(StringRef mode, Element element, Num x, Num y) {
   const std::string relation = mode.lower();
   if (x.IsReal()) return x.Is((relation == "ne" ? "u" : "o") + relation, y);
-  return x.Is((relation == "eq" || relation == "ne" ? "" : IsUnsigned(element) ? "u" : "s") + relation, y);
+  return x.Is((relation == "eq" || relation == "ne" ? ""
+               : IsUnsigned(element)                ? "u"
+                                                    : "s") +
+                  relation,
+              y);
 }
 
 Num Converted(Num x, Type from, Type to, internal::Narrowing narrowing) {
@@ -121,22 +139,31 @@ Num Converted(Num x, Type from, Type to, internal::Narrowing narrowing) {
     if (IsInteger(source)) {
       const char* cast = IsUnsigned(source) ? "uitofp" : "sitofp";
       if (Bytes(source) >= 4 && !(is_plain && target == Element::kF32))
-        return RoundToFloat(x.As(cast, builder.getF64Type()), target, narrowing).As("truncf", Wide(to));
+        return RoundToFloat(x.As(cast, builder.getF64Type()), target, narrowing)
+            .As("truncf", Wide(to));
       x = x.As(cast, Wide(to));
     }
     if (source == Element::kF32 && target == source) x = RoundToInteger(x, narrowing.round);
-    return is_plain || (target == Element::kF32 && !narrowing.saturate) ? x : RoundToFloat(x, target, narrowing);
+    return is_plain || (target == Element::kF32 && !narrowing.saturate)
+               ? x
+               : RoundToFloat(x, target, narrowing);
   }
   const bool is_wide = Bytes(target) >= 4 || !narrowing.saturate;
-  const double least = internal::Extreme(target, false), most = std::min(internal::Extreme(target, true), 0x1p63 - 1024);
+  const double least = internal::Extreme(target, false),
+               most = std::min(internal::Extreme(target, true), 0x1p63 - 1024);
   if (IsInteger(source)) {
     x = Resized(x, builder.getI64Type(), IsUnsigned(source));
-    return Resized(narrowing.saturate && Bytes(target) < 8 ? x.Max(least).Min(most) : x, Wide(to), false);
+    return Resized(narrowing.saturate && Bytes(target) < 8 ? x.Max(least).Min(most) : x, Wide(to),
+                   false);
   }
   x = RoundToInteger(x.Is("uno", x).Choose(0, x), narrowing.round);
   if (!is_wide) return x.Max(least).Min(most).As("fptosi", Wide(to));
-  x = x.As("extf", builder.getF64Type()).Max(narrowing.saturate ? least : INT32_MIN).Min(narrowing.saturate ? most : INT32_MAX);
-  return Resized(x.As("fptosi", Bytes(target) == 8 || target == Element::kU32 ? builder.getI64Type() : Wide(to)), Wide(to), false);
+  x = x.As("extf", builder.getF64Type())
+          .Max(narrowing.saturate ? least : INT32_MIN)
+          .Min(narrowing.saturate ? most : INT32_MAX);
+  return Resized(x.As("fptosi", Bytes(target) == 8 || target == Element::kU32 ? builder.getI64Type()
+                                                                              : Wide(to)),
+                 Wide(to), false);
 }
 
 }  // namespace tileweave::pto::from_pto

@@ -12,9 +12,11 @@ inline internal::Narrowing NarrowingOf(const Instruction& op) {
   using internal::RoundTo;
   const Element from = ElementOf(op.Tile("src")), to = ElementOf(op.Tile("dst"));
   const bool truncates = IsInteger(to) && !IsInteger(from);
-  const bool is_fixed = ElementIn(to, "e4m3 e5m2") || (from == Element::kI32 && to == Element::kF16);
+  const bool is_fixed =
+      ElementIn(to, "e4m3 e5m2") || (from == Element::kI32 && to == Element::kF16);
   const RoundTo fallback = truncates ? RoundTo::kZero : RoundTo::kNearestEven;
-  const RoundTo round = llvm::StringSwitch<RoundTo>(is_fixed ? "RINT" : op.Text("rmode"))
+  const RoundTo round =
+      llvm::StringSwitch<RoundTo>(is_fixed ? "RINT" : op.Text("rmode"))
           .Case("ROUND", RoundTo::kNearestAway)
           .Case("FLOOR", RoundTo::kDown)
           .Case("CEIL", RoundTo::kUp)

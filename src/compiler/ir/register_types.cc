@@ -22,7 +22,8 @@ Attribute ParseLayout(mlir::AsmParser& parser) {
     if (key != "contiguous" && (parser.parseEqual() || parser.parseInteger(value)))
       return failure();
     if (key != "contiguous" && value < 1) return parser.emitError(at, key + " must be positive");
-    if (key.ends_with("deinterleaved") && value != 2 && value != 4) return parser.emitError(at, key + " must be 2 or 4");
+    if (key.ends_with("deinterleaved") && value != 2 && value != 4)
+      return parser.emitError(at, key + " must be 2 or 4");
     entries.push_back(value == 0 ? key.str() : fmt::format("{} = {}", key, value));
     return success();
   };

@@ -226,8 +226,10 @@ ParseResult SubviewOp::parse(OpAsmParser& parser, OperationState& result) {
     format.valid_cols =
         valid.empty() ? sizes[1] : std::min(sizes[1], LiteralExtent(result.operands.back()));
     if (valid.empty() && offsets.size() == 2 && result.attributes.get(kSubsetAttr)) {
-      format.valid_rows = SubsetValid(parent->rows, parent->valid_rows, LiteralExtent(result.operands[1]), sizes[0]);
-      format.valid_cols = SubsetValid(parent->cols, parent->valid_cols, LiteralExtent(result.operands[2]), sizes[1]);
+      format.valid_rows = SubsetValid(parent->rows, parent->valid_rows,
+                                      LiteralExtent(result.operands[1]), sizes[0]);
+      format.valid_cols = SubsetValid(parent->cols, parent->valid_cols,
+                                      LiteralExtent(result.operands[2]), sizes[1]);
     }
     to = TileType::get(parser.getContext(), format, parent.getElementType());
   }

@@ -78,9 +78,12 @@ void CoreView::Touch(Summary& summary, Operation* op, const MemoryUse& use,
 
 // On A5 the producer writes into the consumer's memory, and one pipe of that pops and frees.
 std::optional<Pipe> CoreView::PipeOfSlots(const Instruction& op) const {
-  if (arch_ != Arch::kA5 || (!op.Is(Family::kFifoPop) && !op.Is(Family::kFifoFree))) return std::nullopt;
+  if (arch_ != Arch::kA5 || (!op.Is(Family::kFifoPop) && !op.Is(Family::kFifoFree)))
+    return std::nullopt;
   const FifoEnd& end = program_.fifos.EndOf(op.op());
-  if ((end.global && IsView(end.global.getType())) || (EntryOf(op) && IsView(EntryOf(op).getType()))) return std::nullopt;
+  if ((end.global && IsView(end.global.getType())) ||
+      (EntryOf(op) && IsView(EntryOf(op).getType())))
+    return std::nullopt;
   return end.core == Core::kCube ? Pipe::kMte1 : Pipe::kV;
 }
 
@@ -90,8 +93,10 @@ Summary CoreView::Describe(const Instruction& op) {
   summary.ids = effects.ids;
   if (const std::optional<Pipe> pipe = PipeOfSlots(op)) {
     // Either only signals, so it follows all earlier work of that pipe, and is done at once.
-    for (const int place : op.Is(Family::kFifoPop) ? places_.Of(EntryOf(op)) : places_.OfSlots(program_.fifos.EndOf(op.op())))
-      summary.accesses.push_back({place, *pipe, *pipe, true, SetOf(*pipe), SetOf(*pipe), op.op(), EntryOf(op)});
+    for (const int place : op.Is(Family::kFifoPop) ? places_.Of(EntryOf(op))
+                                                   : places_.OfSlots(program_.fifos.EndOf(op.op())))
+      summary.accesses.push_back(
+          {place, *pipe, *pipe, true, SetOf(*pipe), SetOf(*pipe), op.op(), EntryOf(op)});
     return summary;
   }
   for (const MemoryUse& use : effects.uses) {

@@ -66,9 +66,11 @@ void Load(Memory& memory, const Array& array, Type type) {
     return;
   }
   if (array.kind == kRawBytes) {
-    Require(array.data.size() % Bytes(element) == 0, "{} points to {}, but its file has {} bytes", memory.name, ToText(ElementType(type)), array.data.size());
+    Require(array.data.size() % Bytes(element) == 0, "{} points to {}, but its file has {} bytes",
+            memory.name, ToText(ElementType(type)), array.data.size());
   } else {
-    Require(Fits(array, element), "{} points to {}, but its array has the type {}", memory.name, ToText(ElementType(type)), TypeName(array));
+    Require(Fits(array, element), "{} points to {}, but its array has the type {}", memory.name,
+            ToText(ElementType(type)), TypeName(array));
   }
   memory.Give(llvm::arrayRefFromStringRef(array.data));
 }
@@ -261,8 +263,10 @@ SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int ra
       Require(!machine.has_data || argument.use_empty(),
               "{} is {}, and needs a value: add --arg {}=NUMBER", name, ToText(type), position);
       text = MadeUp(argument);
-      if (const int64_t other = VariedInteger(machine.variation, "", position); machine.variation > 0 && other >= 0 && type.isIntOrIndex())
-        text = std::to_string(type.isIndex() || type.getIntOrFloatBitWidth() > 8 ? other : other % 2);
+      if (const int64_t other = VariedInteger(machine.variation, "", position);
+          machine.variation > 0 && other >= 0 && type.isIntOrIndex())
+        text =
+            std::to_string(type.isIndex() || type.getIntOrFloatBitWidth() > 8 ? other : other % 2);
       if (remarks != nullptr && !machine.has_data)
         remarks->push_back(fmt::format("{} is made up: {}", name, text));
     }
@@ -273,14 +277,16 @@ SmallVector<Datum> BindArguments(Machine& machine, func::FuncOp function, int ra
 
 Probe ProbeOf(Machine& machine, const Launch& launch) {
   const SimOptions& options = machine.options;
-  Probe probe = {launch.main(), launch.cube, launch.vector, launch.vector_cores, {}, {}, {}, {}, {}};
+  Probe probe = {
+      launch.main(), launch.cube, launch.vector, launch.vector_cores, {}, {}, {}, {}, {}};
   for (int rank = 0; rank < options.ranks; ++rank) {
     const SmallVector<Datum> values = BindArguments(machine, probe.main, rank, 0, 0, nullptr);
     for (const BlockArgument argument : probe.main.getArguments()) {
       const size_t position = argument.getArgNumber();
       if (IsScalar(argument.getType())) {
         probe.scalars[position].push_back(values[position]);
-        if (!options.arguments.contains(position) && IdentityOf(options, argument).empty()) probe.made_up[position] = MadeUp(argument);
+        if (!options.arguments.contains(position) && IdentityOf(options, argument).empty())
+          probe.made_up[position] = MadeUp(argument);
       }
       const auto found = machine.global.find({rank, position});
       if (found == machine.global.end()) continue;
@@ -292,7 +298,8 @@ Probe ProbeOf(Machine& machine, const Launch& launch) {
       }
       probe.reach[position] = std::max(probe.reach[position], memory->reach);
       const auto signal = machine.signals.lower_bound({memory, 0});
-      if (signal != machine.signals.end() && signal->first.first == memory) probe.signals.insert(position);
+      if (signal != machine.signals.end() && signal->first.first == memory)
+        probe.signals.insert(position);
     }
   }
   return probe;
@@ -301,7 +308,8 @@ Probe ProbeOf(Machine& machine, const Launch& launch) {
 Array Zeros(BlockArgument argument, ArrayRef<int64_t> shape) {
   const Element element = ElementOf(argument.getType());
   const int64_t count = ElementCount(shape);
-  Require(count >= 0 && count <= kMaxGrownBytes / Bytes(element), "argument {} would need over 2 GiB, so it needs an array", argument.getArgNumber());
+  Require(count >= 0 && count <= kMaxGrownBytes / Bytes(element),
+          "argument {} would need over 2 GiB, so it needs an array", argument.getArgNumber());
   return {KindOf(element), Bytes(element), shape.vec(), std::string(count * Bytes(element), 0)};
 }
 

@@ -167,7 +167,9 @@ void SimCore::AccessScalar(const Instruction& op) {
   last_poll_ = {op_, machine_.steps};
   const double number = Read(grid)(0, 0);
   SetNumber(result, machine_.has_data || !IsInteger(element) ? number
-                    : machine_.variation == 0 ? kMadeUpInteger : VariedInteger(machine_.variation, grid.memory->name, grid.rows[0]));
+                    : machine_.variation == 0
+                        ? kMadeUpInteger
+                        : VariedInteger(machine_.variation, grid.memory->name, grid.rows[0]));
   // Even when only sync is checked, the table of the ranks' windows is real.
   if (exact && grid.rows[0] >= 0 && grid.rows[0] + 8 <= std::ssize(grid.memory->data))
     std::memcpy(&values_[result].integer, &grid.memory->data[grid.rows[0]], 8);

@@ -14,7 +14,9 @@ constexpr size_t kMaxReruns = 4;
 constexpr int64_t kStepsOfVariation = 50'000, kStepsOfVariations = 1'000'000;
 constexpr int kMaxVariations = 48;
 
-LogicalResult IsNoError(mlir::Diagnostic& said) { return success(said.getSeverity() != mlir::DiagnosticSeverity::Error); }
+LogicalResult IsNoError(mlir::Diagnostic& said) {
+  return success(said.getSeverity() != mlir::DiagnosticSeverity::Error);
+}
 
 std::deque<SimCore> MakeCores(Machine& machine, const Launch& launch,
                               std::vector<std::string>& remarks) {
@@ -46,8 +48,10 @@ std::deque<SimCore> MakeCores(Machine& machine, const Launch& launch,
 
 // Such numbers may be none that the kernel is meant for, so only a race counts, and any other fault
 // just ends that run.
-void RunWithOtherNumbers(ModuleOp top, const Machine& first, const Launch& launch, SimResult& result) {
-  const std::vector<Operation*> ops = Reachable(first.functions, {launch.cube, launch.vector, launch.any});
+void RunWithOtherNumbers(ModuleOp top, const Machine& first, const Launch& launch,
+                         SimResult& result) {
+  const std::vector<Operation*> ops =
+      Reachable(first.functions, {launch.cube, launch.vector, launch.any});
   Coverage coverage;
   const auto is_covered_after = [&](const Machine& machine) {
     for (const auto& [op, decoded] : machine.decoded) coverage.Note(op, decoded.runs);
@@ -68,19 +72,21 @@ void RunWithOtherNumbers(ModuleOp top, const Machine& first, const Launch& launc
     const std::deque<SimCore> cores = MakeCores(machine, launch, chosen);
     try {
       RunToEnd(machine);
-    } catch (const Halt&) {  // NOLINT(bugprone-empty-catch)
+    } catch (const Halt&) {     // NOLINT(bugprone-empty-catch)
     } catch (const Refusal&) {  // NOLINT(bugprone-empty-catch)
     }
     if (machine.findings.count() > 0) {
       result.findings += machine.findings.count();
-      result.remarks.emplace_back("the race shows only with other integers in memory, or with these:");
+      result.remarks.emplace_back(
+          "the race shows only with other integers in memory, or with these:");
       return llvm::append_range(result.remarks, chosen);
     }
     if (is_covered_after(machine)) break;
     steps += machine.steps;
   }
-  result.remarks.push_back(fmt::format("to reach more of its ops, it ran {} more times with other made-up integers{}", variation,
-                                       coverage.IsComplete(ops) ? "" : "; some are still not reached, or only once"));
+  result.remarks.push_back(fmt::format(
+      "to reach more of its ops, it ran {} more times with other made-up integers{}", variation,
+      coverage.IsComplete(ops) ? "" : "; some are still not reached, or only once"));
 }
 
 // Returns the cores that are worth slowing. With a `slow` core, the only remark is its name.
@@ -118,7 +124,8 @@ SmallVector<int> RunOnce(ModuleOp top, const SimOptions& options, const Launch& 
     for (int rank = 0; rank < options.ranks && result.finished; ++rank)
       result.outputs[position].push_back(OutputOf(machine, launch, position, rank, result.remarks));
   }
-  if (options.varies && !machine.has_data && options.ranks * options.blocks == 1 && result.finished && machine.findings.count() == 0)
+  if (options.varies && !machine.has_data && options.ranks * options.blocks == 1 &&
+      result.finished && machine.findings.count() == 0)
     RunWithOtherNumbers(top, machine, launch, result);
   result.probes.push_back(ProbeOf(machine, launch));
   if (options.trace) {

@@ -8,8 +8,8 @@
 #include <map>
 #include <set>
 
-#include "compiler/ir/support.h"
 #include "compiler/ir/ops.h"
+#include "compiler/ir/support.h"
 #include "compiler/sim/npy.h"
 #include "compiler/sim/values.h"
 

@@ -12,7 +12,8 @@ struct Sample {
   // A pointer with memory of its own.
   struct Buffer {
     int64_t bytes;
-    // For each rank: what its input repeats; and its output, from the first changed element to the last.
+    // For each rank: what its input repeats; and its output, from the first changed element to the
+    // last.
     std::vector<std::string> patterns, changed = {};
     std::vector<int64_t> first_changed = {};
   };
@@ -26,6 +27,7 @@ struct Sample {
 std::optional<Sample> TakeSample(ModuleOp top, const SimOptions& options);
 
 // The folder appears whole or not at all. It changes the linkage of the module's functions.
-void WriteTestcase(ModuleOp top, const Sample& sample, const std::filesystem::path& folder, StringRef run_mode);
+void WriteTestcase(ModuleOp top, const Sample& sample, const std::filesystem::path& folder,
+                   StringRef run_mode);
 
 }  // namespace tileweave::pto

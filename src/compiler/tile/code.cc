@@ -71,7 +71,8 @@ Num Code::Folded(Operation* op) {
   SmallVector<mlir::OpFoldResult, 1> results;
   if (!folds_ || failed(op->fold(results)) || results.empty()) return {*this, op->getResult(0)};
   const auto value = dyn_cast<Value>(results[0]);
-  if (!value && !isa<mlir::IntegerAttr, mlir::FloatAttr>(cast<Attribute>(results[0]))) return {*this, op->getResult(0)};
+  if (!value && !isa<mlir::IntegerAttr, mlir::FloatAttr>(cast<Attribute>(results[0])))
+    return {*this, op->getResult(0)};
   op->erase();
   return value ? Num(*this, value) : Constant(cast<mlir::TypedAttr>(cast<Attribute>(results[0])));
 }

@@ -61,7 +61,10 @@ class Code {
   using Attributes = ArrayRef<std::pair<StringRef, Attribute>>;
 
   // With `folds`, Op gives a constant or an earlier value where it can.
-  explicit Code(Operation* op, bool folds = false) : builder_(op), location_(op->getLoc()), folds_(folds) { MoveBefore(op); }
+  explicit Code(Operation* op, bool folds = false)
+      : builder_(op), location_(op->getLoc()), folds_(folds) {
+    MoveBefore(op);
+  }
 
   // New ops stand before `op`, at its position in the source.
   void MoveBefore(Operation* op);

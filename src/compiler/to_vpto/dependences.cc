@@ -26,11 +26,14 @@ std::optional<Span> SpanOf(const RegisterOp& op) {
   Span span;
   const auto add = [&](Value value, int64_t factor) {
     const std::optional<int64_t> constant = ConstantOf(value);
-    constant ? (void)(span.begin += static_cast<int32_t>(*constant) * factor) : span.terms.push_back({value.getAsOpaquePointer(), factor});
+    constant ? (void)(span.begin += static_cast<int32_t>(*constant) * factor)
+             : span.terms.push_back({value.getAsOpaquePointer(), factor});
   };
   Value pointer = op["base"];
-  if (op.op()->getNumResults() == (op["x"] ? 0 : 1)) add(op["offset"], Bytes(ElementOf(pointer.getType())));
-  for (auto moved = pointer.getDefiningOp<AddPtrOp>(); moved; moved = (pointer = moved.getSource()).getDefiningOp<AddPtrOp>())
+  if (op.op()->getNumResults() == (op["x"] ? 0 : 1))
+    add(op["offset"], Bytes(ElementOf(pointer.getType())));
+  for (auto moved = pointer.getDefiningOp<AddPtrOp>(); moved;
+       moved = (pointer = moved.getSource()).getDefiningOp<AddPtrOp>())
     add(moved.getOffset(), Bytes(ElementOf(pointer.getType())));
   auto made = pointer.getDefiningOp<CastPtrOp>();
   add(made ? made.getSource() : pointer, 1);
@@ -48,7 +51,10 @@ void Count(Pressure& pressure, Value value, int change) {
 
 // The ports of one cycle.
 struct Issue {
-  bool Takes(Port port) const { return port == Port::kNone || (port == Port::kCompute ? !computes : moves < 2 && !(stores && port == Port::kStore)); }
+  bool Takes(Port port) const {
+    return port == Port::kNone ||
+           (port == Port::kCompute ? !computes : moves < 2 && !(stores && port == Port::kStore));
+  }
   void Add(Port port) {
     computes |= port == Port::kCompute;
     stores |= port == Port::kStore;
@@ -81,18 +87,22 @@ Dependences::Dependences(Operation* scope, ArrayRef<Operation*> ops) {
     Node node = {raw, PortOf(op), latency, {}, latency};
     const auto follow = [&](Value value, StringRef kind) {
       if (const auto found = index.find(value.getDefiningOp()); found != index.end())
-        node.edges.push_back({found->second, kind == "data" ? nodes_[found->second].latency : 0, kind});
+        node.edges.push_back(
+            {found->second, kind == "data" ? nodes_[found->second].latency : 0, kind});
     };
     for (const Value operand : raw->getOperands()) follow(operand, "data");
     // The simulator tells the lanes that a load is for by the masks that are there by then.
     for (Operation* user : raw->getUsers()) {
-      if (const RegisterOp other(user); node.port == Port::kLoad && other && other["mask"]) follow(other["mask"], "mask");
+      if (const RegisterOp other(user); node.port == Port::kLoad && other && other["mask"])
+        follow(other["mask"], "mask");
     }
     const bool has_state = op && op.work() == Work::kSqueeze;
     if (node.port >= Port::kLoad || has_state) {
       const std::optional<Span> span = SpanOf(op);
       for (const auto& [other, theirs] : accesses) {
-        if ((node.port != Port::kLoad || nodes_[other].port != Port::kLoad) && !AreApart(span, theirs)) node.edges.push_back({other, 0, "memory"});
+        if ((node.port != Port::kLoad || nodes_[other].port != Port::kLoad) &&
+            !AreApart(span, theirs))
+          node.edges.push_back({other, 0, "memory"});
       }
       accesses.emplace_back(nodes_.size(), span);
     }
@@ -100,21 +110,27 @@ Dependences::Dependences(Operation* scope, ArrayRef<Operation*> ops) {
     nodes_.push_back(std::move(node));
   }
   for (const Node& node : llvm::reverse(nodes_)) {
-    for (const Edge& edge : node.edges) nodes_[edge.from].height = std::max(nodes_[edge.from].height, edge.latency + node.height);
+    for (const Edge& edge : node.edges)
+      nodes_[edge.from].height = std::max(nodes_[edge.from].height, edge.latency + node.height);
   }
   FindLives(scope);
 }
 
 void Dependences::FindLives(Operation* scope) {
   Operation *first = nodes_.front().op, *last = nodes_.back().op;
-  const auto is_inside = [&](Operation* op) { return op->getBlock() == first->getBlock() && !op->isBeforeInBlock(first) && !last->isBeforeInBlock(op); };
+  const auto is_inside = [&](Operation* op) {
+    return op->getBlock() == first->getBlock() && !op->isBeforeInBlock(first) &&
+           !last->isBeforeInBlock(op);
+  };
   // Whether the use can come after these ops, without the value being made anew.
   const auto is_later = [&](Value value, Operation* user) {
     for (Operation* at = last;; at = at->getParentOp()) {
       Operation* beside = at->getBlock()->findAncestorOpInBlock(*user);
       if (beside && at->isBeforeInBlock(beside)) return true;
       if (at->getBlock() == value.getParentBlock()) return false;
-      if (isa<scf::ForOp, scf::WhileOp>(at->getParentOp()) && at->getParentOp()->isProperAncestor(user)) return true;
+      if (isa<scf::ForOp, scf::WhileOp>(at->getParentOp()) &&
+          at->getParentOp()->isProperAncestor(user))
+        return true;
     }
   };
   const auto note = [&](Value value, bool is_earlier) {
@@ -141,7 +157,9 @@ void Dependences::FindLives(Operation* scope) {
 // A result may take the register of an operand that ends there.
 Pressure Dependences::Step(Operation* op, DenseMap<Value, Life>& lives, Pressure& now) {
   for (const Value operand : op->getOperands()) {
-    if (const auto life = lives.find(operand); life != lives.end() && --life->second.uses == 0 && !life->second.goes_on) Count(now, operand, -1);
+    if (const auto life = lives.find(operand);
+        life != lives.end() && --life->second.uses == 0 && !life->second.goes_on)
+      Count(now, operand, -1);
   }
   Pressure during = now;
   for (const Value result : op->getResults()) {
@@ -162,7 +180,9 @@ Pressure Dependences::Peak(const Order& order) const {
   return peak;
 }
 
-Dependences::Order Dependences::AsWritten() const { return {llvm::seq<int>(nodes_.size()).begin(), llvm::seq<int>(nodes_.size()).end()}; }
+Dependences::Order Dependences::AsWritten() const {
+  return {llvm::seq<int>(nodes_.size()).begin(), llvm::seq<int>(nodes_.size()).end()};
+}
 
 std::vector<int> Dependences::Cycles(const Order& order) const {
   std::vector<int> started(nodes_.size()), cycles;
@@ -184,11 +204,15 @@ Dependences::Order Dependences::Scheduled() const {
   Order order;
   while (order.size() < nodes_.size()) {
     // When registers run short, the order of the text, which is known to get by, goes on.
-    const bool is_tight = now.vectors + kMargin >= kVectorRegisters || now.predicates + 1 >= kPredicateRegisters;
+    const bool is_tight =
+        now.vectors + kMargin >= kVectorRegisters || now.predicates + 1 >= kPredicateRegisters;
     std::tuple<int, int, int> best = {INT_MAX, 0, 0};
     for (const auto [i, node] : llvm::enumerate(nodes_)) {
-      if (started[i] >= 0 || llvm::any_of(node.edges, [&](const Edge& edge) { return started[edge.from] < 0; })) continue;
-      best = std::min<std::tuple<int, int, int>>(best, {ReadyAt(node, issue, started), -node.height, i});
+      if (started[i] >= 0 ||
+          llvm::any_of(node.edges, [&](const Edge& edge) { return started[edge.from] < 0; }))
+        continue;
+      best = std::min<std::tuple<int, int, int>>(best,
+                                                 {ReadyAt(node, issue, started), -node.height, i});
       if (is_tight) break;
     }
     const int chosen = order.emplace_back(std::get<2>(best));

@@ -8,7 +8,8 @@ namespace tileweave::pto {
 // Of 8 predicates, one is the machine's.
 constexpr int kVectorRegisters = 32, kPredicateRegisters = 7;
 
-// The unit issues in order. In a cycle it starts one op that computes, and two loads, or a load and a store.
+// The unit issues in order. In a cycle it starts one op that computes, and two loads, or a load and
+// a store.
 enum class Port : uint8_t { kNone, kCompute, kLoad, kStore };
 
 struct Pressure {
@@ -39,7 +40,8 @@ class Dependences {
   Order AsWritten() const;
   // The longest path first, while registers are left.
   Order Scheduled() const;
-  // The cycle in which each op of the order starts, and then that in which the last result is there.
+  // The cycle in which each op of the order starts, and then that in which the last result is
+  // there.
   std::vector<int> Cycles(const Order& order) const;
   Pressure Peak(const Order& order) const;
 

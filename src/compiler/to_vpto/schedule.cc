@@ -13,37 +13,45 @@ constexpr size_t kLongestRun = 512;
 
 bool MayMove(Operation* op) {
   const RegisterOp own(op);
-  return own ? own.work() < Work::kBarrier : op->getNumRegions() == 0 && op->getNumResults() > 0 && mlir::isMemoryEffectFree(op);
+  return own ? own.work() < Work::kBarrier
+             : op->getNumRegions() == 0 && op->getNumResults() > 0 && mlir::isMemoryEffectFree(op);
 }
 
 std::vector<Run> RunsOf(Operation* scope) {
   std::vector<Run> runs;
   for (Operation* op : Descendants(scope)) {
     if (!MayMove(op)) continue;
-    if (runs.empty() || runs.back().back() != op->getPrevNode() || runs.back().size() == kLongestRun) runs.emplace_back();
+    if (runs.empty() || runs.back().back() != op->getPrevNode() ||
+        runs.back().size() == kLongestRun)
+      runs.emplace_back();
     runs.back().push_back(op);
   }
-  std::erase_if(runs, [](const Run& run) { return llvm::none_of(run, [](Operation* op) { return !!RegisterOp(op); }); });
+  std::erase_if(runs, [](const Run& run) {
+    return llvm::none_of(run, [](Operation* op) { return !!RegisterOp(op); });
+  });
   return runs;
 }
 
 // Its operands take no vector register.
 bool IsCheap(Operation* op) {
   const RegisterOp own(op);
-  return own && (own.work() == Work::kBroadcast || own.work() == Work::kIota) && IsScalar(own["x"].getType());
+  return own && (own.work() == Work::kBroadcast || own.work() == Work::kIota) &&
+         IsScalar(own["x"].getType());
 }
 
 // The scheduled order, unless that is slower, or needs registers that are not there.
 Order Best(const Dependences& graph) {
   Order before = graph.AsWritten(), after = graph.Scheduled();
   const Pressure had = graph.Peak(before), has = graph.Peak(after);
-  const bool fits = has.vectors <= std::max(had.vectors, kVectorRegisters) && has.predicates <= std::max(had.predicates, kPredicateRegisters);
+  const bool fits = has.vectors <= std::max(had.vectors, kVectorRegisters) &&
+                    has.predicates <= std::max(had.predicates, kPredicateRegisters);
   return fits && graph.Cycles(after).back() < graph.Cycles(before).back() ? after : before;
 }
 
 class RegionScheduler {
  public:
-  RegionScheduler(Operation* scope, Run run, const ScheduleOptions& options) : scope_(scope), run_(std::move(run)), options_(options) {}
+  RegionScheduler(Operation* scope, Run run, const ScheduleOptions& options)
+      : scope_(scope), run_(std::move(run)), options_(options) {}
   std::string Schedule(int number);
 
   std::array<int, 2> cycles = {};
@@ -84,15 +92,19 @@ std::string RegionScheduler::Recompute(int peak) {
     copy->erase();
   }
   if (helps) run_ = longer;
-  return fmt::format("recomputing {} values gives {} vectors and {} predicates, so it is {}", changed.size(), lower.vectors, lower.predicates, helps ? "kept" : "rolled back");
+  return fmt::format("recomputing {} values gives {} vectors and {} predicates, so it is {}",
+                     changed.size(), lower.vectors, lower.predicates,
+                     helps ? "kept" : "rolled back");
 }
 
 std::string RegionScheduler::Trace(const Dependences& graph, const Order& order) {
   std::string text;
   for (const auto [i, cycle] : llvm::zip(order, graph.Cycles(order))) {
     const Dependences::Node& node = graph.nodes()[i];
-    text += fmt::format("  cycle {:4}: #{} {}, line {}", cycle, i, node.op->getName().getStringRef(), LineOf(node.op));
-    for (const auto& edge : node.edges) text += fmt::format("; {} #{} +{}", edge.kind, edge.from, edge.latency);
+    text += fmt::format("  cycle {:4}: #{} {}, line {}", cycle, i,
+                        node.op->getName().getStringRef(), LineOf(node.op));
+    for (const auto& edge : node.edges)
+      text += fmt::format("; {} #{} +{}", edge.kind, edge.from, edge.latency);
     text += '\n';
   }
   return text;
@@ -104,7 +116,8 @@ std::string RegionScheduler::Schedule(int number) {
   cycles[0] = graph.Cycles(graph.AsWritten()).back();
   Order order = Best(graph);
   std::string remark;
-  if (const int peak = graph.Peak(order).vectors; peak > kVectorRegisters && options_.recomputes && options_.reorders) {
+  if (const int peak = graph.Peak(order).vectors;
+      peak > kVectorRegisters && options_.recomputes && options_.reorders) {
     remark = "  " + Recompute(peak) + '\n';
     order = Best(graph = Dependences(scope_, run_));
   }
@@ -119,10 +132,13 @@ std::string RegionScheduler::Schedule(int number) {
   }
   const Pressure has = graph.Peak(order);
   std::string text = fmt::format(
-      "region {} of @{}, line {}: {} ops\n  dependences: {} data, {} memory, {} mask\n  critical path: {} cycles\n"
-      "  resources: {} compute, {} load, {} store\n  registers: {} vectors and {} predicates, then {} and {}\n{}  cycles: {}, then {}\n",
-      number, scope_->getParentOfType<func::FuncOp>().getSymName(), LineOf(run_[0]), run_.size(), edges["data"], edges["memory"], edges["mask"],
-      path, ports[1], ports[2], ports[3], had.vectors, had.predicates, has.vectors, has.predicates, remark, cycles[0], cycles[1]);
+      "region {} of @{}, line {}: {} ops\n  dependences: {} data, {} memory, {} mask\n  critical "
+      "path: {} cycles\n"
+      "  resources: {} compute, {} load, {} store\n  registers: {} vectors and {} predicates, then "
+      "{} and {}\n{}  cycles: {}, then {}\n",
+      number, scope_->getParentOfType<func::FuncOp>().getSymName(), LineOf(run_[0]), run_.size(),
+      edges["data"], edges["memory"], edges["mask"], path, ports[1], ports[2], ports[3],
+      had.vectors, had.predicates, has.vectors, has.predicates, remark, cycles[0], cycles[1]);
   if (options_.traces) text += Trace(graph, order);
   Block* block = run_[0]->getBlock();
   const Block::iterator end = std::next(run_.back()->getIterator());
@@ -149,7 +165,8 @@ std::string Schedule(ModuleOp top, const ScheduleOptions& options) {
   for (Operation* op : replaced) {
     if (op->use_empty()) op->erase();
   }
-  return report + fmt::format("{} regions, each run once: {} modelled cycles, then {}\n", count, cycles[0], cycles[1]);
+  return report + fmt::format("{} regions, each run once: {} modelled cycles, then {}\n", count,
+                              cycles[0], cycles[1]);
 }
 
 }  // namespace tileweave::pto

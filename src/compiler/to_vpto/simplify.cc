@@ -17,11 +17,15 @@ struct SameOp : llvm::DenseMapInfo<Operation*> {
   using Equivalence = mlir::OperationEquivalence;
   // NOLINTBEGIN(readability-identifier-naming)
   static unsigned getHashValue(Operation* op) {
-    return Equivalence::computeHash(op, Equivalence::directHashValue, Equivalence::ignoreHashValue, Equivalence::IgnoreLocations);
+    return Equivalence::computeHash(op, Equivalence::directHashValue, Equivalence::ignoreHashValue,
+                                    Equivalence::IgnoreLocations);
   }
   static bool isEqual(Operation* a, Operation* b) {
-    const auto is_real = [](Operation* op) { return op != getEmptyKey() && op != getTombstoneKey(); };
-    return a == b || (is_real(a) && is_real(b) && Equivalence::isEquivalentTo(a, b, Equivalence::IgnoreLocations));
+    const auto is_real = [](Operation* op) {
+      return op != getEmptyKey() && op != getTombstoneKey();
+    };
+    return a == b || (is_real(a) && is_real(b) &&
+                      Equivalence::isEquivalentTo(a, b, Equivalence::IgnoreLocations));
   }
   // NOLINTEND(readability-identifier-naming)
 };
@@ -31,7 +35,8 @@ void Merge(Block& block, DenseSet<Operation*, SameOp>& known) {
   for (Operation& op : llvm::make_early_inc_range(block)) {
     for (Region& region : op.getRegions()) {
       DenseSet<Operation*, SameOp> none;
-      for (Block& inner : region) Merge(inner, op.hasTrait<mlir::OpTrait::IsIsolatedFromAbove>() ? none : known);
+      for (Block& inner : region)
+        Merge(inner, op.hasTrait<mlir::OpTrait::IsIsolatedFromAbove>() ? none : known);
     }
     // Each handle has a valid shape of its own.
     if (!HasNoEffect(&op) || isa<TileType>(op.getResult(0).getType())) continue;
@@ -53,8 +58,11 @@ void Simplify(ModuleOp top) {
   const std::vector<Operation*> ops = Descendants(top);
   for (Operation* op : llvm::reverse(ops)) {
     const auto only_sizes = [](Operation* user) { return isa<SetValidShapeOp>(user); };
-    const bool is_idle = isa<SetValidShapeOp>(op) ? op->getOperand(0).getDefiningOp<AllocTileOp>() && llvm::all_of(op->getOperand(0).getUsers(), only_sizes)
-                                                  : HasNoEffect(op) || isa<AllocTileOp, AllocMultiTileOp, GetValidShapeOp>(op);
+    const bool is_idle =
+        isa<SetValidShapeOp>(op)
+            ? op->getOperand(0).getDefiningOp<AllocTileOp>() &&
+                  llvm::all_of(op->getOperand(0).getUsers(), only_sizes)
+            : HasNoEffect(op) || isa<AllocTileOp, AllocMultiTileOp, GetValidShapeOp>(op);
     if (is_idle && op->use_empty()) op->erase();
   }
 }

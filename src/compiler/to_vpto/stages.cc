@@ -29,7 +29,8 @@ StringRef StepsOf(StringRef function) {
 
 const Record* RecordFor(StringRef step, StringRef suffix, Type element) {
   const Record* record = FindRecord(fmt::format("v{}{}", step == "1" ? "div" : step, suffix));
-  const bool fits = record && record->work == Work::kMap && (record->types.empty() || ElementIn(ElementOf(element), record->types));
+  const bool fits = record && record->work == Work::kMap &&
+                    (record->types.empty() || ElementIn(ElementOf(element), record->types));
   return fits ? record : nullptr;
 }
 
@@ -38,9 +39,12 @@ void Compute(Stage& stage, StringRef function, SmallVector<Value, 3> operands) {
   const Type element = stage.write.area.element;
   const RegisterType type = VectorOf(element);
   for (const StringRef step : Words(StepsOf(function)))
-    NeedToLower(RecordFor(step, "", element) != nullptr, "VPTO has no instruction for that function and type");
-  NeedToLower(llvm::all_of(stage.reads, [&](const TileAccess& x) { return x.area.element == element; }) &&
-                  (element.isIntOrFloat() || operands.size() == stage.reads.size()), "its operands differ in their types");
+    NeedToLower(RecordFor(step, "", element) != nullptr,
+                "VPTO has no instruction for that function and type");
+  NeedToLower(
+      llvm::all_of(stage.reads, [&](const TileAccess& x) { return x.area.element == element; }) &&
+          (element.isIntOrFloat() || operands.size() == stage.reads.size()),
+      "its operands differ in their types");
   stage.compute = [=](const Trip& trip, ArrayRef<Value> vectors) {
     Writer& writer = trip.writer;
     SmallVector<Value> rest;
@@ -48,7 +52,9 @@ void Compute(Stage& stage, StringRef function, SmallVector<Value, 3> operands) {
       rest.push_back(scalar ? writer.ScalarFor(scalar, type) : vectors.back());
       vectors = vectors.drop_back(scalar ? 0 : 1);
     }
-    const auto whole = [&](Value x) { return IsScalar(x.getType()) ? writer.One("vbr", x, type) : x; };
+    const auto whole = [&](Value x) {
+      return IsScalar(x.getType()) ? writer.One("vbr", x, type) : x;
+    };
     Value result = whole(rest.pop_back_val());
     for (const StringRef step : Words(StepsOf(function))) {
       const Record* record = RecordFor(step, "", element);
@@ -57,8 +63,13 @@ void Compute(Stage& stage, StringRef function, SmallVector<Value, 3> operands) {
         inputs = {writer.Splat(1, type), result};
       } else if (record->forms.contains("y:")) {
         const Value other = rest.pop_back_val();
-        const Record* short_form = IsScalar(other.getType()) && !step.starts_with("sh") ? RecordFor(step, "s", element) : nullptr;
-        inputs.push_back(short_form ? other : step.starts_with("sh") ? writer.As(whole(other), writer.Integers(type.getWidth(), true)) : whole(other));
+        const Record* short_form = IsScalar(other.getType()) && !step.starts_with("sh")
+                                       ? RecordFor(step, "s", element)
+                                       : nullptr;
+        inputs.push_back(short_form ? other
+                         : step.starts_with("sh")
+                             ? writer.As(whole(other), writer.Integers(type.getWidth(), true))
+                             : whole(other));
         record = short_form ? short_form : record;
       }
       inputs.push_back(trip.MaskFor(result));
@@ -69,14 +80,21 @@ void Compute(Stage& stage, StringRef function, SmallVector<Value, 3> operands) {
 }
 
 void Convert(Stage& stage, const Instruction& op) {
-  const Type from = stage.reads[0].area.element, to = stage.write.area.element, middle = mlir::Float32Type::get(from.getContext());
+  const Type from = stage.reads[0].area.element, to = stage.write.area.element,
+             middle = mlir::Float32Type::get(from.getContext());
   const internal::Narrowing narrowing = NarrowingOf(op);
   using enum internal::RoundTo;
-  const std::map<internal::RoundTo, StringRef> letters = {{kNearestEven, "R"}, {kNearestAway, "A"}, {kDown, "F"}, {kUp, "C"}, {kZero, "Z"}, {kOdd, "O"}};
-  const StringRef rounding = letters.at(ElementOf(to) == Element::kHiF8 ? kNearestAway : narrowing.round), saturation = narrowing.saturate ? "SAT" : "NOSAT";
+  const std::map<internal::RoundTo, StringRef> letters = {{kNearestEven, "R"}, {kNearestAway, "A"},
+                                                          {kDown, "F"},        {kUp, "C"},
+                                                          {kZero, "Z"},        {kOdd, "O"}};
+  const StringRef rounding =
+                      letters.at(ElementOf(to) == Element::kHiF8 ? kNearestAway : narrowing.round),
+                  saturation = narrowing.saturate ? "SAT" : "NOSAT";
   SmallVector<Type, 2> path = {to};
   if (from.isInteger(32) && to.isF16()) path = {middle, to};
-  NeedToLower(path.size() == 2 || (from.isF32() && to.isF32()) || ConversionOf(ElementOf(from), ElementOf(to)), "VPTO has no such conversion");
+  NeedToLower(path.size() == 2 || (from.isF32() && to.isF32()) ||
+                  ConversionOf(ElementOf(from), ElementOf(to)),
+              "VPTO has no such conversion");
   stage.compute = [=](const Trip& trip, ArrayRef<Value> vectors) {
     Value x = vectors[0];
     if (from == to) return trip.writer.One("vtrc", {x, trip.MaskFor(x)}, {}, {{"rnd", rounding}});
@@ -84,8 +102,11 @@ void Convert(Stage& stage, const Instruction& op) {
       const StringRef needs = ConversionOf(ElementOf(x.getType()), ElementOf(next)).value_or("");
       const int64_t change = std::abs(WidthOf(x) - Bytes(ElementOf(next)));
       x = trip.writer.One("vcvt", {x, trip.MaskFor(x)}, VectorOf(next),
-                          {{"rnd", needs.contains("rnd") ? rounding : ""}, {"sat", needs.contains("sat") ? saturation : ""},
-                           {"part", change == 3 ? "P0" : change > 0 ? "EVEN" : ""}});
+                          {{"rnd", needs.contains("rnd") ? rounding : ""},
+                           {"sat", needs.contains("sat") ? saturation : ""},
+                           {"part", change == 3  ? "P0"
+                                    : change > 0 ? "EVEN"
+                                                 : ""}});
     }
     return x;
   };
@@ -93,7 +114,8 @@ void Convert(Stage& stage, const Instruction& op) {
 
 class Planner {
  public:
-  Planner(Writer& writer, const Instruction& op) : writer_(writer), op_(op), dst_(AreaOf(writer, op["dst"])) {
+  Planner(Writer& writer, const Instruction& op)
+      : writer_(writer), op_(op), dst_(AreaOf(writer, op["dst"])) {
     stage_ = {op.op(), dst_.rows, dst_.cols, {}, {dst_}};
   }
   SmallVector<Stage, 1> Plan();
@@ -122,9 +144,12 @@ Stage Planner::Copy(Area from, Area to, Value rows, Value cols) {
 void Planner::Broadcast() {
   const bool by_row = op_.Is(Family::kRowBroadcast);
   const auto line = [&](StringRef slot) {
-    const bool is_block = by_row && slot != "src" && op_.Tile(slot)->IsRowMajor() && ConstantOf(dst_.cols) != 1;
+    const bool is_block =
+        by_row && slot != "src" && op_.Tile(slot)->IsRowMajor() && ConstantOf(dst_.cols) != 1;
     stage_.is_dense |= is_block;
-    return TileAccess{Of(slot), is_block ? Kind::kRowBlock : by_row ? Kind::kRowStart : Kind::kTopRow};
+    return TileAccess{Of(slot), is_block ? Kind::kRowBlock
+                                : by_row ? Kind::kRowStart
+                                         : Kind::kTopRow};
   };
   NeedToLower(dst_.col_step == dst_.width(), "its result is column-major");
   if (op_["src"]) {
@@ -132,7 +157,8 @@ void Planner::Broadcast() {
   } else if (by_row && !op_.Tile("src0")->IsRowMajor()) {
     stage_.reads = {line("src0"), {Of("src1")}};
   } else {
-    NeedToLower(!by_row || !op_.Tile("src1")->IsRowMajor() || AreEqual(Of("src0").cols, dst_.cols), "only its valid shapes tell which operand is spread");
+    NeedToLower(!by_row || !op_.Tile("src1")->IsRowMajor() || AreEqual(Of("src0").cols, dst_.cols),
+                "only its valid shapes tell which operand is spread");
     stage_.reads = {{Of("src0")}, line("src1")};
   }
   Compute(stage_, op_.spec().function, SmallVector<Value, 3>(stage_.reads.size()));
@@ -141,10 +167,12 @@ void Planner::Broadcast() {
 void Planner::Reduce() {
   const Area src = Of("src");
   const bool by_row = op_.Is(Family::kRowReduce);
-  stage_ = {op_.op(), src.rows, src.cols, {{src}}, {dst_, by_row ? Kind::kRowStart : Kind::kTopRow}};
+  stage_ = {
+      op_.op(), src.rows, src.cols, {{src}}, {dst_, by_row ? Kind::kRowStart : Kind::kTopRow}};
   Compute(stage_, "copy", {Value()});
   stage_.folds = op_.spec().function;
-  NeedToLower(llvm::is_contained(Words("add max min"), stage_.folds) && ElementIn(ElementOf(src.element), "i32 f16 f32") && src.col_step == src.width(),
+  NeedToLower(llvm::is_contained(Words("add max min"), stage_.folds) &&
+                  ElementIn(ElementOf(src.element), "i32 f16 f32") && src.col_step == src.width(),
               "VPTO has no such reduction");
   stage_.is_dense = true;
   stage_.is_alone = !by_row;
@@ -156,7 +184,9 @@ void Planner::Gather() {
   const int64_t width = src.width();
   const bool transposes = op_.Is(Family::kTranspose);
   NeedToLower(width > 1 && src.col_step == width && dst_.col_step == width &&
-                  (transposes ? width == 4 || src.end - src.begin <= 2 * 65536 : op_["indices"] && Of("indices").width() == width && op_.op()->getNumResults() == 0),
+                  (transposes ? width == 4 || src.end - src.begin <= 2 * 65536
+                              : op_["indices"] && Of("indices").width() == width &&
+                                    op_.op()->getNumResults() == 0),
               "a gather needs indices that are as wide as its elements");
   stage_.reads = {{src, Kind::kAny}};
   stage_.is_dense = true;
@@ -164,17 +194,26 @@ void Planner::Gather() {
   if (transposes) std::tie(stage_.rows, stage_.cols) = std::tie(src.cols, src.rows);
   stage_.compute = [=, type = VectorOf(dst_.element)](const Trip& trip, ArrayRef<Value> inputs) {
     Writer& writer = trip.writer;
-    if (!transposes) return writer.One("vgather2", {inputs[0], writer.As(inputs[1], writer.Integers(width)), trip.mask}, type);
-    const Value first = writer.Moved(inputs[0], writer.Plus(trip.row, trip.col, src.row_step / width));
-    return writer.One("vgather2", {first, writer.With("vmuls", writer.Iota(width), src.row_step / width), trip.mask}, type);
+    if (!transposes)
+      return writer.One("vgather2",
+                        {inputs[0], writer.As(inputs[1], writer.Integers(width)), trip.mask}, type);
+    const Value first =
+        writer.Moved(inputs[0], writer.Plus(trip.row, trip.col, src.row_step / width));
+    return writer.One(
+        "vgather2",
+        {first, writer.With("vmuls", writer.Iota(width), src.row_step / width), trip.mask}, type);
   };
 }
 
 SmallVector<Stage, 1> Planner::FillPad() {
   const Area src = Of("src");
   const Pad pad = op_.Tile("dst")->pad;
-  NeedToLower(dst_.element.isIntOrFloat() && dst_.col_step == dst_.width(), "its padding has no such type or order");
-  Compute(stage_, "copy", {writer_.Number(pad == Pad::kZero ? 0 : Extreme(ElementOf(dst_.element), pad == Pad::kMax), dst_.element)});
+  NeedToLower(dst_.element.isIntOrFloat() && dst_.col_step == dst_.width(),
+              "its padding has no such type or order");
+  Compute(
+      stage_, "copy",
+      {writer_.Number(pad == Pad::kZero ? 0 : Extreme(ElementOf(dst_.element), pad == Pad::kMax),
+                      dst_.element)});
   stage_.cols = writer_.Int(op_.Tile("dst")->cols);
   stage_.is_alone = true;
   std::tie(stage_.kept_rows, stage_.kept_cols) = std::tie(src.rows, src.cols);
@@ -183,7 +222,8 @@ SmallVector<Stage, 1> Planner::FillPad() {
 
 SmallVector<Stage, 1> Planner::Plan() {
   const auto least = [&](Value a, Value b) { return writer_.Do<arith::MinSIOp>(a, b); };
-  NeedToLower(!op_["fp"] && !op_["preQuantScalar"] && !op_["src0Idx"], "it converts or counts on the way");
+  NeedToLower(!op_["fp"] && !op_["preQuantScalar"] && !op_["src0Idx"],
+              "it converts or counts on the way");
   switch (op_.family()) {
     case Family::kElementwise: {
       SmallVector<Value, 3> operands;
@@ -214,10 +254,15 @@ SmallVector<Stage, 1> Planner::Plan() {
     case Family::kSequence:
       stage_.rows = least(dst_.rows, writer_.Int(1));
       stage_.is_dense = true;
-      stage_.compute = [start = op_["start"], falls = op_.IsSet("descending"), type = VectorOf(dst_.element)](const Trip& trip, ArrayRef<Value>) {
+      stage_.compute = [start = op_["start"], falls = op_.IsSet("descending"),
+                        type = VectorOf(dst_.element)](const Trip& trip, ArrayRef<Value>) {
         Writer& writer = trip.writer;
-        const Value first = writer.Plus(writer.Cast(start, writer.getIndexType()), trip.col, falls ? -1 : 1);
-        return writer.As(writer.One("vci", writer.ScalarFor(first, type), writer.Integers(type.getWidth(), true), {{"order", falls ? "DESC" : "ASC"}}), type);
+        const Value first =
+            writer.Plus(writer.Cast(start, writer.getIndexType()), trip.col, falls ? -1 : 1);
+        return writer.As(
+            writer.One("vci", writer.ScalarFor(first, type), writer.Integers(type.getWidth(), true),
+                       {{"order", falls ? "DESC" : "ASC"}}),
+            type);
       };
       break;
     case Family::kMove: {
@@ -229,7 +274,8 @@ SmallVector<Stage, 1> Planner::Plan() {
       Area src = Of("src");
       Area& whole = op_.Is(Family::kExtract) ? src : dst_;
       const Area part = op_.Is(Family::kExtract) ? dst_ : src;
-      whole.address = writer_.Plus(writer_.Plus(whole.address, op_["row"], whole.row_step), op_["col"], whole.col_step);
+      whole.address = writer_.Plus(writer_.Plus(whole.address, op_["row"], whole.row_step),
+                                   op_["col"], whole.col_step);
       return {Copy(src, dst_, part.rows, part.cols)};
     }
     case Family::kConcat: {
@@ -260,7 +306,8 @@ SmallVector<Stage, 1> StagesOf(Writer& writer, const Instruction& op) {
       for (TileAccess& read : stage.reads) read.area = read.area.Transposed();
     }
     for (const TileAccess& read : stage.reads)
-      NeedToLower(read.kind == Kind::kRowStart || read.area.col_step == read.area.width(), "its tiles differ in their order");
+      NeedToLower(read.kind == Kind::kRowStart || read.area.col_step == read.area.width(),
+                  "its tiles differ in their order");
   }
   return stages;
 }

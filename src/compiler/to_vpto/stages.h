@@ -19,7 +19,9 @@ struct Trip {
   Writer& writer;
   Value row, col, mask;
 
-  Value MaskFor(Value vector) const { return writer.As(mask, MaskOf(writer.getContext(), WidthOf(vector))); }
+  Value MaskFor(Value vector) const {
+    return writer.As(mask, MaskOf(writer.getContext(), WidthOf(vector)));
+  }
 };
 
 struct Stage {

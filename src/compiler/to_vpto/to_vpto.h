@@ -5,7 +5,8 @@
 
 namespace tileweave::pto {
 
-// Every logical vector becomes registers that hold its lanes in order. Refuses what it cannot lower.
+// Every logical vector becomes registers that hold its lanes in order. Refuses what it cannot
+// lower.
 void LowerVmi(ModuleOp top);
 
 // For a module with its addresses and sync. An op that has no lowering stays, with a warning. With

@@ -14,7 +14,8 @@ int64_t CountParts(RegisterType logical);
 
 class VmiLowering : Writer {
  public:
-  VmiLowering(const RegisterOp& op, DenseMap<Value, Parts>& parts) : Writer(op.op()), op_(op), parts_(parts) {}
+  VmiLowering(const RegisterOp& op, DenseMap<Value, Parts>& parts)
+      : Writer(op.op()), op_(op), parts_(parts) {}
   void Run();
 
  private:

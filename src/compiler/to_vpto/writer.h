@@ -34,7 +34,9 @@ class Writer : public OpBuilder {
   Value Do(Value a, Value b) {
     return createOrFold<Arith>(location, a, b);
   }
-  Value Plus(Value a, Value b, int64_t factor = 1) { return Do<arith::AddIOp>(a, Do<arith::MulIOp>(b, Int(factor))); }
+  Value Plus(Value a, Value b, int64_t factor = 1) {
+    return Do<arith::AddIOp>(a, Do<arith::MulIOp>(b, Int(factor)));
+  }
   Value Plus(Value a, int64_t b) { return Do<arith::AddIOp>(a, Int(b, a.getType())); }
   Value Moved(Value pointer, Value elements);
   Value PointerTo(Value address, Type element);

@@ -98,7 +98,8 @@ bool RegisterOp::Binds(const Form& form, ValueRange operands) {
     if (fields_.size() == before && !field.is_optional) return false;
   }
   if (fields_.size() < operands.size()) return false;
-  const auto needed = llvm::count_if(form.results, [](const FormField& x) { return !x.is_optional; });
+  const auto needed =
+      llvm::count_if(form.results, [](const FormField& x) { return !x.is_optional; });
   const bool is_open = !form.results.empty() && form.results[0].kind == "*";
   if (op_->getNumResults() < needed || (!is_open && op_->getNumResults() > form.results.size()))
     return false;
@@ -147,7 +148,8 @@ RegisterType RegisterOp::Vector() const {
 }
 
 Pipe RegisterOp::pipe() const {
-  if (work() <= Work::kSort || (work() == Work::kOpaque && record_->name.contains('.'))) return Pipe::kV;
+  if (work() <= Work::kSort || (work() == Work::kOpaque && record_->name.contains('.')))
+    return Pipe::kV;
   if (work() <= Work::kScalar) return Pipe::kS;
   if (work() == Work::kProduct) return Pipe::kM;
   if (work() == Work::kFill) return Pipe::kMte2;

@@ -43,7 +43,9 @@ constexpr StringRef kFixClauses =
     "nz2nd nz2dn:1 nz2nz:01 loop3:3 sat=preserve_nan nosat atomic=*";
 constexpr StringRef kBursts = "!nburst:3", kLoops = "!nburst:3 loop:3 loop1:3 loop2:3";
 
-constexpr StringRef kOnMemory = "dst:vec x:vec y:vec repeats:i64 dst_block:i64 x_block:i64 y_block:i64 dst_step:i64 x_step:i64 y_step:i64";
+constexpr StringRef kOnMemory =
+    "dst:vec x:vec y:vec repeats:i64 dst_block:i64 x_block:i64 y_block:i64 dst_step:i64 x_step:i64 "
+    "y_step:i64";
 
 #define TILEWEAVE_REPEATS " repeats:i64 dst_block:i64 src_block:i64 dst_step:i64 src_step:i64"
 #define TILEWEAVE_BLOCKS \

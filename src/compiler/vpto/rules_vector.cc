@@ -18,9 +18,12 @@ void CheckLogicalConversion(const RegisterOp& op, RegisterType from, RegisterTyp
   const bool are_integers = IsInteger(from.LaneElement()) && IsInteger(to.LaneElement());
   const bool narrows = to.getWidth() < from.getWidth() && !is_pair(to) &&
                        (are_integers || !IsInteger(from.LaneElement()));
-  const bool only_widens = to.getWidth() > from.getWidth() && IsInteger(from.LaneElement()) == IsInteger(to.LaneElement());
-  Expect(!only_widens || (op.Text("rounding").empty() && op.Text("saturate").empty()), op.op(), "it is exact, so it has no rounding and no saturate");
-  Expect(op.record().name != "vmi.fptoui" || IsUnsigned(to.LaneElement()), op.op(), "it cannot give {}, which is signed", to);
+  const bool only_widens = to.getWidth() > from.getWidth() &&
+                           IsInteger(from.LaneElement()) == IsInteger(to.LaneElement());
+  Expect(!only_widens || (op.Text("rounding").empty() && op.Text("saturate").empty()), op.op(),
+         "it is exact, so it has no rounding and no saturate");
+  Expect(op.record().name != "vmi.fptoui" || IsUnsigned(to.LaneElement()), op.op(),
+         "it cannot give {}, which is signed", to);
   Expect(!narrows || op.op()->hasAttr("saturate"), op.op(), "it narrows, so it needs saturate");
   Expect(is_pair(from) || is_pair(to) || are_integers || op.function() != "copy" ||
              ConversionOf(from.LaneElement(), to.LaneElement()) ||
@@ -76,7 +79,8 @@ void CheckAccess(const RegisterOp& op) {
   const StringRef mode = op.Text("dist_mode");
   const Type held = ElementType(op["base"].getType());
   // A store of one integer for each group keeps their low bits.
-  const bool narrows = op["x"] && op.Groups() == vector.getLanes() && held.isInteger() && IsInteger(ElementOf(vector)) && Bytes(ElementOf(held)) < vector.getWidth();
+  const bool narrows = op["x"] && op.Groups() == vector.getLanes() && held.isInteger() &&
+                       IsInteger(ElementOf(vector)) && Bytes(ElementOf(held)) < vector.getWidth();
   Expect(held == vector.getElementType() || mode == "unpack" || narrows, op.op(),
          "base holds {}, but the vector {}", held, vector.getElementType());
   CheckGroups(op, vector);
@@ -109,8 +113,8 @@ void CheckIndexed(const RegisterOp& op) {
 
 void CheckChannels(const RegisterOp& op) {
   const RegisterType whole = op.Vector();
-  const mlir::TypeRange parts =
-      op.function() == "zip" ? mlir::TypeRange(op.op()->getOperands()) : mlir::TypeRange(op.op()->getResults());
+  const mlir::TypeRange parts = op.function() == "zip" ? mlir::TypeRange(op.op()->getOperands())
+                                                       : mlir::TypeRange(op.op()->getResults());
   Expect(parts.size() > 1 &&
              llvm::all_of(parts,
                           [&](Type type) {
@@ -208,12 +212,14 @@ void CheckVectorRules(const RegisterOp& op) {
     case Work::kMap:
       Expect(!vector.IsMask() || (!op["mask"] && !op.op()->hasAttr("pmode")), op.op(),
              "logic on masks has neither a mask nor a pmode");
-      Expect(vector.IsMask() || !isa<Bf16PairType>(vector.getElementType()), op.op(), "!pto.bf16x2 is only for conversions");
+      Expect(vector.IsMask() || !isa<Bf16PairType>(vector.getElementType()), op.op(),
+             "!pto.bf16x2 is only for conversions");
       return Expect(
           (name != "vshl" && name != "vshr") || ElementType(op["y"].getType()).isSignedInteger(),
           op.op(), "the counts of a shift must be signed, as si32 is");
     case Work::kWideProduct:
-      return Expect(llvm::is_contained({64, 128, 256}, vector.getLanes()), op.op(), "{} must have 64, 128 or 256 lanes", vector);
+      return Expect(llvm::is_contained({64, 128, 256}, vector.getLanes()), op.op(),
+                    "{} must have 64, 128 or 256 lanes", vector);
     case Work::kConvert:
       return CheckConversion(op);
     case Work::kReduce:

@@ -67,7 +67,8 @@ ParseResult ParseItems(OpAsmParser& parser, const Record& record, Parsed& parsed
 }
 
 // Among the types stand the names of clauses, some with brackets.
-ParseResult ParseTypes(OpAsmParser& parser, const Parsed& parsed, llvm::SmallVectorImpl<Type>& types) {
+ParseResult ParseTypes(OpAsmParser& parser, const Parsed& parsed,
+                       llvm::SmallVectorImpl<Type>& types) {
   SmallVector<StringRef> names;
   for (const StringRef clause : parsed.clauses) names.push_back(clause.split('(').first);
   const auto one = [&] { return parseType(parser, types.emplace_back()); };
@@ -112,7 +113,8 @@ ParseResult Parse(OpAsmParser& parser, OperationState& state) {
       parser.parseCommaSeparatedList([&] { return parseType(parser, state.types.emplace_back()); }))
     return failure();
   if (record.name == "st_dev") std::ranges::reverse(types);
-  if (record.work == Work::kUnpack && types.size() < parsed.operands.size()) types.push_back(builder.getIndexType());
+  if (record.work == Work::kUnpack && types.size() < parsed.operands.size())
+    types.push_back(builder.getIndexType());
   // The offset's type goes without saying, and so do those of the strides that follow it in VMI.
   if (parsed.offset && types.size() < parsed.operands.size() && *parsed.offset <= types.size()) {
     const bool by_groups = state.attributes.get("group") || state.attributes.get("num_groups");
@@ -136,7 +138,8 @@ ParseResult Parse(OpAsmParser& parser, OperationState& state) {
 }
 
 void PrintTypes(OpAsmPrinter& printer, const RegisterOp& op) {
-  if (op.record().name == "st_dev") return (void)(printer << op["base"].getType() << ", " << op["x"].getType());
+  if (op.record().name == "st_dev")
+    return (void)(printer << op["base"].getType() << ", " << op["x"].getType());
   llvm::ListSeparator comma;
   for (const auto [index, field] : llvm::enumerate(op.fields())) {
     if (field->is_typed) printer << StringRef(comma) << op.op()->getOperand(index).getType();

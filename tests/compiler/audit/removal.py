@@ -113,7 +113,9 @@ class Audit:
                 self.verdicts[pair.lines] = verdict if found else REDUNDANT
 
     def try_aliases(self):
-        signature = next(line for line in self.lines if "func.func" in line and "private" not in line)
+        signature = next(
+            line for line in self.lines if "func.func" in line and "private" not in line
+        )
         pointers = re.findall(r"%arg(\d+): !pto.ptr<\w+>(?! \{llvm.noalias)", signature)
         words = self.words + [f"--arg={at}=arg{pointers[0]}" for at in pointers[1:]]
         pairs = [pair for pair in self.open_pairs() if " in gm: " in pair.wait.reason]

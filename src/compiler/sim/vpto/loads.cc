@@ -17,9 +17,10 @@ Value MaskOfUse(Operation* load, Operation* raw) {
   if (!user || !user["mask"]) return {};
   const bool stores = user.work() == Work::kStore && !user["y"] && !user["block_stride"] &&
                       !user.Text("dist").starts_with("1PT");
-  if (!stores && !llvm::is_contained({Work::kMap, Work::kCarry, Work::kWideProduct, Work::kCompare,
-                                      Work::kReduce, Work::kConvert, Work::kRound, Work::kSqueeze, Work::kIndexed},
-                                     user.work()))
+  if (!stores && !llvm::is_contained(
+                     {Work::kMap, Work::kCarry, Work::kWideProduct, Work::kCompare, Work::kReduce,
+                      Work::kConvert, Work::kRound, Work::kSqueeze, Work::kIndexed},
+                     user.work()))
     return {};
   Value mask = user["mask"];
   Operation* within = mask.getParentBlock()->findAncestorOpInBlock(*load);
@@ -105,7 +106,9 @@ void RegisterUnit::KeepNeeded(Pieces& pieces, Register& into) const {
 }
 
 RegisterUnit::Pieces RegisterUnit::Strided(const Register& vector) {
-  const int64_t width = op_->is_logical() ? Bytes(ElementOf((*op_)["base"].getType())) : vector.width(), lanes = vector.size();
+  const int64_t width =
+                    op_->is_logical() ? Bytes(ElementOf((*op_)["base"].getType())) : vector.width(),
+                lanes = vector.size();
   const bool by_blocks = (*op_)["block_stride"] != nullptr;
   const int64_t first =
       Advance(Integer("offset") * width + (Integer("repeat_stride") & 0xFFFF) * kBlockBytes);
@@ -124,7 +127,7 @@ RegisterUnit::Pieces RegisterUnit::Strided(const Register& vector) {
              ? llvm::any_of(llvm::seq(i / run * run, (i / run + 1) * run), is_active)
              : is_active(i)))
       pieces.Add(i * vector.width(), first + i / run * stride +
-                                (op_->Text("dist_mode") == "brc" ? 0 : i % run * width));
+                                         (op_->Text("dist_mode") == "brc" ? 0 : i % run * width));
   }
   return pieces;
 }

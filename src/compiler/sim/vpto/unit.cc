@@ -57,7 +57,8 @@ RegisterUnit::Place RegisterUnit::PlaceOf(Value pointer, int64_t subblock) const
     return {grid.memory, grid.rows[0] + grid.cols[0]};
   }
   if (SpaceOf(type) == Space::kScaling && address >= kSlopesAddress) {
-    std::tie(slopes_.name, slopes_.limit) = std::pair("the slopes in scaling", Capacity(Space::kScaling, Arch::kA5));
+    std::tie(slopes_.name, slopes_.limit) =
+        std::pair("the slopes in scaling", Capacity(Space::kScaling, Arch::kA5));
     return {&slopes_, address - kSlopesAddress};
   }
   SimCore* owner = &core_;

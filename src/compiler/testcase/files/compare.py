@@ -24,7 +24,9 @@ def values(raw: bytes, kind: str, width: int) -> np.ndarray:
 
 def faults(found: np.ndarray, wanted: np.ndarray, kind: str, width: int) -> np.ndarray:
     with np.errstate(invalid="ignore"):
-        error = np.where((found == wanted) | (np.isnan(found) & np.isnan(wanted)), 0, found - wanted)
+        error = np.where(
+            (found == wanted) | (np.isnan(found) & np.isnan(wanted)), 0, found - wanted
+        )
     if kind in BOUNDS:
         finite = np.where(np.isfinite(wanted), abs(wanted), 0)
         scale = np.maximum(finite, np.sqrt(np.mean(finite**2)))
