@@ -1,4 +1,4 @@
-"""Measures how far the tile compiler stands in for PTOAS, on the test files of a checkout of that."""
+"""Measures how far the tile compiler stands in for PTOAS, on the test files of its checkout."""
 
 from __future__ import annotations
 
@@ -47,7 +47,8 @@ def run(*words: Any, cwd: Path | None = None, **variables: str) -> subprocess.Co
 
 
 def first_error(text: str, kind: str = "error") -> str:
-    return (re.findall(rf"{kind}: (.*)", text) or [text.strip()[-200:]])[0]
+    found = re.search(rf"{kind}: (.*)", text)
+    return found[1] if found else text.strip()[-200:]
 
 
 def report(
@@ -82,12 +83,14 @@ def run_case(checkout: Path, lowers: bool, kernel: Path) -> Outcome:
         launch = (case / "launch.cpp").read_text().replace("[aicore]", "")
         launch = re.sub(r"(\w+)\s*<<<([^,]*),[^>]*>>>", r'Simulated{"\1", int(\2)}', launch)
         (folder / "host.cpp").write_text(launch + "\n" + (case / "main.cpp").read_text())
-        headers = ["-I.", f"-I{checkout}/test/vpto/npu_validation/common"]
+        headers = ["-I.", f"-I{case}", f"-I{checkout}/test/vpto/npu_validation/common"]
         headers += ["-include", str(Path(__file__).resolve().with_name("ptoas_acl.h"))]
-        run(
-            "c++", "-w", "-fpermissive", *headers, "host.cpp", "-o", "host", cwd=folder
-        ).check_returncode()
-        run(sys.executable, case / "golden.py", cwd=folder).check_returncode()
+        for step in (
+            ["c++", "-w", "-fpermissive", *headers, "host.cpp", "-o", "host"],
+            [sys.executable, case / "golden.py"],
+        ):
+            if (result := run(*step, cwd=folder)).returncode != 0:
+                return Outcome(name, "cannot be set up", first_error(result.stderr))
         if lowers:
             made = run(
                 COMMAND,
@@ -233,9 +236,7 @@ def print_gains(outcomes: list[Outcome]) -> None:
         before, after = map(sum, zip(*pairs, strict=True))
         usual = statistics.median(1 - y / x for x, y in pairs if x)
         worse = sum(y > x for x, y in pairs)
-        print(
-            f"  {what}: {before} to {after}; a kernel saves {usual:.0%} in the median; {worse} get worse"
-        )
+        print(f"  {what}: {before} to {after}; {usual:.0%} in the median; {worse} get worse")
 
 
 def run_testcase(isa: Path, line: list[str], folder: Path) -> Outcome:

@@ -206,7 +206,8 @@ def test_a_native_run_makes_its_output_and_never_leaves_an_array(tmp_path):
     np.save(tmp_path / "x.npy", floats((21, 64)))
     words = ["run", EXAMPLES / "softmax.pto", "--arg=0=x.npy", "--out=1=y.npy"]
     said = tileweave(*words, "--arg=2=22", cwd=tmp_path, status=1).stderr
-    assert "line 30: pto.tload: out-of-bounds: it leaves argument 0" in said
+    assert said.endswith(".pto:30:5: error: pto.tload: out-of-bounds: it leaves argument 0\n")
+    assert said.count("error") == 1
     assert not (tmp_path / "y.npy").exists()
     assert json.loads(tileweave(*words, "--arg=2=21", "--json", cwd=tmp_path).stdout)["ok"]
     assert_allclose(np.load(tmp_path / "y.npy").sum(1), np.ones(21), rtol=1e-6)
@@ -241,3 +242,69 @@ def test_a_subset_has_valid_what_its_source_has(tmp_path, width, left):
     assert_array_equal(k.run(tmp_path)[position], expected)
     assert_array_equal(run_natively(tmp_path, k.text(), k.arguments)[position], expected)
     assert "GetValidCol" in tileweave("compile", "-", input=k.text()).stdout
+
+
+@ALL
+def test_conversions_at_and_beyond_the_limits(tmp_path, run):
+    x = np.float32([[np.nan, np.inf, -np.inf, 1e10, -7e4, 40000, -7, 0.5] * 2])
+    with np.errstate(over="ignore"):
+        halves = x.astype(np.float16)
+    k, saturating = Checked(), "{satmode = #pto<saturation_mode ON>}"
+    wide, narrow = k.load(x), k.load(halves)
+    k.gives("tcvt", [wide], x.clip(-65504, 65504).astype(np.float16), inside=saturating)
+    k.gives("tcvt", [wide], halves)
+    whole = np.nan_to_num(halves.astype(float)).clip(-(2**31), 2**31 - 1).round()
+    k.gives("tcvt", [narrow], whole.astype(np.int32))
+    large = np.float32([[1e10, -1e10, 40000, -70000] * 4])
+    k.gives("tcvt", [k.load(large)], large.astype(np.int64).astype(np.int16))
+    k.check(run, tmp_path)
+
+
+@ON_A_CPU
+@pytest.mark.parametrize("way", ["call", "select", "loop"])
+def test_resizing_a_handle_leaves_the_one_that_it_came_from(tmp_path, run, way):
+    x, k, kind = floats((8, 64)), Kernel("a5"), "!pto.tile_buf<vec, 8x64xf32, valid=?x?>"
+    zero, four, eight, wide = map(k.constant, (0, 4, 8, 64))
+    tile = k.define(f"pto.alloc_tile valid_row = {eight} valid_col = {wide}", kind)
+    k.op("tload", [k.tensor(x)], [tile])
+    shrink = f"pto.set_validshape %t, {four}, {four} : {kind}"
+    k.lines.append(
+        {
+            "call": f"func.call @shrink({tile}, {four}) : ({kind}, index) -> ()",
+            "select": f"%yes = arith.cmpi eq, {k.argument(4, 'index')}, {four} : index\n"
+            f"%t = arith.select %yes, {tile}, {tile} : {kind}\n{shrink}",
+            "loop": f"%r = scf.for %i = {zero} to {eight} step {four} iter_args(%t = {tile}) "
+            f"-> {kind} {{\n{shrink}\nscf.yield %t : {kind} }}",
+        }[way]
+    )
+    k.op("tneg", [tile], [tile])
+    k.lines.append(f"pto.set_validshape {tile}, {eight}, {wide} : {kind}")
+    position = k.store(tile, x.shape, x.dtype)
+    helper = f"func.func private @shrink(%t: {kind}, {four}: index) {{\n{shrink}\nreturn }}\n"
+    text = k.text().replace("func.func", helper * (way == "call") + "func.func")
+    assert_array_equal(run(tmp_path, text, k.arguments)[position], -x)
+
+
+def rows_of(k, tile, first, count):
+    kind = f"!pto.tile_buf<vec, {count}x64xf32>"
+    view = f"pto.subview {tile}[{k.indices([first, 0])}] sizes [{count}, 64]"
+    return k.define(view, kind, f"{k.types[tile]} -> {kind}")
+
+
+@ALL
+def test_a_tile_less_its_own_first_row(tmp_path, run):
+    k, x = Kernel("a5"), floats((9, 64))
+    tile = k.load(x)
+    k.op("tcolexpandsub", [tile, rows_of(k, tile, 0, 1)], [tile])
+    position = k.store(tile, x.shape, x.dtype)
+    assert_array_equal(run(tmp_path, k.text(), k.arguments)[position], x - x[0])
+
+
+@pytest.mark.parametrize(("read", "written", "races"), [(0, 1, True), (1, 0, False)])
+def test_a_move_must_not_write_over_what_it_has_yet_to_read(read, written, races):
+    k = Kernel("a5")
+    tile = k.load(floats((9, 64)))
+    k.op("tmov", [rows_of(k, tile, read, 8)], [rows_of(k, tile, written, 8)])
+    k.store(tile, (9, 64), np.float32)
+    said = tileweave("sim", "-", "--enable-insert-sync", input=k.text(), status=int(races)).stderr
+    assert ("that it has yet to read" in said) == races

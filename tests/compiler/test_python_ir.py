@@ -90,9 +90,20 @@ def test_errors_have_the_locations_of_the_source():
         )
     module.erase(module.walk("pto.multi_tile_get")[0])
     with pytest.raises(
-        ValueError, match=r"softmax.pto:25:5: pto.set_validshape uses tile, which nothing"
+        ir.CompileError,
+        match=r"softmax.pto:25:5: error: pto.set_validshape uses tile, which nothing",
     ):
         module.verify()
+
+
+def test_a_type_that_cannot_be_read_is_reported_at_its_op():
+    module = ir.parse(SOFTMAX.read_text(), 'a "b" 100%.pto')
+    (load,) = module.walk("pto.tload")
+    with module.after(load):
+        module.op("pto.alloc_tile", [], ["!pto.tile_buf<nowhere>"])
+    with pytest.raises(ir.CompileError) as caught:
+        module.verify()
+    assert caught.value.diagnostics[0].location == load.location
 
 
 def test_a_value_cannot_be_used_before_it_is_made():

@@ -25,8 +25,10 @@ func.func @kernel(%x: !pto.ptr<f32>, %y: !pto.ptr<f32>) attributes {pto.entry} {
   %two = arith.constant 2.0 : f32
   %in = pto.castptr %none : i64 -> !p
   %out = pto.castptr %bytes : i64 -> !p
-  pto.mte_gm_ub %x, %in, %none, %bytes nburst(%once, %bytes, %bytes) : !pto.ptr<f32>, !p, i64, i64, i64, i64, i64
-  pto.mte_gm_ub %y, %out, %none, %bytes nburst(%once, %bytes, %bytes) : !pto.ptr<f32>, !p, i64, i64, i64, i64, i64
+  pto.mte_gm_ub %x, %in, %none, %bytes nburst(%once, %bytes, %bytes)
+    : !pto.ptr<f32>, !p, i64, i64, i64, i64, i64
+  pto.mte_gm_ub %y, %out, %none, %bytes nburst(%once, %bytes, %bytes)
+    : !pto.ptr<f32>, !p, i64, i64, i64, i64, i64
   pto.set_flag[<PIPE_MTE2>, <PIPE_V>, <EVENT_ID0>]
   pto.wait_flag[<PIPE_MTE2>, <PIPE_V>, <EVENT_ID0>]
   pto.vecscope {
@@ -34,7 +36,8 @@ func.func @kernel(%x: !pto.ptr<f32>, %y: !pto.ptr<f32>) attributes {pto.entry} {
   }
   pto.set_flag[<PIPE_V>, <PIPE_MTE3>, <EVENT_ID0>]
   pto.wait_flag[<PIPE_V>, <PIPE_MTE3>, <EVENT_ID0>]
-  pto.mte_ub_gm %out, %y, %bytes nburst(%once, %bytes, %bytes) : !p, !pto.ptr<f32>, i64, i64, i64, i64
+  pto.mte_ub_gm %out, %y, %bytes nburst(%once, %bytes, %bytes)
+    : !p, !pto.ptr<f32>, i64, i64, i64, i64
   pto.barrier <PIPE_ALL>
   return
 }}
@@ -213,10 +216,12 @@ def test_a_product_on_the_cube_core(tmp_path):
         return (
             f"pto.mte_gm_l1_frac {source}, {target}, nd2nz, shape(%n16, %n32), src_layout(%n64), "
             "dst_group(%n1, %n1, %n16, %n0), ctrl(%n0, %no) : "
-            f"!pto.ptr<f16>, {a1}, nd2nz, shape i64, i64, src_layout(i64), dst_group i64, i64, i64, i64, ctrl i64, i1\n"
+            f"!pto.ptr<f16>, {a1}, nd2nz, shape i64, i64, src_layout(i64), "
+            "dst_group i64, i64, i64, i64, ctrl i64, i1\n"
         )
 
-    text = f"""module attributes {{pto.target_arch = "a5", pto.kernel_kind = #pto.kernel_kind<cube>}} {{
+    text = f"""module attributes {{pto.target_arch = "a5",
+      pto.kernel_kind = #pto.kernel_kind<cube>}} {{
     func.func @kernel(%a: !pto.ptr<f16>, %b: !pto.ptr<f16>, %c: !pto.ptr<f32>) {{
     %no = arith.constant false
     {numbers}{pointers}{fractals("%a", "%a1")}{fractals("%b", "%b1")}{flag("MTE2", "MTE1")}
@@ -225,7 +230,8 @@ def test_a_product_on_the_cube_core(tmp_path):
     {flag("MTE1", "M")}
     pto.mad %a0, %b0, %c0, %n16, %n16, %n32 : {a0}, {b0}, {c0}, i64, i64, i64
     {flag("M", "FIX")}
-    pto.mte_l0c_gm %c0, %c, %n16, %n16, %n16, %n16, %n0, %n0, nz2nd : {c0}, !pto.ptr<f32>, i64, i64, i64, i64, i64, i64
+    pto.mte_l0c_gm %c0, %c, %n16, %n16, %n16, %n16, %n0, %n0, nz2nd
+      : {c0}, !pto.ptr<f32>, i64, i64, i64, i64, i64, i64
     return
     }}}}"""
     arguments = [a, b, np.zeros((16, 16), np.float32)]

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from emitted import errors_in
-from tile_kernels import EXAMPLES, tileweave
+from tile_kernels import EXAMPLES, Kernel, tileweave
 
 SOFTMAX = EXAMPLES / "softmax.pto"
 # In place of the kernel, which only pto-isa could run.
@@ -65,6 +65,40 @@ def test_a_case_passes_with_right_outputs_and_with_no_others(tmp_path):
         assert (result.returncode, message in result.stdout) == (1, True), result.stdout
 
 
+def compare(case, outputs):
+    """As if the kernel had written these over the start of its last argument."""
+    assert run(case, sys.executable, "generate.py").returncode == 0
+    inputs = sorted(case.glob("input_*"))
+    for path in inputs:
+        start = outputs.tobytes() if path == inputs[-1] else b""
+        Path(str(path).replace("input_", "output_")).write_bytes(
+            start + path.read_bytes()[len(start) :]
+        )
+    return run(case, sys.executable, "compare.py").returncode
+
+
+def test_a_mask_of_huge_values_hides_no_wrong_ones(tmp_path):
+    k, x = Kernel(), np.ones((8, 32), np.float32)
+    mask, both = k.tile(x.shape, x.dtype), k.tile((8, 64), x.dtype)
+    k.op("texpands", [k.constant(-1.5e30, "f32")], [mask])
+    k.op("tconcat", [k.load(x), mask], [both])
+    k.store(both, (8, 64), x.dtype)
+    tileweave("compile", "-", "--emit-testcase=.", input=k.text(), cwd=tmp_path)
+    right = np.fromfile(tmp_path / "expected_1_0.bin", np.float32)
+    assert (compare(tmp_path, right), compare(tmp_path, np.minimum(right, 0))) == (0, 1)
+
+
+def test_made_up_integers_tell_a_maximum_from_a_minimum(tmp_path):
+    k, x = Kernel(), np.ones((8, 32), np.int32)
+    a, b = k.load(x), k.load(x)
+    k.op("tmax", [a, b], [a])
+    k.op("tneg", [a], [a])
+    k.store(a, x.shape, x.dtype)
+    tileweave("compile", "-", "--emit-testcase=.", input=k.text(), cwd=tmp_path)
+    given = [np.fromfile(tmp_path / f"pattern_{at}_0.bin", np.int32, x.size) for at in (0, 1)]
+    assert [compare(tmp_path, -f(*given)) for f in (np.maximum, np.minimum)] == [0, 1]
+
+
 def test_each_rank_has_its_own_inputs_and_cleared_signals(tmp_path):
     case = tmp_path / "case"
     tileweave(
@@ -99,6 +133,8 @@ def test_a_given_array_is_the_input(tmp_path):
         (["--emit-testcase=taken"], 1, "taken exists already"),
         (["--emit-testcase=new", "--enable-insert-sync=false"], 1, "error: race"),
         (["--emit-testcase=new", "--run-mode=gpu"], 2, "must be npu or cpu"),
+        (["--emit-testcase=taken/notes/new"], 1, "cannot write taken/notes/new: Not a directory"),
+        (["--emit-testcase="], 2, "needs the name of a folder"),
         (["--arg=2=1"], 2, "are for --emit-testcase"),
     ],
 )

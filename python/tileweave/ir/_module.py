@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
-from tileweave.ir._compiler import located, run_compiler
-from tileweave.ir._nodes import Attribute, Block, Operation, Value
+from tileweave.ir._compiler import CompileError, Diagnostic, located, run_compiler
+from tileweave.ir._nodes import Attribute, Block, Location, Operation, Value
 from tileweave.ir._ops import Ops
 from tileweave.ir._printer import Verbatim
 
@@ -47,11 +49,15 @@ class Builder(Ops):
 
     def verify(self, flags: Sequence[str] = ()) -> None:
         """Raises CompileError, with the location of each fault."""
-        run_compiler(str(self).encode(), "<module>", ["--verify-only", *flags])
+        self.compile(["--verify-only", *flags])
 
     def compile(self, flags: Sequence[str] = ()) -> str:
         """What `tileweave compile` writes with these flags: C++ by default. Raises CompileError."""
-        return str(run_compiler(str(self).encode(), "<module>", flags).get("output", ""))
+        text = str(self)
+        try:
+            return str(run_compiler(text.encode(), "<module>", flags).get("output", ""))
+        except CompileError as error:
+            raise CompileError([_at_its_op(each, text) for each in error.diagnostics]) from None
 
     @contextmanager
     def _beside(self, op: Operation, gap: Block) -> Iterator[None]:
@@ -81,6 +87,16 @@ class Builder(Ops):
                 self._give_results(op, [kind for kind, _ in each["results"]]), each["results"]
             )
         self.location = None
+
+
+def _at_its_op(fault: Diagnostic, text: str) -> Diagnostic:
+    """The parser names a line of the text, which ends with the location of its op."""
+    file, line, _ = fault.location
+    printed = "".join(text.split("\n")[line - 1 : line]) if file == "<module>" else ""
+    if found := re.search(r' loc\("(.*)":(\d+):(\d+)\)$', printed):
+        name = unquote(found[1].replace("%", "%25").replace("\\", "%"))
+        return fault._replace(location=Location(name, int(found[2]), int(found[3])))
+    return fault
 
 
 def _attributes(op: dict[str, Any]) -> dict[str, Attribute]:

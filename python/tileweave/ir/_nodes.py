@@ -85,8 +85,8 @@ class Block:
     _items: list[Operation | Block] = field(default_factory=list, repr=False)
 
     @property
-    def operations(self) -> list[Operation]:
-        return list(self._operations())
+    def operations(self) -> tuple[Operation, ...]:
+        return tuple(self._operations())
 
     def _operations(self) -> Iterator[Operation]:
         for item in self._items:

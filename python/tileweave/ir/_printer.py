@@ -7,7 +7,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from tileweave.ir._nodes import Attribute, Block, Operation, Value
+from tileweave.ir._compiler import CompileError, Diagnostic
+from tileweave.ir._nodes import Attribute, Block, Location, Operation, Value
 
 #: On a function, this stands for `llvm.noalias` on each pointer that it takes in the end.
 DISTINCT = "distinct"
@@ -82,9 +83,10 @@ class _Printer:
             results = _types(ends[0].operands if ends else ())
             given["function_type"] = Verbatim(f"{_types(op.regions[0].arguments)} -> {results}")
         if unknown := [value for value in op.operands if value not in self.names]:
-            place = "{}:{}:{}: ".format(*op.location) if op.location else ""
-            raise ValueError(
-                f"{place}{op.name} uses {unknown[0].name or 'a value'}, which nothing before it defines"
+            name = unknown[0].name or "a value"
+            message = f"{op.name} uses {name}, which nothing before it defines"
+            raise CompileError(
+                [Diagnostic("error", op.location or Location("<module>", 0, 0), message)]
             )
         line = ", ".join(map(self.define, op.results)) + " = " * bool(op.results)
         line += f"{quoted(op.name)}({', '.join(self.names[value] for value in op.operands)})"

@@ -5,10 +5,11 @@
 #include <string_view>
 
 #include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/StringRef.h"
 
 namespace tileweave::pto {
 
-int CompileCommand(llvm::ArrayRef<const char*> arguments);
+int CompileCommand(llvm::ArrayRef<const char*> arguments, llvm::StringRef name = "compile");
 // `compile`, for scripts that call PTOAS. It takes more flags, and wrong usage has the status 1.
 int PtoasCommand(llvm::ArrayRef<const char*> arguments);
 int SimCommand(llvm::ArrayRef<const char*> arguments);

@@ -55,6 +55,8 @@ void OutputFlags::Check(const PipelineFlags& flags, const LaunchFlags& launch) c
   if (std::filesystem::equivalent(flags.file.getValue(), path(), error))
     throw UsageError("-o names the input file");
   if (vpto && !flags.UsesVpto()) throw UsageError("--emit-vpto needs --pto-backend=vpto");
+  if (testcase.getNumOccurrences() > 0 && testcase.empty())
+    throw UsageError("--emit-testcase needs the name of a folder");
   if (tree && !flags.json) throw UsageError("--emit-tree needs --json");
   if ((verify || tree) &&
       (ir || bytecode || vpto || linalg || !output.empty() || !testcase.empty()))
@@ -123,11 +125,11 @@ void WriteOutput(const std::string& path, std::string_view content) {
                     error.message());
 }
 
-int CompileCommand(ArrayRef<const char*> arguments) {
+int CompileCommand(ArrayRef<const char*> arguments, StringRef name) {
   PipelineFlags flags;
   OutputFlags wanted;
   LaunchFlags launch;
-  flags.Parse("compile", arguments, "Compiles a .pto file to C++ for Ascend's pto-isa.");
+  flags.Parse(name, arguments, "Compiles a .pto file to C++ for Ascend's pto-isa.");
   flags.emits_vpto = wanted.vpto;
   flags.syncs_by_default = !wanted.linalg;
   wanted.Check(flags, launch);
@@ -178,7 +180,7 @@ int PtoasCommand(ArrayRef<const char*> arguments) {
   try {
     internal::Require(!llvm::is_contained(SmallVector<StringRef>(arguments), "--emit-vpto-llvm-ir"),
                       "LLVM IR for the vendor's compiler is not emitted: give --emit-vpto");
-    return CompileCommand(arguments);
+    return CompileCommand(arguments, "ptoas");
   } catch (const UsageError& error) {
     throw std::runtime_error(error.what());
   }

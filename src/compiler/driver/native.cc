@@ -67,6 +67,7 @@ int NativeCommand(ArrayRef<const char*> arguments) {
 
   Compilation compilation(flags);
   llvm::json::Object fields;
+  bool has_failed = false;
   const bool ok = compilation.Run(false) && compilation.Then([&] {
     outputs.Check("", flags.file, 1);
     launch_flags.ReadArguments(options);
@@ -92,7 +93,15 @@ int NativeCommand(ArrayRef<const char*> arguments) {
     internal::ThreadPool pool(std::min<int>(options.blocks, std::thread::hardware_concurrency()),
                               true, [](int) {});
     const auto start = std::chrono::steady_clock::now();
-    internal::RunGrid(image, words.data(), options.blocks, &pool, nullptr);
+    try {
+      internal::RunGrid(image, words.data(), options.blocks, &pool, nullptr);
+    } catch (const Error& error) {
+      if (is_json) throw;
+      // It starts with its place in the file.
+      llvm::errs() << error.what() << '\n';
+      has_failed = true;
+      return;
+    }
     const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
     for (const size_t position : options.outputs)
       outputs.Write(position, {OutputOf(machine, launch, position, 0, remarks)});
@@ -102,7 +111,7 @@ int NativeCommand(ArrayRef<const char*> arguments) {
     llvm::outs() << fmt::format("ran in {:.0f} us on this CPU; `tileweave sim` checks its sync\n",
                                 time.count());
   });
-  return compilation.Finish(ok, std::move(fields));
+  return compilation.Finish(ok && !has_failed, std::move(fields));
 }
 
 }  // namespace tileweave::pto

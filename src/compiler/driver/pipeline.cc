@@ -203,12 +203,17 @@ void Compilation::LowerToRegisters() {
   LowerTiles(*module_, flags_.fusion);
   LowerVmi(*module_);
   Simplify(*module_);
-  if (mode.equals_insensitive("off")) return;
-  const bool reorders = !mode.equals_insensitive("analyze");
-  const std::string report =
-      Schedule(*module_, {reorders, flags_.recompute || flags_.recompute.getNumOccurrences() == 0,
-                          flags_.trace_schedule});
-  if (!reorders || flags_.trace_schedule) llvm::errs() << report;
+  if (mode.equals_insensitive("off")) {
+    if (flags_.trace_schedule)
+      mlir::emitWarning(module_->getLoc(), "the scheduler is off, so there is no trace");
+    return;
+  }
+  const mlir::OwningOpRef<ModuleOp> copy =
+      mode.equals_insensitive("analyze") ? module_->clone() : ModuleOp();
+  const std::string report = Schedule(
+      copy ? *copy : *module_,
+      {flags_.recompute || flags_.recompute.getNumOccurrences() == 0, flags_.trace_schedule});
+  if (copy || flags_.trace_schedule) llvm::errs() << report;
 }
 
 int Compilation::Finish(bool ok, llvm::json::Object fields) {

@@ -150,7 +150,7 @@ void Lifting::Convert(const Instruction& op) {
   const Type from = op.Tile("src").getElementType(), to = op.Tile("dst").getElementType();
   const tile::Shape shape = Valid(op["dst"]);
   Write(op["dst"], Map(shape, Wide(to), ReadWide(op["src"], shape), [&](ArrayRef<Num> x) {
-          return Converted(x[0], from, to, NarrowingOf(op));
+          return Converted(x[0], from, to, NarrowingOf(op), arch_);
         }));
 }
 

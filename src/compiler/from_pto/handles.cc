@@ -7,7 +7,7 @@ namespace tileweave::pto::from_pto {
 namespace {
 
 bool MayChange(Value tile) {
-  return llvm::any_of(tile.getUsers(), llvm::IsaPred<SetValidShapeOp, AssignOp, func::CallOp>);
+  return llvm::any_of(tile.getUsers(), llvm::IsaPred<SetValidShapeOp, AssignOp>);
 }
 
 }  // namespace
@@ -24,8 +24,10 @@ void Lifting::Update(const Handle& tile) {
         number.As("index_cast", code_.builder().getI64Type()));
 }
 
+// Each value is a handle of its own, so resizing it leaves the one that it came from as it is.
 void Lifting::Give(Value value, Handle handle) {
-  if (isa<TileType>(value.getType()) && !handle.cells && MayChange(value)) {
+  handle.cells = {};
+  if (isa<TileType>(value.getType()) && MayChange(value)) {
     handle.cells = Scratch(8 * std::ssize(handle.numbers));
     Update(handle);
   }

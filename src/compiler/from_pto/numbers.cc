@@ -131,7 +131,7 @@ Num Comparison(StringRef mode, Element element, Num x, Num y) {
               y);
 }
 
-Num Converted(Num x, Type from, Type to, internal::Narrowing narrowing) {
+Num Converted(Num x, Type from, Type to, internal::Narrowing narrowing, Arch arch) {
   OpBuilder& builder = x.code().builder();
   const Element source = ElementOf(from), target = ElementOf(to);
   const bool is_plain = narrowing.round == RoundTo::kNearestEven && !narrowing.saturate;
@@ -158,6 +158,10 @@ Num Converted(Num x, Type from, Type to, internal::Narrowing narrowing) {
   }
   x = RoundToInteger(x.Is("uno", x).Choose(0, x), narrowing.round);
   if (!is_wide) return x.Max(least).Min(most).As("fptosi", Wide(to));
+  // Before they wrap, A2/A3 saturate at 32 bits.
+  if (!narrowing.saturate && arch == Arch::kA5)
+    x = Abs(x).Below(0x1p63).Choose(x - (x * 0x1p-16).Call("math.floor") * 0x1p16,
+                                    x.Below(0).Choose(x.Like(0), -1));
   x = x.As("extf", builder.getF64Type())
           .Max(narrowing.saturate ? least : INT32_MIN)
           .Min(narrowing.saturate ? most : INT32_MAX);

@@ -21,6 +21,6 @@ Num ScalarFunction(StringRef name, Element element, ArrayRef<Num> operands);
 Num Comparison(StringRef mode, Element element, Num x, Num y);
 
 // To a wide element that `to` holds exactly, or that is too large for it.
-Num Converted(Num x, Type from, Type to, internal::Narrowing narrowing);
+Num Converted(Num x, Type from, Type to, internal::Narrowing narrowing, Arch arch);
 
 }  // namespace tileweave::pto::from_pto

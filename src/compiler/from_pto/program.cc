@@ -40,8 +40,7 @@ bool OnlyOrders(Operation* op) {
 }
 
 bool AreAlike(const Handle& a, const Handle& b) {
-  return a.memory == b.memory && a.storage == b.storage && a.layout == b.layout && !a.cells &&
-         !b.cells;
+  return a.memory == b.memory && a.storage == b.storage && a.layout == b.layout;
 }
 
 }  // namespace
@@ -122,10 +121,8 @@ Num Lifting::Identity(StringRef name, Type type) {
 
 void Lifting::Check(Value holds, const std::string& message) {
   if (tile::KnownInteger(holds).value_or(0) != 0) return;
-  const mlir::FileLineColLoc position = Position(op_->getLoc());
-  const std::string text = fmt::format("line {}: {}: {}", position ? position.getLine() : 0,
-                                       op_->getName().getStringRef(), message);
-  code_.builder().create<tile::CheckOp>(code_.location(), holds, text);
+  code_.builder().create<tile::CheckOp>(
+      code_.location(), holds, fmt::format("{}: {}", op_->getName().getStringRef(), message));
 }
 
 void Lifting::LiftBlock(Block& block) {
@@ -249,7 +246,7 @@ void Lifting::LiftControl(Operation* op) {
   for (const Value value : carried) {
     for (const Value source : Incoming(value))
       NeedToLift(AreAlike(handles_.at(value), handles_.at(source)), op,
-                 "what it carries changes its memory or its layout, or is resized in place");
+                 "what it carries changes its memory or its layout");
   }
 }
 
@@ -257,11 +254,11 @@ void Lifting::LiftCall(func::CallOp call) {
   func::FuncOp callee = functions_.Callee(call);
   NeedToLift(!callee.isExternal(), call, "its function has no body");
   for (const auto [argument, operand] : llvm::zip(callee.getArguments(), call.getOperands()))
-    Give(argument, handles_.at(operand));
+    Give(argument, HandleOf(operand));
   LiftBlock(callee.front());
   for (const auto [result, given] :
        llvm::zip(call.getResults(), callee.front().back().getOperands()))
-    Give(result, handles_.at(given));
+    Give(result, HandleOf(given));
 }
 
 }  // namespace tileweave::pto::from_pto

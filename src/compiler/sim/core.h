@@ -159,6 +159,7 @@ class SimCore {
   void FollowFacts(const Instruction& op, LibraryFacts& facts, bool finished);
   void SettleFacts(LibraryFacts& facts);
   void CheckOverwriting(Value read, Value written);
+  void CheckOverwriting(const Grid& read, const Grid& written);
   void TouchOnOtherPipes(const Instruction& op, const Claim& claim, bool finished);
   void LeaveRubbish(const Instruction& op, const Claim& claim);
   // If what was there may be `needed`, to read it is a finding, wherever the value goes.

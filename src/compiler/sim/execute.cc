@@ -15,7 +15,7 @@ void SimCore::CheckPlacement(const Instruction& op) {
   for (const Value operand : op_->getOperands()) {
     if (isa<TileType>(operand.getType())) ExpectAligned(operand);
   }
-  if (!op.Is(Family::kElementwise)) return;
+  if (!op.Is(Family::kElementwise) && !op.Is(Family::kConvert)) return;
   for (const SlotSpec& slot : op.spec().slots) {
     if (slot.role == Role::kRead && op.Tile(slot.name) &&
         TileOf(op["dst"]).address > TileOf(op[slot.name]).address)

@@ -182,6 +182,10 @@ void SimCore::Move(const Instruction& op) {
         TileGrid(whole, type->rows, type->cols)
             .Slice(std::max<int64_t>(row, 0), rows, std::max<int64_t>(col, 0), cols);
   }
+  // Within one memory it copies from the first element on.
+  if (from.memory == to.memory && !from.empty() && !to.empty() &&
+      to.rows[0] + to.cols[0] > from.rows[0] + from.cols[0])
+    CheckOverwriting(from, to);
   const Value scale = op["fp"] ? op["fp"] : op["preQuantScalar"];
   const SmallVector<SimCore*> partners = Neighbours(false, Core::kVector);
   if (op.Tile("dst")->space != Space::kVec || id_.kind != Core::kCube || partners.empty()) {

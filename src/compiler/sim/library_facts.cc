@@ -74,15 +74,18 @@ void SimCore::SettleFacts(LibraryFacts& facts) {
 
 void SimCore::CheckOverwriting(Value read, Value written) {
   const TileHandle &from = TileOf(read), &to = TileOf(written);
-  if (from.memory != to.memory || to.address >= from.address + from.layout.bytes ||
-      from.address >= to.address + to.layout.bytes ||
-      !Intersect(TileGrid(read), TileGrid(written)) || !machine_.findings.IsNew("race", op_, op_))
-    return;
+  if (from.memory == to.memory && to.address < from.address + from.layout.bytes &&
+      from.address < to.address + to.layout.bytes)
+    CheckOverwriting(TileGrid(read), TileGrid(written));
+}
+
+void SimCore::CheckOverwriting(const Grid& read, const Grid& written) {
+  if (!Intersect(read, written) || !machine_.findings.IsNew("race", op_, op_)) return;
   machine_.findings.Report(
       "race", op_,
       fmt::format("{} writes {} over elements of {} that it has yet to read; give the two "
                   "different memory",
-                  op_->getName().getStringRef(), Mention(written), Mention(read)));
+                  op_->getName().getStringRef(), Mention(written.handle), Mention(read.handle)));
 }
 
 void SimCore::TouchOnOtherPipes(const Instruction& op, const Claim& claim, bool finished) {

@@ -27,19 +27,25 @@ bool SizesView(Value value, int depth = 6) {
   });
 }
 
-// Wider integers may be counts and indices, so they are what the run without arrays took them to
-// be.
-std::string MakePattern(Element element, uint32_t seed, bool has_signs) {
+struct Inputs {
+  // A root or a logarithm of an input needs that to be positive.
+  bool has_signs = true;
+  // Wider integers may be counts and indices. So they are at most what the run without arrays took
+  // them to be, and where the kernel needs that, just so much.
+  bool integers_vary = true;
+};
+
+std::string MakePattern(Element element, uint32_t seed, Inputs inputs) {
   std::mt19937 random(seed);
   std::string bytes;
   for (int i = 0; i < kPatternElements; ++i) {
     const double unit = random() * 0x1p-32,
-                 sign = has_signs && element != Element::kE8M0 && random() % 2 != 0 ? -1 : 1;
+                 sign = inputs.has_signs && element != Element::kE8M0 && random() % 2 != 0 ? -1 : 1;
     const uint64_t bits =
         IsPair(element)       ? random()
         : !IsInteger(element) ? EncodeElement(sign * (0.0625 + unit), element)
         : Bytes(element) > 1
-            ? kMadeUpInteger
+            ? kMadeUpInteger - (inputs.integers_vary ? random() % kMadeUpInteger : 0)
             : EncodeElement(IsUnsigned(element) ? 120 + 8 * unit : sign * 16 * unit, element);
     bytes.append(reinterpret_cast<const char*>(&bits), Bytes(element));
   }
@@ -53,7 +59,7 @@ std::string Repeated(const std::string& pattern, size_t bytes) {
   return all;
 }
 
-void MakeBuffers(Sample& sample, const SimOptions& given, bool has_signs) {
+void MakeBuffers(Sample& sample, const SimOptions& given, Inputs inputs) {
   int64_t total = 0;
   for (const auto& [position, reach] : sample.probe.reach) {
     const Element element = ElementOf(sample.probe.main.getArgumentTypes()[position]);
@@ -64,7 +70,7 @@ void MakeBuffers(Sample& sample, const SimOptions& given, bool has_signs) {
       if (own == given.arguments.end()) {
         buffer.patterns.push_back(sample.probe.signals.contains(position)
                                       ? std::string(1, 0)
-                                      : MakePattern(element, 64 * position + rank, has_signs));
+                                      : MakePattern(element, 64 * position + rank, inputs));
         continue;
       }
       const std::string& bytes = buffer.patterns.emplace_back(
@@ -97,6 +103,12 @@ bool KeepChanges(Sample::Buffer& buffer, const std::string& before, const std::s
   return true;
 }
 
+bool Writes(const Sample& sample) {
+  return llvm::any_of(sample.buffers, [](const auto& entry) {
+    return llvm::any_of(entry.second.changed, std::not_fn(&std::string::empty));
+  });
+}
+
 std::optional<Sample> TrySample(ModuleOp top, const SimOptions& options) {
   Sample sample = {options, {}, {}};
   std::erase_if(sample.options.arguments,
@@ -108,9 +120,12 @@ std::optional<Sample> TrySample(ModuleOp top, const SimOptions& options) {
   for (const auto& [position, text] : sample.probe.made_up)
     sample.options.arguments[position].assign(options.ranks, {text, {}});
 
-  // A root or a logarithm of an input needs that to be positive.
-  for (const bool has_signs : {true, false}) {
-    MakeBuffers(sample, options, has_signs);
+  const bool has_integers = llvm::any_of(sample.probe.reach, [&](const auto& entry) {
+    const Element element = ElementOf(sample.probe.main.getArgumentTypes()[entry.first]);
+    return IsInteger(element) && Bytes(element) > 1;
+  });
+  for (Inputs inputs = {true, has_integers};;) {
+    MakeBuffers(sample, options, inputs);
     SimOptions run = sample.options;
     for (const auto& [position, buffer] : sample.buffers) {
       run.outputs.push_back(position);
@@ -118,8 +133,13 @@ std::optional<Sample> TrySample(ModuleOp top, const SimOptions& options) {
         run.arguments[position].push_back(
             {{}, Array{.kind = kRawBytes, .shape = {}, .data = Repeated(pattern, buffer.bytes)}});
     }
-    const SimResult result = Simulate(top, run);
+    const SimResult result = [&] {
+      const mlir::ScopedDiagnosticHandler silence(
+          top.getContext(), [&](mlir::Diagnostic&) { return success(inputs.integers_vary); });
+      return Simulate(top, run);
+    }();
     if (result.findings > 0 || !result.finished) {
+      if (std::exchange(inputs.integers_vary, false)) continue;
       mlir::emitError(sample.probe.main.getLoc(),
                       "so there is no expected output; if that is due to made-up inputs, give "
                       "others with --arg");
@@ -132,9 +152,9 @@ std::optional<Sample> TrySample(ModuleOp top, const SimOptions& options) {
         is_finite &= KeepChanges(buffer, before.array->data, after.data,
                                  ElementOf(sample.probe.main.getArgumentTypes()[position]));
     }
-    if (is_finite) break;
+    if (!Writes(sample) && std::exchange(inputs.integers_vary, false)) continue;
+    if (is_finite || !std::exchange(inputs.has_signs, false)) return sample;
   }
-  return sample;
 }
 
 }  // namespace
@@ -143,9 +163,6 @@ std::optional<Sample> TakeSample(ModuleOp top, const SimOptions& options) {
   const std::vector<Launch> launches = FindLaunches(Machine(top, options));
   internal::Require(launches.size() == 1,
                     "the file has several kernels, so name one with --kernel");
-  const auto writes = [](const auto& entry) {
-    return llvm::any_of(entry.second.changed, std::not_fn(&std::string::empty));
-  };
   std::set<std::map<size_t, int>> tried;
   std::optional<Sample> idle;
   for (const Guess& guess : kGuesses) {
@@ -165,7 +182,7 @@ std::optional<Sample> TakeSample(ModuleOp top, const SimOptions& options) {
     const mlir::ScopedDiagnosticHandler silence(top.getContext(),
                                                 [](mlir::Diagnostic&) { return success(); });
     std::optional<Sample> sample = TrySample(top, attempt);
-    if (sample && llvm::any_of(sample->buffers, writes)) return sample;
+    if (sample && Writes(*sample)) return sample;
     if (!idle) idle = std::move(sample);
   }
   if (idle)

@@ -204,9 +204,14 @@ void WriteTestcase(ModuleOp top, const Sample& sample, const fs::path& folder, S
       files[fmt::format("expected_{}_{}.bin", position, rank)] = buffer.changed[rank];
     }
   }
-  const fs::path target = (fs::weakly_canonical(fs::absolute(folder)) / "").parent_path(),
-                 draft = fmt::format("{}.{}.part", target.string(), getpid());
-  fs::create_directories(draft);
+  // A folder that exists is filled and not replaced, since a shell may be in it.
+  std::error_code error;
+  const bool is_there = fs::exists(folder, error);
+  const fs::path target = (fs::absolute(folder).lexically_normal() / "").parent_path(),
+                 draft =
+                     fmt::format("{}{}.{}.part", target.string(), is_there ? "/" : "", getpid());
+  fs::create_directories(draft, error);
+  internal::Require(!error, "cannot write {}: {}", folder.string(), error.message());
   const auto clean_up = llvm::make_scope_exit([&] {
     std::error_code ignored;
     fs::remove_all(draft, ignored);
@@ -214,7 +219,8 @@ void WriteTestcase(ModuleOp top, const Sample& sample, const fs::path& folder, S
   for (const auto& [name, content] : files) internal::WriteFile(draft / name, content);
   fs::permissions(draft / "run.sh", fs::perms::owner_exec | fs::perms::group_exec,
                   fs::perm_options::add);
-  fs::rename(draft, target);
+  if (!is_there) return fs::rename(draft, target);
+  for (const auto& [name, content] : files) fs::rename(draft / name, target / name);
 }
 
 }  // namespace tileweave::pto

@@ -238,7 +238,8 @@ void Lowering::LowerOther(Operation* any) {
         op.replaceAllUsesWith(block_[isa<BlockCountOp>(any) ? 1 : 0]);
       })
       .Case([&](CheckOp op) {
-        code_.Make("cf.assert", op.getHolds(), {}, {{"msg", op.getMessageAttr()}});
+        const std::string text = fmt::format("line {}: {}", LineOf(op), op.getMessage());
+        code_.Make("cf.assert", op.getHolds(), {}, {{"msg", code_.builder().getStringAttr(text)}});
       })
       .Case([](YieldOp) {})
       .Default([](Operation* op) { Refuse(op, "it has no lowering to linalg"); });

@@ -116,8 +116,7 @@ std::string RegionScheduler::Schedule(int number) {
   cycles[0] = graph.Cycles(graph.AsWritten()).back();
   Order order = Best(graph);
   std::string remark;
-  if (const int peak = graph.Peak(order).vectors;
-      peak > kVectorRegisters && options_.recomputes && options_.reorders) {
+  if (const int peak = graph.Peak(order).vectors; peak > kVectorRegisters && options_.recomputes) {
     remark = "  " + Recompute(peak) + '\n';
     order = Best(graph = Dependences(scope_, run_));
   }
@@ -131,6 +130,12 @@ std::string RegionScheduler::Schedule(int number) {
     path = std::max(path, node.height);
   }
   const Pressure has = graph.Peak(order);
+  if (!has.Fits())
+    mlir::emitWarning(
+        run_[0]->getLoc(),
+        fmt::format("this region needs {} vectors and {} predicates at once, of {} "
+                    "and {}, so some will be kept in memory",
+                    has.vectors, has.predicates, kVectorRegisters, kPredicateRegisters));
   std::string text = fmt::format(
       "region {} of @{}, line {}: {} ops\n  dependences: {} data, {} memory, {} mask\n  critical "
       "path: {} cycles\n"
@@ -142,7 +147,7 @@ std::string RegionScheduler::Schedule(int number) {
   if (options_.traces) text += Trace(graph, order);
   Block* block = run_[0]->getBlock();
   const Block::iterator end = std::next(run_.back()->getIterator());
-  for (const int i : options_.reorders ? order : Order()) run_[i]->moveBefore(block, end);
+  for (const int i : order) run_[i]->moveBefore(block, end);
   return text;
 }
 

@@ -88,27 +88,44 @@ void Convert(Stage& stage, const Instruction& op) {
                                                           {kDown, "F"},        {kUp, "C"},
                                                           {kZero, "Z"},        {kOdd, "O"}};
   const StringRef rounding =
-                      letters.at(ElementOf(to) == Element::kHiF8 ? kNearestAway : narrowing.round),
-                  saturation = narrowing.saturate ? "SAT" : "NOSAT";
+      letters.at(ElementOf(to) == Element::kHiF8 ? kNearestAway : narrowing.round);
   SmallVector<Type, 2> path = {to};
   if (from.isInteger(32) && to.isF16()) path = {middle, to};
   NeedToLower(path.size() == 2 || (from.isF32() && to.isF32()) ||
                   ConversionOf(ElementOf(from), ElementOf(to)),
               "VPTO has no such conversion");
+  const Element source = ElementOf(from), target = ElementOf(to);
+  const bool may_saturate = ConversionOf(source, target).value_or("").contains("sat"),
+             is_real = !IsInteger(source) && !IsInteger(target) && !IsPair(target),
+             loses_sign = IsInteger(source) && !IsUnsigned(source) && IsUnsigned(target);
+  NeedToLower(!narrowing.saturate || may_saturate || !(is_real || loses_sign),
+              "VPTO does not saturate that conversion");
   stage.compute = [=](const Trip& trip, ArrayRef<Value> vectors) {
-    Value x = vectors[0];
-    if (from == to) return trip.writer.One("vtrc", {x, trip.MaskFor(x)}, {}, {{"rnd", rounding}});
-    for (const Type next : path) {
-      const StringRef needs = ConversionOf(ElementOf(x.getType()), ElementOf(next)).value_or("");
-      const int64_t change = std::abs(WidthOf(x) - Bytes(ElementOf(next)));
-      x = trip.writer.One("vcvt", {x, trip.MaskFor(x)}, VectorOf(next),
-                          {{"rnd", needs.contains("rnd") ? rounding : ""},
-                           {"sat", needs.contains("sat") ? saturation : ""},
-                           {"part", change == 3  ? "P0"
-                                    : change > 0 ? "EVEN"
-                                                 : ""}});
-    }
-    return x;
+    Writer& writer = trip.writer;
+    const Value x = vectors[0], mask = trip.MaskFor(x);
+    if (from == to) return writer.One("vtrc", {x, mask}, {}, {{"rnd", rounding}});
+    const auto converted = [&](StringRef saturation) {
+      Value y = x;
+      for (const Type next : path) {
+        const StringRef needs = ConversionOf(ElementOf(y.getType()), ElementOf(next)).value_or("");
+        const int64_t change = std::abs(WidthOf(y) - Bytes(ElementOf(next)));
+        y = writer.One("vcvt", {y, trip.MaskFor(y)}, VectorOf(next),
+                       {{"rnd", needs.contains("rnd") ? rounding : ""},
+                        {"sat", needs.contains("sat") ? saturation : ""},
+                        {"part", change == 3  ? "P0"
+                                 : change > 0 ? "EVEN"
+                                              : ""}});
+      }
+      return y;
+    };
+    const Value y = converted(narrowing.saturate ? "SAT" : "NOSAT");
+    if (!narrowing.saturate || !is_real) return y;
+    // That has made each NaN a zero.
+    const RegisterType words = writer.Integers(WidthOf(x), true);
+    const Value is_number = writer.One("vcmp", {x, x, mask}, mask.getType(), {{"cmp", "eq"}});
+    return writer.As(
+        writer.One("vsel", {writer.As(y, words), writer.As(converted("NOSAT"), words), is_number}),
+        y.getType());
   };
 }
 

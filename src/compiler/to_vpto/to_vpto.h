@@ -17,8 +17,6 @@ void LowerTiles(ModuleOp top, bool fuses);
 void Simplify(ModuleOp top);
 
 struct ScheduleOptions {
-  // Otherwise it only reports.
-  bool reorders = true;
   bool recomputes = true;
   // The report also has each op and dependence.
   bool traces = false;

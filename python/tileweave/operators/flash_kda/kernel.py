@@ -7,7 +7,7 @@ from tileweave.operators.helpers.sequences import Batch
 
 
 def significant(x: Any) -> Any:
-    """Of factors of about 1 at most. Products of tinier ones are denormal, which is slow on Intel."""
+    """Of factors up to about 1. Products of tinier ones are denormal, which is slow on Intel."""
     return tl.where(abs(x) < 2.0**-50, 0, x)
 
 

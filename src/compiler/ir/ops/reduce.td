@@ -132,7 +132,8 @@ multiclass Broadcast<string name, string summary, string a3 = A3Signed, string a
     def TColExpand # NAME : TileOp<"tcolexpand" # name, !subst("y", "y[0, j]", summary),
         "ColBroadcast", [Like<"src0">, In<"src1", layout = "RowMajor">, Dst], options> {
       let facts = [PassedAs<A3, "dst", Gapless # " && (dst.rows > 255 || Max(dst.pitch, src0.pitch) * dst.size >= 8192)",
-          "the valid extents of dst are passed at run time, if constant ones would cut a count or a stride to 8 bits">];
+          "the valid extents of dst are passed at run time, if constant ones would cut a count or a stride to 8 bits">,
+          Apart<Both, "src1", "dst", "dst.rows > 1", "for several rows">];
     }
   }
 }

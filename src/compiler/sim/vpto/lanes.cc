@@ -241,8 +241,11 @@ void Lanes::Convert() {
                                                                           : x.element,
                 to = from_float && !unpacks && result.width() > 1 ? ElementOf(target)
                                                                   : result.element;
-  const Narrowing narrowing = {RoundingOf(op_),
-                               op_.Text(op_.is_logical() ? "saturate" : "sat") == "SAT" || packs};
+  const StringRef saturation = op_.Text(op_.is_logical() ? "saturate" : "sat");
+  const Narrowing narrowing = {
+      RoundingOf(op_),
+      saturation == "SAT" || packs ||
+          (saturation.empty() && x.element == Element::kF16 && to == Element::kI32)};
   const StringRef name = op_.Text("part");
   const int64_t count = std::min(x.size(), result.size()), part = name == "ODD" ? 1
                                                                   : name.starts_with("P")

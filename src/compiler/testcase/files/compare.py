@@ -29,7 +29,9 @@ def faults(found: np.ndarray, wanted: np.ndarray, kind: str, width: int) -> np.n
         )
     if kind in BOUNDS:
         finite = np.where(np.isfinite(wanted), abs(wanted), 0)
-        scale = np.maximum(finite, np.sqrt(np.mean(finite**2)))
+        # Masks such as -1e30 are many, but all alike, so they count once.
+        sizes = np.unique(finite[finite > 0])
+        scale = np.maximum(finite, sizes[(sizes.size - 1) // 2] * 2 if sizes.size else 0)
         tight, loose = BOUNDS[kind] * scale, scale / 32
     else:
         tight, loose = 0, int(width == 1)
