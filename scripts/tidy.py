@@ -15,6 +15,19 @@ from tileweave.torch._adapter import compile_flags
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build/dev"
 
+# MLIR's headers take half a minute each time, so targets whose private names do not clash share it.
+SHARED = {
+    f"tileweave_{target}": f"tileweave_{group.split()[0]}"
+    for group in (
+        "compiler_ir compiler_support compiler_ascend compiler_from_pto",
+        "compiler_passes compiler_to_pto opt",
+        "compiler_sim compiler_testcase",
+        "compiler_vpto compiler_to_vpto compiler_driver compiler",
+        "compiler_tile compiler_to_linalg compiler_cpu codegen",
+    )
+    for target in group.split()
+}
+
 
 @dataclass
 class Unit:
@@ -31,11 +44,14 @@ def find_units() -> dict[str, Unit]:
         *flags, _, output, _, source = shlex.split(entry["command"])[1:]
         target = output.split("CMakeFiles/")[1].split(".dir/")[0]
         # Highway includes these again by name.
-        name = Path(source).stem if "/kernels/" in source else target
+        name = Path(source).stem if "/kernels/" in source else SHARED.get(target, target)
         joined = (
             re.findall(r'#include "(.*)"', Path(source).read_text()) if "/Unity/" in source else []
         )
-        units.setdefault(name, Unit(flags)).sources.extend(map(Path, joined or [source]))
+        unit = units.setdefault(name, Unit(flags))
+        unit.flags += [x for x in flags if x.startswith(("-I", "-D")) and x not in unit.flags]
+        unit.flags += [f"-isystem{BUILD / 'generated'}"] * (target in SHARED)
+        unit.sources.extend(map(Path, joined or [source]))
     return units
 
 

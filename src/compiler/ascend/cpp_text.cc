@@ -109,7 +109,7 @@ std::string CountCpp(TileType tile, bool rows, const std::string& count) {
 
 std::string TileCpp(const TileFormat& format, Type element, Arch arch) {
   constexpr std::array kSpaces = {"", "", "Mat", "Left", "Right", "Acc", "Vec", "Bias", "Scaling"};
-  constexpr std::array kOrders = {"NoneBox", "RowMajor", "ColMajor"};
+  constexpr std::array kBoxNames = {"NoneBox", "RowMajor", "ColMajor"};
   const char* space = !format.HoldsMxScales() || !format.IsBoxed()
                           ? kSpaces[static_cast<int>(format.space)]
                       : format.IsRowMajor() ? "ScaleLeft"
@@ -123,7 +123,7 @@ std::string TileCpp(const TileFormat& format, Type element, Arch arch) {
       space, ScalarCpp(element), count(format.rows, true), count(format.cols, false),
       TileLayout(format, 1, arch).row_major ? "RowMajor" : "ColMajor",
       count(format.valid_rows, true), count(format.valid_cols, false),
-      kOrders[static_cast<int>(format.inner)], format.fractal,
+      kBoxNames[static_cast<int>(format.inner)], format.fractal,
       std::array{"Null", "Zero", "Max", "Min"}[static_cast<int>(format.pad)],
       std::array{"Null", "Normal", "RowPlusOne"}[static_cast<int>(format.compact)]);
 }

@@ -147,9 +147,8 @@ std::optional<Sample> TrySample(ModuleOp top, const SimOptions& options) {
     }
     bool is_finite = true;
     for (auto& [position, buffer] : sample.buffers) {
-      for (const auto [before, after] :
-           llvm::zip(run.arguments[position], result.outputs.at(position)))
-        is_finite &= KeepChanges(buffer, before.array->data, after.data,
+      for (const auto [pattern, after] : llvm::zip(buffer.patterns, result.outputs.at(position)))
+        is_finite &= KeepChanges(buffer, Repeated(pattern, buffer.bytes), after.data,
                                  ElementOf(sample.probe.main.getArgumentTypes()[position]));
     }
     if (!Writes(sample) && std::exchange(inputs.integers_vary, false)) continue;

@@ -35,7 +35,7 @@ const Record* RecordFor(StringRef step, StringRef suffix, Type element) {
 }
 
 // `operands` has a null for each of the stage's reads, and the scalars.
-void Compute(Stage& stage, StringRef function, SmallVector<Value, 3> operands) {
+void Compute(Stage& stage, StringRef function, const SmallVector<Value, 3>& operands) {
   const Type element = stage.write.area.element;
   const RegisterType type = VectorOf(element);
   for (const StringRef step : Words(StepsOf(function)))

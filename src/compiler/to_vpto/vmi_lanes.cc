@@ -285,8 +285,8 @@ void VmiLowering::Constant() {
       });
   Parts parts(CountParts(Result()), type.IsMask() ? First(width, Int(0)) : Value());
   for (int64_t begin = 0, end = 0; begin < std::ssize(bits); begin = end) {
-    while (++end < std::ssize(bits) && end % count != 0 && bits[end] == bits[begin]) {
-    }
+    ++end;
+    while (end < std::ssize(bits) && end % count != 0 && bits[end] == bits[begin]) ++end;
     Value& part = parts[begin / count];
     const Value run = Between(width, begin % count, begin % count + end - begin),
                 value = Splat(bits[begin], Integers(width));

@@ -47,7 +47,7 @@ enum class Work : uint8_t {
   kCopy,
   kFill,
   kToFractals,
-  kToCube,
+  kCubeLoad,
   kProduct,
   kWriteBack,
   // It is read and checked, but its meaning is not published.

@@ -11,10 +11,10 @@ struct Range {
   int64_t least, most;
 };
 constexpr Range kRanges[] = {
-    {Work::kToCube, "m_start k_start x_start y_start start_row start_col", 0, 65535},
-    {Work::kToCube, "m_step k_step", 1, 255},
-    {Work::kToCube, "x_step y_step src_stride dst_stride", 0, 65535},
-    {Work::kToCube, "transpose", 0, 1},
+    {Work::kCubeLoad, "m_start k_start x_start y_start start_row start_col", 0, 65535},
+    {Work::kCubeLoad, "m_step k_step", 1, 255},
+    {Work::kCubeLoad, "x_step y_step src_stride dst_stride", 0, 65535},
+    {Work::kCubeLoad, "transpose", 0, 1},
     {Work::kFill, "repeat_times block_num_32b dst_gap_32b", 0, 32767},
     {Work::kFill, "byte_offset", 0, INT32_MAX},
     {Work::kProduct, "m n k", 1, 4095},
@@ -125,7 +125,7 @@ void CheckTransferRules(const RegisterOp& op) {
              value, least, most);
     }
   }
-  if (op.work() == Work::kToCube) CheckCubeLoad(op);
+  if (op.work() == Work::kCubeLoad) CheckCubeLoad(op);
   if (op.work() == Work::kProduct) CheckProduct(op);
   if (op.work() == Work::kWriteBack) CheckWriteBack(op);
   if (op.work() == Work::kToFractals)

@@ -17,7 +17,7 @@ struct Parsed {
 };
 
 // What follows a clause's name: `(%a, mode = word, clip = %b)`, or nothing.
-ParseResult ParseClause(OpAsmParser& parser, std::string text, Parsed& parsed) {
+ParseResult ParseClause(OpAsmParser& parser, const std::string& text, Parsed& parsed) {
   SmallVector<std::string> items;
   const auto value = [&](std::string& item) -> ParseResult {
     StringRef word;
@@ -40,17 +40,16 @@ ParseResult ParseClause(OpAsmParser& parser, std::string text, Parsed& parsed) {
 ParseResult ParseItems(OpAsmParser& parser, const Record& record, Parsed& parsed) {
   // One without operands has nothing that would end it.
   if (FormsOf(record)[0].operands.empty()) return success();
-  const bool has_clauses = !record.clauses.empty() || record.work == Work::kToCube;
+  const bool has_clauses = !record.clauses.empty() || record.work == Work::kCubeLoad;
   for (bool is_due = true;; is_due = succeeded(parser.parseOptionalComma())) {
     Operand operand;
     std::string word;
     StringRef name;
     if (has_clauses && succeeded(parser.parseOptionalKeyword(&name))) {
       if (ParseClause(parser, name.str(), parsed)) return failure();
-    } else if (!is_due && parsed.words.size() + parsed.operands.size() > 1) {
-      return success();
-    } else if (succeeded(is_due || record.name == "dcci" ? parser.parseOptionalString(&word)
-                                                         : failure())) {
+    } else if ((is_due ||
+                (record.name == "dcci" && parsed.words.size() + parsed.operands.size() <= 1)) &&
+               succeeded(parser.parseOptionalString(&word))) {
       parsed.words.push_back(word);
     } else if (!is_due) {
       return success();
@@ -122,7 +121,7 @@ ParseResult Parse(OpAsmParser& parser, OperationState& state) {
                  by_groups ? builder.getIndexType() : Type(builder.getI16Type()));
     types[*parsed.offset] = builder.getIndexType();
   }
-  if (record.work == Work::kToCube) PlaceNamedOperands(record, parsed);
+  if (record.work == Work::kCubeLoad) PlaceNamedOperands(record, parsed);
   size_t used = 0;
   for (const FormField& field : FormsOf(record)[0].operands) {
     if (field.is_word && used < parsed.words.size())

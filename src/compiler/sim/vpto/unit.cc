@@ -208,7 +208,7 @@ void RegisterUnit::Run(const RegisterOp& op) {
     case Work::kToFractals:
       ToFractals();
       break;
-    case Work::kToCube:
+    case Work::kCubeLoad:
       op.function() == "scales" ? LoadScales() : ToCube();
       break;
     case Work::kProduct:
