@@ -17,7 +17,7 @@ using cli::CollectiveCall;
 constexpr std::array<size_t, 11> kSizes = {8,         64,      512,     4 << 10, 16 << 10, 64 << 10,
                                            256 << 10, 1 << 20, 4 << 20, 8 << 20, 32 << 20};
 
-constexpr std::array<size_t, 4> kNetworkSizes = {8, 16 << 10, 1 << 20, 8 << 20};
+constexpr std::array<size_t, 8> kNetworkSizes = {8, 4 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 8 << 20, 64 << 20};
 
 std::function<void()> MpiCall(std::string_view name, const CollectiveCall& c) {
   MPI_Comm all = MPI_COMM_WORLD;
@@ -86,9 +86,9 @@ void Compare(const Session& session, const cli::CollectiveCase& collective, size
 
 void CompareCollectives(const Session& session) {
   for (const cli::CollectiveCase& collective : cli::CollectiveCases()) {
-    for (const size_t bytes : kSizes) {
-      if (cli::CountHosts(session.runtime) > 1 && std::ranges::count(kNetworkSizes, bytes) == 0)
-        continue;
+    const int hosts = cli::CountHosts(session.runtime);
+    const std::span<const size_t> sizes = kNetworkSizes;
+    for (const size_t bytes : hosts == 1 ? kSizes : sizes.first(sizes.size() - (hosts > 2))) {
       if (session.Wants(fmt::format("{} {} ", collective.name, bytes)))
         Compare(session, collective, bytes);
     }

@@ -1,86 +1,163 @@
-"""Two hosts on one machine: network namespaces joined by a veth link. Needs root."""
+"""2 to 64 hosts on one machine, made of network namespaces. Needs root.
+
+As a program, it runs a command once on each of them, as the ranks of one job.
+"""
 
 from __future__ import annotations
 
+import argparse
+import fcntl
 import json
+import os
 import secrets
+import struct
 import subprocess
+import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 DEVICE = "link0"
-ADDRESSES = ["10.77.0.1", "10.77.0.2"]
+ADDRESSES = [f"10.77.0.{host + 1}" for host in range(64)]
+SWITCH = Path(__file__).resolve().parent.parent / "build/dev/bin/tileweave_delay_switch"
+# From linux/if_tun.h: a tap with virtio headers, which may leave checksums and TCP's segments open.
+TUNSETIFF, TUNSETOFFLOAD, TAP_FLAGS, OFFLOADS = 0x400454CA, 0x400454D0, 0x5002, 0x3
 
 
-def _ip(words: str) -> str:
-    return subprocess.run(["ip", *words.split()], check=True, capture_output=True, text=True).stdout
+def _ip(*lines: str, space: str = "") -> str:
+    command = ["ip", *["-n", space] * bool(space), "-s", "-j", "-batch", "-"]
+    text = "\n".join(lines) + "\n"
+    return subprocess.run(command, input=text, check=True, capture_output=True, text=True).stdout
+
+
+def _mac(host: int) -> str:
+    return f"02:77:00:00:00:{host:02x}"
 
 
 class Hosts:
+    """Two have a veth link, and more a bridge. With a one-way delay, a switch of ours joins them."""
+
+    def __init__(self, count: int = 2, microseconds: int = 0) -> None:
+        if not 2 <= count <= len(ADDRESSES):
+            raise ValueError(f"there are {count} hosts, but must be 2 to {len(ADDRESSES)}")
+        self._delay = microseconds
+        self._prefix = f"tw{secrets.token_hex(4)}"
+        self._names = [f"{self._prefix}-{address}" for address in ADDRESSES[:count]]
+
     def __enter__(self) -> Hosts:
-        prefix = f"tileweave-{secrets.token_hex(4)}"
-        self._names = [f"{prefix}-{address}" for address in ADDRESSES]
-        self._folder = tempfile.TemporaryDirectory()
-        try:
-            self._build()
-        except BaseException:
-            self.__exit__()
-            raise
-        # What mpirun uses in place of ssh. It tells hosts apart by their names.
-        self._shell = Path(self._folder.name) / "shell"
-        self._shell.write_text(
-            '#!/bin/sh\nhost=$1\nshift\nexec ip netns exec "' + prefix + '-$host" '
-            'unshare --uts sh -c "hostname second; $*"\n'
-        )
-        self._shell.chmod(0o755)
+        with ExitStack() as stack:
+            for name in (self._prefix, *self._names):
+                _ip(f"netns add {name}")
+                stack.callback(_ip, f"netns delete {name}")
+            self._start_switch(stack) if self._delay else self._make_links()
+            self._bring_up()
+            # What mpirun uses in place of ssh. It tells hosts apart by their names.
+            self._shell = Path(stack.enter_context(tempfile.TemporaryDirectory()), "shell")
+            self._shell.write_text(
+                f'#!/bin/sh\nhost=$1\nshift\nexec ip netns exec "{self._prefix}-$host" '
+                'unshare --uts sh -c "hostname host${host##*.}; $*"\n'
+            )
+            self._shell.chmod(0o755)
+            self._stack = stack.pop_all()
         return self
 
-    def _build(self) -> None:
-        first, second = self._names
-        for name in self._names:
-            _ip(f"netns add {name}")
-        _ip(f"link add {DEVICE} netns {first} type veth peer name {DEVICE} netns {second}")
-        for name, address in zip(self._names, ADDRESSES, strict=True):
-            _ip(f"-n {name} address add {address}/24 dev {DEVICE}")
-            _ip(f"-n {name} link set lo up")
-            _ip(f"-n {name} link set {DEVICE} up")
-        # UCX skips a device until the kernel reports it as running, which can take a second.
-        for _ in range(100):
-            if all("state UP" in _ip(f"-n {name} link show {DEVICE}") for name in self._names):
-                break
-            time.sleep(0.05)
-
     def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def _make_links(self) -> None:
+        link = f"link add {DEVICE} netns {{}} type veth peer name {{}} netns {{}}"
+        if len(self._names) == 2:
+            _ip(link.format(self._names[0], DEVICE, self._names[1]))
+            return
+        _ip(*(link.format(name, f"p{at}", self._prefix) for at, name in enumerate(self._names)))
+        ports = (f"link set p{at} master hub up" for at in range(len(self._names)))
+        _ip("link add hub up type bridge", *ports, space=self._prefix)
+
+    def _start_switch(self, stack: ExitStack) -> None:
+        taps = []
+        for at, name in enumerate(self._names):
+            taps.append(os.open("/dev/net/tun", os.O_RDWR))
+            stack.callback(os.close, taps[-1])
+            device = f"{self._prefix}-{at}"
+            fcntl.ioctl(taps[-1], TUNSETIFF, struct.pack("16sH22x", device.encode(), TAP_FLAGS))
+            fcntl.ioctl(taps[-1], TUNSETOFFLOAD, OFFLOADS)
+            _ip(f"link set {device} netns {name} name {DEVICE}")
+        words = map(str, [SWITCH, self._delay, *taps])
+        stack.callback(stack.enter_context(subprocess.Popen(list(words), pass_fds=taps)).kill)
+
+    def _bring_up(self) -> None:
+        # All namespaces share one table of learnt neighbours, which 32 hosts would overflow.
+        known = [
+            f"neighbour add {ADDRESSES[at]} lladdr {_mac(at)} dev {DEVICE} nud permanent"
+            for at in range(len(self._names))
+        ]
+        for at, name in enumerate(self._names):
+            own = f"link set {DEVICE} address {_mac(at)} up"
+            address = f"address add {ADDRESSES[at]}/24 dev {DEVICE}"
+            _ip("link set lo up", own, address, *known[:at], *known[at + 1 :], space=name)
+        # UCX skips a device until the kernel reports it as running, which can take a second.
         for name in self._names:
-            subprocess.run(["ip", "netns", "delete", name], check=False, capture_output=True)
-        self._folder.cleanup()
+            for _ in range(100):
+                if json.loads(_ip(f"link show {DEVICE}", space=name))[0]["operstate"] != "DOWN":
+                    break
+                time.sleep(0.05)
 
     def on(self, host: int) -> list[str]:
         """The words that run a command on a host."""
         return ["ip", "netns", "exec", self._names[host]]
 
-    def mpirun(self, *ranks: int) -> list[str]:
-        """The words that start so many ranks on each host."""
-        slots = ",".join(f"{a}:{count}" for a, count in zip(ADDRESSES, ranks, strict=True))
+    def mpirun(self, *ranks: int, **chosen: str) -> list[str]:
+        """The words that start so many ranks on each host, with these settings of Open MPI."""
+        slots = ",".join(f"{a}:{count}" for a, count in zip(ADDRESSES, ranks, strict=False))
         words = [*self.on(0), "mpirun", "--allow-run-as-root", "--bind-to", "none", "-H", slots]
         settings = {"plm_rsh_agent": str(self._shell), "pml": "ob1", "btl": "self,tcp"}
         settings |= {"oob_tcp_if_include": DEVICE, "btl_tcp_if_include": DEVICE}
-        for name, value in settings.items():
+        if sum(ranks) > len(os.sched_getaffinity(0)):
+            settings["mpi_yield_when_idle"] = "1"
+        for name, value in (settings | chosen).items():
             words += ["--mca", name, value]
         return [*words, "-x", f"TILEWEAVE_RENDEZVOUS=tcp://{ADDRESSES[0]}:29400"]
 
-    def shape(self, megabits: int) -> None:
-        """Limits each direction. The bucket holds one of the kernel's 64 KiB packets."""
-        for name in self._names:
-            rule = f"tbf rate {megabits}mbit burst 72kb limit 8mb"
-            _ip(f"netns exec {name} tc qdisc replace dev {DEVICE} root {rule}")
+    def _queue(self, rule: str, names: list[str]) -> None:
+        for name in names:
+            words = ["tc", "-n", name, "qdisc", "replace", "dev", DEVICE, "root", *rule.split()]
+            subprocess.run(words, check=True)
 
-    def cut(self) -> None:
-        """Drops every packet, without either side being told."""
-        for name in self._names:
-            _ip(f"netns exec {name} tc qdisc replace dev {DEVICE} root pfifo limit 0")
+    def shape(self, megabits: int) -> None:
+        """Limits what each host sends. The bucket holds one of the kernel's 64 KiB packets."""
+        self._queue(f"tbf rate {megabits}mbit burst 72kb limit 8mb", self._names)
+
+    def cut(self, host: int | None = None) -> None:
+        """Drops every packet of that host, or of all, without anyone being told."""
+        self._queue("pfifo limit 0", self._names if host is None else [self._names[host]])
 
     def bytes_sent(self) -> list[int]:
-        reports = (json.loads(_ip(f"-n {name} -s -j link show {DEVICE}")) for name in self._names)
+        reports = (json.loads(_ip(f"link show {DEVICE}", space=name)) for name in self._names)
         return [report[0]["stats64"]["tx"]["bytes"] for report in reports]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hosts", type=int, default=2, choices=range(2, 65), metavar="2..64")
+    parser.add_argument("--mbits", type=int, help="what each host may send; by default, no limit")
+    parser.add_argument("--delay", type=int, default=0, metavar="MICROSECONDS", help="one way")
+    parser.add_argument("command", nargs="+")
+    flags = parser.parse_args()
+    if os.geteuid() != 0:
+        parser.error("network namespaces need root")
+    job = os.environ | {"TILEWEAVE_WORLD_SIZE": str(flags.hosts)}
+    job["TILEWEAVE_RENDEZVOUS"] = f"tcp://{ADDRESSES[0]}:29400"
+    with Hosts(flags.hosts, flags.delay) as hosts, ExitStack() as stack:
+        if flags.mbits:
+            hosts.shape(flags.mbits)
+        ranks = []
+        for host in range(flags.hosts):
+            own = job | {"TILEWEAVE_RANK": str(host)}
+            ranks.append(subprocess.Popen([*hosts.on(host), *flags.command], env=own))
+            stack.callback(stack.enter_context(ranks[-1]).kill)
+        return max(abs(rank.wait()) for rank in ranks)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

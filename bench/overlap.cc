@@ -29,7 +29,7 @@ void CompareWithParts(const Session& session, const cli::Workload& workload) {
   const std::vector<cli::Samples> alone = cli::TimeInterleaved(team, parts, {0, 3});
   const internal::RoundPlan plan =
       ChoosePlan(shape, tuning, [&] { return other; }).value_or(internal::RoundPlan{512});
-  internal::Hardware hardware = {tuning.link_bytes_per_second};
+  internal::Hardware hardware = {tuning.link.bytes_per_second};
   const internal::Prediction nominal = Predict(shape, other, plan, hardware);
   hardware.flops *= nominal.compute / cli::Median(alone[0]);
   hardware.link_bytes_per_second *= nominal.wire / cli::Median(alone[1]);

@@ -80,9 +80,9 @@ def run_case(checkout: Path, lowers: bool, kernel: Path) -> Outcome:
         folder = Path(temporary)
         (folder / "acl").mkdir()
         (folder / "acl/acl.h").touch()
-        launch = (case / "launch.cpp").read_text().replace("[aicore]", "")
+        launch = (case / "launch.cpp").read_text("utf-8-sig").replace("[aicore]", "")
         launch = re.sub(r"(\w+)\s*<<<([^,]*),[^>]*>>>", r'Simulated{"\1", int(\2)}', launch)
-        (folder / "host.cpp").write_text(launch + "\n" + (case / "main.cpp").read_text())
+        (folder / "host.cpp").write_text(launch + "\n" + (case / "main.cpp").read_text("utf-8-sig"))
         headers = ["-I.", f"-I{case}", f"-I{checkout}/test/vpto/npu_validation/common"]
         headers += ["-include", str(Path(__file__).resolve().with_name("ptoas_acl.h"))]
         for step in (

@@ -11,7 +11,7 @@ install(DIRECTORY src/torch/ DESTINATION ${native}/adapter ${component}
   FILES_MATCHING PATTERN "*.cc" PATTERN "*.h")
 install(DIRECTORY include/tileweave DESTINATION ${native}/include ${component})
 foreach(header base/borrowed_threads.h base/function_ref.h base/unique_fd.h
-    base/hash.h base/kernel_abi.h base/kernel_call.h ops/collective.h runtime/meeting_point.h runtime/outer_terms.h
+    base/hash.h base/kernel_abi.h base/kernel_call.h ops/fused/collective.h runtime/start/meeting_point.h runtime/team/outer_terms.h
     bridge/group.h bridge/operators.h bridge/packed.h bridge/request.h bridge/program.h
     bridge/sampling.h)
   cmake_path(GET header PARENT_PATH folder)

@@ -32,33 +32,41 @@ if(TILEWEAVE_COMPUTE_ONLY)
 endif()
 
 if(ucx_FOUND)
-  set(ucx_worker ucx/library.cc ucx/worker.cc)
+  set(ucx_worker transport/ucx/library.cc transport/ucx/worker.cc)
 else()
-  set(ucx_worker ucx/absent.cc)
+  set(ucx_worker transport/ucx/absent.cc)
 endif()
 
 tileweave_add_layer(runtime
   SOURCES
-    shm/attach.cc shm/segment.cc shm/shm_transport.cc
-    ucx/inheritance.cc ucx/network_transport.cc ucx/ports.cc ucx/route.cc
-    ucx/progress_thread.cc ${ucx_worker}
-    allocate.cc available_memory.cc cgroups.cc
-    brief_wait.cc call.cc callers.cc channels.cc connect.cc crew.cc exchange.cc
-    frame_stream.cc heap_allocator.cc hosts.cc job.cc launcher_env.cc meeting_point.cc
-    notice_board.cc placement.cc region.cc rendezvous.cc runtime.cc settings.cc socket.cc
-    symmetric.cc team.cc team_state.cc thread_list.cc thread_pool.cc
-    timeline.cc topology.cc trace.cc tuning.cc
+    job/heap_allocator.cc job/job.cc job/notice_board.cc job/timeline.cc job/trace.cc job/tuning.cc
+    machine/available_memory.cc machine/cgroups.cc machine/placement.cc machine/topology.cc
+    runtime.cc symmetric.cc team.cc
+    start/connect.cc start/frame_stream.cc start/launcher_env.cc start/measure_link.cc
+    start/meeting_point.cc start/rendezvous.cc start/settings.cc start/socket.cc
+    team/allocate.cc team/call.cc team/callers.cc team/channels.cc team/carrier.cc team/exchange.cc
+    team/hosts.cc team/region.cc team/team_state.cc
+    threads/brief_wait.cc threads/crew.cc threads/thread_list.cc threads/thread_pool.cc
+    transport/mail.cc transport/shm/attach.cc transport/shm/segment.cc
+    transport/shm/shm_transport.cc transport/ucx/inheritance.cc transport/ucx/network_transport.cc
+    transport/ucx/ports.cc transport/ucx/progress_thread.cc transport/ucx/route.cc
+    ${ucx_worker}
   USES base)
 target_link_libraries(tileweave_runtime PRIVATE PkgConfig::hwloc ${CMAKE_DL_LIBS})
 target_include_directories(tileweave_runtime SYSTEM PRIVATE ${ucx_INCLUDE_DIRS})
 
 tileweave_add_layer(ops
   SOURCES
+    arguments.cc
+    collectives/all_to_all_v.cc collectives/copy_collectives.cc collectives/point_to_point.cc
+    collectives/quantized_collectives.cc collectives/reductions.cc
+    fused/allgather_matmul.cc fused/alltoall_matmul.cc fused/cost_model.cc fused/fused_call.cc
+    fused/matmul_allreduce.cc fused/matmul_reduce_scatter.cc fused/partial_sums.cc
+    fused/row_stack.cc fused/unfused.cc
     moe/batches.cc moe/expert_pass.cc moe/journeys.cc moe/operators.cc moe/routing.cc
-    all_to_all_v.cc allgather_matmul.cc alltoall_matmul.cc arguments.cc copy_collectives.cc
-    cost_model.cc direct_copy.cc fused_call.cc host_sums.cc matmul_allreduce.cc
-    matmul_reduce_scatter.cc outbox_copy.cc part_exchange.cc partial_sums.cc point_to_point.cc
-    quantized_collectives.cc reductions.cc row_stack.cc stream.cc
+    rounds/direct_copy.cc fused/host_sums.cc rounds/outbox_copy.cc rounds/part_exchange.cc
+    rounds/stream.cc
+    schedules/copies.cc schedules/execute.cc schedules/planner.cc schedules/sums.cc
   USES runtime compute)
 
 tileweave_add_layer(launch
@@ -111,7 +119,7 @@ endif()
 
 tileweave_add_layer(cli
   SOURCES
-    band.cc bench.cc chat.cc collective_cases.cc other_programs.cc csv.cc fused_fixture.cc info.cc
+    band.cc bench.cc chat.cc collective_cases.cc other_programs.cc csv.cc fused_fixture.cc info.cc ranks_info.cc
     inputs.cc job_flags.cc launch.cc moe_fixture.cc progress.cc reference.cc run.cc shapes_file.cc
     supervisor.cc timing.cc tune.cc workload.cc
   USES ops

@@ -58,7 +58,8 @@ tileweave_add_test_program(runtime_test
 tileweave_add_test_program(ops_test
   SOURCES
     ops/agreement_test.cc ops/collectives_test.cc ops/failure_test.cc ops/fused_test.cc
-    ops/moe_test.cc ops/network_test.cc ops/quantized_fused_test.cc ops/stress_test.cc
+    ops/moe_test.cc ops/network_test.cc ops/quantized_fused_test.cc ops/schedules_test.cc
+    ops/stress_test.cc
   LIBRARIES test_ranks)
 tileweave_add_test_program(bridge_test
   SOURCES bridge/call_queue_test.cc bridge/mailroom_test.cc

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "runtime/wait_policy.h"
+#include "runtime/job/wait_policy.h"
 
 namespace tileweave::internal {
 

@@ -7,10 +7,10 @@
 #include "launch/launch.h"
 #include "launch/phases.h"
 #include "runtime/access.h"
-#include "runtime/available_memory.h"
-#include "runtime/cgroups.h"
-#include "runtime/thread_list.h"
-#include "runtime/thread_pool.h"
+#include "runtime/machine/available_memory.h"
+#include "runtime/machine/cgroups.h"
+#include "runtime/threads/thread_list.h"
+#include "runtime/threads/thread_pool.h"
 
 namespace tileweave::internal {
 namespace {

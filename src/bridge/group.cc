@@ -9,7 +9,7 @@
 #include "bridge/scoped_value.h"
 #include "launch/launch.h"
 #include "runtime/access.h"
-#include "runtime/call.h"
+#include "runtime/team/call.h"
 
 namespace tileweave::bridge {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/function_ref.h"
 #include "base/kernel_call.h"
 #include "bridge/request.h"
-#include "runtime/meeting_point.h"
+#include "runtime/start/meeting_point.h"
 #include "tileweave/dtype.h"
 #include "tileweave/export.h"
 #include "tileweave/runtime.h"

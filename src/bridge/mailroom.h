@@ -10,8 +10,8 @@
 
 #include "bridge/helper_thread.h"
 #include "bridge/request.h"
-#include "runtime/channels.h"
-#include "runtime/team_state.h"
+#include "runtime/team/channels.h"
+#include "runtime/team/team_state.h"
 #include "tileweave/team.h"
 
 namespace tileweave::internal {

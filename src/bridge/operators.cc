@@ -5,10 +5,10 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "bridge/scoped_value.h"
-#include "ops/fused_call.h"
+#include "ops/fused/fused_call.h"
 #include "ops/moe/operators.h"
 #include "runtime/access.h"
-#include "runtime/allocate.h"
+#include "runtime/team/allocate.h"
 
 namespace tileweave::bridge {
 

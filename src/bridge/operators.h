@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "base/function_ref.h"
-#include "ops/collective.h"
-#include "runtime/outer_terms.h"
+#include "ops/fused/collective.h"
+#include "runtime/team/outer_terms.h"
 #include "tileweave/export.h"
 #include "tileweave/matmul.h"
 #include "tileweave/moe.h"

@@ -7,7 +7,7 @@
 #include "base/kernel_call.h"
 #include "compute/matmul.h"
 #include "launch/grid.h"
-#include "runtime/crew.h"
+#include "runtime/threads/crew.h"
 
 namespace tileweave::bridge {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "cli/commands.h"
 #include "cli/supervisor.h"
-#include "runtime/cgroups.h"
-#include "runtime/topology.h"
+#include "runtime/machine/cgroups.h"
+#include "runtime/machine/topology.h"
 
 namespace tileweave::cli {
 namespace {

@@ -49,6 +49,7 @@ int Launch(int ranks, const std::vector<std::string>& command);
 int Chat(std::optional<int> wanted, const std::vector<std::string>& arguments);
 
 int Info(bool json);
+int RanksInfo(const JobFlags& job);
 
 // Hands the command line to the compiler's own program, which lies beside this one.
 [[noreturn]] void BecomeCompiler(char** argv);

@@ -4,10 +4,10 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/report.h"
-#include "runtime/available_memory.h"
-#include "runtime/shm/segment.h"
-#include "runtime/topology.h"
-#include "runtime/ucx/worker.h"
+#include "runtime/machine/available_memory.h"
+#include "runtime/transport/shm/segment.h"
+#include "runtime/machine/topology.h"
+#include "runtime/transport/ucx/worker.h"
 
 namespace tileweave::cli {
 namespace {

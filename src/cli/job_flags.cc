@@ -1,7 +1,7 @@
 #include "cli/commands.h"
 #include "cli/supervisor.h"
 #include "compute/isa.h"
-#include "runtime/settings.h"
+#include "runtime/start/settings.h"
 
 namespace tileweave::cli {
 

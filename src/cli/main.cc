@@ -11,8 +11,8 @@
 #include "cli/collective_cases.h"
 #include "cli/commands.h"
 #include "cli/shapes_file.h"
-#include "runtime/launcher_env.h"
-#include "runtime/settings.h"
+#include "runtime/start/launcher_env.h"
+#include "runtime/start/settings.h"
 
 namespace tileweave::cli {
 namespace {
@@ -234,6 +234,12 @@ int Main(int argc, char** argv) {
 
   CLI::App* info = app.add_subcommand("info", "Show the CPU, kernels, NUMA layout and transports");
   info->add_flag("--json", flags.json, "Print one JSON object instead of text");
+  const CLI::Option* info_ranks =
+      info->add_option("--ranks", flags.ranks,
+                       "Show each rank's host, cores and link instead: of a launcher's job, or of R "
+                       "started here")
+          ->expected(0, 1)
+          ->type_name("[R]");
 
   // What follows "--" is the program's, and must reach it untouched by the parser.
   char** const end = argv + argc;
@@ -254,6 +260,10 @@ int Main(int argc, char** argv) {
     if (*run) return Run(ParseJob(flags), ParseWorkloads(flags), flags.data_dir);
     if (*bench) return Bench(flags);
     if (*launch) return Launch(ParseRanks(flags), flags.command);
+    if (*info_ranks) {
+      if (flags.ranks.value_or("").empty()) flags.ranks.reset();
+      return RanksInfo(ParseJob(flags));
+    }
     if (*info) return Info(flags.json);
     std::fputs(app.help().c_str(), stderr);
     return 2;

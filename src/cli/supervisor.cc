@@ -18,7 +18,7 @@
 #include "base/check.h"
 #include "base/text.h"
 #include "base/unique_fd.h"
-#include "runtime/wait_policy.h"
+#include "runtime/job/wait_policy.h"
 
 namespace tileweave::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/wait_policy.h"
+#include "runtime/job/wait_policy.h"
 #include "tileweave/collectives.h"
 
 namespace tileweave::cli {

@@ -10,7 +10,7 @@
 #include "cli/progress.h"
 #include "cli/report.h"
 #include "cli/timing.h"
-#include "ops/cost_model.h"
+#include "ops/fused/cost_model.h"
 #include "runtime/access.h"
 
 namespace tileweave::cli {

@@ -3,7 +3,7 @@
 #include "base/check.h"
 #include "base/text.h"
 #include "runtime/access.h"
-#include "runtime/available_memory.h"
+#include "runtime/machine/available_memory.h"
 
 namespace tileweave::cli {
 

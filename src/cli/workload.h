@@ -8,7 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "base/buffer.h"
-#include "ops/cost_model.h"
+#include "ops/fused/cost_model.h"
 #include "tileweave/tileweave.h"
 
 namespace tileweave::cli {

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 
 #include "base/arithmetic.h"
+#include "base/dtype.h"
+#include "base/function_ref.h"
 #include "compute/isa.h"
 
 namespace tileweave::internal {
@@ -50,45 +53,86 @@ constexpr std::array<void (*)(Inputs, void*, int64_t), kNumDTypes> kIntegerAvera
     &AverageIntegers<uint64_t>,
 };
 
-void ReduceInOwnType(Inputs inputs, void* out, int64_t count, DType dtype, ReduceOp op) {
-  const auto combine = ActiveIsa().vector->combine[Index(dtype)][static_cast<size_t>(op)];
-  const int64_t width = Width(dtype);
-  alignas(kCacheLine) std::array<std::byte, kChunk * 8> total;
-  for (int64_t begin = 0; begin < count; begin += kChunk) {
-    const int64_t size = std::min(kChunk, count - begin);
-    void* result = static_cast<std::byte*>(out) + begin * width;
-    const void* left = At(inputs[0], begin * width);
-    for (size_t i = 1; i < inputs.size(); ++i) {
-      void* to = i + 1 == inputs.size() ? result : total.data();
-      combine(left, At(inputs[i], begin * width), to, size);
+// One chunk of the inputs at a time, in FP32 if they are narrower floats.
+class MixedChunks {
+ public:
+  MixedChunks(DType out_type, ReduceOp op)
+      : wide_(IsMatmulType(out_type) ? DType::kFp32 : out_type),
+        out_type_(out_type),
+        op_(op),
+        combine_(kernels_.combine[Index(wide_)][static_cast<size_t>(op)]) {}
+
+  void Run(FunctionRef<Addend(size_t)> input, size_t inputs, ReduceOrder order, void* out,
+           int64_t count, size_t terms) {
+    Room total;
+    for (begin_ = 0; begin_ < count; begin_ += kChunk) {
+      size_ = std::min(kChunk, count - begin_);
+      void* place = static_cast<std::byte*>(out) + begin_ * Width(out_type_);
+      void* last = wide_ == out_type_ ? place : total.data();
+      const size_t groups = std::bit_floor(inputs);
+      const void* result = order == ReduceOrder::kChain || groups < 4
+                               ? Chain(input, 0, inputs, total.data(), last)
+                               : Tree(input, 0, groups, inputs - groups, total.data(), last);
+      if (result != last) std::memcpy(last, result, size_ * Width(wide_));
+      if (op_ == ReduceOp::kAverage && terms > 1)
+        (wide_ == DType::kFp32 ? Divide<float> : Divide<double>)(last, size_, terms);
+      if (last != place) Convert({last, wide_}, place, out_type_);
+    }
+  }
+
+ private:
+  struct alignas(kCacheLine) Room : std::array<std::byte, kChunk * 8> {};
+
+  void Convert(Addend from, void* to, DType dtype) const {
+    kernels_.convert[Index(from.dtype)][Index(dtype)]({from.data, 0, to, 0, 1, size_, nullptr});
+  }
+
+  const void* Load(Addend input, void* room) const {
+    input.data = At(input.data, begin_ * Width(input.dtype));
+    if (input.dtype == wide_) return input.data;
+    Convert(input, room, wide_);
+    return room;
+  }
+
+  // These two write `last` only with their last operation, since it may be an input.
+  const void* Chain(FunctionRef<Addend(size_t)> input, size_t first, size_t end, void* room,
+                    void* last) const {
+    Room next;
+    const void* left = Load(input(first), room);
+    for (size_t i = first + 1; i < end; ++i) {
+      void* to = i + 1 == end ? last : room;
+      combine_(left, Load(input(i), next.data()), to, size_);
       left = to;
     }
-    if (op != ReduceOp::kAverage) continue;
-    (dtype == DType::kFp32 ? Divide<float> : Divide<double>)(result, size, inputs.size());
+    return left;
   }
-}
+
+  const void* Tree(FunctionRef<Addend(size_t)> input, size_t first, size_t groups, size_t pairs,
+                   void* room, void* last) const {
+    const auto start = [&](size_t group) { return group + std::min(group, pairs); };
+    if (groups == 1) return Chain(input, start(first), start(first + 1), room, last);
+    Room next;
+    const void* left = Tree(input, first, groups / 2, pairs, room, room);
+    combine_(left, Tree(input, first + groups / 2, groups / 2, pairs, next.data(), next.data()),
+             last, size_);
+    return last;
+  }
+
+  const VectorKernels& kernels_ = *ActiveIsa().vector;
+  DType wide_;
+  DType out_type_;
+  ReduceOp op_;
+  VectorKernels::Combine combine_;
+  int64_t begin_ = 0;
+  int64_t size_ = 0;
+};
 
 }  // namespace
 
-void ReduceInFp32(Inputs inputs, DType in_type, void* out, DType out_type, int64_t count,
-                  ReduceOp op, size_t terms) {
-  const VectorKernels& kernels = *ActiveIsa().vector;
-  const auto widen = kernels.convert[Index(in_type)][Index(DType::kFp32)];
-  const auto narrow = kernels.convert[Index(DType::kFp32)][Index(out_type)];
-  const auto combine = kernels.combine[Index(DType::kFp32)][static_cast<size_t>(op)];
-  alignas(kCacheLine) std::array<float, kChunk> total;
-  alignas(kCacheLine) std::array<float, kChunk> next;
-  for (int64_t begin = 0; begin < count; begin += kChunk) {
-    const int64_t size = std::min(kChunk, count - begin);
-    widen({At(inputs[0], Width(in_type) * begin), 0, total.data(), 0, 1, size, nullptr});
-    for (const void* input : inputs.subspan(1)) {
-      widen({At(input, Width(in_type) * begin), 0, next.data(), 0, 1, size, nullptr});
-      combine(total.data(), next.data(), total.data(), size);
-    }
-    if (op == ReduceOp::kAverage) Divide<float>(total.data(), size, terms);
-    narrow({total.data(), 0, static_cast<std::byte*>(out) + Width(out_type) * begin, 0, 1, size,
-            nullptr});
-  }
+void ReduceMixed(std::span<const Addend> inputs, ReduceOrder order, void* out, DType out_type,
+                 int64_t count, ReduceOp op, size_t terms) {
+  MixedChunks(out_type, op)
+      .Run([&](size_t i) { return inputs[i]; }, inputs.size(), order, out, count, terms);
 }
 
 void Reduce(Inputs inputs, void* out, int64_t count, DType dtype, ReduceOp op) {
@@ -97,10 +141,9 @@ void Reduce(Inputs inputs, void* out, int64_t count, DType dtype, ReduceOp op) {
     if (out != inputs[0]) std::memcpy(out, inputs[0], count * SizeOf(dtype));
   } else if (op == ReduceOp::kAverage && kIntegerAverages[Index(dtype)] != nullptr) {
     kIntegerAverages[Index(dtype)](inputs, out, count);
-  } else if (dtype == DType::kBf16 || dtype == DType::kFp16) {
-    ReduceInFp32(inputs, dtype, out, dtype, count, op, inputs.size());
   } else {
-    ReduceInOwnType(inputs, out, count, dtype, op);
+    const auto input = [&](size_t i) { return Addend{inputs[i], dtype}; };
+    MixedChunks(dtype, op).Run(input, inputs.size(), ReduceOrder::kChain, out, count, inputs.size());
   }
 }
 

@@ -14,9 +14,22 @@ namespace tileweave::internal {
 void Reduce(std::span<const void* const> inputs, void* out, int64_t count, DType dtype,
             ReduceOp op);
 
-// The same in FP32, between any two of FP32, BF16 and FP16. An average is over `terms`.
-void ReduceInFp32(std::span<const void* const> inputs, DType in_type, void* out, DType out_type,
-                  int64_t count, ReduceOp op, size_t terms);
+enum class ReduceOrder : uint8_t {
+  kChain,  // From left to right.
+  // The first inputs form as many pairs as leave a power of two, and then neighbours join, level by
+  // level: ((0 + 1) + 2) + (3 + 4).
+  kTree,
+};
+
+struct Addend {
+  const void* data;
+  DType dtype;
+};
+
+// The same for inputs whose types may differ among FP32, BF16 and FP16, as may that of `out`. An
+// average is over `terms`, and is not for integers.
+void ReduceMixed(std::span<const Addend> inputs, ReduceOrder order, void* out, DType out_type,
+                 int64_t count, ReduceOp op, size_t terms);
 
 // "sum", "average" and so on.
 std::string_view Name(ReduceOp op);

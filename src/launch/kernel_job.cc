@@ -3,7 +3,7 @@
 #include "base/element.h"
 #include "launch/tile_services.h"
 #include "runtime/access.h"
-#include "runtime/call.h"
+#include "runtime/team/call.h"
 
 namespace tileweave::internal {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "runtime/call.h"
+#include "runtime/team/call.h"
 #include "tileweave/dtype.h"
 
 // Checks on the arguments of collectives. Each throws kInvalidArgument.

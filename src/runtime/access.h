@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "runtime/connect.h"
-#include "runtime/team_state.h"
+#include "runtime/start/connect.h"
+#include "runtime/team/team_state.h"
 #include "tileweave/runtime.h"
 #include "tileweave/team.h"
 

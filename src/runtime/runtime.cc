@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "runtime/access.h"
-#include "runtime/thread_pool.h"
+#include "runtime/threads/thread_pool.h"
 
 namespace tileweave {
 namespace {

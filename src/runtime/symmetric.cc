@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "runtime/access.h"
-#include "runtime/allocate.h"
+#include "runtime/team/allocate.h"
 
 namespace tileweave {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "runtime/access.h"
-#include "runtime/allocate.h"
-#include "runtime/call.h"
+#include "runtime/team/allocate.h"
+#include "runtime/team/call.h"
 
 namespace tileweave {
 
@@ -25,15 +25,6 @@ int Team::WorldRank(int rank) const {
 
 void Team::Quiet() const {
   RunOneSided(state_->job(), "quiet", [&] { state_->workspace().Quiet(); });
-}
-
-void Team::Barrier() const {
-  Call::Run(
-      *state_, "barrier", {}, [] {},
-      [](Call& call) {
-        call.team().workspace().Quiet();
-        call.Synchronize();
-      });
 }
 
 std::optional<Team> Team::Split(int color, int key, size_t workspace_bytes) const {

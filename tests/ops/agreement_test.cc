@@ -2,7 +2,7 @@
 #include <atomic>
 #include <thread>
 
-#include "runtime/team_state.h"
+#include "runtime/team/team_state.h"
 #include "support/collective_checks.h"
 #include "support/fused_checks.h"
 #include "support/ranks.h"

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "runtime/team_state.h"
+#include "runtime/team/team_state.h"
 #include "support/collective_checks.h"
 #include "support/fused_checks.h"
 #include "support/ranks.h"
@@ -40,7 +40,7 @@ TEST_P(Collectives, StreamThroughTheSmallestHeap) {
   }
 }
 
-TEST_P(Collectives, FloatSumsAreInRankOrderWithinHostsAndThenAcrossThem) {
+TEST_P(Collectives, FloatSumsAreInRankOrderWithinHostsAndInATreeAcrossThem) {
   const int per_host = GetParam() == Fabric::kMixed || GetParam() == Fabric::kUcxMixed ? 2 : 1;
   RunRanks(GetParam(), 5, [&](Runtime& runtime) {
     for (const DType dtype : kFloatTypes) {
@@ -49,13 +49,19 @@ TEST_P(Collectives, FloatSumsAreInRankOrderWithinHostsAndThenAcrossThem) {
           for (int64_t i = 0; i < count; ++i)
             sum.at(0, i) = RoundTo(sum.at(0, i) + part.at(0, i), DType::kFp32);
         };
-        Dense expected(1, count);
+        std::vector<Dense> hosts;
         for (int first = 0; first < 5; first += per_host) {
-          Dense host(1, count);
+          Dense& host = hosts.emplace_back(1, count);
           for (int rank = first; rank < std::min(first + per_host, 5); ++rank)
             add(host, Normals(1, count, dtype, rank));
-          add(expected, host);
         }
+        // Five hosts are added as ((0 + 1) + 2) + (3 + 4), and three from left to right.
+        if (hosts.size() == 5 && GetParam() >= Fabric::kDelayed) {
+          add(hosts[3], hosts[4]);
+          hosts.pop_back();
+        }
+        Dense expected(1, count);
+        for (const Dense& host : hosts) add(expected, host);
         const TestMatrix data(Normals(1, count, dtype, runtime.world().rank()), dtype,
                               Layout::kPadded);
         AllReduce(runtime.world(), data.view().data, data.view().data, count, dtype);

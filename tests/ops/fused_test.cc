@@ -4,8 +4,8 @@
 
 #include "base/hash.h"
 #include "compute/kernels/kernels.h"
-#include "ops/fused_call.h"
-#include "runtime/team_state.h"
+#include "ops/fused/fused_call.h"
+#include "runtime/team/team_state.h"
 #include "support/fused_checks.h"
 #include "support/ranks.h"
 #include "support/test_matrix.h"

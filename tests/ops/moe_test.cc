@@ -245,7 +245,7 @@ TEST_P(Moe, NeitherOverlapNorThreadsChangeABit) {
     SimpleExecutor threads(3);
     const Dense overlapped = CheckFfn(team, mixture, 40, 33, Gating::kSwiGlu, {});
     CheckMixture(team, mixture, 300, 5, 0, {.executor = &threads});
-    internal::Access::StateOf(team).job().tuning().link_bytes_per_second = INFINITY;
+    internal::Access::StateOf(team).job().tuning().link.bytes_per_second = INFINITY;
     EXPECT_EQ(CheckFfn(team, mixture, 40, 33, Gating::kSwiGlu, {.executor = &threads}).values,
               overlapped.values);
   });

@@ -1,6 +1,6 @@
 #include <csignal>
 
-#include "ops/cost_model.h"
+#include "ops/fused/cost_model.h"
 #include "runtime/access.h"
 #include "support/collective_checks.h"
 #include "support/fused_checks.h"

@@ -2,8 +2,8 @@
 
 #include <ctime>
 
-#include "runtime/team_state.h"
-#include "runtime/topology.h"
+#include "runtime/team/team_state.h"
+#include "runtime/machine/topology.h"
 #include "support/collective_checks.h"
 #include "support/fused_checks.h"
 #include "support/ranks.h"

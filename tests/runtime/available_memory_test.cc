@@ -1,4 +1,4 @@
-#include "runtime/available_memory.h"
+#include "runtime/machine/available_memory.h"
 
 #include <gtest/gtest.h>
 

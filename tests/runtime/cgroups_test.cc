@@ -1,4 +1,4 @@
-#include "runtime/cgroups.h"
+#include "runtime/machine/cgroups.h"
 
 #include <sched.h>
 #include <sys/mount.h>

@@ -1,4 +1,4 @@
-#include "runtime/placement.h"
+#include "runtime/machine/placement.h"
 
 #include <sched.h>
 #include <sys/syscall.h>

@@ -1,4 +1,4 @@
-#include "runtime/settings.h"
+#include "runtime/start/settings.h"
 
 #include <cstdlib>
 #include <map>

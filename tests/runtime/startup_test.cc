@@ -10,9 +10,9 @@
 #include <fstream>
 #include <set>
 
-#include "runtime/connect.h"
-#include "runtime/rendezvous.h"
-#include "runtime/socket.h"
+#include "runtime/start/connect.h"
+#include "runtime/start/rendezvous.h"
+#include "runtime/start/socket.h"
 #include "support/ranks.h"
 #include "support/seccomp.h"
 #include "support/test_matrix.h"

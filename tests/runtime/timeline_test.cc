@@ -1,4 +1,4 @@
-#include "runtime/timeline.h"
+#include "runtime/job/timeline.h"
 
 #include <gmock/gmock.h>
 

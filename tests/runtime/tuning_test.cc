@@ -1,4 +1,4 @@
-#include "runtime/tuning.h"
+#include "runtime/job/tuning.h"
 
 #include "support/test_matrix.h"
 

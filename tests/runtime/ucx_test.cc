@@ -4,10 +4,10 @@
 
 #include <filesystem>
 
-#include "runtime/rendezvous.h"
-#include "runtime/socket.h"
-#include "runtime/ucx/ports.h"
-#include "runtime/ucx/worker.h"
+#include "runtime/start/rendezvous.h"
+#include "runtime/start/socket.h"
+#include "runtime/transport/ucx/ports.h"
+#include "runtime/transport/ucx/worker.h"
 #include "support/ranks.h"
 
 namespace tileweave::test {
@@ -23,6 +23,7 @@ class Inbox final : public UcxWorker::Listener {
     return &data;
   }
   void Arrived(UcxWorker::Bytes /*header*/, size_t /*bytes*/) override {}
+  void Mailed(UcxWorker::Bytes header, const std::byte*, size_t bytes, void*) override { Arrived(header, bytes); }
   void Lost(int /*peer*/) override {}
 
   std::vector<int> headers;

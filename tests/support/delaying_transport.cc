@@ -7,10 +7,11 @@ namespace tileweave::test {
 using internal::Address;
 using internal::Payload;
 
-DelayingTransport::DelayingTransport(std::unique_ptr<Transport> inner, int ranks_per_host)
+DelayingTransport::DelayingTransport(std::unique_ptr<Transport> inner, int ranks_per_host, std::span<PostOffice> offices)
     : Transport(inner->rank(), inner->size(), inner->heap_bytes()),
       inner_(std::move(inner)),
       ranks_per_host_(ranks_per_host),
+      offices_(offices),
       random_(rank()) {}
 
 std::byte* DelayingTransport::PeerPointer(int peer) const {
@@ -55,6 +56,37 @@ void DelayingTransport::AtomicAdd(Address signal, uint64_t value, uint64_t* prev
   Issue(signal.rank, [=, this] { inner_->AtomicAdd(signal, value, previous); });
 }
 
+void DelayingTransport::Send(const internal::Slip& slip, std::span<const std::byte> data,
+                             bool lends, internal::Receipts& receipts) {
+  const auto fetch = [=, this, &receipts](std::byte* to, internal::Receipts* theirs) {
+    if (theirs == nullptr) return;
+    std::ranges::copy(data, to);
+    ++theirs->done;
+    ++receipts.done;
+    Wake(rank());
+  };
+  Issue(slip.rank, [=, this, &receipts] {
+    internal::Slip seen = slip;
+    seen.rank = rank();
+    PostOffice& office = offices_[slip.rank];
+    const std::lock_guard lock(office.mutex);
+    lends ? office.mail.Offer(seen, data.size(), fetch) : office.mail.Arrive(seen, data);
+    receipts.done += lends ? 0 : 1;
+    Wake(slip.rank);
+  });
+}
+
+void DelayingTransport::Receive(const internal::Slip& slip, std::span<std::byte> to,
+                                internal::Receipts& receipts) {
+  const std::lock_guard lock(offices_[rank()].mutex);
+  offices_[rank()].mail.Receive(slip, to, receipts);
+}
+
+void DelayingTransport::Discard(uint64_t channel, uint64_t end_of_series) {
+  const std::lock_guard lock(offices_[rank()].mutex);
+  offices_[rank()].mail.Discard(channel, end_of_series);
+}
+
 bool DelayingTransport::IsQuiet(int peer) {
   const std::lock_guard lock(mutex_);
   return std::ranges::none_of(pending_, [&](const auto& entry) { return entry.first == peer; });
@@ -80,6 +112,8 @@ void DelayingTransport::Sleep(internal::FunctionRef<bool()> ready, std::chrono::
 void DelayingTransport::Abandon() {
   const std::lock_guard lock(mutex_);
   pending_.clear();
+  const std::lock_guard own(offices_[rank()].mutex);
+  offices_[rank()].mail.DiscardAll();
 }
 
 }  // namespace tileweave::test

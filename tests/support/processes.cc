@@ -11,7 +11,7 @@
 
 #include "base/text.h"
 #include "base/unique_fd.h"
-#include "runtime/team_state.h"
+#include "runtime/team/team_state.h"
 #include "support/test_matrix.h"
 
 namespace tileweave::test {

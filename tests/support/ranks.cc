@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "runtime/access.h"
-#include "runtime/shm/shm_transport.h"
+#include "runtime/transport/shm/shm_transport.h"
 #include "support/delaying_transport.h"
 
 namespace tileweave::test {
@@ -12,7 +12,7 @@ namespace {
 using Segments = std::vector<std::shared_ptr<internal::Segment>>;
 
 std::unique_ptr<Runtime> MakeThreadRank(Fabric fabric, const internal::Settings& settings,
-                                        const Segments& segments) {
+                                        const Segments& segments, std::span<PostOffice> offices) {
   std::vector<internal::ShmPeer> peers;
   for (const auto& segment : segments) peers.push_back({segment, {}, getpid()});
   internal::Connection connection;
@@ -20,10 +20,11 @@ std::unique_ptr<Runtime> MakeThreadRank(Fabric fabric, const internal::Settings&
       settings.rank, settings.heap_bytes, std::move(peers));
   if (fabric != Fabric::kThreads) {
     connection.transport = std::make_unique<DelayingTransport>(std::move(connection.transport),
-                                                               fabric == Fabric::kMixed ? 2 : 1);
+                                                               fabric == Fabric::kMixed ? 2 : 1, offices);
   }
   connection.placement.threads.resize(settings.threads);
   connection.placement.crowded = true;
+  connection.extras.tuning.link.bytes_per_second = 1e6;  // So that fused operators overlap.
   return internal::Access::MakeRuntime(std::move(connection), settings.wait);
 }
 
@@ -31,12 +32,13 @@ void RunThreads(Fabric fabric, const JobOptions& job, const RankBody& body) {
   const internal::Settings first = internal::ResolveSettings(job(0));
   Segments segments(first.size);
   for (auto& segment : segments) segment = std::make_shared<internal::Segment>(first.heap_bytes);
+  std::vector<PostOffice> offices(first.size);
   std::vector<std::jthread> threads;
   threads.reserve(first.size);
   for (int rank = 0; rank < first.size; ++rank) {
     threads.emplace_back([&, rank] {
       try {
-        body(*MakeThreadRank(fabric, internal::ResolveSettings(job(rank)), segments));
+        body(*MakeThreadRank(fabric, internal::ResolveSettings(job(rank)), segments, offices));
       } catch (const std::exception& error) {
         ADD_FAILURE() << "rank " << rank << ": " << error.what();
       }
@@ -52,7 +54,10 @@ std::deque<Process> StartRanks(const JobOptions& job, const RankBody& body, Fabr
     processes.emplace_back([&] {
       const int host = fabric == Fabric::kUcx ? rank : fabric == Fabric::kUcxMixed ? rank / 2 : 0;
       setenv("TILEWEAVE_HOST", std::to_string(host).c_str(), 1);
-      if (fabric == Fabric::kUcxMixed) setenv("UCX_RNDV_THRESH", "4K", 1);
+      if (fabric == Fabric::kUcxMixed) {
+        setenv("UCX_RNDV_THRESH", "4K", 1);
+        setenv("TILEWEAVE_LINK_MBITS", "10", 1);  // So that fused operators overlap.
+      }
       Runtime runtime(job(rank));
       body(runtime);
     });

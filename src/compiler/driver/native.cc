@@ -14,7 +14,7 @@
 #include "launch/grid.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
-#include "runtime/thread_pool.h"
+#include "runtime/threads/thread_pool.h"
 
 namespace tileweave::pto {
 namespace {

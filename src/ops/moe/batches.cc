@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "ops/fused_call.h"
+#include "ops/fused/fused_call.h"
 
 namespace tileweave::internal {
 namespace {

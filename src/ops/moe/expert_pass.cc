@@ -9,7 +9,7 @@
 #include "compute/convert.h"
 #include "compute/formats/quantize.h"
 #include "compute/microkernels.h"
-#include "ops/fused_call.h"
+#include "ops/fused/fused_call.h"
 #include "ops/moe/batches.h"
 #include "ops/moe/journeys.h"
 
@@ -47,7 +47,7 @@ class ExpertLoop final : Schedule, Source, Sink {
     if (call_.hosts().count() == 1 || weights == 0) return 0;
     const auto bytes =
         static_cast<double>(routing_.most_visitors() * row_bytes * (call_.size() - 1));
-    const double seconds = bytes / tuning.link_bytes_per_second;
+    const double seconds = bytes / tuning.link.bytes_per_second;
     return seconds * Hardware{0}.flops * executor_.threads() / static_cast<double>(weights);
   }
 

@@ -7,7 +7,7 @@
 #include "base/parallel.h"
 #include "compute/convert.h"
 #include "compute/formats/quantize.h"
-#include "ops/fused_call.h"
+#include "ops/fused/fused_call.h"
 #include "ops/moe/expert_pass.h"
 #include "ops/moe/journeys.h"
 #include "runtime/access.h"

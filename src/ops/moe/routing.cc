@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "base/check.h"
-#include "ops/part_exchange.h"
+#include "ops/rounds/part_exchange.h"
 
 namespace tileweave::internal {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/arithmetic.h"
-#include "runtime/call.h"
+#include "runtime/team/call.h"
 #include "tileweave/moe.h"
 
 namespace tileweave::internal {

@@ -1,0 +1,172 @@
+// Collectives that move equal parts without combining them.
+#include "ops/arguments.h"
+#include "ops/rounds/direct_copy.h"
+#include "ops/rounds/outbox_copy.h"
+#include "ops/rounds/stream.h"
+#include "ops/schedules/copies.h"
+#include "ops/schedules/execute.h"
+#include "runtime/access.h"
+#include "tileweave/collectives.h"
+
+namespace tileweave {
+
+using internal::Access;
+using internal::Call;
+using internal::CheckApartOrInPlace;
+using internal::CheckBuffer;
+using internal::CopyToOutbox;
+using internal::CopyToResult;
+using internal::CountTerm;
+using internal::DirectRead;
+using internal::Piece;
+using internal::PieceBytes;
+using internal::Round;
+using internal::TypeTerm;
+using internal::schedules::PartyOf;
+
+namespace {
+
+bool SpansHosts(const Call& call) { return call.hosts().count() > 1; }
+
+const std::byte* Bytes(const void* data) { return static_cast<const std::byte*>(data); }
+std::byte* Bytes(void* data) { return static_cast<std::byte*>(data); }
+
+void RunRooted(const Team& team, std::string_view name, size_t count, DType dtype, int root,
+               internal::FunctionRef<void()> check, internal::FunctionRef<void(Call&)> body) {
+  internal::TeamState& state = Access::StateOf(team);
+  const auto check_all = [&] {
+    state.workspace().CheckMember("root", root);
+    check();
+  };
+  Call::Run(state, name, {CountTerm(count), TypeTerm(dtype), {"root", root}}, check_all, body);
+}
+
+}  // namespace
+
+void Team::Barrier() const {
+  Call::Run(
+      *state_, "barrier", {}, [] {},
+      [](Call& call) {
+        call.team().workspace().Quiet();
+        SpansHosts(call) ? Execute(call, PlanBarrier(PartyOf(call)), nullptr, nullptr)
+                         : call.Synchronize();
+      });
+}
+
+void AllGather(const Team& team, const void* in, void* out, size_t count, DType dtype) {
+  const auto check = [&] {
+    CheckApartOrInPlace(CheckBuffer("in", in, count, dtype),
+                        CheckBuffer("out", out, count, dtype, team.size()), team.rank());
+  };
+  Call::Run(
+      Access::StateOf(team), "all_gather", {CountTerm(count), TypeTerm(dtype)}, check,
+      [&](Call& call) {
+ const size_t bytes = count * SizeOf(dtype);
+ SpansHosts(call) ? Execute(call, PlanAllGather(PartyOf(call), bytes), in, out) : StreamAllGather(call, Bytes(in), Bytes(out), bytes); });
+}
+
+void Gather(const Team& team, const void* in, void* out, size_t count, DType dtype, int root) {
+  const size_t bytes = count * SizeOf(dtype);
+  const bool is_root = team.rank() == root;
+  const auto check = [&] {
+    const internal::Memory part = CheckBuffer("in", in, count, dtype);
+    if (is_root)
+      CheckApartOrInPlace(part, CheckBuffer("out", out, count, dtype, team.size()), root);
+  };
+  RunRooted(team, "gather", count, dtype, root, check, [&](Call& call) {
+    if (SpansHosts(call)) return Execute(call, PlanGather(PartyOf(call), bytes, root), in, out);
+    if (TryDirectGather(call, Bytes(in), 0, is_root ? Bytes(out) : nullptr, bytes)) return;
+    const auto send = [&](Round round, Piece piece) {
+      if (is_root) return;
+      CopyToOutbox(call.Outbox(round), Bytes(in) + piece.offset, piece.bytes);
+      call.Send(round, root, 0, piece.bytes);
+    };
+    const auto receive = [&](Round round, Piece piece) {
+      for (int step = 0; is_root && step < call.size(); ++step) {
+        const int member = (root + step) % call.size();
+        CopyToResult(Bytes(out) + member * bytes + piece.offset,
+                     step == 0 ? Bytes(in) + piece.offset : call.Receive(round, member).data(),
+                     piece.bytes, bytes * call.size());
+      }
+    };
+    Stream(call, bytes, PieceBytes(call, call.message_capacity()), send, receive);
+  });
+}
+
+void Scatter(const Team& team, const void* in, void* out, size_t count, DType dtype, int root) {
+  const size_t bytes = count * SizeOf(dtype);
+  const bool is_root = team.rank() == root;
+  const auto check = [&] {
+    const internal::Memory part = CheckBuffer("out", out, count, dtype);
+    if (is_root) CheckApartOrInPlace(CheckBuffer("in", in, count, dtype, team.size()), part, root);
+  };
+  RunRooted(team, "scatter", count, dtype, root, check, [&](Call& call) {
+    if (SpansHosts(call)) return Execute(call, PlanScatter(PartyOf(call), bytes, root), in, out);
+    const auto reads = [&](DirectRead read) { read(root, call.rank() * bytes, Bytes(out), bytes); };
+    if (ShouldCopyDirectly(call, bytes) && TryDirectCopy(call, Bytes(in), bytes, reads)) return;
+    const auto send = [&](Round round, Piece piece) {
+      if (is_root) SendParts(call, round, Bytes(in) + piece.offset, bytes, piece.bytes);
+    };
+    const auto receive = [&](Round round, Piece piece) {
+      const std::byte* from =
+          is_root ? Bytes(in) + root * bytes + piece.offset : call.Receive(round, root).data();
+      CopyToResult(Bytes(out) + piece.offset, from, piece.bytes, bytes);
+    };
+    Stream(call, bytes, PieceBytes(call, call.part_capacity(), call.size() - 1), send, receive);
+  });
+}
+
+void Broadcast(const Team& team, void* data, size_t count, DType dtype, int root) {
+  const size_t bytes = count * SizeOf(dtype);
+  const bool is_root = team.rank() == root;
+  const auto check = [&] { CheckBuffer("data", data, count, dtype); };
+  RunRooted(team, "broadcast", count, dtype, root, check, [&](Call& call) {
+    if (SpansHosts(call))
+      return Execute(call, PlanBroadcast(PartyOf(call), bytes, root), data, data);
+    const auto send = [&](Round round, Piece piece) {
+      if (!is_root) return;
+      CopyToOutbox(call.Outbox(round), Bytes(data) + piece.offset, piece.bytes);
+      call.Share(round, piece.bytes);
+    };
+    const auto receive = [&](Round round, Piece piece) {
+      if (is_root) return;
+      CopyToResult(Bytes(data) + piece.offset, call.Receive(round, root).data(), piece.bytes,
+                   bytes);
+    };
+    Stream(call, bytes, PieceBytes(call, call.message_capacity()), send, receive);
+  });
+}
+
+void AllToAll(const Team& team, const void* in, void* out, size_t count, DType dtype) {
+  const size_t bytes = count * SizeOf(dtype);
+  const auto check = [&] {
+    CheckApartOrInPlace(CheckBuffer("in", in, count, dtype, team.size()),
+                        CheckBuffer("out", out, count, dtype, team.size()), 0);
+  };
+  const auto body = [&](Call& call) {
+    if (SpansHosts(call)) {
+      const internal::Buffer copy(in == out ? bytes * call.size() : 0);
+      std::copy_n(Bytes(in), in == out ? bytes * call.size() : 0, copy.data());
+      return Execute(call, PlanAllToAll(PartyOf(call), bytes), in == out ? copy.data() : in, out);
+    }
+    if (TryDirectGather(call, Bytes(in), call.rank() * bytes, Bytes(out), bytes,
+                        /*willing=*/in != out))
+      return;
+    const auto send = [&](Round round, Piece piece) {
+      SendParts(call, round, Bytes(in) + piece.offset, bytes, piece.bytes);
+    };
+    const auto receive = [&](Round round, Piece piece) {
+      for (int step = 0; step < call.size(); ++step) {
+        const int member = (call.rank() + step) % call.size();
+        const size_t at = member * bytes + piece.offset;
+        CopyToResult(Bytes(out) + at,
+                     step == 0 ? Bytes(in) + at : call.Receive(round, member).data(), piece.bytes,
+                     bytes * call.size());
+      }
+    };
+    Stream(call, bytes, PieceBytes(call, call.part_capacity(), call.size() - 1), send, receive);
+  };
+  Call::Run(Access::StateOf(team), "all_to_all", {CountTerm(count), TypeTerm(dtype)}, check, body);
+}
+
+}  // namespace tileweave

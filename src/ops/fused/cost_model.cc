@@ -1,0 +1,151 @@
+#include "ops/fused/cost_model.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "compute/matmul.h"
+
+namespace tileweave::internal {
+namespace {
+
+struct Stage {
+  double compute;
+  double wire;
+};
+
+Stage StageOf(const CallShape& shape, double rows, double k, double n, const Hardware& hardware) {
+  // Each pass over the weight costs as much as 8 more rows would, and A is packed again for every
+  // block.
+  const double arithmetic = 2 * (rows + 8 * std::ceil(rows / 256)) * k * n / hardware.flops;
+  const double memory = sizeof(float) * k / hardware.memory_bytes_per_second;
+  const bool gathers = MovesInput(shape.collective);
+  const double passes = shape.collective == Collective::kAllReduce ? 2 : 1;
+  const double bytes = passes * rows * (gathers ? k : n) *
+                       static_cast<double>(shape.element_bytes) * (shape.hosts - 1) / shape.hosts;
+  return {std::max(arithmetic, memory * n) + 3 * memory * rows,
+          bytes / hardware.link_bytes_per_second};
+}
+
+std::vector<Stage> StagesOf(const CallShape& shape, int64_t other, const RoundPlan& plan,
+                            const Hardware& hardware) {
+  const bool gathers = MovesInput(shape.collective);
+  const int64_t cols = gathers ? other : shape.width;
+  const double messages = hardware.message_seconds * (shape.ranks - 1);
+  BlockGrid grid(shape.rows, cols,
+                 {EvenStep(shape.rows, plan.rows),
+                  RoundUp(CeilDiv(cols, plan.col_parts), kMaxPanelCols), plan.halvings});
+  std::vector<Stage> stages;
+  while (const std::optional<Block> block = grid.Next()) {
+    stages.push_back(StageOf(shape, static_cast<double>(block->rows.size),
+                             static_cast<double>(gathers ? shape.width : other),
+                             static_cast<double>(block->cols.size), hardware));
+    Stage& stage = stages.back();
+    stage.compute +=
+        messages + stage.wire * hardware.link_bytes_per_second * hardware.cpu_seconds_per_byte;
+  }
+  return stages;
+}
+
+// Data leaves a round ahead of its use. The `lead`, a share of the first round, needs none.
+double GatheringTime(const std::vector<Stage>& stages, double lead, double latency) {
+  double computed = stages[0].compute * lead;
+  double arrived = 0;
+  double offered = 0;
+  for (size_t i = 0; i < stages.size(); ++i) {
+    arrived = std::max(arrived, offered) + stages[i].wire;
+    offered = computed;
+    computed = std::max(computed, arrived + latency) + stages[i].compute * (i == 0 ? 1 - lead : 1);
+  }
+  return computed;
+}
+
+// Data leaves after its round, and is needed before the third after that.
+double ReducingTime(const std::vector<Stage>& stages, double latency) {
+  double computed = 0;
+  std::array<double, 3> arrived{};  // The latest first.
+  for (const Stage& stage : stages) {
+    computed = std::max(computed, arrived[2]) + stage.compute;
+    arrived = {std::max(arrived[0], computed) + stage.wire, arrived[0], arrived[1]};
+  }
+  return arrived[0] + latency;
+}
+
+}  // namespace
+
+std::string CallShape::Key() const {
+  return fmt::format("{} ranks={} hosts={} rows={} width={} bytes={}", FusedName(collective), ranks,
+                     hosts, rows, width, element_bytes);
+}
+
+Prediction Predict(const CallShape& shape, int64_t other, const RoundPlan& plan,
+                   const Hardware& hardware) {
+  const std::vector<Stage> stages = StagesOf(shape, other, plan, hardware);
+  if (stages.empty()) return {0, 0, 0};
+  const bool gathers = MovesInput(shape.collective);
+  const Stage whole = StageOf(shape, static_cast<double>(shape.rows),
+                              static_cast<double>(gathers ? shape.width : other),
+                              static_cast<double>(gathers ? other : shape.width), hardware);
+  const double latency = hardware.message_seconds;
+  const double lead = shape.collective == Collective::kAllGather ? 1.0 / shape.hosts : 0;
+  return {whole.compute, whole.wire,
+          gathers ? GatheringTime(stages, lead, latency) : ReducingTime(stages, latency)};
+}
+
+std::vector<RoundPlan> CandidatePlans(const CallShape& shape) {
+  // The GEMM gains nothing from more than 256 rows at once.
+  const bool whole_rows =
+      MovesInput(shape.collective) || shape.collective == Collective::kAllToAllOfProduct;
+  std::vector<RoundPlan> plans;
+  for (int64_t rows = 256; rows >= 64; rows /= 2) {
+    if (rows > 64 && rows / 2 >= shape.rows) continue;
+    for (int64_t parts = 1; parts <= (whole_rows ? 1 : 8); parts *= 2) {
+      for (int64_t halvings = 0; halvings <= (whole_rows ? 0 : 4); ++halvings) {
+        if ((parts << halvings) <= std::clamp<int64_t>(shape.width / kMaxPanelCols, 1, 16))
+          plans.push_back({rows, parts, halvings});
+      }
+    }
+  }
+  return plans;
+}
+
+RoundPlan ModelPlan(const CallShape& shape, int64_t other, const Hardware& hardware) {
+  CallShape sample = shape;  // Further rounds would be more of the same.
+  sample.rows = std::min<int64_t>(shape.rows, 4096);
+  return std::ranges::min(CandidatePlans(sample), {}, [&](const RoundPlan& plan) {
+    return Predict(sample, other, plan, hardware).total;
+  });
+}
+
+bool ShouldOverlap(const CallShape& shape, const Tuning& tuning) {
+  constexpr double kMostStagedBytes = 64 * kMiB;
+  constexpr int kUsualRounds = 8;
+  const auto bytes = static_cast<double>(shape.rows * shape.width * shape.element_bytes);
+  if (shape.hosts == 1 || bytes > kMostStagedBytes) return true;
+  if (!tuning.plans.empty() && tuning.plans.contains(shape.Key())) return true;
+  const Hardware hardware = {tuning.link.bytes_per_second};
+  const double idle =
+      1 / hardware.link_bytes_per_second - hardware.cpu_seconds_per_byte / tuning.threads;
+  const double passes = shape.collective == Collective::kAllReduce ? 2 : 1;
+  return idle * passes * bytes * (shape.hosts - 1) / shape.hosts >
+         kUsualRounds * hardware.message_seconds * (shape.ranks - 1);
+}
+
+std::optional<RoundPlan> ChoosePlan(const CallShape& shape, const Tuning& tuning,
+                                    FunctionRef<int64_t()> other) {
+  if (!tuning.plans.empty()) {
+    if (const auto tuned = tuning.plans.find(shape.Key()); tuned != tuning.plans.end())
+      return tuned->second;
+  }
+  // Below this, the data is on the wire for less time than choosing would take.
+  constexpr int64_t kLeastBytes = 32 * kKiB;
+  if (shape.hosts == 1 || shape.rows * shape.width * shape.element_bytes < kLeastBytes)
+    return std::nullopt;
+  Hardware hardware = {tuning.link.bytes_per_second};
+  hardware.flops *= tuning.threads;
+  return ModelPlan(shape, other(), hardware);
+}
+
+}  // namespace tileweave::internal

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/format.h"
+#include "base/function_ref.h"
+#include "ops/fused/collective.h"
+#include "runtime/job/tuning.h"
+
+// Predicts the time of a fused operator across hosts, to choose its rounds.
+namespace tileweave::internal {
+
+// Whether it is `a` that travels, rather than the product.
+constexpr bool MovesInput(Collective collective) {
+  return collective == Collective::kAllGather || collective == Collective::kAllToAllOfA;
+}
+
+// The model takes every quantized format for a byte.
+inline int64_t ElementBytes(Format format) {
+  return IsQuantized(format) ? 1 : Width(TypeOf(format));
+}
+
+// What all ranks know of a call. Of K and N, that is only the width of what travels.
+struct CallShape {
+  Collective collective;
+  int ranks;
+  int hosts;
+  int64_t rows;  // Of one rank's product.
+  int64_t width;
+  int64_t element_bytes;  // Of what travels.
+
+  // In the tuning cache.
+  std::string Key() const;
+
+  bool operator==(const CallShape&) const = default;
+};
+
+struct Hardware {
+  double link_bytes_per_second;
+  double flops = 100e9;  // Of one rank.
+  double memory_bytes_per_second = 15e9;
+  // A message between two blocks, with the caches that it disturbs.
+  double message_seconds = 50e-6;
+  // What TCP takes from the computing cores to send one byte and receive another.
+  double cpu_seconds_per_byte = 1.5e-9;
+};
+
+struct Prediction {
+  double compute;  // As one block.
+  double wire;
+  double total;
+};
+
+// `other` is the one of K and N that is not the width.
+Prediction Predict(const CallShape& shape, int64_t other, const RoundPlan& plan,
+                   const Hardware& hardware);
+
+std::vector<RoundPlan> CandidatePlans(const CallShape& shape);
+
+// The candidate with the shortest predicted time.
+RoundPlan ModelPlan(const CallShape& shape, int64_t other, const Hardware& hardware);
+
+// Across hosts, rounds cost copies and messages that a schedule does not, so they must hide more than
+// those. They also bound the memory of a large call.
+bool ShouldOverlap(const CallShape& shape, const Tuning& tuning);
+
+// The tuned plan, or across hosts the model's. Otherwise rounds are as large as the heap allows.
+// `other` is called only for the model, and must return the same on all ranks.
+std::optional<RoundPlan> ChoosePlan(const CallShape& shape, const Tuning& tuning,
+                                    FunctionRef<int64_t()> other);
+
+}  // namespace tileweave::internal

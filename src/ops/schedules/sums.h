@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "base/function_ref.h"
+#include "ops/schedules/planner.h"
+
+// Reductions. Each adds a host's members from left to right, and then the hosts in one fixed tree,
+// so all give the same bits.
+namespace tileweave::internal::schedules {
+
+struct Sum {
+  enum class Goal : uint8_t { kAll, kRoot, kScattered };
+
+  Goal goal;
+  int64_t count;  // Of a member's input.
+  DType in;
+  DType of_host;  // What the sum of a host's several members is rounded to.
+  DType out;
+  int root = 0;
+  // If scattered, member m gets SplitEvenly(count / unit, members, m) of the runs of so many.
+  int64_t unit = 1;
+};
+
+enum class SumAlgorithm : uint8_t {
+  // log H steps, each with all the data. Towards a root, that is a binomial tree.
+  kDoubling,
+  // Twice as many, with half the data at each level. Only for kAll.
+  kHalving,
+  // Each member adds one slice, which it gets from every host: the fewest bytes, in 2 H messages.
+  kSlices,
+};
+
+// By default, the algorithm that the link's figures say is fastest.
+Schedule Plan(const Party& party, const Sum& sum, std::optional<SumAlgorithm> algorithm = {});
+
+}  // namespace tileweave::internal::schedules

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/start/bootstrap.h"
+#include "runtime/transport/link.h"
+#include "runtime/transport/shm/shm_transport.h"
+#include "runtime/job/trace.h"
+#include "runtime/job/wait_policy.h"
+
+namespace tileweave::internal {
+
+// Collective. Shared memory for the ranks of this host, and UCX for the others. `hosts` has a
+// number for each rank's host. The trace, if any, gets the transfers that arrive here, and
+// `link` what is measured.
+//
+// Every operation is an active message that the target's CPU carries out. A network card's atomics
+// would not be atomic with respect to those of the target's neighbours, which use the same signals.
+std::unique_ptr<Transport> ConnectHosts(Bootstrap& bootstrap, std::unique_ptr<ShmTransport> local,
+                                        std::vector<int> hosts, const WaitPolicy& policy,
+                                        std::shared_ptr<Trace> trace, Link& link);
+
+}  // namespace tileweave::internal
