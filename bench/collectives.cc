@@ -1,12 +1,14 @@
 // The collectives against Open MPI's.
 #include <mpi.h>
 
+#include <cstdio>
 #include <cstring>
 #include <map>
 
 #include "base/arithmetic.h"
 #include "base/check.h"
 #include "cli/collective_cases.h"
+#include "ops/schedules/sums.h"
 #include "session.h"
 
 namespace tileweave::bench {
@@ -17,7 +19,8 @@ using cli::CollectiveCall;
 constexpr std::array<size_t, 11> kSizes = {8,         64,      512,     4 << 10, 16 << 10, 64 << 10,
                                            256 << 10, 1 << 20, 4 << 20, 8 << 20, 32 << 20};
 
-constexpr std::array<size_t, 8> kNetworkSizes = {8, 4 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 8 << 20, 64 << 20};
+constexpr std::array<size_t, 8> kNetworkSizes = {8,       4 << 10, 64 << 10, 256 << 10,
+                                                 1 << 20, 4 << 20, 8 << 20,  64 << 20};
 
 std::function<void()> MpiCall(std::string_view name, const CollectiveCall& c) {
   MPI_Comm all = MPI_COMM_WORLD;
@@ -53,6 +56,11 @@ std::function<void()> MpiCall(std::string_view name, const CollectiveCall& c) {
   return calls.at(name);
 }
 
+internal::schedules::Sum AllReduceOf(size_t bytes) {
+  return {internal::schedules::Sum::Goal::kAll, static_cast<int64_t>(bytes / sizeof(float)),
+          DType::kFp32, DType::kFp32, DType::kFp32};
+}
+
 void Compare(const Session& session, const cli::CollectiveCase& collective, size_t bytes) {
   Team& team = session.runtime.world();
   const size_t count = bytes / sizeof(float);
@@ -77,9 +85,13 @@ void Compare(const Session& session, const cli::CollectiveCase& collective, size
   }
 
   const auto next_root = [&] { call.root = (call.root + 1) % team.size(); };
-  session.Measure({{"suite", "collectives"}, {"op", collective.name}, {"bytes", bytes}},
-                  {{"tileweave", [&] { collective.run(call), next_root(); }},
-                   {"mpi", [&] { mpi(), next_root(); }}});
+  const internal::TeamState& state = internal::Access::StateOf(team);
+  const internal::Hosts& hosts = state.workspace().hosts;
+  cli::Json record = {{"op", collective.name}, {"bytes", bytes}, {"hosts", hosts.count()}};
+  if (hosts.count() > 1)
+    record["predicted"] = Predict({hosts, 0, state.job().tuning().link}, AllReduceOf(bytes));
+  session.Measure(record, {{"tileweave", [&] { collective.run(call), next_root(); }},
+                           {"mpi", [&] { mpi(), next_root(); }}});
 }
 
 }  // namespace
@@ -91,6 +103,23 @@ void CompareCollectives(const Session& session) {
     for (const size_t bytes : hosts == 1 ? kSizes : sizes.first(sizes.size() - (hosts > 2))) {
       if (session.Wants(fmt::format("{} {} ", collective.name, bytes)))
         Compare(session, collective, bytes);
+    }
+  }
+}
+
+void EstimateClusters(const Session& /*session*/) {
+  for (const internal::Link link :
+       {internal::Link{1e9 / 8, 200e-6, 10e-6}, {100e9 / 8, 2e-6, 1e-6}}) {
+    for (const int count : {16, 64, 1024}) {
+      const internal::Hosts hosts(count, [](int member) { return member; });
+      for (const size_t bytes : {8, 64 << 10, 8 << 20}) {
+        const cli::Json record = {{"gigabits", link.bytes_per_second * 8e-9},
+                                  {"latency", link.latency},
+                                  {"hosts", count},
+                                  {"bytes", bytes},
+                                  {"seconds", Predict({hosts, 0, link}, AllReduceOf(bytes))}};
+        std::puts(record.dump().c_str());
+      }
     }
   }
 }

@@ -25,7 +25,7 @@ SECONDS |= {"torch_formats": 40, "torch_moe": 10}
 # These run on two network namespaces, which needs root.
 NETWORK = {"overlap": 8, "moe_overlap": 30, "network_collectives": 0.5, "torch_network": 1}
 SECONDS |= {f"{suite}{link}": NETWORK[suite] for suite in NETWORK for link in ("", "_1gbit")}
-SECONDS["estimate"] = 1
+SECONDS |= {"many_hosts": 0.5, "estimate": 1}
 
 
 def environment(suite: str) -> dict[str, str]:
@@ -68,13 +68,22 @@ def program(suite: str) -> list[str]:
 
 
 def measure(suite: str, seconds: float, only: str, ggml: Path | None) -> list[Case]:
-    if suite.removesuffix("_1gbit") not in NETWORK:
+    if suite.removesuffix("_1gbit") not in [*NETWORK, "many_hosts"]:
         peer = [str(ggml)] * (suite == "ggml")
         return collect(suite, [*program(suite), suite, str(seconds), only, *peer])
     if os.geteuid() != 0:
         sys.exit(f"the {suite} suite makes network namespaces, which needs root")
+    if suite == "many_hosts":
+        return [case for count in (8, 16) for case in measure_many(count, seconds, only)]
     with Hosts() as hosts:
         return collect(suite, [*network_program(suite, hosts), str(seconds), only])
+
+
+def measure_many(count: int, seconds: float, only: str) -> list[Case]:
+    with Hosts(count, microseconds=200) as hosts:
+        hosts.shape(1000)
+        words = [*hosts.mpirun(*[1] * count), "-x", "TILEWEAVE_THREADS=1", str(PROGRAM)]
+        return collect("many_hosts", [*words, "collectives", str(seconds), f"all_reduce {only}"])
 
 
 def collect(suite: str, command: list[str]) -> list[Case]:

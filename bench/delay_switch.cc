@@ -1,5 +1,5 @@
-// An Ethernet switch that holds each frame back for a time, for kernels without netem. It passes the
-// kernel's packets of 64 KiB whole, so it leaves the CPUs to the ranks.
+// An Ethernet switch that holds each frame back for a time, for kernels without netem. It passes
+// the kernel's packets of 64 KiB whole, so it leaves the CPUs to the ranks.
 //
 // Usage: tileweave_delay_switch MICROSECONDS FD...
 // Each descriptor is a tap device with virtio headers. The last byte of a MAC address is its index.
@@ -51,8 +51,9 @@ int main(int argc, char** argv) {
   for (std::array<uint8_t, 66000> room;;) {
     for (; !held.empty() && held.front().due <= Clock::now(); held.pop_front())
       Forward(held.front(), ports);
-    const int64_t wait =
-        held.empty() ? 100'000'000 : std::max<int64_t>((held.front().due - Clock::now()).count(), 0);
+    const int64_t wait = held.empty()
+                             ? 100'000'000
+                             : std::max<int64_t>((held.front().due - Clock::now()).count(), 0);
     const timespec limit = {wait / 1'000'000'000, wait % 1'000'000'000};
     ppoll(ports.data(), ports.size(), &limit, nullptr);
     for (const pollfd& port : ports) {

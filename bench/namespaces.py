@@ -36,7 +36,7 @@ def _mac(host: int) -> str:
 
 
 class Hosts:
-    """Two have a veth link, and more a bridge. With a one-way delay, a switch of ours joins them."""
+    """Two have a veth link, and more a bridge. With a one-way delay, our switch joins them."""
 
     def __init__(self, count: int = 2, microseconds: int = 0) -> None:
         if not 2 <= count <= len(ADDRESSES):

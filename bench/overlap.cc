@@ -1,6 +1,4 @@
 // The fused operators across hosts, against their parts, and the cost model's view of them.
-#include <cstdio>
-
 #include "cli/fused_fixture.h"
 #include "cli/moe_fixture.h"
 #include "runtime/access.h"
@@ -73,26 +71,6 @@ void CompareMoeOverlap(const Session& session) {
   session.Measure(cli::WorkloadJson(workload), {{"fused", [&] { fixture.RunFused(); }},
                                                 {"gemm", [&] { fixture.RunGemmAlone(); }},
                                                 {"wire", [&] { fixture.RunWireAlone(); }}});
-}
-
-void EstimateClusters(const Session& /*session*/) {
-  constexpr int64_t kHidden = 8192;
-  constexpr int64_t kWide = 28672;
-  for (const int gigabits : {10, 100}) {
-    for (const int hosts : {8, 16, 32, 64}) {
-      const internal::Hardware hardware = {gigabits * 1e9 / 8, 2e12, 200e9, 50e-6, 0};
-      const internal::CallShape shape = {
-          internal::Collective::kReduceScatter, hosts, hosts, 2048, kHidden, sizeof(float)};
-      const auto [compute, wire, total] =
-          Predict(shape, kWide / hosts, ModelPlan(shape, kWide / hosts, hardware), hardware);
-      const cli::Json record = {{"gigabits", gigabits},
-                                {"hosts", hosts},
-                                {"compute", compute},
-                                {"wire", wire},
-                                {"total", total}};
-      std::puts(record.dump().c_str());
-    }
-  }
 }
 
 }  // namespace tileweave::bench

@@ -264,14 +264,27 @@ def torch_network(cases: Sequence[Case]) -> str:
     return markdown(["", *map(format_bytes, sizes), "512 × 4096 × 2048"], rows)
 
 
-def estimate(cases: Sequence[Case]) -> str:
-    def row(case: Case) -> list[str]:
-        times = (f"{case[key] * 1e3:.0f}" for key in ("compute", "wire", "total"))
-        gain = (case["compute"] + case["wire"]) / case["total"]
-        return [f"{case['gigabits']} Gbit/s", str(case["hosts"]), *times, f"{gain:.2f}"]
+def many_hosts(cases: Sequence[Case]) -> str:
+    cells: dict[str, Callable[[Case], str]] = {
+        "ours, ms": lambda case: f"{case.seconds('tileweave') * 1e3:.3g}",
+        "the model, ms": lambda case: f"{case['predicted'] * 1e3:.3g}",
+        "over Open MPI": lambda case: f"{case.ratio('mpi', 'tileweave'):.2f}",
+    }
+    rows = (
+        [f"{count} hosts, {label}", *(cell(case) for case in cases if case["hosts"] == count)]
+        for count in sorted({case["hosts"] for case in cases})
+        for label, cell in cells.items()
+    )
+    return markdown(["all_reduce", *map(format_bytes, sorted({c["bytes"] for c in cases}))], rows)
 
-    header = ["Link", "Hosts", "GEMM, ms", "Wire, ms", "Fused, ms", "Speed-up over unfused"]
-    return markdown(header, map(row, cases))
+
+def estimate(cases: Sequence[Case]) -> str:
+    rows: dict[tuple[str, str], list[str]] = {}
+    for case in cases:
+        link = f"{case['gigabits']:.0f} Gbit/s, {case['latency'] * 1e6:.0f} µs"
+        rows.setdefault((link, str(case["hosts"])), []).append(f"{case['seconds'] * 1e3:.3g}")
+    sizes = (f"{format_bytes(size)}, ms" for size in sorted({case["bytes"] for case in cases}))
+    return markdown(["Link", "Hosts", *sizes], ([*key, *times] for key, times in rows.items()))
 
 
 # What 1 Gbit/s leaves for data, in frames of 1,514 bytes that hold 1,448.
@@ -299,5 +312,6 @@ TABLES: dict[str, Callable[[Sequence[Case]], str]] = {
     "network_collectives": network_collectives,
     "torch_network_1gbit": torch_network,
     "torch_network": torch_network,
+    "many_hosts": many_hosts,
     "estimate": estimate,
 }

@@ -5,8 +5,8 @@
 #include "cli/commands.h"
 #include "cli/report.h"
 #include "runtime/machine/available_memory.h"
-#include "runtime/transport/shm/segment.h"
 #include "runtime/machine/topology.h"
+#include "runtime/transport/shm/segment.h"
 #include "runtime/transport/ucx/worker.h"
 
 namespace tileweave::cli {

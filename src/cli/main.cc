@@ -235,9 +235,10 @@ int Main(int argc, char** argv) {
   CLI::App* info = app.add_subcommand("info", "Show the CPU, kernels, NUMA layout and transports");
   info->add_flag("--json", flags.json, "Print one JSON object instead of text");
   const CLI::Option* info_ranks =
-      info->add_option("--ranks", flags.ranks,
-                       "Show each rank's host, cores and link instead: of a launcher's job, or of R "
-                       "started here")
+      info->add_option(
+              "--ranks", flags.ranks,
+              "Show each rank's host, cores and link instead: of a launcher's job, or of R "
+              "started here")
           ->expected(0, 1)
           ->type_name("[R]");
 

@@ -70,8 +70,9 @@ std::vector<std::string> Advise(const Json& report) {
        "some cores have no thread. Raise TILEWEAVE_THREADS or the CPU quota");
   note([&](const Json& rank) { return rank["threads"] != ranks[0]["threads"]; },
        "the number of threads is not rank 0's, and all wait for the slowest. Give each as many");
-  note([&](const Json& rank) { return rank["kernels"] != ranks[0]["kernels"]; },
-       "the kernels are not rank 0's, so the speed and the last bits may differ. See TILEWEAVE_ISA");
+  note(
+      [&](const Json& rank) { return rank["kernels"] != ranks[0]["kernels"]; },
+      "the kernels are not rank 0's, so the speed and the last bits may differ. See TILEWEAVE_ISA");
   if (!report.contains("link")) return advice;
   const auto lacks_rdma = [](const Json& rank) { return rank["rdma_ports"].empty(); };
   if (!std::ranges::all_of(ranks, lacks_rdma))

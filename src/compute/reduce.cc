@@ -143,7 +143,8 @@ void Reduce(Inputs inputs, void* out, int64_t count, DType dtype, ReduceOp op) {
     kIntegerAverages[Index(dtype)](inputs, out, count);
   } else {
     const auto input = [&](size_t i) { return Addend{inputs[i], dtype}; };
-    MixedChunks(dtype, op).Run(input, inputs.size(), ReduceOrder::kChain, out, count, inputs.size());
+    MixedChunks(dtype, op).Run(input, inputs.size(), ReduceOrder::kChain, out, count,
+                               inputs.size());
   }
 }
 

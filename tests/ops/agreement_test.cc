@@ -52,6 +52,35 @@ TEST_P(Agreement, CollectivesShowBothSidesAndTheTeamGoesOn) {
   });
 }
 
+// Two calls whose schedules have few messages in common, or none.
+TEST_P(Agreement, AnyTwoCallsOfAnyRanksAreFoundToDiffer) {
+  RunRanks(GetParam(), 7, [](Runtime& runtime) {
+    Team& team = runtime.world();
+    std::vector<float> data(2'400'000, 1);
+    float* x = data.data();
+    float* y = x + 300'000;
+    const std::vector<std::function<void()>> calls = {
+        [&] { team.Barrier(); },
+        [&] { AllReduce(team, x, x, 2, DType::kFp32); },
+        [&] { AllReduce(team, x, x, 20'000, DType::kFp32); },
+        [&] { AllReduce(team, x, x, 2'000'000, DType::kFp32); },
+        [&] { Broadcast(team, y, 9, DType::kFp32, 3); },
+        [&] { AllGather(team, x, y, 300'000, DType::kFp32); },
+        [&] { AllToAll(team, x, y, 40'000, DType::kFp32); },
+        [&] { Gather(team, x, y, 5, DType::kFp32, 6); },
+        [&] { team.Split(0, 0); }};
+    std::mt19937 common(1);
+    for (size_t first = 0; first < calls.size(); ++first) {
+      for (size_t second = 0; second < first; ++second) {
+        const auto others = common() % 2 == 0 ? 1U << common() % 7 : 1 + common() % 126;
+        ExpectMismatch(team, calls[(others >> team.rank() & 1) != 0 ? second : first],
+                       {"the ranks disagree"});
+      }
+    }
+    EXPECT_EQ(std::ranges::count(data, 1.0F), data.size());
+  });
+}
+
 TEST_P(Agreement, FusedOperatorsShowBothSidesAndTheTeamGoesOn) {
   JobOptions job(3);
   job.common.heap_bytes = 8 * internal::MinHeapBytes(3);  // So that they take many rounds.

@@ -31,6 +31,10 @@ TEST_P(Collectives, AreExactAroundEverySizeThreshold) {
   }
 }
 
+TEST_P(Collectives, AreExactWhereMessagesAreLent) {
+  RunRanks(GetParam(), 3, [](Runtime& runtime) { CheckAll(runtime.world(), {300'007}); });
+}
+
 TEST_P(Collectives, StreamThroughTheSmallestHeap) {
   for (const int ranks : {2, 5}) {
     JobOptions job(ranks);

@@ -1,4 +1,5 @@
 #include <csignal>
+#include <set>
 
 #include "ops/fused/cost_model.h"
 #include "runtime/access.h"
@@ -63,6 +64,30 @@ TEST_P(Rounds, ANarrowWireRoundsEachPartialSumAndAllRanksAlike) {
   });
 }
 
+TEST_P(Rounds, TheLinkChangesNoBit) {
+  RunRanks(GetParam(), 7, [](Runtime& runtime) {
+    Team& team = runtime.world();
+    const TestMatrix a(Normals(90, 9, DType::kFp32, team.rank()), DType::kFp32);
+    const TestMatrix b(Normals(9, 300, DType::kFp32, 7 + team.rank()), DType::kFp32);
+    const TestMatrix bias(Normals(1, 300, DType::kFp32, 20), DType::kFp32);
+    for (const Fused op : {Fused::kAllReduce, Fused::kReduceScatter}) {
+      for (const DType wire : {DType::kFp32, DType::kBf16}) {
+        std::set<std::vector<float>> results;
+        for (const internal::Link link :
+             {internal::Link{1e4}, {1e12, 1}, {1e12, 1, 1}, {1e9, 1e-6, 9e-6}}) {
+          internal::Access::StateOf(team).job().tuning().link = link;
+          std::vector<float> out(ResultRows(op, 90, team) * 300);
+          CallFused(op, team, a.view(), b.view(),
+                    MatrixView::RowMajor(out.data(), DType::kFp32, std::ssize(out) / 300, 300),
+                    {.bias = bias.view(), .wire = wire});
+          results.insert(out);
+        }
+        EXPECT_EQ(results.size(), 1);
+      }
+    }
+  });
+}
+
 RUN_ON_EVERY_FABRIC(Rounds);
 
 TEST(CostModel, OverlapLiesBetweenTheLongerPartAndTheSumOfBoth) {
@@ -79,6 +104,19 @@ TEST(CostModel, OverlapLiesBetweenTheLongerPartAndTheSumOfBoth) {
       EXPECT_LT(total, compute + wire);
     }
   }
+}
+
+TEST(Failure, AStalledRankIsNamedByThoseThatNeverHearFromIt) {
+  JobOptions job(8);
+  job.common.timeout = internal::Seconds(0.5);
+  const Shared<std::atomic<int>> raised;
+  const auto body = [&](Runtime& runtime) {
+    if (runtime.world().rank() == 7) return AwaitCondition([&] { return *raised == 7; });
+    EXPECT_TRUE(
+        Raises([&] { runtime.world().Barrier(); }, ErrorKind::kTimeout, {"rank 7 is stopped"}));
+    ++*raised;
+  };
+  RunRanks(Fabric::kDelayed, job, body);
 }
 
 TEST(Failure, ARankKilledOnAnotherHostIsNamedWithinTwoSeconds) {

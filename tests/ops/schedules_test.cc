@@ -107,8 +107,9 @@ class Cluster {
       rank.open = static_cast<int>(step.sends.size() + step.receives.size());
       for (const Message& send : step.sends) {
         const bool is_remote = hosts_.Of(own) != hosts_.Of(send.member);
-        EXPECT_TRUE(is_remote ? rank.step > 0 && (send.bytes <= Link::kEagerBytes || HasHeardAll(rank))
-                              : rank.step == 0 || HasHeardAll(rank));
+        EXPECT_TRUE(is_remote
+                        ? rank.step > 0 && (send.bytes <= Link::kEagerBytes || HasHeardAll(rank))
+                        : rank.step == 0 || HasHeardAll(rank));
         pairs_[{own, send.member}].sends.push_back(send);
         Deliver(own, send.member);
       }
@@ -131,7 +132,8 @@ class Cluster {
     for (const Fold& fold : step.folds) {
       const size_t bytes = fold.count * sizeof(float);
       std::vector<internal::Addend> inputs;
-      for (const Elements& each : fold.inputs) inputs.push_back({At(own, each.spot, bytes), each.dtype});
+      for (const Elements& each : fold.inputs)
+        inputs.push_back({At(own, each.spot, bytes), each.dtype});
       ReduceMixed(inputs, fold.order, At(own, fold.result.spot, bytes), DType::kFp32, fold.count,
                   ReduceOp::kSum, 1);
     }
@@ -234,7 +236,8 @@ TEST(Schedules, CopiesBringEachPartToItsPlace) {
             [&](int rank, size_t i) { return std::pair(root, rank * count + i); });
       check([&](const Party& party) { return PlanGather(party, bytes, root); }, members,
             [&](int rank, size_t i) {
-              return rank == root ? std::pair<int, size_t>(i / count, i % count) : std::pair(rank, i);
+              return rank == root ? std::pair<int, size_t>(i / count, i % count)
+                                  : std::pair(rank, i);
             });
       check([&](const Party& party) { return PlanAllToAll(party, bytes); }, members,
             [&](int rank, size_t i) { return std::pair(i / count, rank * count + i % count); });

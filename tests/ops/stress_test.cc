@@ -2,8 +2,10 @@
 
 #include <ctime>
 
-#include "runtime/team/team_state.h"
+#include "base/text.h"
+#include "runtime/access.h"
 #include "runtime/machine/topology.h"
+#include "runtime/team/team_state.h"
 #include "support/collective_checks.h"
 #include "support/fused_checks.h"
 #include "support/ranks.h"
@@ -20,6 +22,9 @@ void RunMixedOperations(Team& team, int operations) {
     const bool late = below(uint64_t{50} * team.size()) == team.rank();
     const auto delay = static_cast<double>(below(300));
     if (late) SleepFor(1e-6 * delay);
+    // So that each algorithm gets its turn.
+    internal::Access::StateOf(team).job().tuning().link = {
+        std::exp2(below(36)), std::exp2(-below(24)), std::exp2(-below(24))};
     const bool large = below(50) == 0;
     if (below(16) == 0) {
       const std::array shape = {below(large ? 200 : 9), below(9), below(large ? 200 : 20)};
@@ -41,6 +46,17 @@ TEST_P(Stress, ThreeRanksRunMixedOperationsExactly) {
                                                           : 20'000;
   RunRanks(GetParam(), job,
            [&](Runtime& runtime) { RunMixedOperations(runtime.world(), operations); });
+}
+
+// TILEWEAVE_STRESS gives the number of operations for each number of ranks.
+TEST_P(Stress, TwoToNineRanksRunMixedOperationsExactly) {
+  const int operations = std::stoi(internal::GetEnv("TILEWEAVE_STRESS").value_or("150"));
+  for (int ranks = 2; ranks <= 9; ++ranks) {
+    JobOptions job(ranks);
+    job.common.heap_bytes = 4 * internal::MinHeapBytes(ranks);
+    RunRanks(GetParam(), job,
+             [&](Runtime& runtime) { RunMixedOperations(runtime.world(), operations); });
+  }
 }
 
 RUN_ON_EVERY_FABRIC(Stress);

@@ -20,10 +20,10 @@ MIB = 1 << 20
 
 
 @pytest.fixture
-def hosts():
+def hosts(request):
     with contextlib.ExitStack() as stack:
         try:
-            made = stack.enter_context(Hosts())
+            made = stack.enter_context(Hosts(*getattr(request, "param", ())))
         except (OSError, subprocess.CalledProcessError):
             if "CI" in os.environ:
                 raise
@@ -116,7 +116,8 @@ print(shares)
 def test_a_narrow_wire_halves_the_bytes(hosts, tmp_path):
     def per_call(wire):
         path, before = tmp_path / wire, hosts.bytes_sent()[0]
-        job(hosts, (0, 1), "run matmul_allreduce --m 512 --k 0 --n 1024 --trace", path, WIRE=wire)
+        words = "run matmul_allreduce --m 512 --k 0 --n 1024 --trace"
+        job(hosts, (0, 1), words, path, WIRE=wire, LINK_MBITS=1000)
         events = json.loads(path.read_text())["traceEvents"]
         calls = sum(e["name"] == "matmul_allreduce" and e["pid"] == 0 for e in events)
         return (hosts.bytes_sent()[0] - before) / calls / MIB
@@ -249,6 +250,50 @@ def test_a_cut_link_is_reported_by_the_deadline(hosts):
         assert time.monotonic() - start < 5
     assert all("timed out after 1.5 s waiting for rank" in text for text in errors), errors
     assert all("rank 2" in text for text in errors), errors
+
+
+MANY = pytest.mark.parametrize(
+    ("hosts", "count"),
+    [((6,), 6), pytest.param((64,), 64, marks=pytest.mark.slow)],
+    indirect=["hosts"],
+)
+SMALL = [TILEWEAVE, "bench", "all_reduce", "--bytes=8", "--seconds=1000"]
+
+
+@MANY
+def test_all_of_many_hosts_name_a_killed_rank(hosts, count):
+    with started(hosts, range(count), *SMALL, HEAP="8M") as ranks:
+        assert f"on {count} hosts" in ranks[0].stdout.readline()
+        ranks[-1].kill()
+        start = time.monotonic()
+        errors = [process.communicate(timeout=20)[1] for process in ranks[:-1]]
+        assert time.monotonic() - start < 5
+    assert all(f"rank {count - 1} died" in text for text in errors), errors
+
+
+@MANY
+def test_all_of_many_hosts_name_one_that_is_cut_off(hosts, count):
+    deadline = max(count // 8, 1.5)
+    with started(hosts, range(count), *SMALL, HEAP="8M", TIMEOUT=deadline) as ranks:
+        assert f"on {count} hosts" in ranks[0].stdout.readline()
+        hosts.cut(count - 1)
+        start = time.monotonic()
+        errors = [process.communicate(timeout=60)[1] for process in ranks[:-1]]
+        assert time.monotonic() - start < deadline + 4
+    assert all(re.search(rf"\b{count - 1} (is|are) stopped", text) for text in errors), errors
+
+
+@pytest.mark.parametrize("hosts", [(3, 2000)], indirect=True)
+def test_info_shows_each_rank_and_the_measured_link(hosts):
+    hosts.shape(200)
+    report = json.loads(job(hosts, (0, 1, 0, 2), "info --ranks --json", THREADS=64)[0])
+    assert [(x["host"], x["network"]) for x in report["ranks"]] == [
+        (x, DEVICE) for x in (0, 1, 0, 2)
+    ]
+    assert 10e6 < report["link"]["bytes_per_second"] < 40e6
+    assert 2e-3 < report["link"]["latency"] < 20e-3
+    assert "there are more threads than CPUs" in report["advice"][0]
+    assert "shared memory" in tileweave("info --ranks 2").stdout
 
 
 @pytest.mark.slow

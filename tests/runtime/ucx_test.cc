@@ -23,7 +23,9 @@ class Inbox final : public UcxWorker::Listener {
     return &data;
   }
   void Arrived(UcxWorker::Bytes /*header*/, size_t /*bytes*/) override {}
-  void Mailed(UcxWorker::Bytes header, const std::byte*, size_t bytes, void*) override { Arrived(header, bytes); }
+  void Mailed(UcxWorker::Bytes header, const std::byte*, size_t bytes, void*) override {
+    Arrived(header, bytes);
+  }
   void Lost(int /*peer*/) override {}
 
   std::vector<int> headers;

@@ -7,7 +7,8 @@ namespace tileweave::test {
 using internal::Address;
 using internal::Payload;
 
-DelayingTransport::DelayingTransport(std::unique_ptr<Transport> inner, int ranks_per_host, std::span<PostOffice> offices)
+DelayingTransport::DelayingTransport(std::unique_ptr<Transport> inner, int ranks_per_host,
+                                     std::span<PostOffice> offices)
     : Transport(inner->rank(), inner->size(), inner->heap_bytes()),
       inner_(std::move(inner)),
       ranks_per_host_(ranks_per_host),

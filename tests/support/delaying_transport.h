@@ -22,7 +22,8 @@ struct PostOffice {
 // payloads are read at the last moment.
 class DelayingTransport final : public internal::Transport {
  public:
-  DelayingTransport(std::unique_ptr<Transport> inner, int ranks_per_host, std::span<PostOffice> offices);
+  DelayingTransport(std::unique_ptr<Transport> inner, int ranks_per_host,
+                    std::span<PostOffice> offices);
 
   std::byte* PeerPointer(int peer) const override;
   int HostOf(int peer) const override { return peer / ranks_per_host_; }

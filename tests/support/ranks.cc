@@ -19,8 +19,8 @@ std::unique_ptr<Runtime> MakeThreadRank(Fabric fabric, const internal::Settings&
   connection.transport = std::make_unique<internal::ShmTransport>(
       settings.rank, settings.heap_bytes, std::move(peers));
   if (fabric != Fabric::kThreads) {
-    connection.transport = std::make_unique<DelayingTransport>(std::move(connection.transport),
-                                                               fabric == Fabric::kMixed ? 2 : 1, offices);
+    connection.transport = std::make_unique<DelayingTransport>(
+        std::move(connection.transport), fabric == Fabric::kMixed ? 2 : 1, offices);
   }
   connection.placement.threads.resize(settings.threads);
   connection.placement.crowded = true;

@@ -58,11 +58,12 @@ void AllGather(const Team& team, const void* in, void* out, size_t count, DType 
     CheckApartOrInPlace(CheckBuffer("in", in, count, dtype),
                         CheckBuffer("out", out, count, dtype, team.size()), team.rank());
   };
-  Call::Run(
-      Access::StateOf(team), "all_gather", {CountTerm(count), TypeTerm(dtype)}, check,
-      [&](Call& call) {
- const size_t bytes = count * SizeOf(dtype);
- SpansHosts(call) ? Execute(call, PlanAllGather(PartyOf(call), bytes), in, out) : StreamAllGather(call, Bytes(in), Bytes(out), bytes); });
+  Call::Run(Access::StateOf(team), "all_gather", {CountTerm(count), TypeTerm(dtype)}, check,
+            [&](Call& call) {
+              const size_t bytes = count * SizeOf(dtype);
+              SpansHosts(call) ? Execute(call, PlanAllGather(PartyOf(call), bytes), in, out)
+                               : StreamAllGather(call, Bytes(in), Bytes(out), bytes);
+            });
 }
 
 void Gather(const Team& team, const void* in, void* out, size_t count, DType dtype, int root) {

@@ -7,11 +7,11 @@
 #include "base/dtype.h"
 #include "compute/reduce.h"
 #include "ops/arguments.h"
-#include "ops/schedules/execute.h"
-#include "ops/schedules/sums.h"
 #include "ops/rounds/outbox_copy.h"
 #include "ops/rounds/reduction_plan.h"
 #include "ops/rounds/stream.h"
+#include "ops/schedules/execute.h"
+#include "ops/schedules/sums.h"
 #include "runtime/access.h"
 #include "runtime/start/settings.h"
 #include "tileweave/collectives.h"
@@ -110,7 +110,7 @@ void ReduceBySlices(Call& call, const Reduction& reduction) {
   const auto send = [&](size_t begin) {
     const Round round = call.Open();
     SendContributions(call, round, reduction, slice(begin, 0).bytes,
-                       [&](int member) { return slice(begin, member); });
+                      [&](int member) { return slice(begin, member); });
     return round;
   };
   Round inputs = send(0);
@@ -188,17 +188,21 @@ void ReduceScatter(const Team& team, const void* in, void* out, size_t count, DT
                         internal::CheckBuffer("out", out, count, dtype), team.rank());
   };
   const auto body = [&](internal::Call& call) {
-    if (TrySchedule(call, reduction, internal::schedules::Sum::Goal::kScattered, reduction.bytes * call.size())) return;
+    if (TrySchedule(call, reduction, internal::schedules::Sum::Goal::kScattered,
+                    reduction.bytes * call.size()))
+      return;
     const auto part = [&](internal::Piece piece, int member) {
       return internal::Piece{member * reduction.bytes + piece.offset, piece.bytes};
     };
     const auto send = [&](internal::Round round, internal::Piece piece) {
-      SendContributions(call, round, reduction, piece.bytes, [&](int member) { return part(piece, member); });
+      SendContributions(call, round, reduction, piece.bytes,
+                        [&](int member) { return part(piece, member); });
     };
     const auto receive = [&](internal::Round round, internal::Piece piece) {
       Combine(call, round, reduction, part(piece, call.rank()), reduction.out + piece.offset);
     };
-    Stream(call, reduction.bytes, PieceBytes(call, call.part_capacity(), call.size() - 1), send, receive);
+    Stream(call, reduction.bytes, PieceBytes(call, call.part_capacity(), call.size() - 1), send,
+           receive);
   };
   internal::Call::Run(internal::Access::StateOf(team), "reduce_scatter",
                       {CountTerm(count), TypeTerm(dtype), OpTerm(op)}, check, body);

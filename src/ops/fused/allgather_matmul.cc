@@ -9,8 +9,8 @@
 #include "ops/arguments.h"
 #include "ops/fused/fused_call.h"
 #include "ops/fused/row_stack.h"
-#include "ops/rounds/stream.h"
 #include "ops/fused/unfused.h"
+#include "ops/rounds/stream.h"
 #include "tileweave/fused.h"
 
 namespace tileweave {
@@ -173,9 +173,11 @@ void RunAllGatherMatmul(const Team& team, const FusedArguments& arguments,
             {"K", a.cols()},
             InputTerm("a", a, arguments.options.activations),
             {"batch", row_unit}},
-           arguments, check,
-           [&](const FusedCall& fused) {
- fused.Overlaps(Collective::kAllGather, out.rows, a.cols(), fused.operands.a().format()) ? GatherAndMultiply(fused, gathered).Run() : GatherThenMultiply(fused, gathered); });
+           arguments, check, [&](const FusedCall& fused) {
+             fused.Overlaps(Collective::kAllGather, out.rows, a.cols(), fused.operands.a().format())
+                 ? GatherAndMultiply(fused, gathered).Run()
+                 : GatherThenMultiply(fused, gathered);
+           });
   if (gathered && team.size() == 1)
     CopyRows(Input("a", a, arguments.options.activations, nullptr).view(), *gathered);
 }

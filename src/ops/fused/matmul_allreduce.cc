@@ -6,8 +6,8 @@
 #include "ops/fused/fused_call.h"
 #include "ops/fused/host_sums.h"
 #include "ops/fused/partial_sums.h"
-#include "ops/rounds/reduction_plan.h"
 #include "ops/fused/unfused.h"
+#include "ops/rounds/reduction_plan.h"
 #include "tileweave/fused.h"
 
 namespace tileweave {
@@ -166,7 +166,10 @@ void RunMatmulAllReduce(const Team& team, const FusedArguments& arguments, Reduc
             bias,
             WireTerm(team, arguments.options.wire)},
            arguments, check, [&](const FusedCall& fused) {
- fused.Overlaps(Collective::kAllReduce, out.rows, out.cols, FormatOf(fused.wire)) ? MultiplyAndReduce(fused, form).Run() : MultiplyThenReduce(fused, form, /*scatters=*/false); });
+             fused.Overlaps(Collective::kAllReduce, out.rows, out.cols, FormatOf(fused.wire))
+                 ? MultiplyAndReduce(fused, form).Run()
+                 : MultiplyThenReduce(fused, form, /*scatters=*/false);
+           });
 }
 
 }  // namespace internal

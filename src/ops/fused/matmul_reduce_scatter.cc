@@ -155,9 +155,11 @@ void RunMatmulReduceScatter(const Team& team, const FusedArguments& arguments, R
             TypeTerm(out.dtype, "out"),
             {"batch", form.row_unit},
             WireTerm(team, arguments.options.wire)},
-           arguments, check,
-           [&](const FusedCall& fused) {
- fused.Overlaps(Collective::kReduceScatter, a.rows(), out.cols, FormatOf(fused.wire)) ? MultiplyAndScatter(fused, form).Run() : MultiplyThenReduce(fused, form, /*scatters=*/true); });
+           arguments, check, [&](const FusedCall& fused) {
+             fused.Overlaps(Collective::kReduceScatter, a.rows(), out.cols, FormatOf(fused.wire))
+                 ? MultiplyAndScatter(fused, form).Run()
+                 : MultiplyThenReduce(fused, form, /*scatters=*/true);
+           });
 }
 
 }  // namespace internal

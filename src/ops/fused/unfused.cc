@@ -67,7 +67,8 @@ void MultiplyThenReduce(const FusedCall& fused, ReductionForm form, bool scatter
       in_place ? 0 : RoundUp(a.rows() * out.cols * SizeOf(fused.wire), kCacheLine);
   auto* memory = call.team().staging().Reserve<std::byte>(
       partial_bytes + (is_direct ? 0 : out.rows * out.cols * SizeOf(type)));
-  const auto partials = in_place ? out : MatrixView::RowMajor(memory, fused.wire, a.rows(), out.cols);
+  const auto partials =
+      in_place ? out : MatrixView::RowMajor(memory, fused.wire, a.rows(), out.cols);
   const auto sums =
       is_direct ? out : MatrixView::RowMajor(memory + partial_bytes, type, out.rows, out.cols);
   WatchfulSink(fused, partials, form.partial_bias || (!scatters && call.rank() == 0)).Fill(a);

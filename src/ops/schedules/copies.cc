@@ -48,7 +48,8 @@ class AllGatherPlanner : Planner {
 
   // The first step sends this rank's part from the input, and meanwhile copies it.
   void CopyOwn(Step& step) {
-    if (!std::exchange(has_own_, true)) step.copies.push_back({kIn, kOut + rank() * bytes_, bytes_});
+    if (!std::exchange(has_own_, true))
+      step.copies.push_back({kIn, kOut + rank() * bytes_, bytes_});
   }
 
   void Tree() {
@@ -68,7 +69,8 @@ class AllGatherPlanner : Planner {
   void Ring() {
     const int count = hosts().count();
     const auto behind = [&](int steps) {
-      return [=, this](int member) { return hosts().Of(member) == (host() + count - steps) % count; };
+      return
+          [=, this](int member) { return hosts().Of(member) == (host() + count - steps) % count; };
     };
     for (int turn = 0; turn < count - 1; ++turn) {
       Step& step = AddStep();
@@ -150,13 +152,15 @@ Schedule Parts(Planner& planner, PartOf outgoing, PartOf incoming) {
         const int member = (rank + (sends ? turn : members - turn)) % members;
         const bool is_remote = planner.hosts().Of(member) != planner.host();
         const Range part = sends ? outgoing(member) : incoming(member);
-        if (!is_due(is_remote) || (part.size == 0 && (planner.has_agreed() || !is_remote))) continue;
+        if (!is_due(is_remote) || (part.size == 0 && (planner.has_agreed() || !is_remote)))
+          continue;
         (sends ? step.sends : step.receives)
             .push_back({member, (sends ? kIn : kOut) + part.begin, static_cast<size_t>(part.size)});
       }
     }
   };
-  if (!planner.has_agreed()) add(planner.AddStepOnHost(), [](bool is_remote) { return !is_remote; });
+  if (!planner.has_agreed())
+    add(planner.AddStepOnHost(), [](bool is_remote) { return !is_remote; });
   Step& step = planner.AddStep();
   add(step, [&](bool is_remote) { return is_remote || planner.has_agreed(); });
   step.copies.push_back({kIn + outgoing(rank).begin, kOut + incoming(rank).begin,

@@ -26,7 +26,8 @@ class OnHost {
   }
 
   bool CanStep() const {
-    return std::ranges::any_of(queues_, [](const auto& each) { return each.second.end->CanStep(); });
+    return std::ranges::any_of(queues_,
+                               [](const auto& each) { return each.second.end->CanStep(); });
   }
 
   void Step() {
@@ -106,7 +107,8 @@ class Execution {
       return sent == step.sends.size();
     };
     const auto is_done = [&] {
-      while (received < step.receives.size() && carrier_.HasReceived(step.receives[received].member))
+      while (received < step.receives.size() &&
+             carrier_.HasReceived(step.receives[received].member))
         ++received;
       return received == step.receives.size() && has_sent() && senders_.done() && receivers_.done();
     };

@@ -27,6 +27,7 @@ class SumPlanner : Planner {
   SumPlanner(const Party& party, const Sum& sum)
       : Planner(party), sum_(sum), wide_(IsMatmulType(sum.in) ? DType::kFp32 : sum.in) {}
 
+  std::array<double, 3> SecondsOfEach() const;
   SumAlgorithm Choose() const;
   Schedule Run(SumAlgorithm algorithm);
 
@@ -113,8 +114,8 @@ void SumPlanner::HandToFollowers(Elements result, Range part) {
     step.sends.push_back(Holding(member, result.From(wanted.begin - part.begin), wanted.size));
   }
   if (own.size == 0 || result.spot.area == Area::kOut) return;
-  step.copies.push_back({result.From(own.begin - part.begin).spot, Out(own.begin).spot,
-                         own.size * SizeOf(sum_.out)});
+  step.copies.push_back(
+      {result.From(own.begin - part.begin).spot, Out(own.begin).spot, own.size * SizeOf(sum_.out)});
 }
 
 void SumPlanner::Double(Range part) {
@@ -197,7 +198,8 @@ void SumPlanner::Slice(FunctionRef<Range(int)> slice) {
   for (int other = 0; other < hosts().count(); ++other) {
     fold.inputs.push_back(other == host() ? sums[rank()] : Room(TypeOf({other, 1}), own.size));
     if (other != host())
-      across.receives.push_back(Holding(hosts().Agent(other, rank()), fold.inputs.back(), own.size));
+      across.receives.push_back(
+          Holding(hosts().Agent(other, rank()), fold.inputs.back(), own.size));
   }
   if (sum_.goal == Goal::kScattered) return;
 
@@ -217,14 +219,16 @@ void SumPlanner::Slice(FunctionRef<Range(int)> slice) {
   if (!to_all || followers().empty()) return;
   Step& round = AddStep();
   for (int member = 0; member < members(); ++member) {
-    if (!is_agent(member)) round.receives.push_back(into_out(hosts().Agent(host(), member), member));
+    if (!is_agent(member))
+      round.receives.push_back(into_out(hosts().Agent(host(), member), member));
     for (const int neighbour : hosts().Members(host())) {
-      if (is_agent(member) && neighbour != rank()) round.sends.push_back(into_out(neighbour, member));
+      if (is_agent(member) && neighbour != rank())
+        round.sends.push_back(into_out(neighbour, member));
     }
   }
 }
 
-SumAlgorithm SumPlanner::Choose() const {
+std::array<double, 3> SumPlanner::SecondsOfEach() const {
   const auto wire = [&](DType dtype) {
     return static_cast<double>(sum_.count * Width(dtype)) / link().bytes_per_second;
   };
@@ -234,13 +238,16 @@ SumAlgorithm SumPlanner::Choose() const {
   const double fold = wide * link().bytes_per_second / kFoldBytesPerSecond;
   const double pairing = pairs() > 0 ? first + fold + wire(sum_.out) : 0;
   const double share = 1 - 1.0 / hosts().count();
-  const std::array seconds = {
-      HopSeconds() + pairing + first + (levels() - 1) * wide + levels() * fold,
-      sum_.goal != Goal::kAll
-          ? HUGE_VAL
-          : HopSeconds() + StepSeconds(levels()) + pairing + (wide + back + fold) * share,
-      FanSeconds(hosts().count() - 1) * (sum_.goal == Goal::kScattered ? 1 : 2) +
-          (first + back + fold) * share};
+  return {HopSeconds() + pairing + first + (levels() - 1) * wide + levels() * fold,
+          sum_.goal != Goal::kAll
+              ? HUGE_VAL
+              : HopSeconds() + StepSeconds(levels()) + pairing + (wide + back + fold) * share,
+          FanSeconds(hosts().count() - 1) * (sum_.goal == Goal::kScattered ? 1 : 2) +
+              (first + back + fold) * share};
+}
+
+SumAlgorithm SumPlanner::Choose() const {
+  const std::array seconds = SecondsOfEach();
   // With two hosts, halving is slicing without the other members' help.
   const auto best = static_cast<SumAlgorithm>(std::ranges::min_element(seconds) - seconds.begin());
   return best == SumAlgorithm::kHalving && levels() == 1 ? SumAlgorithm::kSlices : best;
@@ -270,6 +277,10 @@ Schedule SumPlanner::Run(SumAlgorithm algorithm) {
 Schedule Plan(const Party& party, const Sum& sum, std::optional<SumAlgorithm> algorithm) {
   SumPlanner planner(party, sum);
   return planner.Run(algorithm ? *algorithm : planner.Choose());
+}
+
+double Predict(const Party& party, const Sum& sum) {
+  return std::ranges::min(SumPlanner(party, sum).SecondsOfEach());
 }
 
 }  // namespace tileweave::internal::schedules

@@ -35,4 +35,7 @@ enum class SumAlgorithm : uint8_t {
 // By default, the algorithm that the link's figures say is fastest.
 Schedule Plan(const Party& party, const Sum& sum, std::optional<SumAlgorithm> algorithm = {});
 
+// The seconds that they predict for that one.
+double Predict(const Party& party, const Sum& sum);
+
 }  // namespace tileweave::internal::schedules

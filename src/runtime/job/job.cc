@@ -196,6 +196,11 @@ bool Job::ReadDirectly(int rank, const void* from, void* to, size_t bytes) {
 void Job::Check(FunctionRef<std::string()> activity) {
   CheckUsable();
   transport_->Progress();
+  CheckQuickly(activity);
+}
+
+void Job::CheckQuickly(FunctionRef<std::string()> activity) {
+  CheckUsable();
   const int64_t tick = Tick();
   if (checked_tick_.load(std::memory_order_relaxed) == tick) return;
   checked_tick_.store(tick, std::memory_order_relaxed);

@@ -12,9 +12,9 @@
 #include "runtime/job/heap_allocator.h"
 #include "runtime/job/notice_board.h"
 #include "runtime/job/trace.h"
-#include "runtime/transport/transport.h"
 #include "runtime/job/tuning.h"
 #include "runtime/job/wait_policy.h"
+#include "runtime/transport/transport.h"
 #include "tileweave/dtype.h"
 #include "tileweave/error.h"
 #include "tileweave/executor.h"
@@ -91,6 +91,8 @@ class Job {
   // and for ranks that have died or failed. Every operation starts with it, and a long one repeats
   // it; it takes a few nanoseconds.
   void Check(FunctionRef<std::string()> activity);
+  // The same without driving the transport, for an operation that is about to wait.
+  void CheckQuickly(FunctionRef<std::string()> activity);
 
   // False after a failure or Leave, and in a forked child.
   bool usable() const { return usable_.load(std::memory_order_relaxed); }

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/start/bootstrap.h"
 #include "runtime/job/wait_policy.h"
+#include "runtime/start/bootstrap.h"
 
 namespace tileweave::internal {
 

@@ -135,7 +135,7 @@ Resources AgreeOnResources(const Settings& settings, Bootstrap& bootstrap,
   for (const CpuSet& mask : masks) cpus.insert(mask.begin(), mask.end());
   return {PlaceRank(topology, masks, index, settings.threads, CpuQuota(time, settings.rank)),
           ranks[0].heap_bytes, mine.machine == ranks[0].machine, processes.size() == ranks.size(),
- CeilDiv(std::ssize(masks), std::ssize(cpus))};
+          CeilDiv(std::ssize(masks), std::ssize(cpus))};
 }
 
 // What rank 0 decides for all. Its tuning cache follows, as text.
@@ -163,8 +163,8 @@ Clock::time_point AgreeOnOrigin(Bootstrap& bootstrap, bool on_first_machine) {
   return on_first_machine ? Clock::time_point(Clock::duration(Decode<Clock::rep>(first))) : own;
 }
 
-Job::Extras AgreeOnExtras(const Settings& settings, Bootstrap& bootstrap, const std::string& message,
-                          const Resources& resources) {
+Job::Extras AgreeOnExtras(const Settings& settings, Bootstrap& bootstrap,
+                          const std::string& message, const Resources& resources) {
   const auto decisions = Decode<Decisions>(message);
   Job::Extras extras;
   extras.wire = settings.wire;

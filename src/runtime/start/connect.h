@@ -2,12 +2,12 @@
 
 #include <memory>
 
-#include "runtime/start/bootstrap.h"
 #include "runtime/job/job.h"
-#include "runtime/start/meeting_point.h"
 #include "runtime/machine/placement.h"
-#include "runtime/start/settings.h"
 #include "runtime/machine/topology.h"
+#include "runtime/start/bootstrap.h"
+#include "runtime/start/meeting_point.h"
+#include "runtime/start/settings.h"
 #include "runtime/transport/transport.h"
 
 namespace tileweave::internal {

@@ -8,8 +8,8 @@
 #include <cerrno>
 
 #include "base/bytes.h"
-#include "runtime/start/socket.h"
 #include "runtime/job/wait_policy.h"
+#include "runtime/start/socket.h"
 
 namespace tileweave::internal {
 namespace {

@@ -1,7 +1,6 @@
 #include "runtime/start/measure_link.h"
 
 #include <bit>
-#include <cmath>
 #include <thread>
 #include <vector>
 
@@ -20,9 +19,22 @@ class Probe {
     while (transport.HostOf(peer_) == transport.HostOf(0)) --peer_;
   }
 
+  // The peer polls meanwhile, as it would in a call.
   Link Run() {
-    double trip = HUGE_VAL;
-    double call = HUGE_VAL;
+    if (transport_.rank() != 0 && transport_.rank() != peer_) return {};
+    Link link;
+    const Slip end = {peer_ - transport_.rank(), 0, 0, 0, {}};
+    if (transport_.rank() == 0) link = Measure();
+    transport_.rank() == 0 ? transport_.Send(end, {}, false, ended_)
+                           : transport_.Receive(end, {}, ended_);
+    Poll([&] { return ended_.done > 0; });
+    return link;
+  }
+
+ private:
+  Link Measure() {
+    double trip = Read(8);
+    double call = issued_;
     for (const Deadline deadline(Seconds{kLongEnough}); !deadline.Expired();) {
       trip = std::min(trip, Read(8));
       call = std::min(call, issued_);
@@ -36,43 +48,47 @@ class Probe {
     return {static_cast<double>(bytes) / std::max(time - trip, time / 2), trip / 2, 2 * call};
   }
 
- private:
   double Read(size_t bytes) {
-    const Deadline deadline(policy_.timeout);
     const Clock::time_point start = Clock::now();
     for (size_t done = 0; done < bytes; done += room_.size())
       transport_.Get({peer_, 0}, room_.data(), std::min(room_.size(), bytes - done));
     issued_ = Seconds(Clock::now() - start).count();
-    try {
-      for (; !transport_.IsQuiet(peer_); std::this_thread::yield()) {
-        transport_.Progress();
-        if (Clock::now() - start < kCheckInterval) continue;
-        bootstrap_.CheckPeers();
-        CheckInterrupt(policy_, "start-up");
-        if (deadline.Expired())
-          Throw(ErrorKind::kTimeout, "start-up: rank {} has stopped answering", peer_);
-      }
-    } catch (...) {
-      transport_.Abandon();
-      throw;
-    }
+    Poll([&] { return transport_.IsQuiet(peer_); });
     return Seconds(Clock::now() - start).count();
+  }
+
+  void Poll(FunctionRef<bool()> is_ready) try {
+    const Deadline deadline(policy_.timeout);
+    for (const Deadline soon(kCheckInterval); !is_ready(); std::this_thread::yield()) {
+      transport_.Progress();
+      if (!soon.Expired()) continue;
+      bootstrap_.CheckPeers();
+      CheckInterrupt(policy_, "start-up");
+      if (deadline.Expired())
+        Throw(ErrorKind::kTimeout, "start-up: rank {} has stopped answering",
+              peer_ - transport_.rank());
+    }
+  } catch (...) {
+    transport_.Abandon();
+    throw;
   }
 
   Bootstrap& bootstrap_;
   Transport& transport_;
   const WaitPolicy& policy_;
   int peer_ = transport_.size() - 1;
-  std::vector<std::byte> room_{std::min(Link::kEagerBytes, transport_.heap_bytes())};
+  std::vector<std::byte> room_{std::min(Link::kEagerPieceBytes, transport_.heap_bytes())};
   double issued_ = 0;
+  Receipts ended_;
 };
 
 }  // namespace
 
 Link MeasureLink(Bootstrap& bootstrap, Transport& transport, const WaitPolicy& policy) {
-  const Link own = bootstrap.rank() == 0 ? Probe(bootstrap, transport, policy).Run() : Link();
+  const Link own = Probe(bootstrap, transport, policy).Run();
   using Bits = std::array<uint64_t, sizeof(Link) / sizeof(uint64_t)>;
-  return std::bit_cast<Link>(Decode<Bits>(bootstrap.AllGather(Encode(std::bit_cast<Bits>(own)))[0]));
+  return std::bit_cast<Link>(
+      Decode<Bits>(bootstrap.AllGather(Encode(std::bit_cast<Bits>(own)))[0]));
 }
 
 }  // namespace tileweave::internal

@@ -25,7 +25,7 @@ struct Settings {
   std::string trace;
   DType wire = DType::kFp32;
   double link_bytes_per_second = 0;  // 0: as measured.
-  int threads = 0;  // 0: one for each core of the rank's share.
+  int threads = 0;                   // 0: one for each core of the rank's share.
   bool bind = true;
   WaitPolicy wait;
 };

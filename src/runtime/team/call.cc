@@ -38,7 +38,7 @@ void Call::Run(TeamState& team, std::string_view name, std::initializer_list<Ter
                FunctionRef<void()> check, FunctionRef<void(Call&)> body) {
   Call call(team, name, terms);
   call.number_ = team.next_call();
-  team.job().Check([&] { return call.Activity(); });
+  team.job().CheckQuickly([&] { return call.Activity(); });
   const TraceScope span(team.job().trace(), Span::Kind::kCall, name);
   try {
     const ExclusiveUse use(team.calling(), "another thread is in a collective call of this team");

@@ -21,7 +21,7 @@ void Carrier::ForEachPiece(Direction& direction, int member, Series series, size
     direction.receipts.done = direction.pieces = 0;
     direction.receipts.doubted = false;
   }
-  const size_t piece = region_.job->tuning().link.PieceBytes();
+  const size_t piece = region_.job->tuning().link.PieceBytes(bytes);
   for (size_t offset = 0; offset == 0 || offset < bytes; offset += piece) {
     post({region_.members[member], channel_, series.number, direction.pieces++, series.label},
          offset, std::min(piece, bytes - offset));

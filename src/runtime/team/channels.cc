@@ -86,7 +86,8 @@ void Channels::Sender::Step() {
   offered_ = progress_.direct && left_ >= kDirectReadBytes &&
              region.PeerPointer(transfer_.member) != nullptr;
   mailed_ = channels_.IsMailed(transfer_.member, left_);
-  const size_t bytes = offered_ || mailed_ ? 0 : std::min(left_, channels_.chunk_bytes_ - kCacheLine);
+  const size_t bytes =
+      offered_ || mailed_ ? 0 : std::min(left_, channels_.chunk_bytes_ - kCacheLine);
   const auto label = std::bit_cast<Label>(
       Envelope{transfer_.count, transfer_.tag, transfer_.dtype, transfer_.subtype, offered_});
   const Payload payload = offered_ ? Payload{static_cast<const void*>(&transfer_.data),

@@ -159,8 +159,8 @@ void Exchange::MeetAll(FunctionRef<std::string()> activity) {
 void Exchange::Announce(uint64_t call, uint64_t tag) {
   Transport& transport = region_.job->transport();
   const size_t mailbox = MailboxOffset(2 + call % 2, region_.rank);
-  transport.PutSignal(region_.At(region_.rank, 0), {.label = Label{tag, 0}}, region_.offset + mailbox,
-                      call - LoadSignal(peers_[region_.rank] + mailbox));
+  transport.PutSignal(region_.At(region_.rank, 0), {.label = Label{tag, 0}},
+                      region_.offset + mailbox, call - LoadSignal(peers_[region_.rank] + mailbox));
   for (const int member : region_.hosts.Members(region_.hosts.Of(region_.rank)))
     transport.AtomicAdd(region_.At(member, MailboxOffset(0, member)), 0, nullptr);  // Wakes it.
 }

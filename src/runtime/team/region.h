@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/team/hosts.h"
 #include "runtime/job/job.h"
+#include "runtime/team/hosts.h"
 
 namespace tileweave::internal {
 

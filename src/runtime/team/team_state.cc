@@ -21,7 +21,8 @@ size_t ChannelBytes(const SymmetricRegion& workspace) {
 
 // The channels of schedules, if there are any, come last.
 size_t StepOffset(const SymmetricRegion& workspace) {
-  return RoundDown(workspace.bytes - (workspace.hosts.nested() ? ChannelBytes(workspace) : 0), 2 * kCacheLine);
+  return RoundDown(workspace.bytes - (workspace.hosts.nested() ? ChannelBytes(workspace) : 0),
+                   2 * kCacheLine);
 }
 
 size_t ExchangeBytes(const SymmetricRegion& workspace) {

@@ -93,7 +93,7 @@ class Transport {
   virtual void AtomicAdd(Address signal, uint64_t value, uint64_t* previous) = 0;
 
   // Only to other hosts. A send is done once its data may be reused. If it `lends` that, it first
-  // waits for the receive; otherwise it has at most Link::kEagerBytes, and never does.
+  // waits for the receive; otherwise it has at most Link::kEagerPieceBytes, and never does.
   virtual void Send(const Slip&, std::span<const std::byte>, bool /*lends*/, Receipts&) {}
 
   // A message with another label or length is doubted. If its length and the label's first word are

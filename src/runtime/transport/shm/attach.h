@@ -4,9 +4,9 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/job/wait_policy.h"
 #include "runtime/start/bootstrap.h"
 #include "runtime/transport/shm/shm_transport.h"
-#include "runtime/job/wait_policy.h"
 
 namespace tileweave::internal {
 

@@ -300,7 +300,8 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
 
   void Post(int peer, Message message, UcxWorker::Bytes data = {},
             UcxWorker::Data kind = UcxWorker::Data::kEager) {
-    if (Stamp(peer, message)) worker_->Send(peer, std::as_bytes(std::span(&message, 1)), data, kind);
+    if (Stamp(peer, message))
+      worker_->Send(peer, std::as_bytes(std::span(&message, 1)), data, kind);
   }
 
   void Ask(int peer, const Message& message, std::span<std::byte> answer) {
@@ -316,7 +317,8 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
 
   // With what its listener could not tell it.
   void CallWorker() {
-    for (Loan& loan : std::exchange(loans_, {})) worker_->Fetch(loan.handle, loan.to, std::move(loan.done));
+    for (Loan& loan : std::exchange(loans_, {}))
+      worker_->Fetch(loan.handle, loan.to, std::move(loan.done));
     for (const Reply& reply : replies_) Post(reply.peer, reply.message, reply.data);
     replies_.clear();
   }
@@ -374,7 +376,8 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
       if (loan != nullptr) loans_.push_back({loan});
       return;
     }
-    const Slip slip = {message.sender, message.offset, message.signal, message.value, message.label};
+    const Slip slip = {message.sender, message.offset, message.signal, message.value,
+                       message.label};
     const auto fetch = [=, this](std::byte* to, Receipts* receipts) {
       if (receipts == nullptr) return loans_.push_back({loan});
       loans_.push_back({loan, {to, bytes}, [=, this](bool arrived) {

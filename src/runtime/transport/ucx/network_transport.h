@@ -3,11 +3,11 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/job/trace.h"
+#include "runtime/job/wait_policy.h"
 #include "runtime/start/bootstrap.h"
 #include "runtime/transport/link.h"
 #include "runtime/transport/shm/shm_transport.h"
-#include "runtime/job/trace.h"
-#include "runtime/job/wait_policy.h"
 
 namespace tileweave::internal {
 

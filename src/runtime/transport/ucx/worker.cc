@@ -8,8 +8,8 @@
 #include "base/bytes.h"
 #include "base/check.h"
 #include "base/text.h"
-#include "runtime/transport/ucx/library.h"
 #include "runtime/job/wait_policy.h"
+#include "runtime/transport/ucx/library.h"
 
 namespace tileweave::internal {
 namespace {
@@ -196,9 +196,9 @@ class ActiveMessages final : public UcxWorker {
     params.cb.send = &OnSent;
     params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
     params.flags = flags;
-    void* request =
-        ucx_.ucp_am_send_nbx(peers_[transfer.peer].endpoint, id, &transfer.keyed,
-                             sizeof(key_) + transfer.header_bytes, data.data(), data.size(), &params);
+    void* request = ucx_.ucp_am_send_nbx(peers_[transfer.peer].endpoint, id, &transfer.keyed,
+                                         sizeof(key_) + transfer.header_bytes, data.data(),
+                                         data.size(), &params);
     if (!UCS_PTR_IS_PTR(request)) OnSent(nullptr, UCS_PTR_STATUS(request), &transfer);
   }
 

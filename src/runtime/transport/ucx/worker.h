@@ -55,7 +55,7 @@ class UcxWorker {
   virtual void Send(int peer, Bytes header, Bytes data, Data kind) = 0;
 
   // A message whose receiver chooses its place later. The data is borrowed until `done`, which is
-  // told whether all went well. If it `lends`, that is after Fetch, and UCX makes no copy.
+  // told whether all went well. If it `lends`, that is after Fetch, and RDMA needs no copy.
   using Done = std::function<void(bool)>;
   virtual void Mail(int peer, Bytes header, Bytes data, bool lends, Done done) = 0;
   // Without `done`, it declines the loan.
