@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from namespaces import DEVICE, Hosts
 from results import Case
@@ -28,6 +29,12 @@ SECONDS |= {f"{suite}{link}": NETWORK[suite] for suite in NETWORK for link in ("
 SECONDS |= {"many_hosts": 0.5, "estimate": 1}
 
 
+class Peers(NamedTuple):
+    ggml: Path | None
+    mpi: Path | None
+    ucc: bool
+
+
 def environment(suite: str) -> dict[str, str]:
     threads = "2" if suite == "threads" else "1"
     settings = {"TILEWEAVE_THREADS": threads, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -38,10 +45,10 @@ def environment(suite: str) -> dict[str, str]:
     return {**os.environ, **settings}
 
 
-def network_program(suite: str, hosts: Hosts) -> list[str]:
+def network_program(suite: str, hosts: Hosts, peers: Peers) -> list[str]:
     if suite.endswith("_1gbit"):
         hosts.shape(1000)
-    launcher = hosts.mpirun(1, 1)
+    launcher = hosts.mpirun(1, 1, prefix=peers.mpi, ucc=peers.ucc)
     for setting in ("TILEWEAVE_THREADS=1", "OMP_NUM_THREADS=1", f"GLOO_SOCKET_IFNAME={DEVICE}"):
         launcher += ["-x", setting]
     if suite.startswith("torch_"):
@@ -67,22 +74,23 @@ def program(suite: str) -> list[str]:
     return [*launcher, str(PROGRAM)]
 
 
-def measure(suite: str, seconds: float, only: str, ggml: Path | None) -> list[Case]:
+def measure(suite: str, seconds: float, only: str, peers: Peers) -> list[Case]:
     if suite.removesuffix("_1gbit") not in [*NETWORK, "many_hosts"]:
-        peer = [str(ggml)] * (suite == "ggml")
+        peer = [str(peers.ggml)] * (suite == "ggml")
         return collect(suite, [*program(suite), suite, str(seconds), only, *peer])
     if os.geteuid() != 0:
         sys.exit(f"the {suite} suite makes network namespaces, which needs root")
     if suite == "many_hosts":
-        return [case for count in (8, 16) for case in measure_many(count, seconds, only)]
+        return [case for count in (8, 16) for case in measure_many(count, seconds, only, peers)]
     with Hosts() as hosts:
-        return collect(suite, [*network_program(suite, hosts), str(seconds), only])
+        return collect(suite, [*network_program(suite, hosts, peers), str(seconds), only])
 
 
-def measure_many(count: int, seconds: float, only: str) -> list[Case]:
+def measure_many(count: int, seconds: float, only: str, peers: Peers) -> list[Case]:
     with Hosts(count, microseconds=200) as hosts:
         hosts.shape(1000)
-        words = [*hosts.mpirun(*[1] * count), "-x", "TILEWEAVE_THREADS=1", str(PROGRAM)]
+        words = hosts.mpirun(*[1] * count, prefix=peers.mpi, ucc=peers.ucc)
+        words += ["-x", "TILEWEAVE_THREADS=1", str(PROGRAM)]
         return collect("many_hosts", [*words, "collectives", str(seconds), f"all_reduce {only}"])
 
 
@@ -125,6 +133,10 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(TABLES)}")
     parser.add_argument("--seconds", type=float, help="time to spend on each case")
     parser.add_argument("--ggml", type=Path, metavar="FOLDER", help="that of libggml-cpu.so")
+    parser.add_argument(
+        "--mpi", type=Path, metavar="PREFIX", help="across hosts, take Open MPI 5 and UCX from here"
+    )
+    parser.add_argument("--ucc", action="store_true", help="have that run UCC's collectives")
     part = parser.add_mutually_exclusive_group()
     part.add_argument("--only", default="", help="cases whose label has this, such as 'rows=8 '")
     part.add_argument("--docs", action="store_true", help="rewrite the tables and plot in docs/")
@@ -134,11 +146,14 @@ def main() -> None:
     if "ggml" in arguments.suites and arguments.ggml is None:
         parser.error("the ggml suite needs --ggml")
 
-    results = {}
+    if arguments.ucc and arguments.mpi is None:
+        parser.error("--ucc needs --mpi")
+
+    results, peers = {}, Peers(arguments.ggml, arguments.mpi, arguments.ucc)
     wanted = [s for s in TABLES if not arguments.docs or f"<!-- {s} -->" in PAGE.read_text()]
     for suite in arguments.suites or [s for s in wanted if s != "ggml" or arguments.ggml]:
         seconds = arguments.seconds or SECONDS[suite]
-        if cases := measure(suite, seconds, arguments.only, arguments.ggml):
+        if cases := measure(suite, seconds, arguments.only, peers):
             results[suite] = cases
         print(f"## {suite}\n\n{TABLES[suite](cases) if cases else 'No cases.'}\n", flush=True)
     if arguments.docs:

@@ -148,21 +148,9 @@ def serve(file: str) -> None:
 class Ours:
     """Its ranks sleep between their turns."""
 
-    def __init__(self, file: Path, ranks: int, threads: int) -> None:
-        launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    def __init__(self, command: list[str]) -> None:
         self._process = subprocess.Popen(
-            [
-                *launcher,
-                "--local-addr=127.0.0.1",
-                f"--nproc-per-node={ranks}",
-                __file__,
-                "--rank",
-                file,
-            ],
-            env=os.environ | {"OMP_NUM_THREADS": str(threads // ranks), "TQDM_DISABLE": "1"},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
         self.first_token = self._answer()
 
@@ -178,6 +166,12 @@ class Ours:
 
     def close(self) -> None:
         self._process.communicate()
+
+
+def start_here(file: Path, ranks: int, threads: int) -> Ours:
+    words = ["env", f"OMP_NUM_THREADS={threads // ranks}", "TQDM_DISABLE=1", sys.executable]
+    words += ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    return Ours([*words, f"--nproc-per-node={ranks}", __file__, "--rank", str(file)])
 
 
 def interleaved(variants: dict[str, Callable[[], float]], rounds: int) -> Case:
@@ -196,7 +190,7 @@ def interleaved(variants: dict[str, Callable[[], float]], rounds: int) -> Case:
 
 
 def measure(file: Path, works: list[str], peer: LlamaCpp, rounds: int) -> dict[str, Any]:
-    ours = Ours(file, 1, peer.threads)
+    ours = start_here(file, 1, peer.threads)
     record: dict[str, Any] = {"first token": ours.first_token, "MiB": file.stat().st_size / 2**20}
     for title in works:
         work = WORKS[title]
@@ -209,7 +203,11 @@ def measure(file: Path, works: list[str], peer: LlamaCpp, rounds: int) -> dict[s
             variants[f"peer: -fa {flash:d}"] = lambda work=work, flash=flash: peer.speed(
                 file, work, flash
             )
-        two = Ours(file, 2, peer.threads) if title == "One sequence" and peer.threads > 1 else None
+        two = (
+            start_here(file, 2, peer.threads)
+            if title == "One sequence" and peer.threads > 1
+            else None
+        )
         if two is not None:
             variants["two ranks"] = lambda work=work, two=two: two.ask(work)
         case = interleaved(variants, 1 if work.prompt > 512 else rounds)

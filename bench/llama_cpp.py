@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,9 +30,12 @@ class LlamaCpp:
     #: Its source, with the programs in build/bin.
     folder: Path
     threads: int
+    #: Words before each program, and further options for its benchmarks.
+    launcher: Sequence[str] = ()
+    options: Sequence[object] = ()
 
     def _run(self, program: str, *arguments: object) -> str:
-        return output_of(self.folder / "build/bin" / program, *arguments)
+        return output_of(*self.launcher, self.folder / "build/bin" / program, *arguments)
 
     def _records(self, program: str, *arguments: object) -> list[Any]:
         lines = self._run(program, *arguments).splitlines()
@@ -46,7 +50,7 @@ class LlamaCpp:
 
     def speed(self, file: Path, work: Work, flash: bool) -> float:
         """In tokens per second."""
-        common = ["-m", file, "-t", self.threads, "-fa", "on" if flash else "off"]
+        common = ["-m", file, "-t", self.threads, "-fa", "on" if flash else "off", *self.options]
         if work.sequences > 1:
             sizes = ["-npp", work.prompt, "-ntg", work.generated, "-npl", work.sequences]
             sizes += ["-c", 2048, "--output-format", "jsonl"]

@@ -107,15 +107,26 @@ class Hosts:
         """The words that run a command on a host."""
         return ["ip", "netns", "exec", self._names[host]]
 
-    def mpirun(self, *ranks: int, **chosen: str) -> list[str]:
-        """The words that start so many ranks on each host, with these settings of Open MPI."""
+    def mpirun(self, *ranks: int, prefix: Path | None = None, ucc: bool = False) -> list[str]:
+        """The words that start so many ranks on each host. `prefix` has an Open MPI 5 to use."""
         slots = ",".join(f"{a}:{count}" for a, count in zip(ADDRESSES, ranks, strict=False))
-        words = [*self.on(0), "mpirun", "--allow-run-as-root", "--bind-to", "none", "-H", slots]
+        words = [*self.on(0), str(prefix / "bin/mpirun") if prefix else "mpirun"]
+        words += ["--allow-run-as-root", "--bind-to", "none", "-H", slots]
         settings = {"plm_rsh_agent": str(self._shell), "pml": "ob1", "btl": "self,tcp"}
         settings |= {"oob_tcp_if_include": DEVICE, "btl_tcp_if_include": DEVICE}
         if sum(ranks) > len(os.sched_getaffinity(0)):
             settings["mpi_yield_when_idle"] = "1"
-        for name, value in (settings | chosen).items():
+        if prefix:
+            libraries = f"{prefix}/lib/libmpi.so.40:{prefix}/lib/libucp.so.0"
+            words += ["--prtemca", "plm_ssh_agent", settings.pop("plm_rsh_agent")]
+            words += ["--prefix", str(prefix)]
+            words += ["-x", f"LD_PRELOAD={libraries}", "-x", "UCX_MEM_EVENTS=no"]
+            words += ["-x", "UCX_LOG_FILE=stderr"]
+        if ucc:
+            settings |= {"coll_ucc_enable": "1", "coll_ucc_priority": "100"}
+            words += ["-x", f"UCX_NET_DEVICES={DEVICE}", "-x", "UCX_TLS=tcp,self"]
+            words += ["-x", "UCX_TCP_TX_SEG_SIZE=260K", "-x", "UCX_TCP_RX_SEG_SIZE=260K"]
+        for name, value in settings.items():
             words += ["--mca", name, value]
         return [*words, "-x", f"TILEWEAVE_RENDEZVOUS=tcp://{ADDRESSES[0]}:29400"]
 
