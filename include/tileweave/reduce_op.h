@@ -4,7 +4,8 @@
 
 namespace tileweave {
 
-// Reductions combine ranks in rank order; floats within each host first, and then across hosts.
+// Reductions combine ranks in rank order; floats within each host first, and then the hosts in one
+// fixed tree.
 // BF16 and FP16 are combined in FP32 and rounded once.
 // Integer sums and products wrap; an integer average is exact, then truncated toward zero.
 // The minimum and maximum of floats are NaN if any input is. The last three are bitwise, and take

@@ -7,7 +7,6 @@
 
 #include "base/arithmetic.h"
 #include "base/dtype.h"
-#include "base/function_ref.h"
 #include "compute/isa.h"
 
 namespace tileweave::internal {
@@ -16,7 +15,7 @@ namespace {
 using Inputs = std::span<const void* const>;
 
 // Partial results stay in L1 between inputs.
-constexpr int64_t kChunk = 1024;
+constexpr int64_t kChunkBytes = 4096;
 
 const void* At(const void* base, int64_t bytes) {
   return static_cast<const std::byte*>(base) + bytes;
@@ -62,11 +61,13 @@ class MixedChunks {
         op_(op),
         combine_(kernels_.combine[Index(wide_)][static_cast<size_t>(op)]) {}
 
-  void Run(FunctionRef<Addend(size_t)> input, size_t inputs, ReduceOrder order, void* out,
-           int64_t count, size_t terms) {
+  template <typename Input>
+  void Run(const Input& input, size_t inputs, ReduceOrder order, void* out, int64_t count,
+           size_t terms) {
     Room total;
-    for (begin_ = 0; begin_ < count; begin_ += kChunk) {
-      size_ = std::min(kChunk, count - begin_);
+    const int64_t chunk = kChunkBytes / Width(wide_);
+    for (begin_ = 0; begin_ < count; begin_ += chunk) {
+      size_ = std::min(chunk, count - begin_);
       void* place = static_cast<std::byte*>(out) + begin_ * Width(out_type_);
       void* last = wide_ == out_type_ ? place : total.data();
       const size_t groups = std::bit_floor(inputs);
@@ -81,7 +82,7 @@ class MixedChunks {
   }
 
  private:
-  struct alignas(kCacheLine) Room : std::array<std::byte, kChunk * 8> {};
+  struct alignas(kCacheLine) Room : std::array<std::byte, kChunkBytes> {};
 
   void Convert(Addend from, void* to, DType dtype) const {
     kernels_.convert[Index(from.dtype)][Index(dtype)]({from.data, 0, to, 0, 1, size_, nullptr});
@@ -95,8 +96,8 @@ class MixedChunks {
   }
 
   // These two write `last` only with their last operation, since it may be an input.
-  const void* Chain(FunctionRef<Addend(size_t)> input, size_t first, size_t end, void* room,
-                    void* last) const {
+  template <typename Input>
+  const void* Chain(const Input& input, size_t first, size_t end, void* room, void* last) const {
     Room next;
     const void* left = Load(input(first), room);
     for (size_t i = first + 1; i < end; ++i) {
@@ -107,8 +108,9 @@ class MixedChunks {
     return left;
   }
 
-  const void* Tree(FunctionRef<Addend(size_t)> input, size_t first, size_t groups, size_t pairs,
-                   void* room, void* last) const {
+  template <typename Input>
+  const void* Tree(const Input& input, size_t first, size_t groups, size_t pairs, void* room,
+                   void* last) const {
     const auto start = [&](size_t group) { return group + std::min(group, pairs); };
     if (groups == 1) return Chain(input, start(first), start(first + 1), room, last);
     Room next;

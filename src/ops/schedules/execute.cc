@@ -86,13 +86,14 @@ class Execution {
 
   void Start(const Step& step) {
     const Carrier::Series series = {call_.number(), call_.label()};
-    for (const auto& [member, spot, bytes] : step.receives) {
-      IsRemote(member) ? carrier_.Receive(member, series, {At(spot), bytes})
-                       : receivers_.Add(member, At(spot), bytes);
-    }
+    // A peer hears of these before it is asked for data, so that both directions flow at once.
     for (const auto& [member, spot, bytes] : step.sends) {
       IsRemote(member) ? carrier_.Send(member, series, {At(spot), bytes})
                        : senders_.Add(member, At(spot), bytes);
+    }
+    for (const auto& [member, spot, bytes] : step.receives) {
+      IsRemote(member) ? carrier_.Receive(member, series, {At(spot), bytes})
+                       : receivers_.Add(member, At(spot), bytes);
     }
     senders_.Step();
   }

@@ -272,12 +272,6 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
     UcxWorker::Bytes data;
   };
 
-  struct Loan {
-    void* handle;
-    std::span<std::byte> to = {};
-    UcxWorker::Done done = nullptr;
-  };
-
   bool IsLocal(int peer) const { return hosts_[peer] == hosts_[rank()]; }
   bool InHeap(uint64_t offset, uint64_t bytes) const {
     return offset <= heap_bytes() && bytes <= heap_bytes() - offset;
@@ -317,8 +311,7 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
 
   // With what its listener could not tell it.
   void CallWorker() {
-    for (Loan& loan : std::exchange(loans_, {}))
-      worker_->Fetch(loan.handle, loan.to, std::move(loan.done));
+    for (void* loan : std::exchange(declined_, {})) worker_->Fetch(loan, {}, nullptr);
     for (const Reply& reply : replies_) Post(reply.peer, reply.message, reply.data);
     replies_.clear();
   }
@@ -373,17 +366,18 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
   void Mailed(UcxWorker::Bytes header, const std::byte* data, size_t bytes, void* loan) override {
     const Message message = Parse(header);
     if (message.sender < 0 || message.sender >= size() || message.verb != Verb::kMail) {
-      if (loan != nullptr) loans_.push_back({loan});
+      if (loan != nullptr) declined_.push_back(loan);
       return;
     }
     const Slip slip = {message.sender, message.offset, message.signal, message.value,
                        message.label};
     const auto fetch = [=, this](std::byte* to, Receipts* receipts) {
-      if (receipts == nullptr) return loans_.push_back({loan});
-      loans_.push_back({loan, {to, bytes}, [=, this](bool arrived) {
-                          NoteBulk(peers_[message.sender], message, bytes);
-                          if (arrived) Count(*receipts);
-                        }});
+      if (receipts == nullptr) return declined_.push_back(loan);
+      // At once, or the request would queue behind the data that the peer asks for next.
+      worker_->Fetch(loan, {to, bytes}, [=, this](bool arrived) {
+        NoteBulk(peers_[message.sender], message, bytes);
+        if (arrived) Count(*receipts);
+      });
     };
     loan != nullptr ? mail_.Offer(slip, bytes, fetch) : mail_.Arrive(slip, {data, bytes});
     Arrived(header, loan != nullptr ? 0 : bytes);
@@ -446,7 +440,7 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
   std::vector<Peer> peers_;
   std::vector<Reply> replies_;
   Mail mail_;
-  std::vector<Loan> loans_;
+  std::vector<void*> declined_;
   std::unique_ptr<UcxWorker> worker_;
   std::unique_ptr<ProgressThread> thread_;
   UcxPorts ports_;

@@ -18,7 +18,7 @@ class UcxWorker {
  public:
   using Bytes = std::span<const std::byte>;
 
-  // Its functions are called during Progress, and must not call the worker.
+  // Its functions are called during Progress, and must not call the worker but to fetch a loan.
   class Listener {
    public:
     virtual ~Listener() = default;
