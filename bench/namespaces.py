@@ -10,6 +10,7 @@ import fcntl
 import json
 import os
 import secrets
+import signal
 import struct
 import subprocess
 import sys
@@ -155,6 +156,11 @@ def main() -> int:
     parser.add_argument("--delay", type=int, default=0, metavar="MICROSECONDS", help="one way")
     parser.add_argument("command", nargs="+")
     flags = parser.parse_args()
+    if flags.delay < 0 or (flags.mbits is not None and flags.mbits < 1):
+        parser.error("--delay must be at least 0, and --mbits at least 1")
+    if flags.delay and not SWITCH.exists():
+        parser.error(f"--delay needs {SWITCH}, which scripts/setup builds")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if os.geteuid() != 0:
         parser.error("network namespaces need root")
     job = os.environ | {"TILEWEAVE_WORLD_SIZE": str(flags.hosts)}
@@ -167,7 +173,11 @@ def main() -> int:
             own = job | {"TILEWEAVE_RANK": str(host)}
             ranks.append(subprocess.Popen([*hosts.on(host), *flags.command], env=own))
             stack.callback(stack.enter_context(ranks[-1]).kill)
-        return max(abs(rank.wait()) for rank in ranks)
+        while None in (statuses := [rank.poll() for rank in ranks]) and not any(statuses):
+            time.sleep(0.1)
+        # The others get a moment to say why they fail too.
+        time.sleep(2 * any(statuses))
+        return int(any(statuses))
 
 
 if __name__ == "__main__":

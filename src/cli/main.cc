@@ -88,7 +88,8 @@ int ParseRanks(const Flags& flags) {
   if (flags.ranks)
     return static_cast<int>(ParseInteger("--ranks", *flags.ranks, 1, internal::kMaxRanks));
   const internal::LaunchInfo launch = internal::ReadLauncherEnvironment();
-  if (launch.size == 1 && launch.rendezvous.empty()) throw CLI::RequiredError("--ranks");
+  if (launch.size == 1 && launch.rendezvous.empty())
+    throw CLI::RequiredError("without a launcher such as torchrun or mpirun, a number for --ranks");
   return launch.size;
 }
 

@@ -63,7 +63,7 @@ std::vector<std::string> Advise(const Json& report) {
     if (!which.empty()) advice.push_back(fmt::format("{}: {}", internal::FormatRanks(which), text));
   };
   note([](const Json& rank) { return rank["crowded"] == true; },
-       "there are more threads than CPUs. Start fewer ranks there, or lower TILEWEAVE_THREADS");
+       "there are more threads than CPUs. Start fewer ranks there, or fewer threads in each");
   note([](const Json& rank) { return rank["numa_nodes"].size() > 1; },
        "the cores lie on several NUMA nodes. Start one rank for each node");
   note([](const Json& rank) { return rank["threads"] < rank["cores"] && rank["crowded"] == false; },
@@ -77,6 +77,8 @@ std::vector<std::string> Advise(const Json& report) {
   const auto lacks_rdma = [](const Json& rank) { return rank["rdma_ports"].empty(); };
   if (!std::ranges::all_of(ranks, lacks_rdma))
     note(lacks_rdma, "there is no active RDMA port, so all ranks use TCP");
+  if (internal::GetEnv("TILEWEAVE_LINK_MBITS"))
+    advice.emplace_back("the link's speed is TILEWEAVE_LINK_MBITS. Unset that to have it measured");
   if (report["link"]["bytes_per_second"] < 5e8)
     advice.emplace_back(
         "the link is under 4 Gbit/s. UCX_NET_DEVICES chooses another interface, and "

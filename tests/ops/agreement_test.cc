@@ -45,6 +45,12 @@ TEST_P(Agreement, CollectivesShowBothSidesAndTheTeamGoesOn) {
     ExpectMismatch(
         team, [&] { odd ? team.Barrier() : AllToAll(team, x, x + 150'000, 50'000, DType::kFp32); },
         {"barrier()", "all_to_all(count=50000"});
+    std::vector<float> own(300, static_cast<float>(team.rank()));
+    ExpectMismatch(
+        team,
+        [&] { AllToAll(team, own.data(), own.data(), team.rank() == 2 ? 99 : 100, DType::kFp32); },
+        {"count=99"});
+    EXPECT_EQ(std::ranges::count(own, team.rank()), own.size());
     const std::vector<size_t> sends = {2, 2, 2};
     const std::vector<size_t> expects = {2, 2, odd ? 3U : 2U};
     ExpectMismatch(team, [&] { AllToAllV(team, x, sends, x + 100, expects, DType::kFp32); },

@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <csignal>
 #include <set>
 
@@ -104,6 +106,29 @@ TEST(CostModel, OverlapLiesBetweenTheLongerPartAndTheSumOfBoth) {
       EXPECT_LT(total, compute + wire);
     }
   }
+}
+
+TEST(Failure, ALongSendToARankThatLeavesFails) {
+  const auto body = [](Runtime& runtime) {
+    const std::vector<float> data(2'000'000);
+    runtime.world().rank() == 0 ? Send(runtime.world(), data.data(), data.size(), DType::kFp32, 1)
+                                : SleepFor(0.1);
+  };
+  std::deque<Process> ranks = StartRanks(JobOptions(2), body, Fabric::kUcx);
+  EXPECT_TRUE(ranks[0].Raises(ErrorKind::kPeerFailed, {"rank 1 left the job"}));
+  EXPECT_TRUE(ranks[1].Succeeds());
+}
+
+TEST(Failure, CallsThatDisagreeKeepNoMemory) {
+  RunRanks(Fabric::kUcx, 2, [](Runtime& runtime) {
+    std::vector<float> data(200'000);
+    float* const x = runtime.world().rank() == 0 ? data.data() : nullptr;
+    const auto allocated = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
+    const size_t before = allocated();
+    for (int call = 0; call < 100; ++call)
+      EXPECT_THROW(Broadcast(runtime.world(), x, data.size(), DType::kFp32, 0), Error);
+    EXPECT_LT(allocated(), before + (30 << 20));
+  });
 }
 
 TEST(Failure, AStalledRankIsNamedByThoseThatNeverHearFromIt) {

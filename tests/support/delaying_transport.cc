@@ -113,8 +113,11 @@ void DelayingTransport::Sleep(internal::FunctionRef<bool()> ready, std::chrono::
 void DelayingTransport::Abandon() {
   const std::lock_guard lock(mutex_);
   pending_.clear();
-  const std::lock_guard own(offices_[rank()].mutex);
-  offices_[rank()].mail.DiscardAll();
+  // A receiver may still be waking this rank, which it does under its own lock.
+  for (PostOffice& office : offices_) {
+    const std::lock_guard held(office.mutex);
+    if (&office == &offices_[rank()]) office.mail.DiscardAll();
+  }
 }
 
 }  // namespace tileweave::test

@@ -41,6 +41,19 @@ void RunRooted(const Team& team, std::string_view name, size_t count, DType dtyp
   Call::Run(state, name, {CountTerm(count), TypeTerm(dtype), {"root", root}}, check_all, body);
 }
 
+// Parts may land before all ranks agree, and one that then tries again still needs its input.
+void ScheduleAllToAll(Call& call, const std::byte* in, std::byte* out, size_t bytes) {
+  const size_t kept = in == out ? bytes * call.size() : 0;
+  const internal::Buffer copy(kept);
+  std::copy_n(in, kept, copy.data());
+  try {
+    Execute(call, PlanAllToAll(PartyOf(call), bytes), in == out ? copy.data() : in, out);
+  } catch (const Error&) {
+    std::copy_n(copy.data(), kept, out);
+    throw;
+  }
+}
+
 }  // namespace
 
 void Team::Barrier() const {
@@ -145,11 +158,7 @@ void AllToAll(const Team& team, const void* in, void* out, size_t count, DType d
                         CheckBuffer("out", out, count, dtype, team.size()), 0);
   };
   const auto body = [&](Call& call) {
-    if (SpansHosts(call)) {
-      const internal::Buffer copy(in == out ? bytes * call.size() : 0);
-      std::copy_n(Bytes(in), in == out ? bytes * call.size() : 0, copy.data());
-      return Execute(call, PlanAllToAll(PartyOf(call), bytes), in == out ? copy.data() : in, out);
-    }
+    if (SpansHosts(call)) return ScheduleAllToAll(call, Bytes(in), Bytes(out), bytes);
     if (TryDirectGather(call, Bytes(in), call.rank() * bytes, Bytes(out), bytes,
                         /*willing=*/in != out))
       return;

@@ -123,14 +123,17 @@ bool ShouldOverlap(const CallShape& shape, const Tuning& tuning) {
   constexpr double kMostStagedBytes = 64 * kMiB;
   constexpr int kUsualRounds = 8;
   const auto bytes = static_cast<double>(shape.rows * shape.width * shape.element_bytes);
-  if (shape.hosts == 1 || bytes > kMostStagedBytes) return true;
+  const double staged =
+      MovesInput(shape.collective) ? bytes : static_cast<double>(shape.rows * shape.width * 8);
+  if (shape.hosts == 1 || staged > kMostStagedBytes) return true;
   if (!tuning.plans.empty() && tuning.plans.contains(shape.Key())) return true;
   const Hardware hardware = {tuning.link.bytes_per_second};
   const double idle =
       1 / hardware.link_bytes_per_second - hardware.cpu_seconds_per_byte / tuning.threads;
   const double passes = shape.collective == Collective::kAllReduce ? 2 : 1;
+  const double message = std::max(hardware.message_seconds, tuning.link.message_seconds);
   return idle * passes * bytes * (shape.hosts - 1) / shape.hosts >
-         kUsualRounds * hardware.message_seconds * (shape.ranks - 1);
+         tuning.link.latency + kUsualRounds * message * (shape.ranks - 1);
 }
 
 std::optional<RoundPlan> ChoosePlan(const CallShape& shape, const Tuning& tuning,

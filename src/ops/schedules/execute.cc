@@ -127,16 +127,7 @@ class Execution {
       done = is_done();
       if (!is_doubted()) continue;
       team_.job().Wait(has_sent, pending);
-      Settle();
-    }
-  }
-
-  void Settle() {
-    try {
       call_.Settle();
-    } catch (...) {
-      carrier_.Cancel(call_.number());
-      throw;
     }
   }
 

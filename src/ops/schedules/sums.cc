@@ -11,7 +11,7 @@ namespace {
 using Goal = Sum::Goal;
 
 constexpr double kFoldBytesPerSecond = 8e9;
-constexpr double kMostScratchBytes = 32 * kMiB;
+constexpr double kMostScratchBytes = 64 * kMiB;
 
 Range Common(Range a, Range b) {
   const int64_t begin = std::max(a.begin, b.begin);
@@ -73,7 +73,10 @@ DType SumPlanner::TypeOf(Range of_hosts) const {
 // Long enough that a step's latency is small beside its bytes, and otherwise within the cache.
 int64_t SumPlanner::PieceElements(int peers) const {
   const double hiding = 64 * link().latency * link().bytes_per_second / peers;
-  const double bytes = std::min(std::max<double>(hiding, kMiB), kMostScratchBytes / peers);
+  int rooms = 2 * peers + 2;
+  for (int each = 0; each < hosts().count(); ++each)
+    rooms = std::max(rooms, 2 * levels() + 2 + static_cast<int>(hosts().Members(each).size()));
+  const double bytes = std::min(std::max<double>(hiding, kMiB), kMostScratchBytes / rooms);
   return RoundUp(static_cast<int64_t>(bytes) / Width(wide_), kCacheLine);
 }
 

@@ -62,6 +62,7 @@ void Call::Execute(FunctionRef<void()> check, FunctionRef<void(Call&)> body) {
   if (exchange_.oldest_open() != exchange_.next_round()) {  // This rank refused the last call.
     AwaitAll(exchange_.oldest_open());
     exchange_.CloseOldest();
+    team_.step_carrier().Cancel(number_ - 1);
   }
   first_ = exchange_.next_round();
   try {
@@ -195,6 +196,7 @@ void Call::ShowDisagreement(Round round) {
 void Call::Refuse(Round round, ErrorKind kind, std::string_view reason) {
   const std::string message = fmt::format("{}: {}", Activity(), reason);
   Close(round);
+  team_.step_carrier().Cancel(number_);
   team_.workspace().Flush();
   survivable_ = true;
   throw Error(kind, message);

@@ -11,6 +11,10 @@ Carrier::Carrier(const SymmetricRegion& region, size_t channel)
       sending_(region.size()),
       receiving_(region.size()) {}
 
+Carrier::~Carrier() {
+  if (region_.job->usable()) region_.job->transport().Discard(channel_, UINT64_MAX);
+}
+
 void Carrier::Prepare(const SymmetricRegion& region, size_t channel) {
   region.job->transport().Discard(region.offset + channel, UINT64_MAX);
 }

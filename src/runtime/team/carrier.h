@@ -22,6 +22,10 @@ class Carrier {
   // The `channel` is any offset in the region that no other carrier has.
   Carrier(const SymmetricRegion& region, size_t channel);
 
+  Carrier(const Carrier&) = delete;
+  Carrier& operator=(const Carrier&) = delete;
+  ~Carrier();
+
   // Forgets what an earlier team has left at that place. Before any member sends.
   static void Prepare(const SymmetricRegion& region, size_t channel);
 

@@ -247,6 +247,9 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
     lock.unlock();
     thread.reset();
     lock.lock();
+    // First, since a sender takes a declined loan for a received one.
+    if (worker_) worker_->Close();
+    replies_.clear();
     mail_.DiscardAll();
     CallWorker();
     worker_.reset();

@@ -84,8 +84,10 @@ class ActiveMessages final : public UcxWorker {
     }
   }
 
-  ~ActiveMessages() override {
-    closing_ = true;
+  ~ActiveMessages() override { Close(); }
+
+  void Close() final {
+    if (std::exchange(closing_, true)) return;
     for (Peer& peer : peers_) {
       if (peer.endpoint == nullptr) continue;
       ucp_request_param_t params{};

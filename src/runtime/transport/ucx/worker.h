@@ -45,8 +45,10 @@ class UcxWorker {
   static std::unique_ptr<UcxWorker> Open(Listener& listener, int ranks, const Route& route);
   static std::string Version();
 
-  // Drops whatever has not been sent.
   virtual ~UcxWorker() = default;
+
+  // Drops whatever has not been sent. After it, loans can only be declined, and nobody is told.
+  virtual void Close() = 0;
 
   virtual std::string Address() const = 0;
   virtual void Connect(int peer, const std::string& address) = 0;
