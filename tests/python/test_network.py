@@ -257,7 +257,13 @@ MANY = pytest.mark.parametrize(
     [((6,), 6), pytest.param((64,), 64, marks=pytest.mark.slow)],
     indirect=["hosts"],
 )
-SMALL = [TILEWEAVE, "bench", "all_reduce", "--bytes=8", "--seconds=1000"]
+SMALL = [
+    TILEWEAVE,
+    "bench",
+    "all_reduce",
+    "--bytes=" + ",".join(map(str, range(4, 400, 4))),
+    "--seconds=1000",
+]
 
 
 @MANY

@@ -178,6 +178,11 @@ class Core:
         elif name == "tmov":
             extents = (*map(min if pipe == "V" else max, sources[0].valid, target.valid),)
             reads, written = [sources[0].place(extents)], target.place(extents)
+        if name == "tdivs" and re.search(r"xi(16|32)", target.kind):
+            # The scalar unit divides integers, after it has waited for the vector unit.
+            self.access(op, "V", reads, [written])
+            self.launch.events.append(Barrier(self.name, ("V",), ("S",)))
+            pipe = "S"
         self.access(op, pipe, reads, [written, *scratch])
 
     def do_alloc_tile(self, op, address, *valid):

@@ -60,6 +60,7 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
         local_(std::move(local)),
         hosts_(std::move(hosts)),
         devices_(GetEnv("UCX_NET_DEVICES").value_or(route.Devices())),
+        may_close_(route.rdma_ports.empty()),
         peers_(size()),
         ports_([&] {
           worker_ = UcxWorker::Open(*this, size(), route);
@@ -91,6 +92,7 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
             "start-up: rank {} cannot reach {} through UCX; UCX_NET_DEVICES chooses the interface",
             rank(), FormatRanks(silent));
     }
+    may_close_ = true;
     bootstrap.AllGather("");  // The others have made their connections to this rank, too.
     ports_.Close(bootstrap);
     const std::lock_guard lock(mutex_);
@@ -247,6 +249,7 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
     lock.unlock();
     thread.reset();
     lock.lock();
+    if (!may_close_) std::ignore = worker_.release();
     // First, since a sender takes a declined loan for a received one.
     if (worker_) worker_->Close();
     replies_.clear();
@@ -437,6 +440,8 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
   std::unique_ptr<ShmTransport> local_;
   std::vector<int> hosts_;
   std::string devices_;
+  // UCX 1.13 aborts if an RDMA connection is closed before it is made.
+  bool may_close_;
   std::shared_ptr<Trace> trace_;
   pid_t process_ = getpid();
   std::mutex mutex_;  // For all that follows.
