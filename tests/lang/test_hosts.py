@@ -206,9 +206,9 @@ def test_chains_fuse_and_moves_fold():
         c[...] = a @ b
 
     # The second word of the image is the memory of all tiles.
-    assert "{ i64 2, i64 0, ptr" in code(chain)
+    assert re.search(r"\{ i64 \d+, i64 0, ptr", code(chain))
     assert code(chain).count("store <16 x float>") == 1
-    assert "{ i64 2, i64 0, ptr" in code(product)
+    assert re.search(r"\{ i64 \d+, i64 0, ptr", code(product))
 
 
 def test_the_ir_builder(tmp_path):

@@ -132,6 +132,7 @@ class Cluster {
     for (const Fold& fold : step.folds) {
       const size_t bytes = fold.count * sizeof(float);
       std::vector<internal::Addend> inputs;
+      inputs.reserve(fold.inputs.size());
       for (const Elements& each : fold.inputs)
         inputs.push_back({At(own, each.spot, bytes), each.dtype});
       ReduceMixed(inputs, fold.order, At(own, fold.result.spot, bytes), DType::kFp32, fold.count,

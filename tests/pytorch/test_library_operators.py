@@ -123,7 +123,7 @@ def test_tracing_and_gradients(tmp_path):
                 y.sum().backward()
         for name in ("flash_attn", "flash_mla_with_kvcache", "sparse_flash_attention"):
             assert "float scale," in str(getattr(torch.ops.tileweave, name).default._schema)
-        assert "tileweave.matmul" in make_fx(operators.matmul)(x[:, 0], x[:, 0].T).code
+        assert "tileweave.matmul" in make_fx(lambda a: operators.matmul(a, a.T))(x[:, 0]).code
         assert operators.rms_norm(x.to("meta"), gamma.to("meta"))[1].shape == (9, 1, 1)
 
         def attend(q, starts):

@@ -18,8 +18,11 @@ class Spoiled(Expected):
         self._name, self._value = name, value
         super().__init__(folder, case)
         (own,) = self.outputs
+        # That kernel scales each term of a sum, not the sum, so there inf - inf stands for an inf.
+        regroups = (folder.design.name, name) == ("kda_commit", "decay")
+        is_open = (lambda x: ~np.isfinite(x)) if regroups else np.isnan
         self.outputs = [
-            {key: np.ma.masked_where(np.isnan(np.float64(x)), x) for key, x in own.items()}
+            {key: np.ma.masked_where(is_open(np.float64(x)), x) for key, x in own.items()}
         ]
 
     def _arguments(self):
@@ -47,7 +50,11 @@ def check(folder, case):
 @pytest.mark.parametrize("name", NAMES)
 def test_as_it_is_measured_but_smaller(name):
     folder = Folder.find(name)
-    extents = {key: min(value, 38) for key, value in folder.design.speed.extents.items()}
+    extents = {}
+    for key, value in folder.design.speed.extents.items():
+        rule = folder.design.extents[key]
+        small = min(rule.choices) if rule.choices else max(38, rule.least)
+        extents[key] = min(value, small + -small % rule.multiple)
     case = _cases.for_speed(folder.design, extents, 1)
     if name == "quant_matmul":
         case.choices.update(folder.design.types[-1])

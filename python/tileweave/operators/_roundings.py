@@ -102,9 +102,11 @@ def quantized(
     codes, is_open = np.copysign(codes, x), (low != high) | (least != most) | (abs(x) < slack)
     exponents = np.maximum(np.log2(np.maximum(scales[..., ::32], 2.0**-127)) + 127, 0)
     values = codes * scales
+    # The definitions say nothing of a block that is not finite.
+    is_spoilt = ~np.isfinite(x + slack).reshape(*exponents.shape, 32).all(-1)
     return Quantized(
-        np.ma.array(codes, mask=is_open),
-        np.ma.array(exponents.astype(np.uint8), mask=(least != most)[..., ::32]),
+        np.ma.array(codes, mask=is_open | is_spoilt.repeat(32, -1)),
+        np.ma.array(exponents.astype(np.uint8), mask=(least != most)[..., ::32] | is_spoilt),
         values,
         abs(high * most - abs(values)) + abs(abs(values) - low * least),
     )

@@ -4,6 +4,7 @@
 #include <array>
 #include <deque>
 #include <map>
+#include <memory>
 
 #include "base/bytes.h"
 #include "ops/rounds/stream.h"
@@ -22,7 +23,7 @@ class OnHost {
   void Add(int member, Void* data, size_t bytes) {
     Queue& queue = queues_[member];
     queue.waiting.push_back({member, data, bytes, DType::kUint8});
-    if (!queue.end) queue.end.emplace(team_.step_channels(), queue.waiting.front());
+    if (!queue.end) queue.end = Begin(queue.waiting.front());
   }
 
   bool CanStep() const {
@@ -36,7 +37,8 @@ class OnHost {
       if (end->CanStep()) end->Step();
       if (end->done()) {
         waiting.pop_front();
-        if (!waiting.empty()) end.emplace(team_.step_channels(), waiting.front());
+        end.reset();
+        if (!waiting.empty()) end = Begin(waiting.front());
       }
       entry = waiting.empty() ? queues_.erase(entry) : std::next(entry);
     }
@@ -49,8 +51,12 @@ class OnHost {
  private:
   struct Queue {
     std::deque<Channels::Transfer<Void>> waiting;
-    std::optional<End> end;
+    std::unique_ptr<End> end;
   };
+
+  std::unique_ptr<End> Begin(const Channels::Transfer<Void>& transfer) {
+    return std::make_unique<End>(team_.step_channels(), transfer);
+  }
 
   TeamState& team_;
   std::map<int, Queue> queues_;

@@ -1,13 +1,10 @@
 #include "ops/schedules/planner.h"
 
-#include <bit>
 #include <utility>
 
 namespace tileweave::internal::schedules {
 
 Planner::Planner(const Party& party) : party_(party) { schedule_.steps.reserve(8); }
-
-int Planner::levels() const { return std::bit_width(static_cast<unsigned>(hosts().count())) - 1; }
 
 int Planner::GroupOf(int host) const { return host < 2 * pairs() ? host / 2 : host - pairs(); }
 
@@ -24,7 +21,7 @@ std::vector<Hop> Planner::Hops() const {
   }
   std::vector<Hop> hops;
   if (group < pairs()) hops.push_back({Leader(host() + 1), false, true, first, second});
-  for (int distance = 1; distance < 1 << levels(); distance *= 2) {
+  for (int distance = 1; distance < groups(); distance *= 2) {
     const auto heard = [&](int of) {
       const int begin = RoundDown(of, distance);
       return Range{first_host(begin), first_host(begin + distance) - first_host(begin)};

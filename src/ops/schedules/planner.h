@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <optional>
 #include <span>
 #include <vector>
@@ -58,8 +59,9 @@ class Planner {
   double StepSeconds(int steps) const { return steps * (link().latency + link().message_seconds); }
   double HopSeconds() const { return StepSeconds(levels() + (pairs() > 0 ? 2 : 0)); }
   double FanSeconds(int members) const { return link().latency + members * link().message_seconds; }
-  int levels() const;
-  int pairs() const { return hosts().count() - (1 << levels()); }
+  int groups() const { return std::bit_floor(static_cast<unsigned>(hosts().count())); }
+  int levels() const { return std::countr_zero(static_cast<unsigned>(groups())); }
+  int pairs() const { return hosts().count() - groups(); }
 
   // Brings agreement about by empty messages, if it is still missing.
   void Agree();

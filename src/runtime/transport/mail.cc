@@ -13,10 +13,12 @@ bool Mail::Match(const Half& receive, const Half& message) {
 }
 
 void Mail::Meet(const Slip& slip, Half half) {
-  const auto [entry, is_first] = waiting_.try_emplace(KeyOf(slip), std::move(half));
-  if (is_first) return;
+  const auto entry = waiting_.find(KeyOf(slip));
+  if (entry == waiting_.end()) {
+    waiting_[KeyOf(slip)] = std::move(half);
+    return;
+  }
   const Half other = std::move(waiting_.extract(entry).mapped());
-  // NOLINTNEXTLINE(bugprone-use-after-move): try_emplace has left it alone.
   const Half &receive = other.receipts ? other : half, &message = other.receipts ? half : other;
   if (!receive.receipts || !message.fetch) return;
   message.fetch(receive.to, Match(receive, message) ? receive.receipts : nullptr);
