@@ -97,5 +97,5 @@ def sequences(x: Any, starts: Any, lengths: Any, table: Any = None) -> Iterator[
 
 
 def best(scores: Any, count: int) -> Any:
-    """The positions of the greatest, in rising order. Of equal ones, the first count."""
-    return np.sort(np.argsort(-scores, kind="stable")[:count])
+    """The positions of the greatest, in rising order. Of equal ones, the first. NaN wins."""
+    return np.sort(np.lexsort((-scores, ~np.isnan(scores)))[:count])

@@ -101,9 +101,9 @@ def quantized(
     (low, least), (codes, scales), (high, most) = (once(abs(x) + k * slack) for k in (-1, 0, 1))
     codes, is_open = np.copysign(codes, x), (low != high) | (least != most) | (abs(x) < slack)
     exponents = np.maximum(np.log2(np.maximum(scales[..., ::32], 2.0**-127)) + 127, 0)
-    values = codes * scales
     # The definitions say nothing of a block that is not finite.
     is_spoilt = ~np.isfinite(x + slack).reshape(*exponents.shape, 32).all(-1)
+    values = np.where(is_spoilt.repeat(32, -1), np.nan, codes * scales)
     return Quantized(
         np.ma.array(codes, mask=is_open | is_spoilt.repeat(32, -1)),
         np.ma.array(exponents.astype(np.uint8), mask=(least != most)[..., ::32] | is_spoilt),

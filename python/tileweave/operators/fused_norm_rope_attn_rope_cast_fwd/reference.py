@@ -38,9 +38,8 @@ def fused_norm_rope_attn_rope_cast_fwd(
         )
         out[i], slack[i] = both[0][:, :d], both[0][:, d:] * 2.0**-17
         _, top, total = attention(scores, keys[:, :0])
-        maxima[i], lse[i] = (
-            (top, top + np.log(total)) if len(keys) else (-np.inf * (top + 1), np.inf * (top + 1))
-        )
+        maxima[i] = scores.max(-1, initial=-np.inf)
+        lse[i] = np.where(total == 0, np.inf, top + np.log(np.where(total == 0, 1, total)))
     is_open = spread.any(-1)
     y = rd.quantized(*rd.rope(out, np.where(is_open[..., None], 1, slack), cos, -sin))
     codes, scales = (

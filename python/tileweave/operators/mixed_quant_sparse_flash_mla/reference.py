@@ -44,5 +44,6 @@ def mixed_quant_sparse_flash_mla(q: Any, sinks: Any, **given: Any) -> tuple[Any,
             parts.append(_values(pool[slots // pool.shape[1], slots % pool.shape[1], 0], d))
         x = np.concatenate(parts)
         out[t], top, total = attention(wide(q[t]) @ x.T * d**-0.5, x, wide(sinks))
-        lse[0, t] = top + np.log(total)
+        # A sink of -inf is none, and a row without any term has +inf, as in flash_attn.
+        lse[0, t] = np.where(total == 0, np.inf, top + np.log(total))
     return out, lse

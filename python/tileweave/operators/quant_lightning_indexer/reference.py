@@ -70,7 +70,9 @@ def quant_lightning_indexer(topk: int, candidate_blocks: int, **given: Any) -> t
         chosen = best(row, topk)
         positions[t, 0, : len(chosen)] = chosen + given.get("offsets", [0] * tokens)[t]
         scores[t, 0, : len(chosen)] = row[chosen]
-        padded = np.pad(row, (0, -len(row) % 8), constant_values=np.inf)
-        chosen = best(padded.reshape(-1, 8).max(1), candidate_blocks)
+        whole = len(row) // 8
+        last = [whole] if len(row) % 8 and candidate_blocks else []
+        tops = row[: 8 * whole].reshape(-1, 8).max(1)
+        chosen = [*best(tops, candidate_blocks - len(last)), *last]
         blocks[t, 0, : len(chosen)], counts[t] = chosen, len(chosen)
     return positions, scores, blocks, counts
