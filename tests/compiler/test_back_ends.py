@@ -2,6 +2,10 @@
 
 import json
 import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -308,3 +312,26 @@ def test_a_move_must_not_write_over_what_it_has_yet_to_read(read, written, races
     k.store(tile, (9, 64), np.float32)
     said = tileweave("sim", "-", "--enable-insert-sync", input=k.text(), status=int(races)).stderr
     assert ("that it has yet to read" in said) == races
+
+
+def test_linalg_never_leaves_an_array(tmp_path):
+    (tmp_path / "k.pto").write_text(SOFTMAX)
+    program = (
+        "import sys, pathlib, numpy as np, back_ends; path = pathlib.Path(sys.argv[1]);"
+        "x = np.zeros((21, 64), 'f');"
+        "back_ends.run_linalg(path.parent, path.read_text(), [x, x, 22])"
+    )
+    words = [sys.executable, "-u", "-c", program, tmp_path / "k.pto"]
+    result = subprocess.run(words, cwd=Path(__file__).parent, capture_output=True, text=True)
+    assert result.returncode == -signal.SIGABRT
+    assert "pto.tload: out-of-bounds: it leaves argument 0" in result.stdout
+
+
+@ON_A_CPU
+def test_unsigned_integers_keep_their_order(tmp_path, run):
+    x, y = np.random.default_rng(0).integers(1, 2**32, (2, 3, 16), np.uint32)
+    k = Checked()
+    a, b = k.load(x), k.load(y)
+    k.gives("tmax", [a, b], np.maximum(x, y))
+    k.gives("tdiv", [a, b], x // y)
+    k.check(run, tmp_path)

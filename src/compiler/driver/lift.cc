@@ -15,7 +15,7 @@ Launch OnlyLaunch(const Machine& machine) {
 }
 
 Lifted Lift(const Machine& machine, const Launch& launch, const ArrayRef<Datum>* scalars) {
-  LiftOptions options = {{}, std::max(launch.vector_cores, 1), scalars != nullptr};
+  LiftOptions options = {{}, std::max(launch.vector_cores, 1)};
   mlir::Builder builder(launch.main().getContext());
   for (const BlockArgument argument : launch.main().getArguments()) {
     const size_t position = argument.getArgNumber();

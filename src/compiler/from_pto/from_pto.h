@@ -19,12 +19,11 @@ struct LiftOptions {
   SmallVector<Argument> arguments;
   // They run one after the other.
   int vector_cores = 1;
-  // Each memory is followed by its size in bytes, and an access outside it fails the launch.
-  bool checks_bounds = false;
 };
 
 struct Lifted {
-  // Its function takes the memories and the scalars that the options have left open.
+  // Its function takes the memories and the scalars that the options have left open. Each memory
+  // is followed by its size in bytes, and an access outside it fails the launch.
   mlir::OwningOpRef<ModuleOp> module;
   // By position: of the first view that starts at a pointer, if it is constant.
   std::map<size_t, SmallVector<int64_t>> shapes;

@@ -39,7 +39,7 @@ Matrix Lifting::One(Value memory, Type element, Num offset) {
 
 Value Lifting::Window(const Matrix& matrix) {
   const Num rows = code_(matrix.shape.rows), cols = code_(matrix.shape.cols);
-  if (const Num size = sizes_.lookup(matrix.memory); size && options_.checks_bounds) {
+  if (const Num size = sizes_.lookup(matrix.memory); size) {
     const Num down = (rows - 1) * matrix.row_stride, across = (cols - 1) * matrix.col_stride;
     const Num first = matrix.offset + down.Min(0) + across.Min(0),
               last = matrix.offset + down.Max(0) + across.Max(0);

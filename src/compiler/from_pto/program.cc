@@ -81,7 +81,7 @@ void Lifting::Run() {
     const Value memory = add(tile::MemoryType::get(type.getContext(), Stored(ElementType(type))));
     handles_[argument].memory = memory;
     positions_[memory] = position;
-    if (options_.checks_bounds) sizes_[memory] = add(code_.builder().getIndexType());
+    sizes_[memory] = add(code_.builder().getIndexType());
   }
   target_.setType(code_.builder().getFunctionType(target_.front().getArgumentTypes(), {}));
   const auto run_core = [&](Num subblock) {

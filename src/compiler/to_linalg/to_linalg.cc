@@ -246,12 +246,19 @@ void Lowering::LowerOther(Operation* any) {
 }
 
 void Lowering::Run() {
-  for (BlockArgument argument : kernel_.getArguments()) {
+  code_.MoveBefore(&kernel_.front().front());
+  for (unsigned at = 0; at < kernel_.front().getNumArguments(); ++at) {
+    BlockArgument argument = kernel_.getArgument(at);
     if (!isa<MemoryType>(argument.getType())) continue;
     const Type element = ElementType(argument);
     Expect(element.isIntOrFloat(), kernel_, "upstream's dialects have no {}", element);
     argument.setType(mlir::MemRefType::get(mlir::ShapedType::kDynamic, element));
     buffers_[argument] = argument;
+    // The size that follows a memory is a part of its memref.
+    const Num count =
+        code_.Op("memref.dim", {argument, code_.Index(0)}, code_.builder().getIndexType());
+    kernel_.getArgument(at + 1).replaceAllUsesWith(count * (element.getIntOrFloatBitWidth() / 8));
+    kernel_.front().eraseArgument(at + 1);
   }
   for (Operation* op : Descendants(kernel_)) {
     if (!isa<TileDialect>(op->getDialect())) continue;
