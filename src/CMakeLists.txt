@@ -32,9 +32,9 @@ if(TILEWEAVE_COMPUTE_ONLY)
 endif()
 
 if(ucx_FOUND)
-  set(ucx_worker transport/ucx/library.cc transport/ucx/worker.cc)
+  set(ucx_wire transport/ucx/library.cc transport/ucx/ucx_wire.cc)
 else()
-  set(ucx_worker transport/ucx/absent.cc)
+  set(ucx_wire transport/ucx/absent.cc)
 endif()
 
 tileweave_add_layer(runtime
@@ -47,10 +47,12 @@ tileweave_add_layer(runtime
     team/allocate.cc team/call.cc team/callers.cc team/channels.cc team/carrier.cc team/exchange.cc
     team/hosts.cc team/region.cc team/team_state.cc
     threads/brief_wait.cc threads/crew.cc threads/thread_list.cc threads/thread_pool.cc
-    transport/mail.cc transport/shm/attach.cc transport/shm/segment.cc
-    transport/shm/shm_transport.cc transport/ucx/inheritance.cc transport/ucx/network_transport.cc
-    transport/ucx/ports.cc transport/ucx/progress_thread.cc transport/ucx/route.cc
-    ${ucx_worker}
+    transport/mail.cc transport/network/network_transport.cc transport/network/peers.cc
+    transport/network/progress_thread.cc transport/network/route.cc
+    transport/shm/attach.cc transport/shm/segment.cc transport/shm/shm_transport.cc
+    transport/tcp/page_pipe.cc transport/tcp/private_socket.cc transport/tcp/reader.cc
+    transport/tcp/switchboard.cc transport/tcp/tcp_wire.cc transport/tcp/writer.cc
+    ${ucx_wire}
   USES base)
 target_link_libraries(tileweave_runtime PRIVATE PkgConfig::hwloc ${CMAKE_DL_LIBS})
 target_include_directories(tileweave_runtime SYSTEM PRIVATE ${ucx_INCLUDE_DIRS})
@@ -62,11 +64,12 @@ tileweave_add_layer(ops
     collectives/quantized_collectives.cc collectives/reductions.cc
     fused/allgather_matmul.cc fused/alltoall_matmul.cc fused/cost_model.cc fused/fused_call.cc
     fused/matmul_allreduce.cc fused/matmul_reduce_scatter.cc fused/partial_sums.cc
-    fused/row_stack.cc fused/unfused.cc
+    fused/gather_across_hosts.cc fused/row_stack.cc fused/sums_across_hosts.cc
     moe/batches.cc moe/expert_pass.cc moe/journeys.cc moe/operators.cc moe/routing.cc
-    rounds/direct_copy.cc fused/host_sums.cc rounds/outbox_copy.cc rounds/part_exchange.cc
-    rounds/stream.cc
-    schedules/copies.cc schedules/execute.cc schedules/planner.cc schedules/sums.cc
+    parts/counted_exchange.cc parts/part_exchange.cc
+    rounds/copies.cc rounds/direct_copy.cc rounds/stream.cc
+    schedules/copies.cc schedules/execute.cc schedules/pipeline.cc schedules/planner.cc
+    schedules/sums.cc
   USES runtime compute)
 
 tileweave_add_layer(launch

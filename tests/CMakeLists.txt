@@ -53,7 +53,7 @@ tileweave_add_test_program(runtime_test
     runtime/conformance_test.cc runtime/placement_test.cc
     runtime/settings_test.cc runtime/startup_test.cc runtime/team_test.cc
     runtime/thread_pool_test.cc runtime/timeline_test.cc runtime/tuning_test.cc
-    runtime/ucx_test.cc
+    runtime/wire_test.cc runtime/connections_test.cc
   LIBRARIES test_ranks)
 tileweave_add_test_program(ops_test
   SOURCES

@@ -7,7 +7,7 @@
 #include "runtime/machine/available_memory.h"
 #include "runtime/machine/topology.h"
 #include "runtime/transport/shm/segment.h"
-#include "runtime/transport/ucx/worker.h"
+#include "runtime/transport/ucx/ucx_wire.h"
 
 namespace tileweave::cli {
 namespace {
@@ -50,11 +50,12 @@ Json Collect() {
   if (!problem.empty()) info["transports"][0]["problem"] = problem;
   Json& ucx = info["transports"].emplace_back(Json{{"name", "ucx"}, {"available", true}});
   try {
-    ucx["version"] = internal::UcxWorker::Version();
+    ucx["version"] = internal::UcxWire::Version();
   } catch (const Error& error) {
     ucx["available"] = false;
     ucx["problem"] = error.what();
   }
+  info["transports"].push_back({{"name", "tcp"}, {"available", true}});
   return info;
 }
 
@@ -78,10 +79,10 @@ void PrintText(const Json& info) {
   }
   const Json& shm = info["transports"][0];
   const Json& ucx = info["transports"][1];
-  fmt::print("Transports  shared memory{}; {}\n",
+  fmt::print("Transports  shared memory{}; TCP; {}\n",
              shm.contains("problem") ? " is unavailable: " + text(shm["problem"]) : "",
-             ucx.contains("problem") ? "no network: " + text(ucx["problem"])
-                                     : "UCX " + text(ucx["version"]));
+             ucx.contains("problem") ? "no RDMA: " + text(ucx["problem"])
+                                     : "RDMA through UCX " + text(ucx["version"]));
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 #include "cli/commands.h"
 #include "cli/report.h"
 #include "runtime/machine/topology.h"
-#include "runtime/transport/ucx/route.h"
+#include "runtime/transport/network/route.h"
 #include "tileweave/collectives.h"
 
 namespace tileweave::cli {
@@ -93,7 +93,7 @@ void PrintRanks(const Json& report) {
   fmt::print(kRow, "Rank", "Host", "CPUs", "NUMA", "Threads", "Transport");
   for (const Json& rank : report["ranks"]) {
     std::vector<std::string> ways(members[rank["host"]] > 1 ? 1 : 0, "shared memory");
-    if (members.size() > 1) ways.push_back("UCX over " + rank["network"].get<std::string>());
+    if (members.size() > 1) ways.push_back(rank["network"]);
     fmt::print(kRow, rank["rank"].get<int>(),
                fmt::format("{} ({})", rank["host"].get<int>(), rank["name"].get<std::string>()),
                rank["cpus"].get<std::string>(),

@@ -45,7 +45,7 @@ TEST_P(Collectives, StreamThroughTheSmallestHeap) {
 }
 
 TEST_P(Collectives, FloatSumsAreInRankOrderWithinHostsAndInATreeAcrossThem) {
-  const int per_host = GetParam() == Fabric::kMixed || GetParam() == Fabric::kUcxMixed ? 2 : 1;
+  const int per_host = GetParam() == Fabric::kMixed || GetParam() > Fabric::kTcp ? 2 : 1;
   RunRanks(GetParam(), 5, [&](Runtime& runtime) {
     for (const DType dtype : kFloatTypes) {
       for (const int64_t count : {3, 300, 9001}) {

@@ -114,13 +114,13 @@ TEST(Failure, ALongSendToARankThatLeavesFails) {
     runtime.world().rank() == 0 ? Send(runtime.world(), data.data(), data.size(), DType::kFp32, 1)
                                 : SleepFor(0.1);
   };
-  std::deque<Process> ranks = StartRanks(JobOptions(2), body, Fabric::kUcx);
+  std::deque<Process> ranks = StartRanks(JobOptions(2), body, Fabric::kTcp);
   EXPECT_TRUE(ranks[0].Raises(ErrorKind::kPeerFailed, {"rank 1 left the job"}));
   EXPECT_TRUE(ranks[1].Succeeds());
 }
 
 TEST(Failure, CallsThatDisagreeKeepNoMemory) {
-  RunRanks(Fabric::kUcx, 2, [](Runtime& runtime) {
+  RunRanks(Fabric::kTcp, 2, [](Runtime& runtime) {
     std::vector<float> data(200'000);
     float* const x = runtime.world().rank() == 0 ? data.data() : nullptr;
     const auto allocated = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
@@ -145,7 +145,7 @@ TEST(Failure, AStalledRankIsNamedByThoseThatNeverHearFromIt) {
 }
 
 TEST(Failure, ARankKilledOnAnotherHostIsNamedWithinTwoSeconds) {
-  for (const Fabric fabric : {Fabric::kUcx, Fabric::kUcxMixed}) {
+  for (const Fabric fabric : {Fabric::kTcp, Fabric::kTcpMixed, Fabric::kUcxMixed}) {
     const Shared<std::atomic<int>> started;
     const auto body = [&](Runtime& runtime) {
       std::vector<float> data(300'000);

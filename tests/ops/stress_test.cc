@@ -42,7 +42,7 @@ TEST_P(Stress, ThreeRanksRunMixedOperationsExactly) {
   JobOptions job(3);
   job.common.heap_bytes = 4 * internal::MinHeapBytes(3);
   const int operations = GetParam() == Fabric::kProcesses ? 100'000
-                         : GetParam() >= Fabric::kUcx     ? 4'000
+                         : GetParam() >= Fabric::kTcp     ? 4'000
                                                           : 20'000;
   RunRanks(GetParam(), job,
            [&](Runtime& runtime) { RunMixedOperations(runtime.world(), operations); });

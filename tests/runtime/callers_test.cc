@@ -39,7 +39,7 @@ void TakeTurns(const std::vector<int>& turns, const std::function<void(int, size
 }
 
 TEST(Callers, CallsThatCrossWithoutOverlappingFailOnEveryRank) {
-  for (const Fabric fabric : {Fabric::kProcesses, Fabric::kUcxMixed}) {
+  for (const Fabric fabric : {Fabric::kProcesses, Fabric::kTcpMixed}) {
     for (const size_t in_step : {0, 1, 4}) {
       RunRanks(fabric, 3, [&](Runtime& runtime) {
         const Team& team = runtime.world();
@@ -57,7 +57,7 @@ TEST(Callers, CallsThatCrossWithoutOverlappingFailOnEveryRank) {
 }
 
 TEST(Callers, ATeamMayBeHandedOnByAllRanksOrBySome) {
-  for (const Fabric fabric : {Fabric::kProcesses, Fabric::kUcx}) {
+  for (const Fabric fabric : {Fabric::kProcesses, Fabric::kTcp}) {
     RunRanks(fabric, 3, [](Runtime& runtime) {
       const Team& team = runtime.world();
       std::binary_semaphore done(0);

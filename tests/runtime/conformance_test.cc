@@ -117,7 +117,7 @@ TEST_P(Conformance, APeerPointerIsNullOrReachesThePeer) {
     const Signals signals(team, 1);
     EXPECT_EQ(buffer.PeerPointer(team.rank()), buffer.data());
     auto* theirs = static_cast<uint64_t*>(buffer.PeerPointer(1 - team.rank()));
-    ASSERT_EQ(theirs == nullptr, fabric == Fabric::kDelayed || fabric == Fabric::kUcx);
+    ASSERT_EQ(theirs == nullptr, fabric == Fabric::kDelayed || fabric == Fabric::kTcp);
     if (theirs == nullptr) return;
     *theirs = 42;
     signals.Add(1 - team.rank(), 0);

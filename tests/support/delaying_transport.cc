@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/transport/link.h"
+
 namespace tileweave::test {
 
 using internal::Address;
@@ -26,7 +28,6 @@ void DelayingTransport::Issue(int peer, Operation operation) {
 }
 
 DelayingTransport::Operation DelayingTransport::Write(Address to, Payload payload) const {
-  if (payload.borrowed) return [=, this] { inner_->Put(to, payload); };
   const auto* bytes = static_cast<const char*>(payload.data);
   return [=, this, copy = std::vector(bytes, bytes + payload.bytes)] {
     inner_->Put(to, {copy.data(), copy.size()});
@@ -41,15 +42,9 @@ void DelayingTransport::Get(Address from, void* to, size_t bytes) {
 
 void DelayingTransport::PutSignal(Address to, Payload payload, size_t signal_offset,
                                   uint64_t value) {
-  PutToHost(to, payload, signal_offset, value, {&to.rank, 1});
-}
-
-void DelayingTransport::PutToHost(Address to, Payload payload, size_t signal_offset, uint64_t value,
-                                  std::span<const int> signalled) {
-  Issue(to.rank, [=, this, write = Write(to, payload),
-                  ranks = std::vector(signalled.begin(), signalled.end())] {
+  Issue(to.rank, [=, this, write = Write(to, payload)] {
     write();
-    inner_->PutToHost(to, {.label = payload.label}, signal_offset, value, ranks);
+    inner_->PutSignal(to, {.label = payload.label}, signal_offset, value);
   });
 }
 
@@ -58,29 +53,43 @@ void DelayingTransport::AtomicAdd(Address signal, uint64_t value, uint64_t* prev
 }
 
 void DelayingTransport::Send(const internal::Slip& slip, std::span<const std::byte> data,
-                             bool lends, internal::Receipts& receipts) {
-  const auto fetch = [=, this, &receipts](std::byte* to, internal::Receipts* theirs) {
-    if (theirs == nullptr) return;
-    std::ranges::copy(data, to);
-    ++theirs->done;
-    ++receipts.done;
-    Wake(rank());
-  };
-  Issue(slip.rank, [=, this, &receipts] {
+                             internal::Receipt& receipt) {
+  const Operation deliver = [=, this, &receipt] {
     internal::Slip seen = slip;
     seen.rank = rank();
     PostOffice& office = offices_[slip.rank];
     const std::lock_guard lock(office.mutex);
-    lends ? office.mail.Offer(seen, data.size(), fetch) : office.mail.Arrive(seen, data);
-    receipts.done += lends ? 0 : 1;
+    std::ranges::copy(data, office.mail.Place(seen, data.size(), 0));
+    office.mail.Arrive(seen, data.size());
+    receipt.done = true;
     Wake(slip.rank);
+  };
+  if (data.size() <= internal::Link::kEagerBytes) return Issue(slip.rank, deliver);
+  const std::lock_guard lock(mutex_);
+  held_.emplace_back(slip, deliver);
+}
+
+// Whether anything is pending then.
+bool DelayingTransport::ReleaseHeld() {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(held_, [&](const auto& entry) {
+    const auto& [slip, deliver] = entry;
+    const std::lock_guard held(offices_[slip.rank].mutex);
+    if (offices_[slip.rank].ready.erase({slip.channel, slip.series, rank(), slip.number}) == 0)
+      return false;
+    pending_.emplace_back(slip.rank, deliver);
+    return true;
   });
+  return !pending_.empty();
 }
 
 void DelayingTransport::Receive(const internal::Slip& slip, std::span<std::byte> to,
-                                internal::Receipts& receipts) {
+                                internal::Receipt& receipt) {
   const std::lock_guard lock(offices_[rank()].mutex);
-  offices_[rank()].mail.Receive(slip, to, receipts);
+  offices_[rank()].mail.Receive(slip, to, receipt);
+  if (to.size() <= internal::Link::kEagerBytes) return;
+  offices_[rank()].ready.insert(slip.name());
+  Wake(slip.rank);
 }
 
 void DelayingTransport::Discard(uint64_t channel, uint64_t end_of_series) {
@@ -94,6 +103,7 @@ bool DelayingTransport::IsQuiet(int peer) {
 }
 
 void DelayingTransport::Progress() {
+  if (!ReleaseHeld()) return;
   const std::lock_guard lock(mutex_);
   while (!pending_.empty() && random_() % 3 != 0) {
     std::swap(pending_[random_() % pending_.size()], pending_.back());
@@ -103,21 +113,15 @@ void DelayingTransport::Progress() {
 }
 
 void DelayingTransport::Sleep(internal::FunctionRef<bool()> ready, std::chrono::nanoseconds limit) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (!pending_.empty()) return;
-  }
-  inner_->Sleep(ready, limit);
+  inner_->Sleep([&] { return ReleaseHeld() || ready(); }, limit);
 }
 
 void DelayingTransport::Abandon() {
   const std::lock_guard lock(mutex_);
   pending_.clear();
-  // A receiver may still be waking this rank, which it does under its own lock.
-  for (PostOffice& office : offices_) {
-    const std::lock_guard held(office.mutex);
-    if (&office == &offices_[rank()]) office.mail.DiscardAll();
-  }
+  held_.clear();
+  const std::lock_guard held(offices_[rank()].mutex);
+  offices_[rank()].mail = {};
 }
 
 }  // namespace tileweave::test

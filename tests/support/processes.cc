@@ -77,7 +77,7 @@ JobOptions::JobOptions(int ranks)
              .heap_bytes = std::max(size_t{4} << 20, internal::MinHeapBytes(ranks)),
              .timeout = std::chrono::seconds(60),
              .threads = 1} {
-  setenv("UCX_NET_DEVICES", internal::GetEnv("TILEWEAVE_TEST_DEVICES").value_or("lo").c_str(), 1);
+  unsetenv("UCX_NET_DEVICES");
   setenv("TILEWEAVE_TUNING", "/nonexistent", 0);
 }
 

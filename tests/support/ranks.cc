@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "base/text.h"
 #include "runtime/access.h"
 #include "runtime/transport/shm/shm_transport.h"
 #include "support/delaying_transport.h"
@@ -46,18 +47,29 @@ void RunThreads(Fabric fabric, const JobOptions& job, const RankBody& body) {
   }
 }
 
+std::unique_ptr<Runtime> JoinWithUcx(const RuntimeOptions& options) {
+  setenv("UCX_RNDV_THRESH", "4K", 1);
+  internal::Settings settings = internal::ResolveSettings(options);
+  settings.rdma_ports = {{internal::GetEnv("TILEWEAVE_TEST_DEVICES").value_or("lo")}};
+  auto runtime = internal::Access::MakeRuntime(Join(settings), settings.wait);
+  if (settings.size > 2) {
+    EXPECT_THAT(internal::Access::StateOf(runtime->world()).job().transport().Network(),
+                testing::StartsWith("UCX"));
+  }
+  return runtime;
+}
+
 }  // namespace
 
 std::deque<Process> StartRanks(const JobOptions& job, const RankBody& body, Fabric fabric) {
   std::deque<Process> processes;
   for (int rank = 0; rank < job.common.world_size; ++rank) {
     processes.emplace_back([&] {
-      const int host = fabric == Fabric::kUcx ? rank : fabric == Fabric::kUcxMixed ? rank / 2 : 0;
+      const int host = fabric == Fabric::kTcp ? rank : fabric > Fabric::kTcp ? rank / 2 : 0;
       setenv("TILEWEAVE_HOST", std::to_string(host).c_str(), 1);
-      if (fabric == Fabric::kUcxMixed) {
-        setenv("UCX_RNDV_THRESH", "4K", 1);
-        setenv("TILEWEAVE_LINK_MBITS", "10", 1);  // So that fused operators overlap.
-      }
+      // So that fused operators overlap.
+      if (fabric > Fabric::kTcp) setenv("TILEWEAVE_LINK_MBITS", "10", 1);
+      if (fabric == Fabric::kUcxMixed) return body(*JoinWithUcx(job(rank)));
       Runtime runtime(job(rank));
       body(runtime);
     });
@@ -66,12 +78,13 @@ std::deque<Process> StartRanks(const JobOptions& job, const RankBody& body, Fabr
 }
 
 void RunRanks(Fabric fabric, const JobOptions& job, const RankBody& body) {
-  if (fabric != Fabric::kProcesses && fabric < Fabric::kUcx) return RunThreads(fabric, job, body);
+  if (fabric != Fabric::kProcesses && fabric < Fabric::kTcp) return RunThreads(fabric, job, body);
   for (Process& process : StartRanks(job, body, fabric)) EXPECT_TRUE(process.Succeeds());
 }
 
 std::string FabricName(const testing::TestParamInfo<Fabric>& info) {
-  constexpr std::array kNames = {"Processes", "Threads", "Delayed", "Mixed", "Ucx", "UcxMixed"};
+  constexpr std::array kNames = {"Processes", "Threads",  "Delayed", "Mixed",
+                                 "Tcp",       "TcpMixed", "UcxMixed"};
   return kNames[static_cast<size_t>(info.param)];
 }
 

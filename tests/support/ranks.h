@@ -16,8 +16,9 @@ enum class Fabric {
   kThreads,    // One mapping of each heap for all ranks, so that ThreadSanitizer sees them meet.
   kDelayed,    // Threads, each on its own pretended host of a DelayingTransport.
   kMixed,      // The same, with two ranks on each host.
-  kUcx,        // Processes, each on its own pretended host, with UCX over loopback.
-  kUcxMixed,  // The same with two ranks on each host, and with the protocol that UCX uses for RDMA.
+  kTcp,        // Processes, each on its own pretended host, with TCP over loopback.
+  kTcpMixed,   // The same with two ranks on each host.
+  kUcxMixed,   // And that with UCX, and the protocol that it uses for RDMA.
 };
 
 using RankBody = std::function<void(Runtime&)>;
@@ -37,10 +38,11 @@ using FabricTest = testing::TestWithParam<Fabric>;
 
 std::string FabricName(const testing::TestParamInfo<Fabric>& info);
 
-#define RUN_ON_EVERY_FABRIC(suite)                                                                 \
-  INSTANTIATE_TEST_SUITE_P(, suite,                                                                \
-                           testing::Values(Fabric::kProcesses, Fabric::kThreads, Fabric::kDelayed, \
-                                           Fabric::kMixed, Fabric::kUcx, Fabric::kUcxMixed),       \
-                           FabricName)
+#define RUN_ON_EVERY_FABRIC(suite)                                                            \
+  INSTANTIATE_TEST_SUITE_P(                                                                   \
+      , suite,                                                                                \
+      testing::Values(Fabric::kProcesses, Fabric::kThreads, Fabric::kDelayed, Fabric::kMixed, \
+                      Fabric::kTcp, Fabric::kTcpMixed, Fabric::kUcxMixed),                    \
+      FabricName)
 
 }  // namespace tileweave::test

@@ -1,16 +1,11 @@
 #include <algorithm>
-#include <numeric>
-#include <vector>
+#include <array>
 
-#include "base/arithmetic.h"
 #include "base/bytes.h"
 #include "ops/arguments.h"
-#include "ops/rounds/direct_copy.h"
-#include "ops/rounds/outbox_copy.h"
-#include "ops/rounds/stream.h"
-#include "ops/schedules/copies.h"
-#include "ops/schedules/execute.h"
+#include "ops/parts/counted_exchange.h"
 #include "runtime/access.h"
+#include "runtime/start/settings.h"
 #include "tileweave/collectives.h"
 
 namespace tileweave {
@@ -31,152 +26,66 @@ Memory CheckParts(std::string_view name, const void* data, Counts counts, DType 
   return CheckBuffer(name, data, total, dtype);
 }
 
-// Each message of the first round holds the sender's counts and balance, and its part if that is
-// short. So short parts take one round, in which every rank also learns how long the longest part
-// is and finds the same faults in the counts.
-class VariableExchange {
+// The parts of a buffer, in bytes.
+class Packed {
  public:
-  VariableExchange(Call& call, const std::byte* in, Counts in_counts, std::byte* out,
-                   Counts out_counts, size_t width)
-      : call_(call),
-        in_(in),
-        in_counts_(in_counts),
-        out_(out),
-        out_counts_(out_counts),
-        width_(width),
-        header_bytes_(2 * in_counts.size_bytes() + sizeof(uint64_t)),
-        long_bytes_(std::min(kDirectReadBytes, call.part_capacity() - header_bytes_)) {
-    for (const size_t count : out_counts) result_bytes_ += count * width;
+  Packed(Counts counts, size_t width) {
+    starts_[0] = 0;
+    for (size_t i = 0; i < counts.size(); ++i)
+      starts_[i + 1] = starts_[i] + static_cast<int64_t>(counts[i] * width);
   }
 
-  void Run() {
-    const Round first = call_.Open();
-    SendShortParts(first);
-    const size_t longest = CompareCounts(first);
-    const bool more = longest >= long_bytes_;
-    std::vector<size_t> starts;  // Of this rank's part in each sender's input.
-    ForEachPart(out_, out_counts_, [&](int member, std::byte* part, size_t bytes) {
-      const size_t* sent = CountsOf(first, member);
-      if (more) starts.push_back(std::accumulate(sent, sent + call_.rank(), size_t{0}) * width_);
-      if (bytes < long_bytes_) CopyBytes(part, sent + 2 * in_counts_.size() + 1, bytes);
-    });
-    call_.Close(first);
-    if (!more) return;
-    if (call_.hosts().count() > 1) return ScheduleLongParts(longest);
-    const auto reads = [&](DirectRead read) {
-      ForEachPart(out_, out_counts_, [&](int member, std::byte* part, size_t bytes) {
-        if (bytes >= long_bytes_) read(member, starts[member], part, bytes);
-      });
-    };
-    if (ShouldCopyDirectly(call_, longest) && TryDirectCopy(call_, in_, result_bytes_, reads))
-      return;
-    StreamLongParts(longest, in_ + starts[call_.rank()]);
+  Range operator()(int member) const {
+    return {starts_[member], starts_[member + 1] - starts_[member]};
   }
 
  private:
-  template <typename Byte, typename Visit>
-  void ForEachPart(Byte* data, Counts counts, const Visit& visit) const {
-    for (int member = 0; member < call_.size(); data += counts[member++] * width_) {
-      visit(member, data, counts[member] * width_);
-    }
-  }
-
-  // What the member sends to each rank, then what it expects from each, then its balance.
-  const size_t* CountsOf(Round first, int member) const {
-    return reinterpret_cast<const size_t*>(call_.Receive(first, member).data());
-  }
-
-  void SendShortParts(Round round) {
-    const OuterTerms* terms = call_.team().context().terms;
-    const uint64_t balance = terms != nullptr ? terms->balance : 0;
-    const size_t half = in_counts_.size_bytes();
-    size_t offset = 0;
-    ForEachPart(in_, in_counts_, [&](int member, const std::byte* part, size_t bytes) {
-      if (bytes >= long_bytes_) bytes = 0;
-      std::byte* message = call_.Outbox(round) + offset;
-      CopyBytes(message, in_counts_.data(), half);
-      CopyBytes(message + half, out_counts_.data(), half);
-      CopyBytes(message + 2 * half, &balance, sizeof(balance));
-      (member == call_.rank() ? CopyBytes : CopyToOutbox)(message + header_bytes_, part, bytes);
-      call_.Send(round, member, offset, header_bytes_ + bytes);
-      offset += RoundUp(header_bytes_ + bytes, kCacheLine);
-    });
-  }
-
-  // Returns the bytes of the longest part that any rank sends.
-  size_t CompareCounts(Round round) {
-    const int size = call_.size();
-    size_t longest = 0;
-    uint64_t balance = 0;
-    for (int sender = 0; sender < size; ++sender) {
-      const size_t* sent = CountsOf(round, sender);
-      balance += sent[2 * size];
-      for (int receiver = 0; receiver < size; ++receiver) {
-        const size_t expected = CountsOf(round, receiver)[size + sender];
-        longest = std::max(longest, expected * width_);
-        if (sent[receiver] == expected) continue;
-        call_.Refuse(round, ErrorKind::kMismatch,
-                     fmt::format("the ranks disagree: rank {} sends {} elements to rank {}, which "
-                                 "expects {}",
-                                 call_.team().WorldRank(sender), sent[receiver],
-                                 call_.team().WorldRank(receiver), expected));
-      }
-    }
-    if (balance != 0) call_.ShowDisagreement(round);
-    return longest;
-  }
-
-  void ScheduleLongParts(size_t longest) {
-    const auto long_parts = [&](const std::byte* data, Counts counts) {
-      std::vector<Range> parts;
-      ForEachPart(data, counts, [&](int /*member*/, const std::byte* part, size_t bytes) {
-        parts.push_back({part - data, static_cast<int64_t>(bytes < long_bytes_ ? 0 : bytes)});
-      });
-      return [parts](int member) { return parts[member]; };
-    };
-    Execute(call_,
-            PlanParts(schedules::PartyOf(call_), long_parts(in_, in_counts_),
-                      long_parts(out_, out_counts_), longest),
-            in_, out_);
-  }
-
-  void StreamLongParts(size_t longest, const std::byte* own_part) {
-    const auto overlap = [&](Piece piece, size_t bytes) {
-      return bytes < long_bytes_ ? 0 : std::min(piece.bytes, bytes - std::min(piece.offset, bytes));
-    };
-    const auto send = [&](Round round, Piece piece) {
-      size_t offset = 0;
-      ForEachPart(in_, in_counts_, [&](int member, const std::byte* part, size_t whole) {
-        const size_t bytes = overlap(piece, whole);
-        if (bytes == 0 || member == call_.rank()) return;
-        CopyToOutbox(call_.Outbox(round) + offset, part + piece.offset, bytes);
-        call_.Send(round, member, offset, bytes);
-        offset += RoundUp(bytes, kCacheLine);
-      });
-    };
-    const auto receive = [&](Round round, Piece piece) {
-      ForEachPart(out_, out_counts_, [&](int member, std::byte* part, size_t whole) {
-        const size_t bytes = overlap(piece, whole);
-        if (bytes == 0) return;
-        const std::byte* from =
-            member == call_.rank() ? own_part + piece.offset : call_.Receive(round, member).data();
-        CopyToResult(part + piece.offset, from, bytes, result_bytes_);
-      });
-    };
-    Stream(call_, longest, PieceBytes(call_, call_.part_capacity(), call_.size() - 1), send,
-           receive);
-  }
-
-  Call& call_;
-  const std::byte* in_;
-  Counts in_counts_;
-  std::byte* out_;
-  Counts out_counts_;
-  size_t width_;
-  size_t header_bytes_;
-  size_t long_bytes_;  // The least that counts as long.
-  size_t result_bytes_ = 0;
+  std::array<int64_t, kMaxRanks + 1> starts_;
 };
+
+// A header says what its member sends to each rank, what it expects from each, and its balance. So
+// all find the same faults. Returns the count of the longest part.
+size_t CompareCounts(Call& call, const CountedExchange& exchange) {
+  const int size = call.size();
+  const auto counts_of = [&](int member) {
+    return reinterpret_cast<const size_t*>(exchange.HeaderOf(member));
+  };
+  size_t longest = 0;
+  uint64_t balance = 0;
+  for (int sender = 0; sender < size; ++sender) {
+    const size_t* sent = counts_of(sender);
+    balance += sent[2 * size];
+    for (int receiver = 0; receiver < size; ++receiver) {
+      const size_t expected = counts_of(receiver)[size + sender];
+      longest = std::max(longest, expected);
+      if (sent[receiver] == expected) continue;
+      call.Refuse(exchange.round(), ErrorKind::kMismatch,
+                  fmt::format("the ranks disagree: rank {} sends {} elements to rank {}, which "
+                              "expects {}",
+                              call.team().WorldRank(sender), sent[receiver],
+                              call.team().WorldRank(receiver), expected));
+    }
+  }
+  if (balance != 0) call.ShowDisagreement(exchange.round());
+  return longest;
+}
+
+void ExchangeVariable(Call& call, const void* in, Counts in_counts, void* out, Counts out_counts,
+                      size_t width) {
+  const OuterTerms* terms = call.team().context().terms;
+  const uint64_t balance = terms != nullptr ? terms->balance : 0;
+  const size_t half = in_counts.size_bytes();
+  const auto write = [&](std::byte* header) {
+    CopyBytes(header, in_counts.data(), half);
+    CopyBytes(header + half, out_counts.data(), half);
+    CopyBytes(header + 2 * half, &balance, sizeof(balance));
+  };
+  const Packed outgoing(in_counts, width);
+  CountedExchange exchange(call, 2 * half + sizeof(balance), write,
+                           static_cast<const std::byte*>(in), outgoing);
+  const Packed incoming(out_counts, width);
+  exchange.Finish(static_cast<std::byte*>(out), incoming, CompareCounts(call, exchange) * width);
+}
 
 }  // namespace
 }  // namespace internal
@@ -188,9 +97,7 @@ void AllToAllV(const Team& team, const void* in, std::span<const size_t> in_coun
                internal::CheckParts("out", out, out_counts, dtype, team.size()));
   };
   const auto body = [&](internal::Call& call) {
-    internal::VariableExchange(call, static_cast<const std::byte*>(in), in_counts,
-                               static_cast<std::byte*>(out), out_counts, SizeOf(dtype))
-        .Run();
+    internal::ExchangeVariable(call, in, in_counts, out, out_counts, SizeOf(dtype));
   };
   internal::Call::Run(internal::Access::StateOf(team), "all_to_all_v", {internal::TypeTerm(dtype)},
                       check, body);

@@ -1,7 +1,7 @@
 // Collectives that move equal parts without combining them.
 #include "ops/arguments.h"
+#include "ops/rounds/copies.h"
 #include "ops/rounds/direct_copy.h"
-#include "ops/rounds/outbox_copy.h"
 #include "ops/rounds/stream.h"
 #include "ops/schedules/copies.h"
 #include "ops/schedules/execute.h"
@@ -18,6 +18,8 @@ using internal::CopyToOutbox;
 using internal::CopyToResult;
 using internal::CountTerm;
 using internal::DirectRead;
+using internal::PartOf;
+using internal::Parts;
 using internal::Piece;
 using internal::PieceBytes;
 using internal::Round;
@@ -25,8 +27,6 @@ using internal::TypeTerm;
 using internal::schedules::PartyOf;
 
 namespace {
-
-bool SpansHosts(const Call& call) { return call.hosts().count() > 1; }
 
 const std::byte* Bytes(const void* data) { return static_cast<const std::byte*>(data); }
 std::byte* Bytes(void* data) { return static_cast<std::byte*>(data); }
@@ -61,8 +61,8 @@ void Team::Barrier() const {
       *state_, "barrier", {}, [] {},
       [](Call& call) {
         call.team().workspace().Quiet();
-        SpansHosts(call) ? Execute(call, PlanBarrier(PartyOf(call)), nullptr, nullptr)
-                         : call.Synchronize();
+        call.spans_hosts() ? Execute(call, PlanBarrier(PartyOf(call)), nullptr, nullptr)
+                           : call.Synchronize();
       });
 }
 
@@ -74,8 +74,8 @@ void AllGather(const Team& team, const void* in, void* out, size_t count, DType 
   Call::Run(Access::StateOf(team), "all_gather", {CountTerm(count), TypeTerm(dtype)}, check,
             [&](Call& call) {
               const size_t bytes = count * SizeOf(dtype);
-              SpansHosts(call) ? Execute(call, PlanAllGather(PartyOf(call), bytes), in, out)
-                               : StreamAllGather(call, Bytes(in), Bytes(out), bytes);
+              call.spans_hosts() ? Execute(call, PlanAllGather(PartyOf(call), bytes), in, out)
+                                 : StreamAllGather(call, Bytes(in), Bytes(out), bytes);
             });
 }
 
@@ -88,22 +88,12 @@ void Gather(const Team& team, const void* in, void* out, size_t count, DType dty
       CheckApartOrInPlace(part, CheckBuffer("out", out, count, dtype, team.size()), root);
   };
   RunRooted(team, "gather", count, dtype, root, check, [&](Call& call) {
-    if (SpansHosts(call)) return Execute(call, PlanGather(PartyOf(call), bytes, root), in, out);
+    if (call.spans_hosts()) return Execute(call, PlanGather(PartyOf(call), bytes, root), in, out);
     if (TryDirectGather(call, Bytes(in), 0, is_root ? Bytes(out) : nullptr, bytes)) return;
-    const auto send = [&](Round round, Piece piece) {
-      if (is_root) return;
-      CopyToOutbox(call.Outbox(round), Bytes(in) + piece.offset, piece.bytes);
-      call.Send(round, root, 0, piece.bytes);
-    };
-    const auto receive = [&](Round round, Piece piece) {
-      for (int step = 0; is_root && step < call.size(); ++step) {
-        const int member = (root + step) % call.size();
-        CopyToResult(Bytes(out) + member * bytes + piece.offset,
-                     step == 0 ? Bytes(in) + piece.offset : call.Receive(round, member).data(),
-                     piece.bytes, bytes * call.size());
-      }
-    };
-    Stream(call, bytes, PieceBytes(call, call.message_capacity()), send, receive);
+    const auto outgoing = [&](int member) { return PartOf(0, member == root ? bytes : 0); };
+    const auto incoming = [&](int member) { return PartOf(member, is_root ? bytes : 0); };
+    Parts{Bytes(in), Bytes(out), outgoing, incoming, bytes, bytes * call.size()}.RunStream(
+        call, PieceBytes(call.message_capacity()));
   });
 }
 
@@ -115,18 +105,13 @@ void Scatter(const Team& team, const void* in, void* out, size_t count, DType dt
     if (is_root) CheckApartOrInPlace(CheckBuffer("in", in, count, dtype, team.size()), part, root);
   };
   RunRooted(team, "scatter", count, dtype, root, check, [&](Call& call) {
-    if (SpansHosts(call)) return Execute(call, PlanScatter(PartyOf(call), bytes, root), in, out);
+    if (call.spans_hosts()) return Execute(call, PlanScatter(PartyOf(call), bytes, root), in, out);
     const auto reads = [&](DirectRead read) { read(root, call.rank() * bytes, Bytes(out), bytes); };
     if (ShouldCopyDirectly(call, bytes) && TryDirectCopy(call, Bytes(in), bytes, reads)) return;
-    const auto send = [&](Round round, Piece piece) {
-      if (is_root) SendParts(call, round, Bytes(in) + piece.offset, bytes, piece.bytes);
-    };
-    const auto receive = [&](Round round, Piece piece) {
-      const std::byte* from =
-          is_root ? Bytes(in) + root * bytes + piece.offset : call.Receive(round, root).data();
-      CopyToResult(Bytes(out) + piece.offset, from, piece.bytes, bytes);
-    };
-    Stream(call, bytes, PieceBytes(call, call.part_capacity(), call.size() - 1), send, receive);
+    const auto outgoing = [&](int member) { return PartOf(member, is_root ? bytes : 0); };
+    const auto incoming = [&](int member) { return PartOf(0, member == root ? bytes : 0); };
+    Parts{Bytes(in), Bytes(out), outgoing, incoming, bytes, bytes}.RunStream(
+        call, PieceBytes(call.part_capacity(), call.size() - 1));
   });
 }
 
@@ -135,7 +120,7 @@ void Broadcast(const Team& team, void* data, size_t count, DType dtype, int root
   const bool is_root = team.rank() == root;
   const auto check = [&] { CheckBuffer("data", data, count, dtype); };
   RunRooted(team, "broadcast", count, dtype, root, check, [&](Call& call) {
-    if (SpansHosts(call))
+    if (call.spans_hosts())
       return Execute(call, PlanBroadcast(PartyOf(call), bytes, root), data, data);
     const auto send = [&](Round round, Piece piece) {
       if (!is_root) return;
@@ -147,7 +132,7 @@ void Broadcast(const Team& team, void* data, size_t count, DType dtype, int root
       CopyToResult(Bytes(data) + piece.offset, call.Receive(round, root).data(), piece.bytes,
                    bytes);
     };
-    Stream(call, bytes, PieceBytes(call, call.message_capacity()), send, receive);
+    RunStream(call, bytes, PieceBytes(call.message_capacity()), send, receive);
   });
 }
 
@@ -158,23 +143,13 @@ void AllToAll(const Team& team, const void* in, void* out, size_t count, DType d
                         CheckBuffer("out", out, count, dtype, team.size()), 0);
   };
   const auto body = [&](Call& call) {
-    if (SpansHosts(call)) return ScheduleAllToAll(call, Bytes(in), Bytes(out), bytes);
+    if (call.spans_hosts()) return ScheduleAllToAll(call, Bytes(in), Bytes(out), bytes);
     if (TryDirectGather(call, Bytes(in), call.rank() * bytes, Bytes(out), bytes,
                         /*willing=*/in != out))
       return;
-    const auto send = [&](Round round, Piece piece) {
-      SendParts(call, round, Bytes(in) + piece.offset, bytes, piece.bytes);
-    };
-    const auto receive = [&](Round round, Piece piece) {
-      for (int step = 0; step < call.size(); ++step) {
-        const int member = (call.rank() + step) % call.size();
-        const size_t at = member * bytes + piece.offset;
-        CopyToResult(Bytes(out) + at,
-                     step == 0 ? Bytes(in) + at : call.Receive(round, member).data(), piece.bytes,
-                     bytes * call.size());
-      }
-    };
-    Stream(call, bytes, PieceBytes(call, call.part_capacity(), call.size() - 1), send, receive);
+    const auto part = [&](int member) { return PartOf(member, bytes); };
+    Parts{Bytes(in), Bytes(out), part, part, bytes, bytes * call.size()}.RunStream(
+        call, PieceBytes(call.part_capacity(), call.size() - 1));
   };
   Call::Run(Access::StateOf(team), "all_to_all", {CountTerm(count), TypeTerm(dtype)}, check, body);
 }

@@ -3,7 +3,6 @@
 #include "compute/formats/quantize.h"
 #include "ops/dense_rows.h"
 #include "ops/fused/fused_call.h"
-#include "ops/rounds/part_exchange.h"
 #include "ops/rounds/stream.h"
 #include "ops/schedules/copies.h"
 #include "ops/schedules/execute.h"
@@ -32,18 +31,16 @@ void ExchangeQuantized(const Team& team, bool gathers, const ConstMatrixView& in
     const DenseRows incoming(format, out.rows, out.cols);
     const size_t bytes = incoming.Bytes(own).size();
     CopyInParallel(executor, in, outgoing.view());
-    if (call.hosts().count() > 1) {
+    if (call.spans_hosts()) {
       const schedules::Party party = schedules::PartyOf(call);
       Execute(call, gathers ? PlanAllGather(party, bytes) : PlanAllToAll(party, bytes),
               outgoing.data(), incoming.data());
     } else if (gathers) {
       StreamAllGather(call, outgoing.data(), incoming.data(), bytes);
     } else {
-      std::ranges::copy(outgoing.Bytes(own), incoming.Bytes(own).begin());
-      PartExchange(call,
-                   PartExchange::EqualParts(call.size(), outgoing.data(), incoming.data(), bytes),
-                   bytes)
-          .Finish();
+      const auto part = [&](int member) { return PartOf(member, bytes); };
+      Parts{outgoing.data(), incoming.data(), part, part, bytes, 0}.RunStream(
+          call, PieceBytes(call.part_capacity(), call.size() - 1));
     }
     CopyInParallel(executor, incoming.view(), out);
   };

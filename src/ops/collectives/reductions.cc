@@ -7,7 +7,7 @@
 #include "base/dtype.h"
 #include "compute/reduce.h"
 #include "ops/arguments.h"
-#include "ops/rounds/outbox_copy.h"
+#include "ops/rounds/copies.h"
 #include "ops/rounds/reduction_plan.h"
 #include "ops/rounds/stream.h"
 #include "ops/schedules/execute.h"
@@ -45,12 +45,14 @@ bool TrySchedule(Call& call, const Reduction& reduction, schedules::Sum::Goal go
   const DType dtype = reduction.dtype;
   if (call.hosts().count() == 1 || (reduction.op == ReduceOp::kAverage && dtype >= DType::kInt8))
     return false;
-  const schedules::Sum sum = {.goal = goal,
-                              .count = static_cast<int64_t>(bytes / SizeOf(dtype)),
-                              .in = dtype,
-                              .of_host = IsMatmulType(dtype) ? DType::kFp32 : dtype,
-                              .out = dtype,
-                              .root = reduction.root.value_or(0)};
+  const schedules::Sum sum = {
+      .goal = goal,
+      .count = static_cast<int64_t>(bytes / SizeOf(dtype)),
+      .in = dtype,
+      .of_host = IsMatmulType(dtype) ? DType::kFp32 : dtype,
+      .out = dtype,
+      .root = reduction.root.value_or(0),
+      .in_place = reduction.out >= reduction.in && reduction.out < reduction.in + bytes};
   Execute(call, Plan(schedules::PartyOf(call), sum), reduction.in, reduction.out, reduction.op);
   return true;
 }
@@ -94,13 +96,13 @@ void ReduceDirectly(Call& call, const Reduction& reduction) {
     if (!reduction.Wants(call.rank())) return;
     Combine(call, round, reduction, piece, reduction.out + piece.offset);
   };
-  Stream(call, reduction.bytes, PieceBytes(call, call.message_capacity()), send, receive);
+  RunStream(call, reduction.bytes, PieceBytes(call.message_capacity()), send, receive);
 }
 
 // Each rank reduces one slice of every piece, and passes it on. The next piece's inputs follow at
-// once, so that a link is never idle.
+// once.
 void ReduceBySlices(Call& call, const Reduction& reduction) {
-  const size_t piece_bytes = PieceBytes(call, call.part_capacity()) * call.size();
+  const size_t piece_bytes = PieceBytes(call.part_capacity()) * call.size();
   const auto slice = [&](size_t begin, int member) {
     const size_t end = std::min(begin + piece_bytes, reduction.bytes);
     const size_t stride = RoundUp(CeilDiv(end - begin, call.size()), kCacheLine);
@@ -201,8 +203,8 @@ void ReduceScatter(const Team& team, const void* in, void* out, size_t count, DT
     const auto receive = [&](internal::Round round, internal::Piece piece) {
       Combine(call, round, reduction, part(piece, call.rank()), reduction.out + piece.offset);
     };
-    Stream(call, reduction.bytes, PieceBytes(call, call.part_capacity(), call.size() - 1), send,
-           receive);
+    RunStream(call, reduction.bytes, PieceBytes(call.part_capacity(), call.size() - 1), send,
+              receive);
   };
   internal::Call::Run(internal::Access::StateOf(team), "reduce_scatter",
                       {CountTerm(count), TypeTerm(dtype), OpTerm(op)}, check, body);

@@ -7,9 +7,9 @@
 #include "compute/convert.h"
 #include "compute/formats/quantize.h"
 #include "ops/arguments.h"
+#include "ops/fused/across_hosts.h"
 #include "ops/fused/fused_call.h"
 #include "ops/fused/row_stack.h"
-#include "ops/fused/unfused.h"
 #include "ops/rounds/stream.h"
 #include "tileweave/fused.h"
 
@@ -20,9 +20,9 @@ namespace {
 // With fewer rows per round than this, the passes over the weight would cost more than a copy.
 constexpr int64_t kMinRoundRows = 32;
 
-// Each round, every rank offers some rows of its `a`, and the GEMM reads them where they lie.
-// Local rows go first, while the others arrive. If the workspace is too small for that, the rows
-// of a round are streamed into private memory instead.
+// On one host. Each round, every rank offers some rows of its `a`, and the GEMM reads them where
+// they lie. Local rows go first, while the others arrive. If the workspace is too small for that,
+// the rows of a round are streamed into private memory instead.
 class GatherAndMultiply final : Schedule, Source, Sink {
  public:
   GatherAndMultiply(const FusedCall& fused, const std::optional<MatrixView>& gathered)
@@ -66,25 +66,9 @@ class GatherAndMultiply final : Schedule, Source, Sink {
     } else if (!started_) {
       round_ = Offer();
     }
-    const Range lead = started_ || staged_ ? Range{call_.rank(), 0} : LocalLead();
     started_ = true;
-    stack_.Reset(
-        call_.size(), static_cast<int>(lead.begin), [&](int /*member*/) { return rows_.size; },
-        static_cast<int>(lead.size));
+    stack_.Reset(call_.size(), call_.rank(), [&](int /*member*/) { return rows_.size; });
     return stack_.NextGroup();
-  }
-
-  // The run of members on this host, if their rows are to be multiplied while the first round's
-  // others cross the network. That costs a pass over the weight, which few rows cannot hide.
-  Range LocalLead() const {
-    constexpr int64_t kMinLeadRows = 24;
-    const Hosts& hosts = call_.hosts();
-    int first = call_.rank();
-    int end = first + 1;
-    while (hosts.count() > 1 && first > 0 && hosts.Of(first - 1) == hosts.Of(first)) --first;
-    while (hosts.count() > 1 && end < call_.size() && hosts.Of(end) == hosts.Of(first)) ++end;
-    const bool worthwhile = hosts.count() > 1 && (end - first) * rows_.size >= kMinLeadRows;
-    return {first, worthwhile ? end - first : 0};
   }
 
   Round Offer() {
@@ -174,9 +158,8 @@ void RunAllGatherMatmul(const Team& team, const FusedArguments& arguments,
             InputTerm("a", a, arguments.options.activations),
             {"batch", row_unit}},
            arguments, check, [&](const FusedCall& fused) {
-             fused.Overlaps(Collective::kAllGather, out.rows, a.cols(), fused.operands.a().format())
-                 ? GatherAndMultiply(fused, gathered).Run()
-                 : GatherThenMultiply(fused, gathered);
+             fused.call.spans_hosts() ? GatherAcrossHosts(fused, gathered)
+                                      : GatherAndMultiply(fused, gathered).Run();
            });
   if (gathered && team.size() == 1)
     CopyRows(Input("a", a, arguments.options.activations, nullptr).view(), *gathered);

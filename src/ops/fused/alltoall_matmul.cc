@@ -7,18 +7,25 @@
 #include "ops/arguments.h"
 #include "ops/dense_rows.h"
 #include "ops/fused/fused_call.h"
-#include "ops/rounds/part_exchange.h"
+#include "ops/parts/part_exchange.h"
 #include "tileweave/fused.h"
 
 namespace tileweave {
 namespace internal {
 namespace {
 
-BlockShape WholeRows(const FusedCall& fused, Collective collective, int64_t rows, int64_t width,
-                     Format travelling) {
-  const RoundPlan plan =
-      fused.Plan(collective, rows, width, travelling).value_or(RoundPlan{kMaxRoundRows});
-  return {EvenStep(rows, plan.rows), kMaxColsPerThread * fused.executor.threads()};
+// Blocks of whole rows, and how many rows travel together.
+struct Cut {
+  BlockShape shape;
+  int64_t piece_rows;
+};
+
+Cut CutRows(const FusedCall& fused, Collective collective, int64_t rows, int64_t width,
+            Format travelling) {
+  const std::optional<RoundPlan> plan = fused.Plan(collective, rows, width, travelling);
+  const int64_t step = EvenStep(rows, plan ? plan->rows : kMaxRoundRows);
+  return {{step, kMaxColsPerThread * fused.executor.threads()},
+          plan || !fused.call.spans_hosts() ? step : rows};
 }
 
 // Each block's rows are joined from the ranks' pieces, while those of the next blocks arrive.
@@ -29,22 +36,22 @@ class ReceiveAndMultiply final : Source {
       : fused_(fused),
         a_(fused.operands.a()),
         rows_(fused.out.rows),
-        shape_(WholeRows(fused, Collective::kAllToAllOfA, rows_, fused.operands.weight().depth(),
-                         a_.format())),
+        cut_(CutRows(fused, Collective::kAllToAllOfA, rows_, fused.operands.weight().depth(),
+                     a_.format())),
         outgoing_(a_.format(), IsDense(a_) ? 0 : a_.rows(), a_.cols()),
         incoming_(a_.format(), a_.rows(), a_.cols()),
-        joined_(a_.quantized() ? Format::kFp32 : a_.format(), shape_.rows,
+        joined_(a_.quantized() ? Format::kFp32 : a_.format(), cut_.shape.rows,
                 fused.operands.weight().depth()),
         exchange_(fused.call,
                   PartExchange::EqualParts(fused.call.size(),
                                            IsDense(a_) ? a_.floats().data : outgoing_.data(),
                                            incoming_.data(), rows_ * incoming_.row_bytes()),
-                  rows_ * incoming_.row_bytes(), shape_.rows * incoming_.row_bytes()) {}
+                  cut_.piece_rows * incoming_.row_bytes()) {}
 
   void Run() {
     if (!IsDense(a_)) CopyInParallel(&fused_.executor, a_, outgoing_.view());
     exchange_.Release();
-    GridSchedule schedule(rows_, fused_.operands.weight(), shape_);
+    GridSchedule schedule(rows_, fused_.operands.weight(), cut_.shape);
     MatrixSink sink(fused_.out, fused_.operands);
     fused_.Multiply(schedule, *this, sink);
     exchange_.Finish();
@@ -70,7 +77,7 @@ class ReceiveAndMultiply final : Source {
   const FusedCall& fused_;
   Activations a_;
   int64_t rows_;
-  BlockShape shape_;
+  Cut cut_;
   DenseRows outgoing_;
   DenseRows incoming_;
   DenseRows joined_;
@@ -85,18 +92,18 @@ class MultiplyAndSend final : Sink {
       : fused_(fused),
         out_(fused.out),
         rows_(fused.operands.a().rows()),
-        shape_(WholeRows(fused, Collective::kAllToAllOfProduct, rows_,
-                         fused.operands.weight().cols(), FormatOf(out_.dtype))),
+        cut_(CutRows(fused, Collective::kAllToAllOfProduct, rows_, fused.operands.weight().cols(),
+                     FormatOf(out_.dtype))),
         outgoing_(FormatOf(out_.dtype), out_.rows, out_.cols),
         incoming_(FormatOf(out_.dtype), IsDense(out_) ? 0 : out_.rows, out_.cols),
         result_(IsDense(out_) ? out_ : incoming_.view().floats()),
         exchange_(fused.call,
                   PartExchange::EqualParts(fused.call.size(), outgoing_.data(), result_.data,
                                            rows_ * outgoing_.row_bytes()),
-                  rows_ * outgoing_.row_bytes(), shape_.rows * outgoing_.row_bytes()) {}
+                  cut_.piece_rows * outgoing_.row_bytes()) {}
 
   void Run() {
-    GridSchedule schedule(rows_, fused_.operands.weight(), shape_);
+    GridSchedule schedule(rows_, fused_.operands.weight(), cut_.shape);
     MatrixSource source(fused_.operands.a());
     fused_.Multiply(schedule, source, *this);
     exchange_.Finish();
@@ -126,7 +133,7 @@ class MultiplyAndSend final : Sink {
   const FusedCall& fused_;
   MatrixView out_;
   int64_t rows_;
-  BlockShape shape_;
+  Cut cut_;
   DenseRows outgoing_;
   DenseRows incoming_;
   MatrixView result_;

@@ -34,9 +34,13 @@ std::vector<Stage> StagesOf(const CallShape& shape, int64_t other, const RoundPl
   const bool gathers = MovesInput(shape.collective);
   const int64_t cols = gathers ? other : shape.width;
   const double messages = hardware.message_seconds * (shape.ranks - 1);
+  // An all-gather's plan counts the rows of the other ranks.
+  const int64_t rows = shape.collective == Collective::kAllGather
+                           ? plan.rows * shape.ranks / std::max(shape.ranks - 1, 1)
+                           : plan.rows;
   BlockGrid grid(shape.rows, cols,
-                 {EvenStep(shape.rows, plan.rows),
-                  RoundUp(CeilDiv(cols, plan.col_parts), kMaxPanelCols), plan.halvings});
+                 {EvenStep(shape.rows, rows), RoundUp(CeilDiv(cols, plan.col_parts), kMaxPanelCols),
+                  plan.halvings});
   std::vector<Stage> stages;
   while (const std::optional<Block> block = grid.Next()) {
     stages.push_back(StageOf(shape, static_cast<double>(block->rows.size),
@@ -49,15 +53,14 @@ std::vector<Stage> StagesOf(const CallShape& shape, int64_t other, const RoundPl
   return stages;
 }
 
-// Data leaves a round ahead of its use. The `lead`, a share of the first round, needs none.
+// Data leaves well ahead of its use. The `lead`, a share of the work, needs none.
 double GatheringTime(const std::vector<Stage>& stages, double lead, double latency) {
-  double computed = stages[0].compute * lead;
+  double computed = 0;
   double arrived = 0;
-  double offered = 0;
-  for (size_t i = 0; i < stages.size(); ++i) {
-    arrived = std::max(arrived, offered) + stages[i].wire;
-    offered = computed;
-    computed = std::max(computed, arrived + latency) + stages[i].compute * (i == 0 ? 1 - lead : 1);
+  for (const Stage& stage : stages) {
+    arrived += stage.wire;
+    computed = std::max(computed + stage.compute * lead, arrived + latency);
+    computed += stage.compute * (1 - lead);
   }
   return computed;
 }
@@ -71,6 +74,24 @@ double ReducingTime(const std::vector<Stage>& stages, double latency) {
     arrived = {std::max(arrived[0], computed) + stage.wire, arrived[0], arrived[1]};
   }
   return arrived[0] + latency;
+}
+
+// Blocks cost messages and passes over the operands, so they must hide more than those. They also
+// bound the memory of a large call.
+bool ShouldOverlap(const CallShape& shape, const Tuning& tuning) {
+  constexpr double kMostStagedBytes = 64 * kMiB;
+  constexpr int kUsualRounds = 8;
+  const auto bytes = static_cast<double>(shape.rows * shape.width * shape.element_bytes);
+  const double staged =
+      MovesInput(shape.collective) ? bytes : static_cast<double>(shape.rows * shape.width * 8);
+  if (staged > kMostStagedBytes) return true;
+  const Hardware hardware = {tuning.link.bytes_per_second};
+  const double idle =
+      1 / hardware.link_bytes_per_second - hardware.cpu_seconds_per_byte / tuning.threads;
+  const double passes = shape.collective == Collective::kAllReduce ? 2 : 1;
+  const double message = std::max(hardware.message_seconds, tuning.link.message_seconds);
+  return idle * passes * bytes * (shape.hosts - 1) / shape.hosts >
+         tuning.link.latency + kUsualRounds * message * (shape.ranks - 1);
 }
 
 }  // namespace
@@ -89,7 +110,7 @@ Prediction Predict(const CallShape& shape, int64_t other, const RoundPlan& plan,
                               static_cast<double>(gathers ? shape.width : other),
                               static_cast<double>(gathers ? other : shape.width), hardware);
   const double latency = hardware.message_seconds;
-  const double lead = shape.collective == Collective::kAllGather ? 1.0 / shape.hosts : 0;
+  const double lead = shape.collective == Collective::kAllGather ? 1.0 / shape.ranks : 0;
   return {whole.compute, whole.wire,
           gathers ? GatheringTime(stages, lead, latency) : ReducingTime(stages, latency)};
 }
@@ -119,33 +140,13 @@ RoundPlan ModelPlan(const CallShape& shape, int64_t other, const Hardware& hardw
   });
 }
 
-bool ShouldOverlap(const CallShape& shape, const Tuning& tuning) {
-  constexpr double kMostStagedBytes = 64 * kMiB;
-  constexpr int kUsualRounds = 8;
-  const auto bytes = static_cast<double>(shape.rows * shape.width * shape.element_bytes);
-  const double staged =
-      MovesInput(shape.collective) ? bytes : static_cast<double>(shape.rows * shape.width * 8);
-  if (shape.hosts == 1 || staged > kMostStagedBytes) return true;
-  if (!tuning.plans.empty() && tuning.plans.contains(shape.Key())) return true;
-  const Hardware hardware = {tuning.link.bytes_per_second};
-  const double idle =
-      1 / hardware.link_bytes_per_second - hardware.cpu_seconds_per_byte / tuning.threads;
-  const double passes = shape.collective == Collective::kAllReduce ? 2 : 1;
-  const double message = std::max(hardware.message_seconds, tuning.link.message_seconds);
-  return idle * passes * bytes * (shape.hosts - 1) / shape.hosts >
-         tuning.link.latency + kUsualRounds * message * (shape.ranks - 1);
-}
-
 std::optional<RoundPlan> ChoosePlan(const CallShape& shape, const Tuning& tuning,
                                     FunctionRef<int64_t()> other) {
   if (!tuning.plans.empty()) {
     if (const auto tuned = tuning.plans.find(shape.Key()); tuned != tuning.plans.end())
       return tuned->second;
   }
-  // Below this, the data is on the wire for less time than choosing would take.
-  constexpr int64_t kLeastBytes = 32 * kKiB;
-  if (shape.hosts == 1 || shape.rows * shape.width * shape.element_bytes < kLeastBytes)
-    return std::nullopt;
+  if (shape.hosts == 1 || !ShouldOverlap(shape, tuning)) return std::nullopt;
   Hardware hardware = {tuning.link.bytes_per_second};
   hardware.flops *= tuning.threads;
   return ModelPlan(shape, other(), hardware);

@@ -63,11 +63,8 @@ std::vector<RoundPlan> CandidatePlans(const CallShape& shape);
 // The candidate with the shortest predicted time.
 RoundPlan ModelPlan(const CallShape& shape, int64_t other, const Hardware& hardware);
 
-// Across hosts, rounds cost copies and messages that a schedule does not, so they must hide more
-// than those. They also bound the memory of a large call.
-bool ShouldOverlap(const CallShape& shape, const Tuning& tuning);
-
-// The tuned plan, or across hosts the model's. Otherwise rounds are as large as the heap allows.
+// The tuned plan, or else the model's if overlap across hosts pays. Without one, rounds on one host
+// are as large as the heap allows, and across hosts the data travels in one piece.
 // `other` is called only for the model, and must return the same on all ranks.
 std::optional<RoundPlan> ChoosePlan(const CallShape& shape, const Tuning& tuning,
                                     FunctionRef<int64_t()> other);

@@ -36,14 +36,39 @@ class TracedSink final : public Sink {
   int64_t begin_ = 0;
 };
 
-}  // namespace
+class WatchedProduct final : public Schedule, public Source, public Sink {
+ public:
+  WatchedProduct(const FusedCall& fused, int64_t rows, Range cols, FusedCall::RowFinder find,
+                 FusedCall::Storer store)
+      : fused_(fused),
+        grid_(rows, cols.size,
+              {EvenStep(rows, 2 * kMaxRoundRows), kMaxColsPerThread * fused.executor.threads()}),
+        first_col_(cols.begin),
+        find_(find),
+        store_(store) {}
 
-bool FusedCall::Overlaps(Collective collective, int64_t rows, int64_t width,
-                         Format travelling) const {
-  return ShouldOverlap(
-      {collective, call.size(), call.hosts().count(), rows, width, ElementBytes(travelling)},
-      call.team().job().tuning());
-}
+  std::optional<Block> Next() override {
+    std::optional<Block> block = grid_.Next(&fused_.operands.weight());
+    if (!block) return block;
+    if (block->rows.begin > 0 || block->cols.begin > 0) fused_.call.CheckPeers();
+    block->cols.begin += first_col_;
+    return block;
+  }
+
+  Activations Rows(Range rows) const override { return find_(rows); }
+  void Store(int64_t row, int64_t col, const ConstMatrixView& sums) override {
+    store_(row, col, sums);
+  }
+
+ private:
+  const FusedCall& fused_;
+  BlockGrid grid_;
+  int64_t first_col_;
+  FusedCall::RowFinder find_;
+  FusedCall::Storer store_;
+};
+
+}  // namespace
 
 std::optional<RoundPlan> FusedCall::Plan(Collective collective, int64_t rows, int64_t width,
                                          Format travelling) const {
@@ -59,6 +84,11 @@ std::optional<RoundPlan> FusedCall::Plan(Collective collective, int64_t rows, in
 
 void FusedCall::Multiply(Schedule& schedule, Source& source, Sink& sink) const {
   RunTracedGemm(call, schedule, source, sink, executor);
+}
+
+void FusedCall::Multiply(int64_t rows, Range cols, RowFinder find, Storer store) const {
+  WatchedProduct product(*this, rows, cols, find, store);
+  Multiply(product, product, product);
 }
 
 void RunTracedGemm(const Call& call, Schedule& schedule, Source& source, Sink& sink,

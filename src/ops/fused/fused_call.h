@@ -27,14 +27,16 @@ struct FusedCall {
   Executor& executor;
   DType wire;  // Of partial sums.
 
-  // Whether to send while computing. The same on all members.
-  bool Overlaps(Collective collective, int64_t rows, int64_t width, Format travelling) const;
-
   // May take a round, so none may be open.
   std::optional<RoundPlan> Plan(Collective collective, int64_t rows, int64_t width,
                                 Format travelling) const;
 
   void Multiply(Schedule& schedule, Source& source, Sink& sink) const;
+
+  // So many `rows` times those columns of the weight. Looks for dead peers between blocks.
+  using RowFinder = FunctionRef<Activations(Range rows)>;
+  using Storer = FunctionRef<void(int64_t row, int64_t col, const ConstMatrixView& sums)>;
+  void Multiply(int64_t rows, Range cols, RowFinder find, Storer store) const;
 };
 
 // RunGemm, with a span for each block if the job is traced.
@@ -56,6 +58,12 @@ struct ReductionForm {
   // The result is Σ (a · b + bias), each rank with its own bias or none.
   bool partial_bias = false;
 };
+
+// A member's rows of a scattered result, which keeps runs of `unit` together.
+inline Range ShardOf(int64_t rows, int64_t unit, int members, int member) {
+  const Range runs = SplitEvenly(rows / unit, members, member);
+  return {runs.begin * unit, runs.size * unit};
+}
 
 // `row_unit` only has to be the same on all ranks.
 void RunAllGatherMatmul(const Team& team, const FusedArguments& arguments,

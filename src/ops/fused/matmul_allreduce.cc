@@ -1,22 +1,23 @@
 #include <optional>
-
 #include <vector>
+
 #include "compute/convert.h"
 #include "ops/arguments.h"
+#include "ops/fused/across_hosts.h"
 #include "ops/fused/fused_call.h"
-#include "ops/fused/host_sums.h"
 #include "ops/fused/partial_sums.h"
-#include "ops/fused/unfused.h"
 #include "ops/rounds/reduction_plan.h"
+#include "ops/rounds/stream.h"
 #include "tileweave/fused.h"
 
 namespace tileweave {
 namespace internal {
 namespace {
 
-// The GEMM writes each block's partial sums straight into the outbox. Either every rank adds up
-// whole blocks, or each adds up one slice and passes that on, already rounded. Each stage runs a
-// block behind the one before it, so a rank waits for a slower one only at the very end.
+// On one host. The GEMM writes each block's partial sums straight into the outbox. Either every
+// rank adds up whole blocks, or each adds up one slice and passes that on, already rounded. Each
+// stage runs a block behind the one before it, so a rank waits for a slower one only at the very
+// end.
 class MultiplyAndReduce final : Sink {
  public:
   MultiplyAndReduce(const FusedCall& fused, ReductionForm form)
@@ -24,14 +25,11 @@ class MultiplyAndReduce final : Sink {
         call_(fused.call),
         adds_bias_(form.partial_bias || call_.rank() == 0),
         sliced_(
-            ShouldReduceBySlices(call_.size(), fused.out.rows * fused.out.cols * sizeof(float))),
-        combined_(ShouldCombineOnHosts(call_, fused.out.rows * fused.out.cols * sizeof(float))),
-        lag_(!sliced_ && call_.hosts().count() > 1 ? Exchange::kMaxOpen - 1 : 1) {}
+            ShouldReduceBySlices(call_.size(), fused.out.rows * fused.out.cols * sizeof(float))) {}
 
   void Run() {
     const MatrixView& out = fused_.out;
-    if (out.empty() || combined_) call_.Synchronize();
-    if (out.empty()) return;
+    if (out.empty()) return call_.Synchronize();
     const size_t capacity =
         sliced_ ? call_.size() * call_.part_capacity() : call_.message_capacity();
     const std::optional<RoundPlan> plan =
@@ -74,9 +72,7 @@ class MultiplyAndReduce final : Sink {
       const Range slice = Slice(block, member);
       return Piece{slice.begin * SizeOf(fused_.wire), slice.size * SizeOf(fused_.wire)};
     };
-    if (combined_) {
-      SendCombined(call_, current_.round, part, fused_.wire);
-    } else if (!sliced_) {
+    if (!sliced_) {
       call_.Share(current_.round, part(0).bytes);
     } else {
       for (int step = 1; step <= call_.size(); ++step) {
@@ -85,7 +81,7 @@ class MultiplyAndReduce final : Sink {
       }
     }
     unsummed_.push_back(current_);
-    Advance(lag_);
+    Advance(1);
     call_.CheckPeers();
   }
 
@@ -95,8 +91,7 @@ class MultiplyAndReduce final : Sink {
     if (unsummed_.size() > lag) {
       const auto [round, block] = unsummed_.front();
       unsummed_.erase(unsummed_.begin());
-      SumPartials(fused_, round, combined_, block.rows, block.cols, Slice(block, call_.rank()),
-                  nullptr);
+      SumPartials(fused_, round, block.rows, block.cols, Slice(block, call_.rank()), nullptr);
       call_.Close(round);
       summed = block;
     }
@@ -139,8 +134,6 @@ class MultiplyAndReduce final : Sink {
   Call& call_;
   bool adds_bias_;
   bool sliced_;
-  bool combined_;
-  size_t lag_;
   Step current_{};
   MatrixView outbox_;
   std::vector<Step> unsummed_;
@@ -166,9 +159,8 @@ void RunMatmulAllReduce(const Team& team, const FusedArguments& arguments, Reduc
             bias,
             WireTerm(team, arguments.options.wire)},
            arguments, check, [&](const FusedCall& fused) {
-             fused.Overlaps(Collective::kAllReduce, out.rows, out.cols, FormatOf(fused.wire))
-                 ? MultiplyAndReduce(fused, form).Run()
-                 : MultiplyThenReduce(fused, form, /*scatters=*/false);
+             fused.call.spans_hosts() ? SumAcrossHosts(fused, form, /*scatters=*/false)
+                                      : MultiplyAndReduce(fused, form).Run();
            });
 }
 

@@ -1,29 +1,23 @@
 #include <algorithm>
 #include <optional>
-
 #include <vector>
+
 #include "base/check.h"
 #include "compute/convert.h"
 #include "ops/arguments.h"
+#include "ops/fused/across_hosts.h"
 #include "ops/fused/fused_call.h"
-#include "ops/fused/host_sums.h"
 #include "ops/fused/partial_sums.h"
 #include "ops/fused/row_stack.h"
-#include "ops/fused/unfused.h"
 #include "tileweave/fused.h"
 
 namespace tileweave {
 namespace internal {
 namespace {
 
-Range ShardOf(int64_t rows, int64_t unit, int members, int member) {
-  const Range runs = SplitEvenly(rows / unit, members, member);
-  return {runs.begin * unit, runs.size * unit};
-}
-
-// Each round covers one block of every member's rows. The GEMM writes partial sums straight into
-// the outbox, the peers' first. A round is summed only after the next has been computed, so a rank
-// waits for a slower one only at the very end.
+// On one host. Each round covers one block of every member's rows. The GEMM writes partial sums
+// straight into the outbox, the peers' first. A round is summed only after the next has been
+// computed, so a rank waits for a slower one only at the very end.
 class MultiplyAndScatter final : Schedule, Source, Sink {
  public:
   MultiplyAndScatter(const FusedCall& fused, ReductionForm form)
@@ -31,15 +25,10 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
         form_(form),
         call_(fused.call),
         a_(fused.operands.a()),
-        combined_(ShouldCombineOnHosts(call_, a_.rows() * fused.out.cols * sizeof(float))),
-        lag_(call_.hosts().count() > 1 ? Exchange::kMaxOpen - 1 : 1),
         shape_(ChooseShape()),
         grid_(Shard(0).size, fused.operands.weight(), shape_) {}
 
-  void Run() {
-    if (combined_) call_.Synchronize();
-    fused_.Multiply(*this, *this, *this);
-  }
+  void Run() { fused_.Multiply(*this, *this, *this); }
 
  private:
   struct Step {
@@ -71,7 +60,7 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
     if (!stack_.NextGroup()) {
       if (started_) unsummed_.push_back(current_);
       const std::optional<Block> block = grid_.Next();
-      for (; unsummed_.size() > (block ? lag_ : 0); unsummed_.erase(unsummed_.begin()))
+      for (; unsummed_.size() > (block ? 1 : 0); unsummed_.erase(unsummed_.begin()))
         Sum(unsummed_.front());
       if (!block) {
         if (!started_) call_.Synchronize();
@@ -103,22 +92,15 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
   }
 
   void Commit(const Block& block) override {
-    const auto part = [&](int member) {
-      return Piece{OutboxOffset(member),
-                   Height(current_, member) * block.cols.size * SizeOf(fused_.wire)};
-    };
-    if (!combined_) {
-      stack_.ForEachInGroup([&](int member) {
-        call_.Send(current_.round, member, part(member).offset, part(member).bytes);
-      });
-    } else if (stack_.in_last_group()) {
-      SendCombined(call_, current_.round, part, fused_.wire);
-    }
+    stack_.ForEachInGroup([&](int member) {
+      call_.Send(current_.round, member, OutboxOffset(member),
+                 Height(current_, member) * block.cols.size * SizeOf(fused_.wire));
+    });
     call_.CheckPeers();
   }
 
   void Sum(const Step& step) {
-    SumPartials(fused_, step.round, combined_, step.block.rows, step.block.cols,
+    SumPartials(fused_, step.round, step.block.rows, step.block.cols,
                 {0, Height(step, call_.rank()) * step.block.cols.size},
                 form_.partial_bias ? nullptr : fused_.operands.bias());
     call_.Close(step.round);
@@ -128,8 +110,6 @@ class MultiplyAndScatter final : Schedule, Source, Sink {
   ReductionForm form_;
   Call& call_;
   Activations a_;
-  bool combined_;
-  size_t lag_;  // How many rounds the sums are behind the GEMM.
   BlockShape shape_;
   GridSchedule grid_;
   RowStack stack_;
@@ -156,9 +136,8 @@ void RunMatmulReduceScatter(const Team& team, const FusedArguments& arguments, R
             {"batch", form.row_unit},
             WireTerm(team, arguments.options.wire)},
            arguments, check, [&](const FusedCall& fused) {
-             fused.Overlaps(Collective::kReduceScatter, a.rows(), out.cols, FormatOf(fused.wire))
-                 ? MultiplyAndScatter(fused, form).Run()
-                 : MultiplyThenReduce(fused, form, /*scatters=*/true);
+             fused.call.spans_hosts() ? SumAcrossHosts(fused, form, /*scatters=*/true)
+                                      : MultiplyAndScatter(fused, form).Run();
            });
 }
 

@@ -6,7 +6,7 @@
 
 #include "base/parallel.h"
 #include "compute/convert.h"
-#include "ops/fused/host_sums.h"
+#include "compute/reduce.h"
 
 namespace tileweave::internal {
 
@@ -43,11 +43,13 @@ void ForEachRowPiece(Range elements, int64_t cols,
   }
 }
 
-void SumPartials(const FusedCall& fused, Round round, bool combined, Range rows, Range cols,
-                 Range elements, const float* bias) {
+void SumPartials(const FusedCall& fused, Round round, Range rows, Range cols, Range elements,
+                 const float* bias) {
   constexpr int64_t kChunk = 2048;  // Of the sums, which stay in L1.
   constexpr int64_t kGrain = 16 * kChunk;
-  const std::vector<const void*> partials = ReceivePartials(fused.call, round, combined);
+  std::vector<const std::byte*> partials(fused.call.size());
+  for (int member = 0; member < fused.call.size(); ++member)
+    partials[member] = fused.call.Receive(round, member).data();
   ParallelFor(fused.executor, elements.size, kGrain, [&](Range part) {
     std::vector<Addend> inputs(partials.size(), {nullptr, fused.wire});
     alignas(kCacheLine) std::array<float, kChunk> sums;
@@ -60,8 +62,8 @@ void SumPartials(const FusedCall& fused, Round round, bool combined, Range rows,
     for (int64_t begin = part.begin; begin < part.end(); begin += kChunk) {
       const int64_t count = std::min(kChunk, part.end() - begin);
       for (size_t i = 0; i < inputs.size(); ++i)
-        inputs[i].data = static_cast<const std::byte*>(partials[i]) + begin * Width(fused.wire);
-      AddPartials(fused.call.hosts(), inputs, sums.data(), count);
+        inputs[i].data = partials[i] + begin * Width(fused.wire);
+      ReduceMixed(inputs, ReduceOrder::kChain, sums.data(), DType::kFp32, count, ReduceOp::kSum, 1);
       ForEachRowPiece({elements.begin + begin, count}, cols.size, store);
     }
   });

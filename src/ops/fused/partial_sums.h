@@ -22,11 +22,10 @@ BlockShape PlanBlockShape(int64_t rows, int64_t cols, size_t capacity, const Rou
 void ForEachRowPiece(Range elements, int64_t cols,
                      FunctionRef<void(int64_t, Range, int64_t)> visit);
 
-// Every member's message in `round`, or every host's if they are `combined`, holds `elements` of a
-// block. Adds them in order, adds
-// `bias` unless it is null, and rounds the result into the same elements of the block's place in
+// Every member's message in `round` holds `elements` of a block. Adds them in order, adds `bias`
+// unless it is null, and rounds the result into the same elements of the block's place in
 // fused.out.
-void SumPartials(const FusedCall& fused, Round round, bool combined, Range rows, Range cols,
-                 Range elements, const float* bias);
+void SumPartials(const FusedCall& fused, Round round, Range rows, Range cols, Range elements,
+                 const float* bias);
 
 }  // namespace tileweave::internal

@@ -10,9 +10,8 @@ constexpr int64_t kGroupRows = 256;
 
 }  // namespace
 
-void RowStack::Reset(int members, int first, FunctionRef<int64_t(int)> height, int lead) {
+void RowStack::Reset(int members, int first, FunctionRef<int64_t(int)> height) {
   first_ = first;
-  lead_ = lead;
   starts_.resize(members + 1);
   for (int i = 0; i < members; ++i) starts_[i + 1] = starts_[i] + height((first + i) % members);
   group_begin_ = 0;
@@ -25,7 +24,6 @@ bool RowStack::NextGroup() {
   while (group_end_ < members() && group_rows().size < kGroupRows) ++group_end_;
   // A short remainder is not worth another pass over the weight.
   if (starts_.back() - starts_[group_end_] < kGroupRows / 2) group_end_ = members();
-  if (group_begin_ < lead_) group_end_ = std::min(group_end_, lead_);
   return true;
 }
 

@@ -20,14 +20,13 @@ class RowStack {
     Range rows;
   };
 
-  // Starts a round. Members are stacked in cyclic order from `first`. If `lead` is positive, a
-  // group ends after that many members however short it is.
-  void Reset(int members, int first, FunctionRef<int64_t(int)> height, int lead = 0);
+  // Starts a round. Members are stacked in cyclic order from `first`.
+  void Reset(int members, int first, FunctionRef<int64_t(int)> height);
+  int64_t rows() const { return starts_.back(); }
 
   // Moves to the next group. False if there is none, as before the first Reset.
   bool NextGroup();
 
-  bool in_last_group() const { return group_end_ == members(); }
   Range group_rows() const;
   void ForEachInGroup(FunctionRef<void(int member)> visit) const;
 
@@ -41,7 +40,6 @@ class RowStack {
   int members() const { return static_cast<int>(starts_.size()) - 1; }
 
   int first_ = 0;
-  int lead_ = 0;
   std::vector<int64_t> starts_ = {0};  // By position, with the total last.
   int group_begin_ = 0;
   int group_end_ = 0;

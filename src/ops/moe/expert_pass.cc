@@ -44,7 +44,7 @@ class ExpertLoop final : Schedule, Source, Sink {
     const int64_t weights =
         pass_.first.depth() * pass_.first.cols() +
         (pass_.second != nullptr ? pass_.second->depth() * pass_.second->cols() : 0);
-    if (call_.hosts().count() == 1 || weights == 0) return 0;
+    if (!call_.spans_hosts() || weights == 0) return 0;
     const auto bytes =
         static_cast<double>(routing_.most_visitors() * row_bytes * (call_.size() - 1));
     const double seconds = bytes / tuning.link.bytes_per_second;
@@ -53,8 +53,8 @@ class ExpertLoop final : Schedule, Source, Sink {
 
   std::optional<Block> Next() override {
     call_.CheckPeers();
-    if (outbound_) outbound_->exchange().Advance();
-    if (homebound_) homebound_->exchange().Advance();
+    if (outbound_) outbound_->exchange().Poll();
+    if (homebound_) homebound_->exchange().Poll();
     const bool more_cols = projection_ != nullptr && cols_.end() < projection_->cols();
     if (!more_cols && !NextProjection()) return std::nullopt;
     const int64_t col = more_cols ? cols_.end() : 0;

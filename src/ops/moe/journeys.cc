@@ -31,16 +31,17 @@ TravellingRows::TravellingRows(const Call& call, const Routing& routing, Format 
       guests_(format, routing.guests(), cols) {}
 
 PartExchange TravellingRows::Exchange(Call& call, bool homeward) const {
-  PartExchange::Parts parts(call.size());
+  const int64_t width = guests_.row_bytes();
+  std::vector<Range> visitors(call.size());
+  std::vector<Range> guests(call.size());
   for (int member = 0; member < call.size(); ++member) {
-    const std::span visitors =
-        visitors_.Bytes({starts_[member], starts_[member + 1] - starts_[member]});
-    const std::span guests = guests_.Bytes(routing_.GuestsFrom(member));
-    parts.outgoing[member] = homeward ? guests : visitors;
-    parts.incoming[member] = homeward ? visitors : guests;
+    const Range rows = routing_.GuestsFrom(member);
+    visitors[member] = {starts_[member] * width, (starts_[member + 1] - starts_[member]) * width};
+    guests[member] = {rows.begin * width, rows.size * width};
   }
-  return {call, std::move(parts),
-          static_cast<size_t>(routing_.most_visitors() * guests_.row_bytes())};
+  const auto longest = static_cast<size_t>(routing_.most_visitors() * width);
+  if (homeward) return {call, {guests_.data(), visitors_.data(), guests, visitors, longest}};
+  return {call, {visitors_.data(), guests_.data(), visitors, guests, longest}};
 }
 
 Outbound::Outbound(Call& call, const Routing& routing, const Activations& tokens,

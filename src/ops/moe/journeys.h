@@ -5,7 +5,7 @@
 
 #include "ops/dense_rows.h"
 #include "ops/moe/routing.h"
-#include "ops/rounds/part_exchange.h"
+#include "ops/parts/part_exchange.h"
 #include "tileweave/executor.h"
 
 // A token's way to its experts' ranks, and that of their sums back. This rank's own tokens stay

@@ -1,11 +1,10 @@
 #include "ops/moe/routing.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "base/check.h"
-#include "ops/rounds/part_exchange.h"
+#include "ops/parts/counted_exchange.h"
 
 namespace tileweave::internal {
 namespace {
@@ -21,7 +20,7 @@ int PartHolding(int64_t total, int parts, int64_t item) {
                                            : total % parts + (item - in_longer) / base);
 }
 
-// A rank's first message has the rows that it expects, or -1, and then this for each rank.
+// A rank's header has the rows that it expects, or -1, and then this for each rank.
 struct Traffic {
   int32_t visitors;
   int32_t slots;
@@ -76,62 +75,68 @@ Routing::SlotsByMember Routing::SortByRank(const Routes& routes) {
   return slots;
 }
 
-Routing::SlotsByMember Routing::Trade(Call& call, SlotsByMember outgoing,
-                                      std::optional<int64_t> expected) {
+Routing::Arrivals Routing::Trade(Call& call, const SlotsByMember& slots,
+                                 std::optional<int64_t> expected) {
   const int members = call.size();
-  const Round round = call.Open();
-  const int64_t own_claim = expected.value_or(-1);
-  std::memcpy(call.Outbox(round), &own_claim, sizeof(own_claim));
-  auto* own = reinterpret_cast<Traffic*>(call.Outbox(round) + sizeof(int64_t));
-  for (int to = 0; to < members; ++to)
-    own[to] = {static_cast<int32_t>(visitors_[to].size()),
-               static_cast<int32_t>(outgoing[to].size())};
-  call.Share(round, sizeof(int64_t) + members * sizeof(Traffic));
+  std::vector<Slot> outgoing;
+  std::vector<int64_t> starts = {0};
+  for (const std::vector<Slot>& each : slots) {
+    outgoing.insert(outgoing.end(), each.begin(), each.end());
+    starts.push_back(std::ssize(outgoing));
+  }
+  const auto write = [&](std::byte* header) {
+    *reinterpret_cast<int64_t*>(header) = expected.value_or(-1);
+    auto* own = reinterpret_cast<Traffic*>(header + sizeof(int64_t));
+    for (int to = 0; to < members; ++to)
+      own[to] = {static_cast<int32_t>(visitors_[to].size()),
+                 static_cast<int32_t>(slots[to].size())};
+  };
+  const auto bytes_of = [](const std::vector<int64_t>& list) {
+    return [&list](int member) {
+      constexpr int64_t kWidth = sizeof(Slot);
+      return Range{list[member] * kWidth, Between(list, member).size * kWidth};
+    };
+  };
+  const auto sent = bytes_of(starts);
+  CountedExchange exchange(call, sizeof(int64_t) + members * sizeof(Traffic), write,
+                           reinterpret_cast<const std::byte*>(outgoing.data()), sent);
 
-  SlotsByMember incoming(members);
+  Arrivals incoming = {{}, {0}};
   std::vector<int64_t> rows(members);
   size_t most_slots = 0;
   for (int from = 0; from < members; ++from) {
     const auto* traffic =
-        reinterpret_cast<const Traffic*>(call.Receive(round, from).data() + sizeof(int64_t));
+        reinterpret_cast<const Traffic*>(exchange.HeaderOf(from) + sizeof(int64_t));
     guest_starts_[from + 1] = guest_starts_[from] + traffic[call.rank()].visitors;
-    incoming[from].resize(traffic[call.rank()].slots);
+    incoming.starts.push_back(incoming.starts.back() + traffic[call.rank()].slots);
     for (int to = 0; to < members; ++to) {
       rows[to] += traffic[to].slots;
-      if (to == from) continue;
-      most_visitors_ = std::max<int64_t>(most_visitors_, traffic[to].visitors);
       most_slots = std::max<size_t>(most_slots, traffic[to].slots);
+      if (to != from) most_visitors_ = std::max<int64_t>(most_visitors_, traffic[to].visitors);
     }
   }
   for (int member = 0; member < members; ++member) {
-    const auto claim = call.ValueFrom<int64_t>(round, member);
+    const auto claim = call.ValueFrom<int64_t>(exchange.round(), member);
     if (claim < 0 || claim == rows[member]) continue;
-    call.Refuse(round, ErrorKind::kMismatch,
+    call.Refuse(exchange.round(), ErrorKind::kMismatch,
                 fmt::format("the ranks disagree: the routes give {} rows to the experts of rank "
                             "{}, which has passed {}",
                             rows[member], call.team().WorldRank(member), claim));
   }
-  call.Close(round);
-
-  PartExchange::Parts parts(members);
-  for (int member = 0; member < members; ++member) {
-    parts.outgoing[member] = std::as_bytes(std::span(outgoing[member]));
-    parts.incoming[member] = std::as_writable_bytes(std::span(incoming[member]));
-  }
-  PartExchange(call, std::move(parts), most_slots * sizeof(Slot)).Finish();
-  incoming[call.rank()] = std::move(outgoing[call.rank()]);
+  incoming.slots.resize(incoming.starts.back());
+  exchange.Finish(reinterpret_cast<std::byte*>(incoming.slots.data()), bytes_of(incoming.starts),
+                  most_slots * sizeof(Slot));
   return incoming;
 }
 
-void Routing::SortByExpert(const SlotsByMember& incoming) {
-  for (const std::vector<Slot>& slots : incoming) {
-    for (const Slot& slot : slots) ++row_starts_[slot.expert + 1];
-  }
+void Routing::SortByExpert(const Arrivals& incoming) {
+  for (const Slot& slot : incoming.slots) ++row_starts_[slot.expert + 1];
   std::partial_sum(row_starts_.begin(), row_starts_.end(), row_starts_.begin());
   rows_.resize(row_starts_.back());
   std::vector<int64_t> next = row_starts_;
-  for (size_t member = 0; member < incoming.size(); ++member) {
-    for (const Slot& slot : incoming[member])
+  for (size_t member = 0; member < visitors_.size(); ++member) {
+    const Range own = Between(incoming.starts, static_cast<int64_t>(member));
+    for (const Slot& slot : std::span(incoming.slots).subspan(own.begin, own.size))
       rows_[next[slot.expert]++] = {guest_starts_[member] + slot.visitor, slot.weight};
   }
 }

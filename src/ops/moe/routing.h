@@ -50,13 +50,18 @@ class Routing {
   };
   using SlotsByMember = std::vector<std::vector<Slot>>;
 
+  struct Arrivals {
+    std::vector<Slot> slots;
+    std::vector<int64_t> starts;  // By member.
+  };
+
   static Range Between(const std::vector<int64_t>& starts, int64_t index) {
     return {starts[index], starts[index + 1] - starts[index]};
   }
 
   SlotsByMember SortByRank(const Routes& routes);
-  SlotsByMember Trade(Call& call, SlotsByMember outgoing, std::optional<int64_t> expected);
-  void SortByExpert(const SlotsByMember& incoming);
+  Arrivals Trade(Call& call, const SlotsByMember& slots, std::optional<int64_t> expected);
+  void SortByExpert(const Arrivals& incoming);
 
   std::vector<std::vector<int64_t>> visitors_;
   std::vector<int64_t> guest_starts_;

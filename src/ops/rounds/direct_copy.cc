@@ -1,6 +1,6 @@
 #include "ops/rounds/direct_copy.h"
 
-#include "ops/rounds/stream.h"
+#include "ops/rounds/copies.h"
 
 namespace tileweave::internal {
 namespace {

@@ -143,7 +143,7 @@ class BroadcastPlanner : Planner {
 };
 
 // Until all agree, members of different hosts send each other even an empty part.
-Schedule Parts(Planner& planner, PartOf outgoing, PartOf incoming) {
+Schedule Parts(Planner& planner, PartFinder outgoing, PartFinder incoming) {
   const int rank = planner.rank();
   const int members = planner.hosts().members();
   const auto add = [&](Step& step, FunctionRef<bool(bool is_remote)> is_due) {
@@ -188,6 +188,14 @@ Schedule PlanAllGather(const Party& party, size_t bytes, std::optional<CopyAlgor
   return AllGatherPlanner(party, bytes).Run(wanted);
 }
 
+Schedule PlanAllGatherInStep(const Party& party, size_t bytes) {
+  Planner planner(party);
+  planner.HandOut([&](int peer, int member) {
+    return Message{peer, member == party.rank ? kIn : kOut + member * bytes, bytes};
+  });
+  return planner.Finish();
+}
+
 Schedule PlanBroadcast(const Party& party, size_t bytes, int root,
                        std::optional<CopyAlgorithm> wanted) {
   return BroadcastPlanner(party, bytes, root).Run(wanted);
@@ -213,7 +221,7 @@ Schedule PlanBarrier(const Party& party) {
   return planner.Finish();
 }
 
-Schedule PlanParts(const Party& party, PartOf outgoing, PartOf incoming, size_t longest) {
+Schedule PlanParts(const Party& party, PartFinder outgoing, PartFinder incoming, size_t longest) {
   Planner planner(party);
   planner.AgreeBefore(longest);
   return Parts(planner, outgoing, incoming);

@@ -20,14 +20,17 @@ Schedule PlanAllGather(const Party& party, size_t bytes, std::optional<CopyAlgor
 Schedule PlanBroadcast(const Party& party, size_t bytes, int root,
                        std::optional<CopyAlgorithm> wanted = {});
 
+// For a Pipeline. A member's own part stays out of its output.
+Schedule PlanAllGatherInStep(const Party& party, size_t bytes);
+
 Schedule PlanGather(const Party& party, size_t bytes, int root);
 Schedule PlanScatter(const Party& party, size_t bytes, int root);
 Schedule PlanAllToAll(const Party& party, size_t bytes);
 Schedule PlanBarrier(const Party& party);
 
 // Each member sends each other one its part of the input, straight into that one's output. All
-// give the same bound on the `longest`.
-using PartOf = FunctionRef<Range(int member)>;
-Schedule PlanParts(const Party& party, PartOf outgoing, PartOf incoming, size_t longest);
+// give the same bound on the `longest`. Once they have agreed, it suits a Pipeline.
+using PartFinder = FunctionRef<Range(int member)>;
+Schedule PlanParts(const Party& party, PartFinder outgoing, PartFinder incoming, size_t longest);
 
 }  // namespace tileweave::internal::schedules

@@ -1,177 +1,144 @@
 #include "ops/schedules/execute.h"
 
 #include <algorithm>
-#include <array>
-#include <deque>
-#include <map>
-#include <memory>
 
-#include "base/bytes.h"
-#include "ops/rounds/stream.h"
+#include "base/check.h"
+#include "base/parallel.h"
+#include "ops/rounds/copies.h"
 
 namespace tileweave::internal::schedules {
 namespace {
 
-// A step's messages to or from the members of this host. Each pair's go one after another.
-template <typename End, typename Void>
-class OnHost {
- public:
-  explicit OnHost(TeamState& team) : team_(team) {}
-
-  bool done() const { return queues_.empty(); }
-
-  void Add(int member, Void* data, size_t bytes) {
-    Queue& queue = queues_[member];
-    queue.waiting.push_back({member, data, bytes, DType::kUint8});
-    if (!queue.end) queue.end = Begin(queue.waiting.front());
-  }
-
-  bool CanStep() const {
-    return std::ranges::any_of(queues_,
-                               [](const auto& each) { return each.second.end->CanStep(); });
-  }
-
-  void Step() {
-    for (auto entry = queues_.begin(); entry != queues_.end();) {
-      auto& [waiting, end] = entry->second;
-      if (end->CanStep()) end->Step();
-      if (end->done()) {
-        waiting.pop_front();
-        end.reset();
-        if (!waiting.empty()) end = Begin(waiting.front());
-      }
-      entry = waiting.empty() ? queues_.erase(entry) : std::next(entry);
-    }
-  }
-
-  void List(std::vector<int>& ranks) const {
-    for (const auto& [member, queue] : queues_) ranks.push_back(team_.WorldRank(member));
-  }
-
- private:
-  struct Queue {
-    std::deque<Channels::Transfer<Void>> waiting;
-    std::unique_ptr<End> end;
-  };
-
-  std::unique_ptr<End> Begin(const Channels::Transfer<Void>& transfer) {
-    return std::make_unique<End>(team_.step_channels(), transfer);
-  }
-
-  TeamState& team_;
-  std::map<int, Queue> queues_;
-};
-
-class Execution {
- public:
-  Execution(Call& call, const Schedule& schedule, const void* in, void* out, ReduceOp op)
-      : call_(call),
-        team_(call.team()),
-        areas_{static_cast<std::byte*>(const_cast<void*>(in)), static_cast<std::byte*>(out),
-               team_.scratch().Reserve<std::byte>(schedule.scratch_bytes)},
-        op_(op) {}
-
-  void Run(const Step& step, bool stays_on_host) {
-    Start(step);
-    for (const Copy& copy : step.copies)
-      CopyToResult(At(copy.to), At(copy.from), copy.bytes, copy.bytes);
-    Await(step, stays_on_host);
-    for (const Fold& fold : step.folds) {
-      addends_.clear();
-      for (const Elements& input : fold.inputs) addends_.push_back({At(input.spot), input.dtype});
-      ReduceMixed(addends_, fold.order, At(fold.result.spot), fold.result.dtype, fold.count, op_,
-                  fold.is_complete ? call_.size() : 1);
-    }
-  }
-
- private:
-  std::byte* At(Spot spot) const { return areas_[static_cast<size_t>(spot.area)] + spot.offset; }
-  bool IsRemote(int member) const {
-    return call_.hosts().Of(member) != call_.hosts().Of(call_.rank());
-  }
-
-  void Start(const Step& step) {
-    const Carrier::Series series = {call_.number(), call_.label()};
-    // A peer hears of these before it is asked for data, so that both directions flow at once.
-    for (const auto& [member, spot, bytes] : step.sends) {
-      IsRemote(member) ? carrier_.Send(member, series, {At(spot), bytes})
-                       : senders_.Add(member, At(spot), bytes);
-    }
-    for (const auto& [member, spot, bytes] : step.receives) {
-      IsRemote(member) ? carrier_.Receive(member, series, {At(spot), bytes})
-                       : receivers_.Add(member, At(spot), bytes);
-    }
-    senders_.Step();
-  }
-
-  // The members of a host finish their first step whatever others say, so none of its messages is
-  // ever left over.
-  void Await(const Step& step, bool stays_on_host) {
-    size_t sent = 0;
-    size_t received = 0;
-    const auto has_sent = [&] {
-      while (sent < step.sends.size() && carrier_.HasSent(step.sends[sent].member)) ++sent;
-      return sent == step.sends.size();
-    };
-    const auto is_done = [&] {
-      while (received < step.receives.size() &&
-             carrier_.HasReceived(step.receives[received].member))
-        ++received;
-      return received == step.receives.size() && has_sent() && senders_.done() && receivers_.done();
-    };
-    const auto is_doubted = [&] {
-      return !stays_on_host && !call_.has_agreed() &&
-             (call_.IsChallenged() || std::ranges::any_of(step.receives, [&](const Message& each) {
-                return carrier_.IsDoubted(each.member);
-              }));
-    };
-    const auto pending = [&] { return Lacking(step); };
-    for (bool done = false; !done; senders_.Step(), receivers_.Step()) {
-      team_.job().Wait(
-          [&] { return is_done() || senders_.CanStep() || receivers_.CanStep() || is_doubted(); },
-          pending);
-      done = is_done();
-      if (!is_doubted()) continue;
-      team_.job().Wait(has_sent, pending);
-      call_.Settle();
-    }
-  }
-
-  Pending Lacking(const Step& step) const {
-    Pending pending = {call_.Activity(), {}, false, ""};
-    for (const Message& each : step.sends) {
-      if (!carrier_.HasSent(each.member)) pending.ranks.push_back(team_.WorldRank(each.member));
-    }
-    for (const Message& each : step.receives) {
-      if (!carrier_.HasReceived(each.member)) pending.ranks.push_back(team_.WorldRank(each.member));
-    }
-    senders_.List(pending.ranks);
-    receivers_.List(pending.ranks);
-    std::ranges::sort(pending.ranks);
-    pending.ranks.erase(std::ranges::unique(pending.ranks).begin(), pending.ranks.end());
-    return pending;
-  }
-
-  Call& call_;
-  TeamState& team_;
-  Carrier& carrier_ = team_.step_carrier();
-  std::array<std::byte*, 3> areas_;
-  ReduceOp op_;
-  OnHost<Channels::Sender, const void> senders_{team_};
-  OnHost<Channels::Receiver, void> receivers_{team_};
-  std::vector<Addend> addends_;
-};
+std::byte* At(const Execution::Memory& memory, Spot spot) {
+  return memory[static_cast<size_t>(spot.area)] + spot.offset;
+}
 
 }  // namespace
+
+Execution::~Execution() {
+  if (is_settling_ || AreDone(0, receipts_.size())) return;
+  call_.team().job().Abort({ErrorKind::kSystem, call_.Activity() + ": left on an exception"});
+}
+
+bool Execution::AreDone(size_t first, size_t count) const {
+  const auto begin = receipts_.begin() + static_cast<ptrdiff_t>(first);
+  return std::all_of(begin, begin + static_cast<ptrdiff_t>(count),
+                     [](const Receipt& receipt) { return receipt.done.load(); });
+}
+
+Execution::Flight Execution::Start(const Step& step, const Memory& memory) {
+  const Flight flight = {&step, memory, receipts_.size()};
+  const Carrier::Series series = {call_.number(), call_.label()};
+  Carrier& carrier = call_.team().step_carrier();
+  const auto is_remote = [&](int member) {
+    return call_.hosts().Of(member) != call_.hosts().Of(call_.rank());
+  };
+  for (size_t i = 0; i < step.sends.size() + step.receives.size(); ++i) receipts_.emplace_back();
+  // First, so that a peer that waits for a receive hears of it before any data.
+  size_t next = flight.first_receipt + step.sends.size();
+  for (const auto& [member, spot, bytes] : step.receives) {
+    Receipt& receipt = receipts_[next++];
+    is_remote(member) ? carrier.Receive(member, series, {At(memory, spot), bytes}, receipt)
+                      : receivers_.Add(member, At(memory, spot), bytes, receipt);
+  }
+  next = flight.first_receipt;
+  for (const auto& [member, spot, bytes] : step.sends) {
+    Receipt& receipt = receipts_[next++];
+    is_remote(member) ? carrier.Send(member, series, {At(memory, spot), bytes}, receipt)
+                      : senders_.Add(member, At(memory, spot), bytes, receipt);
+  }
+  senders_.Step();
+  for (const Copy& copy : step.copies)
+    CopyToResult(At(memory, copy.to), At(memory, copy.from), copy.bytes, copy.bytes);
+  return flight;
+}
+
+void Execution::Advance() {
+  while (senders_.CanStep() || receivers_.CanStep()) {
+    senders_.Step();
+    receivers_.Step();
+  }
+}
+
+bool Execution::IsDoubted(const Flight& flight) const {
+  if (call_.has_agreed()) return false;
+  const size_t first = flight.first_receipt + flight.step->sends.size();
+  for (size_t i = 0; i < flight.step->receives.size(); ++i) {
+    if (receipts_[first + i].doubted) return true;
+  }
+  return call_.IsChallenged();
+}
+
+Pending Execution::Lacking(const Flight& flight) const {
+  Pending pending = {call_.Activity(), {}, false, ""};
+  size_t next = flight.first_receipt;
+  for (const auto* messages : {&flight.step->sends, &flight.step->receives}) {
+    for (const Message& each : *messages) {
+      if (!receipts_[next++].done) pending.ranks.push_back(call_.team().WorldRank(each.member));
+    }
+  }
+  std::ranges::sort(pending.ranks);
+  pending.ranks.erase(std::ranges::unique(pending.ranks).begin(), pending.ranks.end());
+  return pending;
+}
+
+// The members of a host finish their first step whatever others say, so none of its messages is
+// ever left over.
+void Execution::Await(const Flight& flight, bool stays_on_host) {
+  Job& job = call_.team().job();
+  const size_t sends = flight.step->sends.size();
+  const auto is_done = [&] {
+    return AreDone(flight.first_receipt, sends + flight.step->receives.size());
+  };
+  const auto is_doubted = [&] { return !stays_on_host && IsDoubted(flight); };
+  const auto pending = [&] { return Lacking(flight); };
+  for (bool done = false; !done; Advance()) {
+    job.Wait(
+        [&] { return is_done() || senders_.CanStep() || receivers_.CanStep() || is_doubted(); },
+        pending);
+    done = is_done();
+    if (!is_doubted()) continue;
+    job.Wait([&] { return AreDone(flight.first_receipt, sends); }, pending);
+    try {
+      call_.Settle();
+    } catch (const Error& error) {
+      // Either it has cancelled the receives, or the job is to fail.
+      is_settling_ = true;
+      if (!call_.is_survivable()) job.Abort(error);
+      throw;
+    }
+  }
+}
+
+void Execution::Finish(const Flight& flight, bool stays_on_host) {
+  Await(flight, stays_on_host);
+  for (const Fold& fold : flight.step->folds) {
+    const auto add = [&](Range part) {
+      std::vector<Addend> addends;
+      addends.reserve(fold.inputs.size());
+      for (const Elements& input : fold.inputs)
+        addends.push_back({At(flight.memory, input.From(part.begin).spot), input.dtype});
+      ReduceMixed(addends, fold.order, At(flight.memory, fold.result.From(part.begin).spot),
+                  fold.result.dtype, part.size, op_, fold.is_complete ? call_.size() : 1);
+    };
+    constexpr int64_t kGrain = 32768;
+    executor_ != nullptr ? ParallelFor(*executor_, fold.count, kGrain, add) : add({0, fold.count});
+  }
+}
 
 Party PartyOf(const Call& call) {
   return {call.hosts(), call.rank(), call.team().job().tuning().link, call.has_agreed()};
 }
 
-void Execute(Call& call, const Schedule& schedule, const void* in, void* out, ReduceOp op) {
-  Execution execution(call, schedule, in, out, op);
+void Execute(Call& call, const Schedule& schedule, const void* in, void* out, ReduceOp op,
+             Executor* executor) {
+  const Execution::Memory memory = {
+      static_cast<std::byte*>(const_cast<void*>(in)), static_cast<std::byte*>(out),
+      call.team().scratch().Reserve<std::byte>(schedule.scratch_bytes)};
+  Execution execution(call, op, executor);
   call.CompareOnHost();
-  for (const Step& step : schedule.steps) execution.Run(step, &step == schedule.steps.data());
+  for (const Step& step : schedule.steps)
+    execution.Finish(execution.Start(step, memory), &step == schedule.steps.data());
   call.NoteAgreement();
 }
 

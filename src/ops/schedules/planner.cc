@@ -49,6 +49,27 @@ void Planner::AgreeBefore(size_t longest_message) {
   if (longest_message > Link::kEagerBytes) Agree();
 }
 
+void Planner::HandOut(FunctionRef<Message(int, int)> part) {
+  const int members = hosts().members();
+  const auto is_agent = [&](int member) { return hosts().Agent(host(), member) == rank(); };
+  Step& across = AddStep();
+  for (int turn = 1; turn < members; ++turn) {
+    const int member = (rank() + turn) % members;
+    if (hosts().Of(member) == host()) continue;
+    if (hosts().Agent(hosts().Of(member), rank()) == member)
+      across.sends.push_back(part(member, rank()));
+    if (is_agent(member)) across.receives.push_back(part(member, member));
+  }
+  if (followers().empty()) return;
+  Step& round = AddStep();
+  for (int member = 0; member < members; ++member) {
+    if (!is_agent(member)) round.receives.push_back(part(hosts().Agent(host(), member), member));
+    for (const int neighbour : hosts().Members(host())) {
+      if (is_agent(member) && neighbour != rank()) round.sends.push_back(part(neighbour, member));
+    }
+  }
+}
+
 Spot Planner::Scratch(size_t bytes) {
   const Spot spot = {Area::kScratch, used_};
   used_ += RoundUp(bytes, kCacheLine);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/arithmetic.h"
+#include "base/function_ref.h"
 #include "ops/schedules/schedule.h"
 #include "runtime/team/hosts.h"
 #include "runtime/transport/link.h"
@@ -65,13 +66,18 @@ class Planner {
 
   // Brings agreement about by empty messages, if it is still missing.
   void Agree();
-  // The same, if a message of so many bytes would be lent. Otherwise the algorithm must do it.
+  // The same, if a message of so many bytes would wait for its receive. Otherwise the algorithm
+  // must do it.
   void AgreeBefore(size_t longest_message);
   bool has_agreed() const { return party_.has_agreed; }
 
   // These references last until the next step is added.
   Step& AddStep() { return schedule_.steps.emplace_back(); }
   Step& AddStepOnHost() { return schedule_.steps.size() == 1 ? schedule_.steps[0] : AddStep(); }
+
+  // Gives each member's part to all others, in two steps: straight to its agent on each host, and
+  // from there to the rest. part(peer, member) is a message that holds that member's.
+  void HandOut(FunctionRef<Message(int peer, int member)> part);
 
   Spot Scratch(size_t bytes);
   // What has been handed out so far is no longer used by later steps.

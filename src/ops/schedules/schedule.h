@@ -54,6 +54,10 @@ struct Step {
   std::vector<Message> receives;
   std::vector<Copy> copies;
   std::vector<Fold> folds;
+
+  bool empty() const {
+    return sends.empty() && receives.empty() && copies.empty() && folds.empty();
+  }
 };
 
 // Ranks that disagree have different schedules, and must all find that out before any has finished.
@@ -62,7 +66,8 @@ struct Step {
 //     host's members have compared their labels before the first step.
 //  2. That happens first, either along the Hops, which are the same for all calls, or by messages
 //     between the first members of all hosts.
-//  3. Until then nothing is lent to another host, and only the first step, which stays within the
+//  3. Until then no message to another host waits for its receive, and only the first step, which
+//  stays within the
 //     host, has messages for its members.
 struct Schedule {
   std::vector<Step> steps = {{}};

@@ -29,13 +29,18 @@ class SumPlanner : Planner {
 
   std::array<double, 3> SecondsOfEach() const;
   SumAlgorithm Choose() const;
-  Schedule Run(SumAlgorithm algorithm);
+  Schedule Run(SumAlgorithm algorithm, bool in_one_piece);
 
  private:
   int members() const { return hosts().members(); }
   Range Wanted(int member) const;
   DType TypeOf(Range of_hosts) const;
   Elements Room(DType dtype, int64_t count) { return {Scratch(count * SizeOf(dtype)), dtype}; }
+  // For one of a fold's inputs. In the place of the result, it takes no room in the cache.
+  Elements RoomOr(Elements result, DType dtype, int64_t count) {
+    const bool is_free = result.spot.area == Area::kScratch || !sum_.in_place;
+    return is_free && result.dtype == dtype ? result : Room(dtype, count);
+  }
   Elements In(int64_t index) const { return Elements{{Area::kIn}, sum_.in}.From(index); }
   Elements Out(int64_t index) const {
     return Elements{{Area::kOut}, sum_.out}.From(index - Wanted(rank()).begin);
@@ -61,8 +66,7 @@ class SumPlanner : Planner {
 Range SumPlanner::Wanted(int member) const {
   if (sum_.goal != Goal::kScattered)
     return {0, sum_.goal == Goal::kAll || member == sum_.root ? sum_.count : 0};
-  const Range runs = SplitEvenly(sum_.count / sum_.unit, members(), member);
-  return {runs.begin * sum_.unit, runs.size * sum_.unit};
+  return sum_.parts.empty() ? SplitEvenly(sum_.count, members(), member) : sum_.parts[member];
 }
 
 DType SumPlanner::TypeOf(Range of_hosts) const {
@@ -97,10 +101,10 @@ Elements SumPlanner::AddOnHost(Step& step, int agent, Range part) {
 }
 
 Elements SumPlanner::AddPartner(Step& step, const Hop& hop, Elements own, Range part) {
-  const Elements other = Room(TypeOf(hop.other), part.size);
-  step.receives.push_back(Holding(hop.member, other, part.size));
   const bool is_complete = hop.own.size + hop.other.size == hosts().count();
   const Elements result = is_complete ? ResultFor(part) : Room(wide_, part.size);
+  const Elements other = RoomOr(result, TypeOf(hop.other), part.size);
+  step.receives.push_back(Holding(hop.member, other, part.size));
   step.folds.push_back(
       {hop.own.begin < hop.other.begin ? std::vector{own, other} : std::vector{other, own},
        ReduceOrder::kChain, result, part.size, is_complete});
@@ -199,35 +203,25 @@ void SumPlanner::Slice(FunctionRef<Range(int)> slice) {
   const Elements result = ResultFor(own);
   Fold& fold = across.folds.emplace_back(Fold{{}, ReduceOrder::kTree, result, own.size, true});
   for (int other = 0; other < hosts().count(); ++other) {
-    fold.inputs.push_back(other == host() ? sums[rank()] : Room(TypeOf({other, 1}), own.size));
+    const DType dtype = TypeOf({other, 1});
+    const bool is_next = other == (host() + 1) % hosts().count();
+    fold.inputs.push_back(other == host() ? sums[rank()]
+                          : is_next       ? RoomOr(result, dtype, own.size)
+                                          : Room(dtype, own.size));
     if (other != host())
       across.receives.push_back(
           Holding(hosts().Agent(other, rank()), fold.inputs.back(), own.size));
   }
   if (sum_.goal == Goal::kScattered) return;
 
-  const bool to_all = sum_.goal == Goal::kAll;
   const auto into_out = [&](int peer, int member) {
     return Holding(peer, Out(slice(member).begin), slice(member).size);
   };
+  if (sum_.goal == Goal::kAll) return HandOut(into_out);
   Step& back = AddStep();
-  for (int turn = 1; turn < members(); ++turn) {
-    const int member = (rank() + turn) % members();
-    const bool is_my_agent = hosts().Agent(hosts().Of(member), rank()) == member;
-    if (to_all ? is_remote(member) && is_my_agent : member == sum_.root)
-      back.sends.push_back(Holding(member, result, own.size));
-    if (to_all ? is_remote(member) && is_agent(member) : rank() == sum_.root)
-      back.receives.push_back(into_out(member, member));
-  }
-  if (!to_all || followers().empty()) return;
-  Step& round = AddStep();
+  if (rank() != sum_.root) return back.sends.push_back(Holding(sum_.root, result, own.size));
   for (int member = 0; member < members(); ++member) {
-    if (!is_agent(member))
-      round.receives.push_back(into_out(hosts().Agent(host(), member), member));
-    for (const int neighbour : hosts().Members(host())) {
-      if (is_agent(member) && neighbour != rank())
-        round.sends.push_back(into_out(neighbour, member));
-    }
+    if (member != rank()) back.receives.push_back(into_out(member, member));
   }
 }
 
@@ -256,7 +250,7 @@ SumAlgorithm SumPlanner::Choose() const {
   return best == SumAlgorithm::kHalving && levels() == 1 ? SumAlgorithm::kSlices : best;
 }
 
-Schedule SumPlanner::Run(SumAlgorithm algorithm) {
+Schedule SumPlanner::Run(SumAlgorithm algorithm, bool in_one_piece) {
   const bool slices = algorithm == SumAlgorithm::kSlices;
   const auto share = [&](int member) {
     if (!slices) return Range{0, sum_.count};
@@ -264,7 +258,9 @@ Schedule SumPlanner::Run(SumAlgorithm algorithm) {
                                          : SplitEvenly(sum_.count, members(), member);
   };
   const int64_t most = share(0).size;
-  const int64_t piece = EvenStep(most, PieceElements(slices ? members() - 1 : 1), kCacheLine);
+  const int64_t piece = in_one_piece
+                            ? std::max<int64_t>(most, 1)
+                            : EvenStep(most, PieceElements(slices ? members() - 1 : 1), kCacheLine);
   AgreeBefore(std::min(piece, most) * SizeOf(wide_));
   for (int64_t done = 0; done == 0 || done < most; done += piece, FreeScratch()) {
     const auto part = [&](int member) {
@@ -279,7 +275,13 @@ Schedule SumPlanner::Run(SumAlgorithm algorithm) {
 
 Schedule Plan(const Party& party, const Sum& sum, std::optional<SumAlgorithm> algorithm) {
   SumPlanner planner(party, sum);
-  return planner.Run(algorithm ? *algorithm : planner.Choose());
+  return planner.Run(algorithm ? *algorithm : planner.Choose(), /*in_one_piece=*/false);
+}
+
+Schedule PlanInStep(const Party& party, const Sum& sum) {
+  const bool swaps = party.hosts.members() == 2 && sum.goal == Goal::kAll;
+  return SumPlanner(party, sum)
+      .Run(swaps ? SumAlgorithm::kDoubling : SumAlgorithm::kSlices, /*in_one_piece=*/true);
 }
 
 double Predict(const Party& party, const Sum& sum) {

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 
-#include "base/function_ref.h"
 #include "ops/schedules/planner.h"
 
 // Reductions. Each adds a host's members from left to right, and then the hosts in one fixed tree,
@@ -19,8 +19,10 @@ struct Sum {
   DType of_host;  // What the sum of a host's several members is rounded to.
   DType out;
   int root = 0;
-  // If scattered, member m gets SplitEvenly(count / unit, members, m) of the runs of so many.
-  int64_t unit = 1;
+  // If scattered, the part of each member, of which none is longer than the first. By default they
+  // are SplitEvenly.
+  std::span<const Range> parts = {};
+  bool in_place = true;  // This rank's output may be a part of its input.
 };
 
 enum class SumAlgorithm : uint8_t {
@@ -35,7 +37,10 @@ enum class SumAlgorithm : uint8_t {
 // By default, the algorithm that the link's figures say is fastest.
 Schedule Plan(const Party& party, const Sum& sum, std::optional<SumAlgorithm> algorithm = {});
 
-// The seconds that they predict for that one.
+// For a Pipeline.
+Schedule PlanInStep(const Party& party, const Sum& sum);
+
+// The seconds that they predict for the fastest.
 double Predict(const Party& party, const Sum& sum);
 
 }  // namespace tileweave::internal::schedules

@@ -33,6 +33,9 @@ constexpr int kMostDeadlines = 20;
 // A notice that cannot be delivered in this time is given up.
 constexpr Seconds kNoticeTime{0.5};
 
+// Added to that, and to the time for answers, for each rank: a connection may have to be made.
+constexpr Seconds kTimePerRank{0.005};
+
 // How long rank 0 waits for the others to leave and hand over their traces.
 constexpr Seconds kTraceTime{10};
 
@@ -161,7 +164,8 @@ void Job::ShareWait(const Pending& pending) {
 // wait post theirs.
 Error Job::InvestigateTimeout(const Pending& pending) {
   ShareWait(pending);
-  for (const Deadline deadline(kAnswerTime); !deadline.Expired(); transport_->Progress()) {
+  const Deadline deadline(kAnswerTime + transport_->size() * kTimePerRank);
+  for (; !deadline.Expired(); transport_->Progress()) {
     transport_->Sleep([] { return false; }, kCheckInterval);
   }
   return {ErrorKind::kTimeout,
@@ -207,13 +211,20 @@ void Job::CheckQuickly(FunctionRef<std::string()> activity) {
   if (const std::optional<Error> error = Diagnose({activity(), {}, false, ""})) Fail(*error);
 }
 
+// A rank posts its end before its process ends, so this looks at the processes first.
+std::vector<int> Job::DeadRanks() {
+  std::vector<int> dead = transport_->EndedRanks();
+  std::erase_if(dead, [&](int rank) { return board_.HasEnded(rank); });
+  return dead;
+}
+
 std::optional<Error> Job::Diagnose(const Pending& pending) {
   if (policy_.interrupted && policy_.interrupted()) {
     return Error(ErrorKind::kInterrupted, fmt::format("{}: interrupted", pending.activity));
   }
-  // A rank posts its end before its process ends, so look at the processes first.
-  std::vector<int> dead = transport_->EndedRanks();
-  std::erase_if(dead, [&](int rank) { return board_.HasEnded(rank); });
+  if (const std::optional<Error> fault = transport_->Fault())
+    return Error(fault->kind(), fmt::format("{}: {}", pending.activity, fault->what()));
+  const std::vector<int> dead = DeadRanks();
   if (!dead.empty()) {
     const bool remote = transport_->PeerPointer(dead[0]) == nullptr;
     return Error(ErrorKind::kPeerFailed,
@@ -221,7 +232,8 @@ std::optional<Error> Job::Diagnose(const Pending& pending) {
                              remote ? " or became unreachable" : ""));
   }
   std::vector<int> left = pending.ranks;
-  std::erase_if(left, [&](int rank) { return !board_.HasEnded(rank); });
+  std::erase_if(
+      left, [&](int rank) { return !board_.HasEnded(rank) && !transport_->HasLeftUnseen(rank); });
   if (std::optional<Error> failure = board_.FirstFailure()) return failure;
   if (left.empty() || (pending.any && left.size() < pending.ranks.size())) return std::nullopt;
   return Error(ErrorKind::kPeerFailed,
@@ -266,8 +278,10 @@ void Job::End(const Error& reason, const std::optional<Error>& for_others) {
   };
   // A notice of leaving must not overtake this rank's last messages.
   if (!for_others) drain(timeout());
-  board_.PostEnd(for_others);
-  drain(kNoticeTime);
+  // All hear of a death, and of a failure from the rank that has met it first.
+  const bool is_news = for_others && !board_.FirstFailure() && DeadRanks().empty();
+  board_.PostEnd(for_others, transport_->Withdraw(is_news));
+  drain(kNoticeTime + transport_->size() * kTimePerRank);
   transport_->Abandon();
   if (trace() == nullptr) return;
   std::vector<int> hosts(transport_->size());

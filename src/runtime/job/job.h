@@ -112,6 +112,7 @@ class Job {
 
   void CheckUsable();
   void WaitSlowly(FunctionRef<bool()> ready, FunctionRef<Pending()> pending);
+  std::vector<int> DeadRanks();
   std::optional<Error> Diagnose(const Pending& pending);
   void ShareWait(const Pending& pending);
   Error InvestigateTimeout(const Pending& pending);

@@ -35,9 +35,9 @@ constexpr int kMaxLinksShown = 6;
 size_t NoticeBoard::Bytes(int ranks) { return ranks * kSlotBytes; }
 
 template <typename Note>
-void NoticeBoard::Post(size_t offset, const Note& note) {
+void NoticeBoard::Post(size_t offset, const Note& note, std::span<const int> readers) {
   const size_t signal = transport_.rank() * kSlotBytes + offset;
-  for (int rank = 0; rank < transport_.size(); ++rank) {
+  for (const int rank : readers) {
     transport_.PutSignal({rank, signal + sizeof(uint64_t)}, {&note, sizeof(note)}, signal, 1);
   }
 }
@@ -49,13 +49,13 @@ const Note* NoticeBoard::Read(int rank, size_t offset) const {
                                  : nullptr;
 }
 
-void NoticeBoard::PostEnd(const std::optional<Error>& error) {
+void NoticeBoard::PostEnd(const std::optional<Error>& error, std::span<const int> readers) {
   EndNote note;
   if (error) {
     note = {true, error->kind(), {}};
     std::string_view(error->what()).copy(note.message.data(), note.message.size() - 1);
   }
-  Post(kEndOffset, note);
+  Post(kEndOffset, note, readers);
 }
 
 bool NoticeBoard::HasEnded(int rank) const { return Read<EndNote>(rank, kEndOffset) != nullptr; }
@@ -72,7 +72,7 @@ void NoticeBoard::PostWait(const Pending& pending) {
   WaitNote note;
   for (const int rank : pending.ranks) note.ranks.set(rank);
   pending.activity.copy(note.activity.data(), note.activity.size() - 1);
-  Post(kWaitOffset, note);
+  Post(kWaitOffset, note, transport_.AllRanks());
 }
 
 bool NoticeBoard::AnyWaitPosted() const {

@@ -18,7 +18,7 @@ struct Pending {
   std::string detail;      // " (signal 3 is 0, expected 1)"
 };
 
-// The start of every heap, where each rank can leave two notes for all others, each at most once:
+// The start of every heap, where each rank can leave two notes for others, each at most once:
 // how it ended, and what it was waiting for when the job stalled.
 class NoticeBoard {
  public:
@@ -27,7 +27,7 @@ class NoticeBoard {
   explicit NoticeBoard(Transport& transport) : transport_(transport) {}
 
   // Without an error, the rank leaves in good order.
-  void PostEnd(const std::optional<Error>& error);
+  void PostEnd(const std::optional<Error>& error, std::span<const int> readers);
   bool HasEnded(int rank) const;
   std::optional<Error> FirstFailure() const;
 
@@ -39,7 +39,7 @@ class NoticeBoard {
 
  private:
   template <typename Note>
-  void Post(size_t offset, const Note& note);
+  void Post(size_t offset, const Note& note, std::span<const int> readers);
   template <typename Note>
   const Note* Read(int rank, size_t offset) const;
 

@@ -15,8 +15,8 @@
 #include "base/text.h"
 #include "runtime/machine/cgroups.h"
 #include "runtime/start/rendezvous.h"
+#include "runtime/transport/network/network_transport.h"
 #include "runtime/transport/shm/attach.h"
-#include "runtime/transport/ucx/network_transport.h"
 
 namespace tileweave::internal {
 namespace {
@@ -200,8 +200,8 @@ Connection ConnectOrThrow(const Settings& settings, Bootstrap& bootstrap) {
     transport = std::move(local);
   } else {
     Link& link = extras.tuning.link;
-    transport = ConnectHosts(bootstrap, std::move(local), std::move(hosts), settings.wait,
-                             extras.trace, link);
+    transport =
+        ConnectHosts(bootstrap, std::move(local), std::move(hosts), settings, extras.trace, link);
     const auto decisions = Decode<Decisions>(decided);
     if (decisions.link_bytes_per_second > 0)
       link.bytes_per_second = static_cast<double>(decisions.link_bytes_per_second);

@@ -25,9 +25,8 @@ class Probe {
     Link link;
     const Slip end = {peer_ - transport_.rank(), 0, 0, 0, {}};
     if (transport_.rank() == 0) link = Measure();
-    transport_.rank() == 0 ? transport_.Send(end, {}, false, ended_)
-                           : transport_.Receive(end, {}, ended_);
-    Poll([&] { return ended_.done > 0; });
+    transport_.rank() == 0 ? transport_.Send(end, {}, ended_) : transport_.Receive(end, {}, ended_);
+    Poll([&] { return ended_.done.load(); });
     return link;
   }
 
@@ -77,9 +76,9 @@ class Probe {
   Transport& transport_;
   const WaitPolicy& policy_;
   int peer_ = transport_.size() - 1;
-  std::vector<std::byte> room_{std::min(Link::kEagerPieceBytes, transport_.heap_bytes())};
+  std::vector<std::byte> room_{std::min(128 * kKiB, transport_.heap_bytes())};
   double issued_ = 0;
-  Receipts ended_;
+  Receipt ended_;
 };
 
 }  // namespace

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "base/arithmetic.h"
 #include "runtime/job/wait_policy.h"
@@ -28,6 +30,8 @@ struct Settings {
   int threads = 0;                   // 0: one for each core of the rank's share.
   bool bind = true;
   WaitPolicy wait;
+  // For tests, the devices to give UCX in place of the active RDMA ports.
+  std::optional<std::vector<std::string>> rdma_ports;
 };
 
 // Every TILEWEAVE_ variable of the runtime is read here. Throws kInvalidArgument.

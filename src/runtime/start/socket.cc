@@ -200,6 +200,17 @@ UniqueFd Endpoint::TryConnect(std::string& why) const {
   return {};
 }
 
+UniqueFd Endpoint::StartConnecting() const {
+  std::string why;
+  for (SocketAddress& address : Resolve(host_, port_, why)) {
+    UniqueFd fd = OpenSocket(address);
+    if (connect(fd.get(), address.get(), address.size) == 0 || errno == EINPROGRESS ||
+        errno == ECONNREFUSED)
+      return fd;
+  }
+  return {};
+}
+
 UniqueFd TryAccept(const UniqueFd& listener) {
   UniqueFd fd(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (!fd && (errno == EMFILE || errno == ENFILE)) ThrowErrno("cannot accept a connection");

@@ -6,7 +6,7 @@
 
 #include "base/unique_fd.h"
 
-// Stream sockets for start-up. All are non-blocking and closed on exec.
+// Stream sockets. All are non-blocking and closed on exec.
 namespace tileweave::internal {
 
 // "tcp://host:port", or "local://name": a Unix socket in Linux's abstract namespace, which has no
@@ -24,6 +24,10 @@ class Endpoint {
 
   // One attempt, of at most about a second. On failure, returns no descriptor and sets `why`.
   UniqueFd TryConnect(std::string& why) const;
+
+  // Begins to connect to a numeric address. No descriptor if that has failed already, and not
+  // because nobody listens there.
+  UniqueFd StartConnecting() const;
 
  private:
   std::string url_;

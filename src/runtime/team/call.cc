@@ -208,13 +208,7 @@ void Call::Send(Round round, int member, size_t offset, size_t bytes) {
 }
 
 void Call::Share(Round round, size_t bytes) {
-  if (!verified_ && round != first_) Verify();
-  exchange_.Share(round, tag_, bytes);
-}
-
-void Call::MeetNeighbours() {
-  assert(verified_);
-  exchange_.MeetNeighbours([&] { return Activity(); });
+  for (int step = 1; step <= size(); ++step) Send(round, (rank() + step) % size(), 0, bytes);
 }
 
 void Call::SendRest(Round round) {

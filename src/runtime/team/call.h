@@ -44,16 +44,13 @@ class Call {
   int size() const { return team_.size(); }
   TeamState& team() const { return team_; }
   const Hosts& hosts() const { return team_.workspace().hosts; }
+  bool spans_hosts() const { return hosts().count() > 1; }
 
   // See Exchange.
   size_t message_capacity() const { return exchange_.message_capacity(); }
   size_t part_capacity() const { return exchange_.part_capacity(); }
   Round Open() { return exchange_.Open(); }
   std::byte* Outbox(Round round) const { return exchange_.Outbox(round); }
-  const std::byte* OutboxOf(Round round, int neighbour) const {
-    return exchange_.OutboxOf(round, neighbour);
-  }
-  void MeetNeighbours();  // Only after a round has closed.
   void Send(Round round, int member, size_t offset, size_t bytes);
 
   // Sends the first `bytes` of the outbox to every member, this one included.
@@ -105,6 +102,7 @@ class Call {
   std::string Activity() const;
   Label label() const;
   bool has_agreed() const { return verified_; }
+  bool is_survivable() const { return survivable_; }
   void NoteAgreement() { verified_ = true; }
 
   // Returns once this host's members agree.

@@ -1,8 +1,5 @@
 #include "runtime/team/carrier.h"
 
-#include <algorithm>
-#include <utility>
-
 namespace tileweave::internal {
 
 Carrier::Carrier(const SymmetricRegion& region, size_t channel)
@@ -19,34 +16,18 @@ void Carrier::Prepare(const SymmetricRegion& region, size_t channel) {
   region.job->transport().Discard(region.offset + channel, UINT64_MAX);
 }
 
-void Carrier::ForEachPiece(Direction& direction, int member, Series series, size_t bytes,
-                           Post post) const {
-  if (std::exchange(direction.series, series.number) != series.number) {
-    direction.receipts.done = direction.pieces = 0;
-    direction.receipts.doubted = false;
-  }
-  const size_t piece = region_.job->tuning().link.PieceBytes(bytes);
-  for (size_t offset = 0; offset == 0 || offset < bytes; offset += piece) {
-    post({region_.members[member], channel_, series.number, direction.pieces++, series.label},
-         offset, std::min(piece, bytes - offset));
-  }
+Slip Carrier::Next(Direction& direction, int member, Series series, Receipt& receipt) const {
+  if (direction.series != series.number) direction = {series.number, 0};
+  receipt.done = receipt.doubted = false;
+  return {region_.members[member], channel_, series.number, direction.messages++, series.label};
 }
 
-void Carrier::Send(int member, Series series, std::span<const std::byte> data) {
-  Direction& direction = sending_[member];
-  ForEachPiece(direction, member, series, data.size(),
-               [&](const Slip& slip, size_t offset, size_t bytes) {
-                 region_.job->transport().Send(slip, data.subspan(offset, bytes),
-                                               data.size() > Link::kEagerBytes, direction.receipts);
-               });
+void Carrier::Send(int member, Series series, std::span<const std::byte> data, Receipt& receipt) {
+  region_.job->transport().Send(Next(sending_[member], member, series, receipt), data, receipt);
 }
 
-void Carrier::Receive(int member, Series series, std::span<std::byte> to) {
-  Direction& direction = receiving_[member];
-  ForEachPiece(
-      direction, member, series, to.size(), [&](const Slip& slip, size_t offset, size_t bytes) {
-        region_.job->transport().Receive(slip, to.subspan(offset, bytes), direction.receipts);
-      });
+void Carrier::Receive(int member, Series series, std::span<std::byte> to, Receipt& receipt) {
+  region_.job->transport().Receive(Next(receiving_[member], member, series, receipt), to, receipt);
 }
 
 void Carrier::Cancel(uint64_t series) { region_.job->transport().Discard(channel_, series + 1); }

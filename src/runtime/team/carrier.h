@@ -29,29 +29,20 @@ class Carrier {
   // Forgets what an earlier team has left at that place. Before any member sends.
   static void Prepare(const SymmetricRegion& region, size_t channel);
 
-  // The memory is the transport's until HasSent or HasReceived.
-  void Send(int member, Series series, std::span<const std::byte> data);
-  void Receive(int member, Series series, std::span<std::byte> to);
-  bool HasSent(int member) const { return sending_[member].IsDone(); }
-  bool HasReceived(int member) const { return receiving_[member].IsDone(); }
+  // The memory and the receipt are the transport's until that is done. See Transport.
+  void Send(int member, Series series, std::span<const std::byte> data, Receipt& receipt);
+  void Receive(int member, Series series, std::span<std::byte> to, Receipt& receipt);
 
-  // Whether a message of that member's latest series had another label or length.
-  bool IsDoubted(int member) const { return receiving_[member].receipts.doubted; }
-
-  // Gives up all receives and messages up to that series. None of them may be lent.
+  // Gives up all receives and messages up to that series. None of them may be long.
   void Cancel(uint64_t series);
 
  private:
   struct Direction {
     uint64_t series = 0;
-    uint64_t pieces = 0;  // Of that series.
-    Receipts receipts;
-
-    bool IsDone() const { return receipts.done == pieces; }
+    uint64_t messages = 0;  // Of that series.
   };
 
-  using Post = FunctionRef<void(const Slip&, size_t offset, size_t bytes)>;
-  void ForEachPiece(Direction& direction, int member, Series series, size_t bytes, Post post) const;
+  Slip Next(Direction& direction, int member, Series series, Receipt& receipt) const;
 
   const SymmetricRegion& region_;
   uint64_t channel_;

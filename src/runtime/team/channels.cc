@@ -62,7 +62,7 @@ Channels::Sender::Sender(Channels& channels, const Transfer<const void>& transfe
 
 bool Channels::Sender::CanStep() const {
   if (done_) return false;
-  if (mailed_) return channels_.carrier_.HasSent(transfer_.member);
+  if (mailed_) return progress_.mail.done;
   const uint64_t limit = offered_ ? 1 : kRingChunks;
   if (progress_.chunks - progress_.acknowledged < limit) return true;
   progress_.acknowledged = LoadSignal(Ack());
@@ -90,12 +90,13 @@ void Channels::Sender::Step() {
       offered_ || mailed_ ? 0 : std::min(left_, channels_.chunk_bytes_ - kCacheLine);
   const auto label = std::bit_cast<Label>(
       Envelope{transfer_.count, transfer_.tag, transfer_.dtype, transfer_.subtype, offered_});
-  const Payload payload = offered_ ? Payload{static_cast<const void*>(&transfer_.data),
-                                             sizeof(transfer_.data), false, label}
-                                   : Payload{next_, bytes, false, label};
+  const Payload payload =
+      offered_ ? Payload{static_cast<const void*>(&transfer_.data), sizeof(transfer_.data), label}
+               : Payload{next_, bytes, label};
   transport.PutSignal({chunk.rank, chunk.offset + DataOffset(payload.bytes)}, payload, chunk.offset,
                       1);
-  if (mailed_) channels_.carrier_.Send(transfer_.member, {number()}, {next_, left_});
+  if (mailed_)
+    channels_.carrier_.Send(transfer_.member, {number()}, {next_, left_}, progress_.mail);
   next_ += bytes;
   left_ -= bytes;
   done_ = left_ == 0;
@@ -115,8 +116,8 @@ Channels::Receiver::Receiver(Channels& channels, const Transfer<void>& transfer)
 }
 
 bool Channels::Receiver::CanStep() const {
-  return !done_ && (mailed_ ? channels_.carrier_.HasReceived(transfer_.member)
-                            : channels_.Arrived(transfer_.member) != nullptr);
+  return !done_ &&
+         (mailed_ ? progress_.mail.done.load() : channels_.Arrived(transfer_.member) != nullptr);
 }
 
 void Channels::Receiver::Step() {
@@ -133,7 +134,8 @@ void Channels::Receiver::Step() {
                 {region.members[region.rank], nullptr, transfer_.count, transfer_.dtype, 0,
                  transfer_.subtype});
   mailed_ = channels_.IsMailed(transfer_.member, left_);
-  if (mailed_) channels_.carrier_.Receive(transfer_.member, {number()}, {next_, left_});
+  if (mailed_)
+    channels_.carrier_.Receive(transfer_.member, {number()}, {next_, left_}, progress_.mail);
   const size_t bytes = mailed_ ? 0 : envelope.direct != 0 ? ReadDirectly(chunk) : CopyOut(chunk);
   ++progress_.chunks;
   // Over a network an acknowledgement costs as much as a short message, so several go together.

@@ -58,6 +58,7 @@ class Channels {
     uint64_t chunks = 0;
     uint64_t acknowledged = 0;  // When last looked at.
     bool direct = true;         // No direct read has been refused.
+    Receipt mail;
   };
 
   bool IsMailed(int member, size_t bytes) const;

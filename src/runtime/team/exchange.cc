@@ -14,8 +14,7 @@ namespace {
 // A mailbox is a signal, this label, and the data if it is short.
 struct Letter {
   uint64_t tag;
-  // In the sender's outbox. From another host: the member whose inbox has the data.
-  uint32_t offset;
+  uint32_t offset;  // In the sender's outbox.
   uint32_t bytes;
 };
 
@@ -84,68 +83,21 @@ void Exchange::Send(Round round, int member, uint64_t tag, size_t offset, size_t
     return;
   }
   const size_t mailbox = MailboxOffset(round, region_.rank);
-  size_t place = mailbox + kInlineOffset;
-  Payload payload = {data, bytes <= kInlineBytes ? bytes : 0, false, LabelOf(tag, offset, bytes)};
-  if (bytes > kInlineBytes && peers_[member] == nullptr) {
-    place = InboxOffset(round, region_.rank);
-    payload = {data, bytes, /*borrowed=*/true, LabelOf(tag, member, bytes)};
-  }
-  region_.job->transport().PutSignal(region_.At(member, place), payload, region_.offset + mailbox,
-                                     1);
+  const bool is_inline = bytes <= kInlineBytes;
+  const bool travels = is_inline || peers_[member] == nullptr;
+  const size_t place = is_inline ? mailbox + kInlineOffset
+                       : travels ? InboxOffset(round, region_.rank)
+                                 : mailbox;
+  region_.job->transport().PutSignal(region_.At(member, place),
+                                     {data, travels ? bytes : 0, LabelOf(tag, offset, bytes)},
+                                     region_.offset + mailbox, 1);
 }
 
-void Exchange::Share(Round round, uint64_t tag, size_t bytes) {
-  const Hosts& hosts = region_.hosts;
-  if (!hosts.nested() || bytes <= kInlineBytes) {
-    for (int step = 1; step <= region_.size(); ++step)
-      Send(round, (region_.rank + step) % region_.size(), tag, 0, bytes);
-    return;
-  }
-  const int own = hosts.Of(region_.rank);
-  for (const int member : hosts.Members(own)) Send(round, member, tag, 0, bytes);
-  std::vector<int> ranks;
-  for (int step = 1; step < hosts.count(); ++step) {
-    const int host = (own + step) % hosts.count();
-    const int holder = hosts.Agent(host, region_.rank);
-    ranks.clear();
-    for (const int member : hosts.Members(host)) {
-      ranks.push_back(region_.members[member]);
-      sent_[round % kSlots][member] = 1;
-    }
-    region_.job->transport().PutToHost(
-        region_.At(holder, InboxOffset(round, region_.rank)),
-        {Outbox(round), bytes, /*borrowed=*/true, LabelOf(tag, holder, bytes)},
-        region_.offset + MailboxOffset(round, region_.rank), 1, ranks);
-  }
-}
-
-// A member's mailbox for its own messages is unused, so its signal counts that member's meetings.
-void Exchange::MeetNeighbours(FunctionRef<std::string()> activity) {
-  const std::span<const int> neighbours = region_.hosts.Members(region_.hosts.Of(region_.rank));
-  Transport& transport = region_.job->transport();
-  ++meetings_;
-  transport.AtomicAdd(region_.At(region_.rank, MailboxOffset(0, region_.rank)), 1, nullptr);
-  for (const int member : neighbours) {
-    transport.AtomicAdd(region_.At(member, MailboxOffset(0, member)), 0, nullptr);  // Wakes it.
-  }
-  const auto present = [&](int member) {
-    return LoadSignal(peers_[member] + MailboxOffset(0, member)) >= meetings_;
-  };
-  const auto pending = [&] {
-    Pending absent = {activity(), {}, false, ""};
-    for (const int member : neighbours) {
-      if (!present(member)) absent.ranks.push_back(region_.members[member]);
-    }
-    return absent;
-  };
-  region_.job->Wait([&] { return std::ranges::all_of(neighbours, present); }, pending);
-}
-
-// In the next slot, the same signal counts the arrivals of all members.
+// A member's mailboxes for its own messages are unused. One's signal counts the arrivals.
 void Exchange::MeetAll(FunctionRef<std::string()> activity) {
   for (int member = 0; member < region_.size(); ++member)
     region_.job->transport().AtomicAdd(region_.At(member, MailboxOffset(1, member)), 1, nullptr);
-  const uint64_t arrivals = ++full_meetings_ * region_.size();
+  const uint64_t arrivals = ++meetings_ * region_.size();
   std::byte* signal = peers_[region_.rank] + MailboxOffset(1, region_.rank);
   const auto pending = [&] {
     Pending others = {activity(), region_.members, true, ""};
@@ -155,7 +107,7 @@ void Exchange::MeetAll(FunctionRef<std::string()> activity) {
   region_.job->Wait([&] { return LoadSignal(signal) >= arrivals; }, pending);
 }
 
-// In the two slots after that, which calls take in turn, it has the number of a call.
+// In the next two, which calls take in turn, it has the number of a call.
 void Exchange::Announce(uint64_t call, uint64_t tag) {
   Transport& transport = region_.job->transport();
   const size_t mailbox = MailboxOffset(2 + call % 2, region_.rank);
@@ -216,7 +168,7 @@ Exchange::Message Exchange::Read(Round round, int member) const {
   const std::byte* data = mailbox + kInlineOffset;
   if (letter.bytes > kInlineBytes) {
     data = peers_[member] != nullptr ? peers_[member] + SlotOffset(round) + letter.offset
-                                     : peers_[letter.offset] + InboxOffset(round, member);
+                                     : peers_[region_.rank] + InboxOffset(round, member);
   }
   return {letter.tag, {data, letter.bytes}};
 }

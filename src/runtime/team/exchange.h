@@ -58,17 +58,6 @@ class Exchange {
   // Offers a part of the outbox, which must not change afterwards. Once per round and member.
   void Send(Round round, int member, uint64_t tag, size_t offset, size_t bytes);
 
-  // Send to every member, of the start of the outbox. It crosses each link once: the members of
-  // another host all read it in the inbox of one of them.
-  void Share(Round round, uint64_t tag, size_t bytes);
-
-  // Waits for the members on this host to call this. What they have written to their outboxes can
-  // then be read, until the round is closed.
-  void MeetNeighbours(FunctionRef<std::string()> activity);
-  const std::byte* OutboxOf(Round round, int neighbour) const {
-    return peers_[neighbour] + SlotOffset(round);
-  }
-
   // Shows this host's members the tag of a call. They may be one call behind.
   void Announce(uint64_t call, uint64_t tag);
   std::optional<uint64_t> Announced(int neighbour, uint64_t call) const;
@@ -110,7 +99,6 @@ class Exchange {
   Round oldest_ = 0;
   Round next_ = 0;
   uint64_t meetings_ = 0;
-  uint64_t full_meetings_ = 0;
   std::array<std::vector<uint8_t>, kSlots> sent_;
   std::array<Message, kSlots> to_self_{};
 };

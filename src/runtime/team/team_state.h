@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -45,7 +46,8 @@ class TeamState {
   Carrier& step_carrier() { return step_carrier_; }
   // Private memory that calls keep between them: of schedules, and of the operators around those.
   Buffer& scratch() { return scratch_; }
-  Buffer& staging() { return staging_; }
+  static constexpr int kStages = 4;
+  Buffer& staging(int64_t turn) { return staging_[turn % kStages]; }
 
   // Within a host, a narrow one would only lose accuracy.
   DType default_wire() const { return workspace_->hosts.count() > 1 ? job().wire() : DType::kFp32; }
@@ -83,7 +85,7 @@ class TeamState {
   std::unique_ptr<Channels> step_channels_;
   Carrier step_carrier_{*workspace_, 0};
   Buffer scratch_;
-  Buffer staging_;
+  std::array<Buffer, kStages> staging_;
   std::string label_;
   Callers callers_{size() > 1 && job().own_processes()};
   Context context_;

@@ -2,50 +2,48 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <map>
+#include <memory>
+#include <optional>
 #include <span>
-#include <tuple>
 
 #include "runtime/transport/transport.h"
 
 namespace tileweave::internal {
 
 // Brings a transport's incoming messages together with their receives, whichever come first. It
-// holds no memory for a peer that has sent nothing. Not thread-safe.
+// keeps only what arrives before its receive. Not thread-safe.
 class Mail {
  public:
-  // Brings a message's data to its place, and counts it there. With a null, it declines that.
-  using Fetch = std::function<void(std::byte* to, Receipts* receipts)>;
-
-  // The data is valid only during the call.
-  void Arrive(const Slip& slip, std::span<const std::byte> data);
-  // The data is still with its sender.
-  void Offer(const Slip& slip, size_t bytes, Fetch fetch);
+  // See Wire::Listener. Never null.
+  std::byte* Place(const Slip& slip, size_t bytes, size_t filled);
+  void Arrive(const Slip& slip, size_t bytes);
 
   // See Transport.
-  void Receive(const Slip& slip, std::span<std::byte> to, Receipts& receipts);
+  void Receive(const Slip& slip, std::span<std::byte> to, Receipt& receipt);
   void Discard(uint64_t channel, uint64_t end_of_series);
-  void DiscardAll();
 
  private:
-  using Key = std::tuple<uint64_t, uint64_t, int, uint64_t>;
-  // A receive if it has receipts, and otherwise a message.
-  struct Half {
+  struct Terms {
     Label label;
     size_t bytes;
-    std::byte* to = nullptr;
-    Receipts* receipts = nullptr;
-    Fetch fetch = nullptr;
   };
-  using Halves = std::map<Key, Half>;
 
-  static Key KeyOf(const Slip& slip) { return {slip.channel, slip.series, slip.rank, slip.number}; }
-  static bool Match(const Half& receive, const Half& message);
-  void Meet(const Slip& slip, Half half);
-  void Erase(Halves::iterator first, Halves::iterator last);
+  struct Entry {
+    std::optional<Terms> sent;
+    std::unique_ptr<std::byte[]> kept;
+    bool has_arrived = false;
+    Terms expected{};
+    std::byte* to = nullptr;
+    Receipt* receipt = nullptr;  // Null until there is a receive.
+  };
+  using Entries = std::map<Slip::Name, Entry>;
 
-  Halves waiting_;
+  static bool Deliver(Entry& entry, size_t filled);
+  void Finish(Entries::iterator entry);
+
+  Entries entries_;
+  std::byte nowhere_{};
 };
 
 }  // namespace tileweave::internal

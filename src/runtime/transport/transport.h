@@ -1,16 +1,19 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <vector>
-
-#include <array>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <string>
+#include <tuple>
+#include <vector>
+
 #include "base/function_ref.h"
+#include "tileweave/error.h"
 
 namespace tileweave::internal {
 
@@ -23,12 +26,10 @@ struct Address {
 // Says what a payload is, and is stored right after its signal.
 using Label = std::array<uint64_t, 2>;
 
+// The data may be reused as soon as the call returns.
 struct Payload {
   const void* data = nullptr;
   size_t bytes = 0;
-  // If set, the caller leaves the data unchanged until it knows of its arrival, and the transport
-  // may read it until then. Otherwise the data may be reused as soon as the call returns.
-  bool borrowed = false;
   std::optional<Label> label = std::nullopt;  // Only with a signal.
 };
 
@@ -39,11 +40,14 @@ struct Slip {
   uint64_t series;
   uint64_t number;
   Label label;
+
+  using Name = std::tuple<uint64_t, uint64_t, int, uint64_t>;
+  Name name() const { return {channel, series, rank, number}; }
 };
 
-// What has become of some sends or receives. It must outlive them.
-struct Receipts {
-  std::atomic<uint64_t> done = 0;
+// What has become of a send or a receive. It must outlive that.
+struct Receipt {
+  std::atomic<bool> done = false;
   std::atomic<bool> doubted = false;
 };
 
@@ -67,6 +71,12 @@ class Transport {
   int size() const { return size_; }
   size_t heap_bytes() const { return heap_bytes_; }
 
+  std::vector<int> AllRanks() const {
+    std::vector<int> ranks(size_);
+    std::iota(ranks.begin(), ranks.end(), 0);
+    return ranks;
+  }
+
   // The heap of `rank`, or null if loads and stores cannot reach it. Never null for this rank. If
   // not null, this thread's earlier stores to either heap are seen along with its signals to
   // `rank`.
@@ -75,7 +85,7 @@ class Transport {
   // Equal for ranks that reach each other's heaps by loads and stores.
   virtual int HostOf(int /*rank*/) const { return 0; }
 
-  // The devices that lead to other hosts, for people to read.
+  // What leads to other hosts, for people to read: "TCP over eth0".
   virtual std::string Network() const { return ""; }
 
   virtual void Put(Address to, Payload payload) = 0;
@@ -84,21 +94,16 @@ class Transport {
   // Put, then add `value` to the signal at `signal_offset` of the same rank.
   virtual void PutSignal(Address to, Payload payload, size_t signal_offset, uint64_t value) = 0;
 
-  // PutSignal to another host that adds to the signals of several ranks there, which may all read
-  // the one copy of the payload.
-  virtual void PutToHost(Address to, Payload payload, size_t signal_offset, uint64_t value,
-                         std::span<const int> signalled) = 0;
-
   // On completion `previous`, unless null, holds the signal's value before the addition.
   virtual void AtomicAdd(Address signal, uint64_t value, uint64_t* previous) = 0;
 
-  // Only to other hosts. A send is done once its data may be reused. If it `lends` that, it first
-  // waits for the receive; otherwise it has at most Link::kEagerPieceBytes, and never does.
-  virtual void Send(const Slip&, std::span<const std::byte>, bool /*lends*/, Receipts&) {}
+  // Only to other hosts. A send is done once its data may be reused. One of more than
+  // Link::kEagerBytes first waits for its receive; no other does.
+  virtual void Send(const Slip&, std::span<const std::byte>, Receipt&) {}
 
   // A message with another label or length is doubted. If its length and the label's first word are
   // right, it is received all the same, and otherwise never.
-  virtual void Receive(const Slip&, std::span<std::byte>, Receipts&) {}
+  virtual void Receive(const Slip&, std::span<std::byte>, Receipt&) {}
 
   // Drops the unmatched receives and messages of a channel's earlier series.
   virtual void Discard(uint64_t /*channel*/, uint64_t /*end_of_series*/) {}
@@ -127,8 +132,17 @@ class Transport {
   // passed. May return early.
   virtual void Sleep(FunctionRef<bool()> ready, std::chrono::nanoseconds limit) = 0;
 
-  // The ranks whose processes have ended.
+  // The ranks whose processes have ended, but for those that have withdrawn and not told this one.
   virtual std::vector<int> EndedRanks() = 0;
+
+  // Whether it is one of the latter. The first call may only begin to find out.
+  virtual bool HasLeftUnseen(int /*rank*/) { return false; }
+
+  // What keeps the transport from going on, if anything.
+  virtual std::optional<Error> Fault() { return std::nullopt; }
+
+  // Gives the ranks that are to be told of this one's end: all, or those that it is in touch with.
+  virtual std::vector<int> Withdraw(bool /*tells_all*/) { return AllRanks(); }
 
   // Gives up on incomplete operations. They touch no memory of the caller after this.
   virtual void Abandon() = 0;

@@ -20,18 +20,11 @@ void ShmTransport::Get(Address from, void* to, size_t bytes) {
 }
 
 void ShmTransport::PutSignal(Address to, Payload payload, size_t signal_offset, uint64_t value) {
-  ShmTransport::PutToHost(to, payload, signal_offset, value, {&to.rank, 1});
-}
-
-void ShmTransport::PutToHost(Address to, Payload payload, size_t signal_offset, uint64_t value,
-                             std::span<const int> signalled) {
   Put(to, payload);
-  for (const int peer : signalled) {
-    if (payload.label)
-      std::memcpy(PeerPointer(peer) + signal_offset + sizeof(uint64_t), payload.label->data(),
-                  sizeof(Label));
-    AtomicAdd({peer, signal_offset}, value, nullptr);  // Releases both.
-  }
+  if (payload.label)
+    std::memcpy(PeerPointer(to.rank) + signal_offset + sizeof(uint64_t), payload.label->data(),
+                sizeof(Label));
+  AtomicAdd({to.rank, signal_offset}, value, nullptr);  // Releases both.
 }
 
 uint64_t ShmTransport::Traffic() const {

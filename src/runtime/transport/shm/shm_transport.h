@@ -24,8 +24,6 @@ class ShmTransport final : public Transport {
   void Put(Address to, Payload payload) override;
   void Get(Address from, void* to, size_t bytes) override;
   void PutSignal(Address to, Payload payload, size_t signal_offset, uint64_t value) override;
-  void PutToHost(Address to, Payload payload, size_t signal_offset, uint64_t value,
-                 std::span<const int> signalled) override;
   void AtomicAdd(Address signal, uint64_t value, uint64_t* previous) override;
   bool IsQuiet(int rank) override;
   bool ReadDirectly(int rank, const void* from, void* to, size_t bytes) override;

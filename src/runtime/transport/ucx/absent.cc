@@ -1,15 +1,15 @@
-// Takes the place of worker.cc where UCX's headers are missing.
+// Takes the place of ucx_wire.cc where UCX's headers are missing.
 #include "base/check.h"
-#include "runtime/transport/ucx/worker.h"
+#include "runtime/transport/ucx/ucx_wire.h"
 
 namespace tileweave::internal {
 
-std::string UcxWorker::Version() {
+std::string UcxWire::Version() {
   Throw(ErrorKind::kSystem, "Tileweave was built without UCX; install libucx-dev and rebuild it");
 }
 
-std::unique_ptr<UcxWorker> UcxWorker::Open(Listener& /*listener*/, int /*ranks*/,
-                                           const Route& /*route*/) {
+std::unique_ptr<UcxWire> UcxWire::Open(Listener& /*listener*/, int /*ranks*/, const Key& /*key*/,
+                                       const std::vector<std::string>& /*devices*/) {
   Version();
   return nullptr;
 }

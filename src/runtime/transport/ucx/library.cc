@@ -8,7 +8,6 @@
 #include <cstdlib>
 #include "base/check.h"
 #include "base/text.h"
-#include "runtime/transport/ucx/route.h"
 
 namespace tileweave::internal {
 namespace {
@@ -25,8 +24,6 @@ void* OpenKeepingSignals(const char* name) {
 
 UcxLibrary LoadUcx() {
   setenv("UCX_LOG_FILE", "stderr", /*overwrite=*/0);  // Or its warnings would go to stdout.
-  // UCX patches the process's mmap and malloc to track memory that only RDMA registers.
-  if (RdmaPorts().empty()) setenv("UCX_MEM_EVENTS", "no", /*overwrite=*/0);
   const std::string name = GetEnv("TILEWEAVE_UCX").value_or("libucp.so.0");
   void* library = OpenKeepingSignals(name.c_str());
   if (library == nullptr) {

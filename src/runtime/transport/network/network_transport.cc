@@ -1,4 +1,4 @@
-#include "runtime/transport/ucx/network_transport.h"
+#include "runtime/transport/network/network_transport.h"
 
 #include <unistd.h>
 
@@ -6,16 +6,15 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "base/arithmetic.h"
 #include "base/bytes.h"
 #include "base/text.h"
 #include "runtime/start/measure_link.h"
 #include "runtime/transport/mail.h"
-#include "runtime/transport/ucx/inheritance.h"
-#include "runtime/transport/ucx/ports.h"
-#include "runtime/transport/ucx/progress_thread.h"
-#include "runtime/transport/ucx/worker.h"
+#include "runtime/transport/network/peers.h"
+#include "runtime/transport/network/progress_thread.h"
 
 namespace tileweave::internal {
 namespace {
@@ -26,9 +25,12 @@ constexpr std::chrono::milliseconds kHeartbeat{100};
 // Less is no evidence of a transfer, and is not worth a span.
 constexpr size_t kBulkBytes = kKiB;
 
-enum class Verb : int16_t {
+// UCX puts a longer answer together in memory of its own.
+constexpr size_t kMaxAnswerBytes = 256 * kKiB;
+
+enum class Verb : int32_t {
   // Numbered. Their data may land in any order, but they take effect in the order of sending.
-  kPut,  // Then adds `value`, unless that is 0, to a signal of `signalled`.
+  kPut,  // Then adds `value`, unless that is 0, to a signal.
   kLabelledPut,
   kGet,  // Of `value` bytes.
   kFetchAdd,
@@ -37,12 +39,12 @@ enum class Verb : int16_t {
   // Answers.
   kAnswer,  // To the request with this number.
   kAck,
+  kReady,  // For the long mail that it names.
 };
 
 struct Message {
   Verb verb = Verb::kPut;
-  int16_t sender = 0;
-  int32_t signalled = 0;  // The receiver, or a rank of its host.
+  int32_t sender = 0;
   uint64_t number = 0;
   uint64_t acknowledged = 0;  // All of the receiver's messages up to this one have taken effect.
   uint64_t offset = 0;
@@ -51,56 +53,65 @@ struct Message {
   Label label{};
   int64_t sent_at = 0;  // For the trace.
 };
-static_assert(sizeof(Message) <= UcxWorker::kMaxHeaderBytes);
+static_assert(sizeof(Message) <= Wire::kMaxHeaderBytes);
 
-class NetworkTransport final : public Transport, UcxWorker::Listener {
+Message About(Verb verb, const Slip& slip) {
+  return {.verb = verb,
+          .offset = slip.channel,
+          .signal = slip.series,
+          .value = slip.number,
+          .label = slip.label};
+}
+
+Slip SlipOf(const Message& message) {
+  return {message.sender, message.offset, message.signal, message.value, message.label};
+}
+
+class NetworkTransport final : public Transport, Wire::Listener {
  public:
-  NetworkTransport(std::unique_ptr<ShmTransport> local, std::vector<int> hosts, const Route& route)
+  NetworkTransport(std::unique_ptr<ShmTransport> local, std::vector<int> hosts,
+                   Bootstrap& bootstrap, const Route& route)
       : Transport(local->rank(), local->size(), local->heap_bytes()),
         local_(std::move(local)),
         hosts_(std::move(hosts)),
-        devices_(GetEnv("UCX_NET_DEVICES").value_or(route.Devices())),
-        may_close_(route.rdma_ports.empty()),
-        peers_(size()),
-        ports_([&] {
-          worker_ = UcxWorker::Open(*this, size(), route);
-          return worker_->Address();
-        }) {}
+        counts_(size()),
+        peers_(
+            std::make_unique<Peers>(static_cast<Wire::Listener&>(*this), bootstrap, route, hosts_)),
+        devices_(peers_->devices()),
+        thread_(std::make_unique<ProgressThread>([this] { return DriveAndArm(); })) {}
 
   ~NetworkTransport() override { Abandon(); }
 
-  // A rank's death is noticed only over a connection, so all are made now.
-  void Connect(Bootstrap& bootstrap, const WaitPolicy& policy) {
-    const std::vector<std::string> addresses = bootstrap.AllGather(worker_->Address());
-    std::vector<int> silent;
-    for (int peer = 0; peer < size(); ++peer) {
-      if (IsLocal(peer)) continue;
-      worker_->Connect(peer, addresses[peer]);
-      Post(peer, {.verb = Verb::kFlush});
-      silent.push_back(peer);
-    }
-    thread_ = std::make_unique<ProgressThread>([this] { return DriveAndArm(); });
+  // A neighbour on another host must also answer, which tries RDMA.
+  void MeetNeighbours(Bootstrap& bootstrap, const WaitPolicy& policy) {
+    std::vector<int> silent = peers_->Neighbours();
+    const auto has_answered = [&](int peer) {
+      peers_->Call(peer);
+      if (peers_->FateOf(peer) != Peers::Fate::kMet) return false;
+      if (!IsLocal(peer) && counts_[peer].sent == 0) Post(peer, {.verb = Verb::kFlush});
+      return counts_[peer].acknowledged == counts_[peer].sent;
+    };
     for (const Deadline deadline(policy.timeout); !silent.empty();) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
       bootstrap.CheckPeers();
       CheckInterrupt(policy, "start-up");
       const std::lock_guard lock(mutex_);
-      std::erase_if(silent, [&](int peer) { return peers_[peer].acknowledged > 0; });
-      const bool lost = std::ranges::any_of(silent, [&](int peer) { return peers_[peer].lost; });
+      std::erase_if(silent, has_answered);
+      if (const std::optional<Error>& fault = peers_->fault()) throw Error(*fault);
+      const bool lost = std::ranges::any_of(silent, [&](int peer) { return IsOver(peer); });
       if (silent.empty() || !(lost || deadline.Expired())) continue;
       Throw(lost ? ErrorKind::kSystem : ErrorKind::kTimeout,
-            "start-up: rank {} cannot reach {} through UCX; UCX_NET_DEVICES chooses the interface",
-            rank(), FormatRanks(silent));
+            "start-up: rank {} cannot reach {} by {}; UCX_NET_DEVICES chooses the interface",
+            rank(), FormatRanks(silent), devices_);
     }
-    may_close_ = true;
-    bootstrap.AllGather("");  // The others have made their connections to this rank, too.
-    ports_.Close(bootstrap);
+    bootstrap.AllGather("");
     const std::lock_guard lock(mutex_);
-    KeepSocketsFromChildren(worker_->events());
+    peers_->CloseIfComplete();
   }
 
-  void set_trace(std::shared_ptr<Trace> trace) {
+  void Adopt(const Link& link, std::shared_ptr<Trace> trace) {
     const std::lock_guard lock(mutex_);
+    link_ = link;
     trace_ = std::move(trace);
   }
 
@@ -114,7 +125,7 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
 
   size_t Backlog() override {
     const std::lock_guard lock(mutex_);
-    return worker_ ? worker_->backlog() : 0;
+    return peers_ ? peers_->backlog() : 0;
   }
 
   void Put(Address to, Payload payload) override {
@@ -123,35 +134,21 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
 
   void PutSignal(Address to, Payload payload, size_t signal_offset, uint64_t value) override {
     if (IsLocal(to.rank)) return local_->PutSignal(to, payload, signal_offset, value);
-    PutToHost(to, payload, signal_offset, value, {&to.rank, 1});
-  }
-
-  void PutToHost(Address to, Payload payload, size_t signal_offset, uint64_t value,
-                 std::span<const int> signalled) override {
-    const auto kind = payload.borrowed ? UcxWorker::Data::kBorrowed : UcxWorker::Data::kCopied;
-    UcxWorker::Bytes rest(static_cast<const std::byte*>(payload.data), payload.bytes);
     const std::lock_guard lock(mutex_);
-    for (; rest.size() > UcxWorker::kMaxBytes; to.offset += UcxWorker::kMaxBytes) {
-      Post(to.rank, {.offset = to.offset}, rest.first(UcxWorker::kMaxBytes), kind);
-      rest = rest.subspan(UcxWorker::kMaxBytes);
-    }
-    for (const int peer : signalled) {
-      Post(to.rank,
-           {.verb = payload.label ? Verb::kLabelledPut : Verb::kPut,
-            .signalled = peer,
-            .offset = to.offset,
-            .signal = signal_offset,
-            .value = value,
-            .label = payload.label.value_or(Label{})},
-           std::exchange(rest, {}), kind);
-    }
+    Post(to.rank,
+         {.verb = payload.label ? Verb::kLabelledPut : Verb::kPut,
+          .offset = to.offset,
+          .signal = signal_offset,
+          .value = value,
+          .label = payload.label.value_or(Label{})},
+         {static_cast<const std::byte*>(payload.data), payload.bytes}, Wire::Data::kCopied);
   }
 
   void Get(Address from, void* to, size_t bytes) override {
     if (IsLocal(from.rank)) return local_->Get(from, to, bytes);
     const std::lock_guard lock(mutex_);
-    for (size_t done = 0; done < bytes; done += UcxWorker::kMaxBytes) {
-      const size_t part = std::min(bytes - done, UcxWorker::kMaxBytes);
+    for (size_t done = 0; done < bytes; done += kMaxAnswerBytes) {
+      const size_t part = std::min(bytes - done, kMaxAnswerBytes);
       Ask(from.rank, {.verb = Verb::kGet, .offset = from.offset + done, .value = part},
           {static_cast<std::byte*>(to) + done, part});
     }
@@ -165,45 +162,32 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
         std::as_writable_bytes(std::span(previous, 1)));
   }
 
-  void Send(const Slip& slip, std::span<const std::byte> data, bool lends,
-            Receipts& receipts) override {
+  void Send(const Slip& slip, std::span<const std::byte> data, Receipt& receipt) override {
     const std::lock_guard lock(mutex_);
-    Message message = {.verb = Verb::kMail,
-                       .offset = slip.channel,
-                       .signal = slip.series,
-                       .value = slip.number,
-                       .label = slip.label};
-    // As with a write, only a loan needs its receiver.
-    const UcxWorker::Done sent = [this, &receipts](bool) { Count(receipts); };
-    const UcxWorker::Done returned = [this, &receipts](bool is_taken) {
-      local_->CountTraffic();
-      if (is_taken) Count(receipts);
-    };
-    if (!Stamp(slip.rank, message)) return (lends ? returned : sent)(false);
-    worker_->Mail(slip.rank, std::as_bytes(std::span(&message, 1)), data, lends,
-                  lends ? returned : sent);
+    if (data.size() <= Link::kEagerBytes || ready_.erase(slip.name()) > 0)
+      return PostMail({slip, data, &receipt});
+    held_[slip.name()] = {slip, data, &receipt};
   }
 
-  void Receive(const Slip& slip, std::span<std::byte> to, Receipts& receipts) override {
+  void Receive(const Slip& slip, std::span<std::byte> to, Receipt& receipt) override {
     const std::lock_guard lock(mutex_);
-    if (!worker_) return;
-    mail_.Receive(slip, to, receipts);
-    CallWorker();
+    if (!peers_) return;
+    mail_.Receive(slip, to, receipt);
+    if (to.size() > Link::kEagerBytes) Post(slip.rank, About(Verb::kReady, slip));
   }
 
   void Discard(uint64_t channel, uint64_t end_of_series) override {
     const std::lock_guard lock(mutex_);
     mail_.Discard(channel, end_of_series);
-    CallWorker();
   }
 
   // Writes to a rank that has ended are as complete as they will ever be. Reads are not.
   bool IsQuiet(int peer) override {
     if (IsLocal(peer)) return true;
     const std::lock_guard lock(mutex_);
-    Peer& state = peers_[peer];
+    Counts& state = counts_[peer];
     if (!state.unanswered.empty()) return false;
-    if (state.lost || !worker_ || state.acknowledged == state.sent) return true;
+    if (IsOver(peer) || state.acknowledged == state.sent) return true;
     if (state.flushed < state.sent) {
       Post(peer, {.verb = Verb::kFlush});
       state.flushed = state.sent;
@@ -231,17 +215,34 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
   std::vector<int> EndedRanks() override {
     std::vector<int> ended = local_->EndedRanks();
     const std::lock_guard lock(mutex_);
-    for (int peer = 0; peer < size(); ++peer) {
-      if (peers_[peer].lost) ended.push_back(peer);
+    for (int peer = 0; peers_ && peer < size(); ++peer) {
+      if (!IsLocal(peer) && peers_->FateOf(peer) == Peers::Fate::kLost) ended.push_back(peer);
     }
     return ended;
+  }
+
+  bool HasLeftUnseen(int peer) override {
+    const std::lock_guard lock(mutex_);
+    if (!peers_ || IsLocal(peer)) return false;
+    peers_->Call(peer);
+    return peers_->HasLeft(peer);
+  }
+
+  std::optional<Error> Fault() override {
+    const std::lock_guard lock(mutex_);
+    return peers_ ? peers_->fault() : std::nullopt;
+  }
+
+  std::vector<int> Withdraw(bool tells_all) override {
+    const std::lock_guard lock(mutex_);
+    return peers_ ? peers_->SayFarewell(tells_all) : std::vector{rank()};
   }
 
   // Also closes the connections, so that nobody waits for an answer from this rank.
   void Abandon() override {
     if (getpid() != process_) {  // A forked child has neither the sockets nor the threads.
       std::ignore = thread_.release();
-      std::ignore = worker_.release();
+      std::ignore = peers_.release();
       return;
     }
     std::unique_lock lock(mutex_);
@@ -249,17 +250,11 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
     lock.unlock();
     thread.reset();
     lock.lock();
-    if (!may_close_) std::ignore = worker_.release();
-    // First, since a sender takes a declined loan for a received one.
-    if (worker_) worker_->Close();
-    replies_.clear();
-    mail_.DiscardAll();
-    CallWorker();
-    worker_.reset();
+    peers_.reset();
   }
 
  private:
-  struct Peer {
+  struct Counts {
     // Numbers of this rank's messages.
     uint64_t sent = 0;
     uint64_t acknowledged = 0;
@@ -269,13 +264,18 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
     uint64_t applied = 0;
     std::map<uint64_t, Message> early;
     Clock::time_point next_heartbeat;
-    bool lost = false;
+  };
+
+  struct Letter {
+    Slip slip;
+    Wire::Bytes data;
+    Receipt* receipt;
   };
 
   struct Reply {
     int peer;
     Message message;
-    UcxWorker::Bytes data;
+    Wire::Bytes data;
   };
 
   bool IsLocal(int peer) const { return hosts_[peer] == hosts_[rank()]; }
@@ -283,127 +283,106 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
     return offset <= heap_bytes() && bytes <= heap_bytes() - offset;
   }
 
-  // False if it cannot be sent.
-  bool Stamp(int peer, Message& message) {
-    Peer& state = peers_[peer];
+  bool IsOver(int peer) const { return !peers_ || peers_->IsOver(peer); }
+
+  void Post(int peer, Message message, Wire::Bytes data = {}, Wire::Data kind = Wire::Data::kEager,
+            Wire::Done done = nullptr) {
+    Counts& state = counts_[peer];
     if (message.verb < Verb::kAnswer) message.number = ++state.sent;
-    message.sender = static_cast<int16_t>(rank());
+    message.sender = rank();
     message.acknowledged = state.applied;
     if (trace_) message.sent_at = trace_->Now();
-    return !state.lost && worker_;
+    if (peers_)
+      peers_->Send(peer, std::as_bytes(std::span(&message, 1)), data, kind, std::move(done));
   }
 
-  void Count(Receipts& receipts) {
-    ++receipts.done;
-    local_->Wake();
-  }
-
-  void Post(int peer, Message message, UcxWorker::Bytes data = {},
-            UcxWorker::Data kind = UcxWorker::Data::kEager) {
-    if (Stamp(peer, message))
-      worker_->Send(peer, std::as_bytes(std::span(&message, 1)), data, kind);
+  // As with a write, one to a rank that has ended is done.
+  void PostMail(const Letter& letter) {
+    Post(letter.slip.rank, About(Verb::kMail, letter.slip), letter.data,
+         link_.PaysToLend(letter.data.size()) ? Wire::Data::kLent : Wire::Data::kEager,
+         [this, receipt = letter.receipt] {
+           receipt->done = true;
+           local_->Wake();
+         });
   }
 
   void Ask(int peer, const Message& message, std::span<std::byte> answer) {
-    peers_[peer].unanswered[peers_[peer].sent + 1] = answer;
+    counts_[peer].unanswered[counts_[peer].sent + 1] = answer;
     Post(peer, message);
   }
 
+  // Then sends what the wires' listener could not.
   bool Drive() {
-    const bool busy = worker_->Progress();
-    CallWorker();
+    const bool busy = peers_->Progress();
+    for (const Reply& reply : replies_) Post(reply.peer, reply.message, reply.data);
+    replies_.clear();
+    for (const Letter& letter : std::exchange(due_, {})) PostMail(letter);
     return busy;
   }
 
-  // With what its listener could not tell it.
-  void CallWorker() {
-    for (void* loan : std::exchange(declined_, {})) worker_->Fetch(loan, {}, nullptr);
-    for (const Reply& reply : replies_) Post(reply.peer, reply.message, reply.data);
-    replies_.clear();
-  }
-
-  int DriveAndArm() {
+  ProgressThread::Events DriveAndArm() {
     const std::lock_guard lock(mutex_);
-    return Drive() || !worker_->Arm() ? -1 : worker_->events();
+    return Drive() ? std::nullopt : peers_->Arm();
   }
 
-  static Message Parse(UcxWorker::Bytes header) {
+  static Message Parse(Wire::Bytes header) {
     Message message = {.sender = -1};
     if (header.size() == sizeof(message)) std::memcpy(&message, header.data(), sizeof(message));
     return message;
   }
 
-  std::byte* Place(UcxWorker::Bytes header, size_t bytes) override {
+  std::byte* Place(Wire::Bytes header, size_t bytes, size_t filled) override {
     const Message message = Parse(header);
     if (message.sender < 0 || message.sender >= size() || IsLocal(message.sender)) return nullptr;
+    if (filled >= kBulkBytes) NoteBulk(message.sender);
+    if (message.verb == Verb::kMail) return mail_.Place(SlipOf(message), bytes, filled);
+    if (message.verb == Verb::kReady) return bytes == 0 ? PeerPointer(rank()) : nullptr;
     if (message.verb == Verb::kAnswer && bytes > 0) {
-      const auto& unanswered = peers_[message.sender].unanswered;
+      const auto& unanswered = counts_[message.sender].unanswered;
       const auto request = unanswered.find(message.number);
       return request != unanswered.end() && request->second.size() == bytes ? request->second.data()
                                                                             : nullptr;
     }
     const bool labelled = message.verb == Verb::kLabelledPut;
-    const bool signals = labelled || (message.verb == Verb::kPut && message.value != 0);
     const bool valid = InHeap(message.offset, message.verb == Verb::kGet ? message.value : bytes) &&
                        InHeap(message.signal, sizeof(uint64_t) + (labelled ? sizeof(Label) : 0)) &&
-                       message.signal % sizeof(uint64_t) == 0 &&
-                       (!signals || (message.signalled >= 0 && message.signalled < size() &&
-                                     IsLocal(message.signalled)));
+                       message.signal % sizeof(uint64_t) == 0;
     return valid ? PeerPointer(rank()) + message.offset : nullptr;
   }
 
-  void Arrived(UcxWorker::Bytes header, size_t bytes) override {
+  void Arrived(Wire::Bytes header, size_t bytes) override {
     const Message message = Parse(header);
-    Peer& state = peers_[message.sender];
+    Counts& state = counts_[message.sender];
     state.acknowledged = std::max(state.acknowledged, message.acknowledged);
     if (message.verb == Verb::kAnswer) {
       auto request = state.unanswered.extract(message.number);
       if (request && bytes == 0)
         CopyBytes(request.mapped().data(), &message.value,
                   std::min(request.mapped().size(), sizeof(uint64_t)));
+    } else if (message.verb == Verb::kReady) {
+      const auto letter = held_.extract(SlipOf(message).name());
+      letter ? due_.push_back(letter.mapped()) : void(ready_.insert(SlipOf(message).name()));
     } else if (message.verb < Verb::kAnswer) {
+      if (message.verb == Verb::kMail) mail_.Arrive(SlipOf(message), bytes);
       ApplyInOrder(state, message);
     }
-    if (bytes >= kBulkBytes) NoteBulk(state, message, bytes);
+    if (bytes >= kBulkBytes) NoteBulk(message.sender);
+    if (bytes >= kBulkBytes && trace_) trace_->AddTransfer(message.sender, message.sent_at, bytes);
     if (message.verb == Verb::kAck && message.value != 0) local_->CountTraffic();
     local_->Wake();
   }
 
-  void Mailed(UcxWorker::Bytes header, const std::byte* data, size_t bytes, void* loan) override {
-    const Message message = Parse(header);
-    if (message.sender < 0 || message.sender >= size() || message.verb != Verb::kMail) {
-      if (loan != nullptr) declined_.push_back(loan);
-      return;
-    }
-    const Slip slip = {message.sender, message.offset, message.signal, message.value,
-                       message.label};
-    const auto fetch = [=, this](std::byte* to, Receipts* receipts) {
-      if (receipts == nullptr) return declined_.push_back(loan);
-      // At once, or the request would queue behind the data that the peer asks for next.
-      worker_->Fetch(loan, {to, bytes}, [=, this](bool arrived) {
-        NoteBulk(peers_[message.sender], message, bytes);
-        if (arrived) Count(*receipts);
-      });
-    };
-    loan != nullptr ? mail_.Offer(slip, bytes, fetch) : mail_.Arrive(slip, {data, bytes});
-    Arrived(header, loan != nullptr ? 0 : bytes);
-  }
+  void Lost(int /*peer*/) override { local_->Wake(); }
 
-  void Lost(int peer) override {
-    peers_[peer].lost = true;
-    local_->Wake();
-  }
-
-  void NoteBulk(Peer& state, const Message& message, size_t bytes) {
+  void NoteBulk(int peer) {
     local_->CountTraffic();
-    if (trace_) trace_->AddTransfer(message.sender, message.sent_at, bytes);
     const Clock::time_point now = Clock::now();
-    if (now < state.next_heartbeat) return;
-    state.next_heartbeat = now + kHeartbeat;
-    replies_.push_back({message.sender, {.verb = Verb::kAck, .value = 1}, {}});
+    if (now < counts_[peer].next_heartbeat) return;
+    counts_[peer].next_heartbeat = now + kHeartbeat;
+    replies_.push_back({peer, {.verb = Verb::kAck, .value = 1}, {}});
   }
 
-  void ApplyInOrder(Peer& state, const Message& message) {
+  void ApplyInOrder(Counts& state, const Message& message) {
     if (message.number != state.applied + 1) {
       state.early.emplace(message.number, message);
       return;
@@ -417,11 +396,10 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
     Reply reply = {message.sender, {.verb = Verb::kAnswer, .number = message.number}, {}};
     switch (message.verb) {
       case Verb::kPut:
-        if (message.value != 0)
-          local_->AtomicAdd({message.signalled, message.signal}, message.value, nullptr);
+        if (message.value != 0) local_->AtomicAdd({rank(), message.signal}, message.value, nullptr);
         return;
       case Verb::kLabelledPut:
-        return local_->PutSignal({message.signalled, 0}, {.label = message.label}, message.signal,
+        return local_->PutSignal({rank(), 0}, {.label = message.label}, message.signal,
                                  message.value);
       case Verb::kMail:
         return;
@@ -439,36 +417,33 @@ class NetworkTransport final : public Transport, UcxWorker::Listener {
 
   std::unique_ptr<ShmTransport> local_;
   std::vector<int> hosts_;
-  std::string devices_;
-  // UCX 1.13 aborts if an RDMA connection is closed before it is made.
-  bool may_close_;
-  std::shared_ptr<Trace> trace_;
   pid_t process_ = getpid();
   std::mutex mutex_;  // For all that follows.
-  std::vector<Peer> peers_;
+  Link link_;
+  std::shared_ptr<Trace> trace_;
+  std::vector<Counts> counts_;
   std::vector<Reply> replies_;
   Mail mail_;
-  std::vector<void*> declined_;
-  std::unique_ptr<UcxWorker> worker_;
+  // Long mail and its receiver's word that it is ready, whichever has come first; and both.
+  std::map<Slip::Name, Letter> held_;
+  std::set<Slip::Name> ready_;
+  std::vector<Letter> due_;
+  std::unique_ptr<Peers> peers_;
+  const std::string devices_;
   std::unique_ptr<ProgressThread> thread_;
-  UcxPorts ports_;
 };
 
 }  // namespace
 
 std::unique_ptr<Transport> ConnectHosts(Bootstrap& bootstrap, std::unique_ptr<ShmTransport> local,
-                                        std::vector<int> hosts, const WaitPolicy& policy,
+                                        std::vector<int> hosts, const Settings& settings,
                                         std::shared_ptr<Trace> trace, Link& link) {
-  const Route route = AgreeOnRoute(bootstrap);
-  std::unique_ptr<NetworkTransport> transport;
-  try {
-    transport = std::make_unique<NetworkTransport>(std::move(local), std::move(hosts), route);
-  } catch (const Error& error) {
-    Throw(error.kind(), "start-up: some ranks cannot share memory, and {}", error.what());
-  }
-  transport->Connect(bootstrap, policy);
-  link = MeasureLink(bootstrap, *transport, policy);
-  transport->set_trace(std::move(trace));
+  const Route route = AgreeOnRoute(bootstrap, settings.rdma_ports.value_or(RdmaPorts()));
+  auto transport =
+      std::make_unique<NetworkTransport>(std::move(local), std::move(hosts), bootstrap, route);
+  transport->MeetNeighbours(bootstrap, settings.wait);
+  link = MeasureLink(bootstrap, *transport, settings.wait);
+  transport->Adopt(link, std::move(trace));
   return transport;
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <functional>
+#include <optional>
 #include <thread>
 
 #include "base/unique_fd.h"
@@ -13,8 +15,11 @@ namespace tileweave::internal {
 // reason it lets a stream of packets pile up for a moment while the rank computes.
 class ProgressThread {
  public:
-  // `drive` does what is due, and returns a descriptor to wait on, or -1 to be called again.
-  explicit ProgressThread(std::function<int()> drive);
+  // Does what is due, and returns descriptors to wait on, or nothing to be called again.
+  using Events = std::optional<std::array<int, 2>>;
+  using Drive = std::function<Events()>;
+
+  explicit ProgressThread(Drive drive);
   ProgressThread(const ProgressThread&) = delete;
   ProgressThread& operator=(const ProgressThread&) = delete;
   ~ProgressThread();
@@ -27,7 +32,7 @@ class ProgressThread {
   void EndSleep() { --sleepers_; }
 
  private:
-  void Loop(const std::function<int()>& drive);
+  void Loop(const Drive& drive);
   void Wake() const;
 
   UniqueFd wake_;

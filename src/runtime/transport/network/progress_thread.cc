@@ -1,4 +1,4 @@
-#include "runtime/transport/ucx/progress_thread.h"
+#include "runtime/transport/network/progress_thread.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -12,8 +12,7 @@
 
 namespace tileweave::internal {
 
-ProgressThread::ProgressThread(std::function<int()> drive)
-    : wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+ProgressThread::ProgressThread(Drive drive) : wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!wake_) ThrowErrno("cannot create an event descriptor");
   thread_ = std::thread([this, drive = std::move(drive)] { Loop(drive); });
 }
@@ -31,7 +30,7 @@ void ProgressThread::BeginSleep() {
   if (napping_.exchange(false)) Wake();
 }
 
-void ProgressThread::Loop(const std::function<int()>& drive) {
+void ProgressThread::Loop(const Drive& drive) {
   constexpr timespec kNap = {0, 2'000'000};
   constexpr timespec kLongestWait = {0, 100'000'000};
   constexpr std::chrono::microseconds kBulkWork{15};
@@ -40,15 +39,17 @@ void ProgressThread::Loop(const std::function<int()>& drive) {
     napping_ = true;
     const bool polled = polled_.exchange(false);
     const bool nap = (std::exchange(streaming, false) || polled) && sleepers_ == 0;
-    int events = -1;
+    Events events;
     if (!nap) {
       napping_ = false;
       const Clock::time_point start = Clock::now();
-      while (events < 0 && !stopped_) events = drive();
+      while (!events && !stopped_) events = drive();
       streaming = Clock::now() - start > kBulkWork;
       if (streaming && sleepers_ == 0) continue;
     }
-    std::array<pollfd, 2> fds = {{{wake_.get(), POLLIN, 0}, {events, POLLIN, 0}}};
+    const auto [first, second] = events.value_or(std::array{-1, -1});
+    std::array<pollfd, 3> fds = {
+        {{wake_.get(), POLLIN, 0}, {first, POLLIN, 0}, {second, POLLIN, 0}}};
     ppoll(fds.data(), fds.size(), nap ? &kNap : &kLongestWait, nullptr);
     eventfd_t count = 0;
     if (fds[0].revents != 0) eventfd_read(wake_.get(), &count);

@@ -1,4 +1,4 @@
-#include "ops/rounds/outbox_copy.h"
+#include "ops/rounds/copies.h"
 
 #include "base/arithmetic.h"
 #include "base/bytes.h"
@@ -16,6 +16,8 @@ constexpr double kSlowBytesPerSecond = 5e9;
 
 // Looking again costs one slow copy, so this many streamed ones keep the cost near 3%.
 constexpr int kStreamedCopies = 128;
+
+constexpr size_t kUncachedResultBytes = 8 * kMiB;
 
 struct History {
   bool was_slow = false;  // One slow copy alone may have met an interrupt or a page fault.
@@ -37,6 +39,15 @@ void CopyToOutbox(void* to, const void* from, size_t bytes) {
       Seconds(Clock::now() - start).count() * kSlowBytesPerSecond > static_cast<double>(bytes);
   if (slow && history.was_slow) history.streamed_left = kStreamedCopies;
   history.was_slow = slow;
+}
+
+void CopyToResult(std::byte* to, const std::byte* from, size_t bytes, size_t result_bytes) {
+  if (to == from || bytes == 0) return;
+  if (result_bytes >= kUncachedResultBytes) {
+    ActiveIsa().vector->stream_copy(to, from, bytes);
+  } else {
+    CopyBytes(to, from, bytes);
+  }
 }
 
 }  // namespace tileweave::internal

@@ -12,4 +12,8 @@ namespace tileweave::internal {
 // this times its ordinary copies and streams for a while whenever they are slow.
 void CopyToOutbox(void* to, const void* from, size_t bytes);
 
+// Copies a piece into a result of `result_bytes`. One too large for the cache bypasses it, which
+// saves reading the lines that are about to be overwritten.
+void CopyToResult(std::byte* to, const std::byte* from, size_t bytes, size_t result_bytes);
+
 }  // namespace tileweave::internal
