@@ -34,10 +34,8 @@ std::vector<Stage> StagesOf(const CallShape& shape, int64_t other, const RoundPl
   const bool gathers = MovesInput(shape.collective);
   const int64_t cols = gathers ? other : shape.width;
   const double messages = hardware.message_seconds * (shape.ranks - 1);
-  // An all-gather's plan counts the rows of the other ranks.
-  const int64_t rows = shape.collective == Collective::kAllGather
-                           ? plan.rows * shape.ranks / std::max(shape.ranks - 1, 1)
-                           : plan.rows;
+  const int64_t rows =
+      shape.KeepsOwnRowsApart() ? plan.rows * shape.ranks / (shape.ranks - 1) : plan.rows;
   BlockGrid grid(shape.rows, cols,
                  {EvenStep(shape.rows, rows), RoundUp(CeilDiv(cols, plan.col_parts), kMaxPanelCols),
                   plan.halvings});
@@ -65,15 +63,16 @@ double GatheringTime(const std::vector<Stage>& stages, double lead, double laten
   return computed;
 }
 
-// Data leaves after its round, and is needed before the third after that.
-double ReducingTime(const std::vector<Stage>& stages, double latency) {
+// Data leaves after its block, but for the `trail`, and is needed before the third after that.
+double ReducingTime(const std::vector<Stage>& stages, double trail, double latency) {
   double computed = 0;
   std::array<double, 3> arrived{};  // The latest first.
   for (const Stage& stage : stages) {
-    computed = std::max(computed, arrived[2]) + stage.compute;
+    computed = std::max(computed, arrived[2]) + stage.compute * (1 - trail);
     arrived = {std::max(arrived[0], computed) + stage.wire, arrived[0], arrived[1]};
+    computed += stage.compute * trail;
   }
-  return arrived[0] + latency;
+  return std::max(computed, arrived[0] + latency);
 }
 
 // Blocks cost messages and passes over the operands, so they must hide more than those. They also
@@ -110,9 +109,9 @@ Prediction Predict(const CallShape& shape, int64_t other, const RoundPlan& plan,
                               static_cast<double>(gathers ? shape.width : other),
                               static_cast<double>(gathers ? other : shape.width), hardware);
   const double latency = hardware.message_seconds;
-  const double lead = shape.collective == Collective::kAllGather ? 1.0 / shape.ranks : 0;
+  const double own = shape.KeepsOwnRowsApart() ? 1.0 / shape.ranks : 0;
   return {whole.compute, whole.wire,
-          gathers ? GatheringTime(stages, lead, latency) : ReducingTime(stages, latency)};
+          gathers ? GatheringTime(stages, own, latency) : ReducingTime(stages, own, latency)};
 }
 
 std::vector<RoundPlan> CandidatePlans(const CallShape& shape) {

@@ -18,6 +18,10 @@ constexpr bool MovesInput(Collective collective) {
   return collective == Collective::kAllGather || collective == Collective::kAllToAllOfA;
 }
 
+// Across hosts, a rank multiplies its own rows apart from those that travel, to hide their way.
+// That costs a pass over the weight, which fewer rows cannot make up for.
+inline constexpr int64_t kMinOwnRows = 24;
+
 // The model takes every quantized format for a byte.
 inline int64_t ElementBytes(Format format) {
   return IsQuantized(format) ? 1 : Width(TypeOf(format));
@@ -31,6 +35,12 @@ struct CallShape {
   int64_t rows;  // Of one rank's product.
   int64_t width;
   int64_t element_bytes;  // Of what travels.
+
+  // Whether a plan's rows are only those of the other ranks.
+  bool KeepsOwnRowsApart() const {
+    return hosts > 1 && (collective == Collective::kAllGather ||
+                         (collective == Collective::kReduceScatter && hosts == ranks));
+  }
 
   // In the tuning cache.
   std::string Key() const;

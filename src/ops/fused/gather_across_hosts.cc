@@ -11,8 +11,6 @@
 namespace tileweave::internal {
 namespace {
 
-// Multiplying a rank's own rows apart costs a pass over the weight, which fewer cannot hide.
-constexpr int64_t kMinOwnRows = 24;
 constexpr int64_t kOwnRowsAtOnce = 256;
 
 // Each round brings the same rows of all other members. A rank multiplies its own meanwhile.

@@ -113,6 +113,9 @@ Channels::Receiver::Receiver(Channels& channels, const Transfer<void>& transfer)
       use_(progress_.busy, "another thread is receiving from the same rank"),
       left_(transfer.count * SizeOf(transfer.dtype)) {
   ++progress_.messages;
+  // Now, since the data is right behind its envelope.
+  if (channels.IsMailed(transfer.member, left_))
+    channels.carrier_.Receive(transfer.member, {number()}, {next_, left_}, progress_.mail);
 }
 
 bool Channels::Receiver::CanStep() const {
@@ -134,8 +137,6 @@ void Channels::Receiver::Step() {
                 {region.members[region.rank], nullptr, transfer_.count, transfer_.dtype, 0,
                  transfer_.subtype});
   mailed_ = channels_.IsMailed(transfer_.member, left_);
-  if (mailed_)
-    channels_.carrier_.Receive(transfer_.member, {number()}, {next_, left_}, progress_.mail);
   const size_t bytes = mailed_ ? 0 : envelope.direct != 0 ? ReadDirectly(chunk) : CopyOut(chunk);
   ++progress_.chunks;
   // Over a network an acknowledgement costs as much as a short message, so several go together.
