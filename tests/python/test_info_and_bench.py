@@ -17,6 +17,7 @@ def test_info_describes_the_machine():
     assert {way["name"]: way["available"] for way in info["transports"]} == {
         "shm": True,
         "ucx": True,
+        "tcp": True,
     }
     assert info["numa_nodes"]
     assert info["kernels"] in tileweave("info").stdout

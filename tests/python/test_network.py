@@ -1,4 +1,4 @@
-"""Jobs across hosts: network namespaces where they can be made, and UCX over loopback."""
+"""Jobs across hosts: network namespaces where they can be made, and over loopback."""
 
 import contextlib
 import json
@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -141,33 +140,49 @@ def test_tokens_travel_quantized_and_once(hosts, tmp_path, command, mebibytes):
     assert (hosts.bytes_sent()[0] - before) / calls / MIB == pytest.approx(mebibytes, rel=0.1)
 
 
-def test_only_some_hosts_have_rdma(hosts):
-    """The first host shows a device, which makes UCX want other sizes of segments."""
+@pytest.mark.parametrize("last", [0, 1])
+def test_rdma_ports_that_cannot_be_used(hosts, last):
+    """Some hosts or all show a port that is not there."""
     script = """
-    if [ $TILEWEAVE_RANK = 0 ]; then
+    if [ $TILEWEAVE_RANK -le $2 ]; then
         mount -t tmpfs none /sys/class && cd /sys/class && mkdir -p net infiniband/mlx5_0/ports/1
         echo "4: ACTIVE" > infiniband/mlx5_0/ports/1/state && ln -s ../../devices/virtual/net/$1 net
     fi
-    exec "$0" bench all_reduce --bytes=4M --seconds=0.1
+    exec "$0" info --ranks
     """
-    with started(
-        hosts, (0, 1), "unshare", "--mount", "sh", "-ec", script, TILEWEAVE, DEVICE
-    ) as ranks:
+    words = ["unshare", "--mount", "sh", "-ec", script, TILEWEAVE, DEVICE, last]
+    with started(hosts, (0, 1), *words) as ranks:
         results = [process.communicate(timeout=120) for process in ranks]
     assert [process.returncode for process in ranks] == [0, 0], results
-    assert [errors for _, errors in results] == ["", ""]
+    assert results[0][0].count(f"TCP over {DEVICE}") == 2
+    assert ["cannot use RDMA" in errors for _, errors in results] == [bool(last)] * 2
 
 
-def test_ranks_listen_only_toward_the_other_hosts_and_only_at_first(hosts):
-    words = ["env", "UCX_LOG_LEVEL=debug", "UCX_LOG_FILE=stdout", TILEWEAVE, "run", "all"]
-    words += ["--m=2", "--k=2", "--n=2"]
-    with started(hosts, (0, 0, 1), *words) as ranks, ThreadPoolExecutor() as pool:
-        logs = list(pool.map(lambda process: process.communicate(timeout=120)[0], ranks))
-    addresses = [re.findall(r"listening for connections .* on (.*):\d+", log) for log in logs]
-    assert addresses == [[ADDRESSES[host]] for host in (0, 0, 1)]
-    with started(hosts, (0, 0, 1), *ENDLESS):
-        wait_for(lambda: hosts.bytes_sent()[0] > 20 * MIB)
-        assert [run(*hosts.on(host), "ss", "-Htl").stdout for host in (0, 1)] == ["", ""]
+@pytest.mark.parametrize(
+    ("devices", "shown"),
+    [
+        ("all", "TCP over lo"),
+        ("mlx5_0:1, link0", "TCP over link0"),
+        ("^lo", "TCP over link0"),
+        ("eth9", "UCX_NET_DEVICES is 'eth9'; it must leave an interface"),
+    ],
+)
+def test_choosing_the_interface(hosts, devices, shown):
+    script = 'TILEWEAVE_HOST=$TILEWEAVE_RANK UCX_NET_DEVICES="$1" exec "$0" info --ranks'
+    words = [TILEWEAVE, "launch", "--ranks=2", "--", "sh", "-c", script, TILEWEAVE, devices]
+    result = subprocess.run([*hosts.on(0), *words], capture_output=True, text=True, timeout=60)
+    assert shown in result.stdout + result.stderr
+
+
+def test_ranks_listen_only_toward_the_other_hosts_and_while_one_may_call(hosts):
+    def ports(layout):
+        with started(hosts, layout, *SMALL) as ranks:
+            assert "on 2 hosts" in ranks[0].stdout.readline()
+            lines = run(*hosts.on(1), "ss", "-Htln").stdout.splitlines()
+        return {line.split()[3].partition(":")[0] for line in lines}
+
+    assert ports((0, 0, 1)) == set()
+    assert ports((0, 0, 0, 0, 0, 1)) == {ADDRESSES[1]}
 
 
 def test_under_mpirun(hosts):
@@ -294,7 +309,7 @@ def test_info_shows_each_rank_and_the_measured_link(hosts):
     hosts.shape(200)
     report = json.loads(job(hosts, (0, 1, 0, 2), "info --ranks --json", THREADS=64)[0])
     assert [(x["host"], x["network"]) for x in report["ranks"]] == [
-        (x, DEVICE) for x in (0, 1, 0, 2)
+        (x, f"TCP over {DEVICE}") for x in (0, 1, 0, 2)
     ]
     assert 10e6 < report["link"]["bytes_per_second"] < 40e6
     assert 2e-3 < report["link"]["latency"] < 20e-3
@@ -324,11 +339,9 @@ print(time.monotonic() - start > 3, x[: 1 << 19].mean().item(), x[-1].item())
     assert [out for out, _ in results] == ["True 2.0 0.0\n", *["True 2.0 2.0\n"] * 2], results
 
 
-def test_only_a_job_that_spans_hosts_needs_ucx():
-    words, absent = "run all --m 2 --k 2 --n 2", {"UCX": "libabsent.so"}
-    assert "3 passed" in job(None, (0, 0), words, **absent)[0]
-    assert "UCX cannot be loaded" in job(None, (0, 1), words, status=1, **absent)[1]
-    with started(None, (0, 0), *ENDLESS) as ranks:
+def test_only_rdma_needs_ucx():
+    assert "3 passed" in job(None, (0, 1), "run all --m 2 --k 2 --n 2", UCX="libabsent.so")[0]
+    with started(None, (0, 1), *ENDLESS) as ranks:
         assert "2 ranks" in ranks[0].stdout.readline()
         assert "libuc" not in Path(f"/proc/{ranks[0].pid}/maps").read_text()
 

@@ -52,9 +52,9 @@ std::unique_ptr<Runtime> JoinWithUcx(const RuntimeOptions& options) {
   internal::Settings settings = internal::ResolveSettings(options);
   settings.rdma_ports = {{internal::GetEnv("TILEWEAVE_TEST_DEVICES").value_or("lo")}};
   auto runtime = internal::Access::MakeRuntime(Join(settings), settings.wait);
-  if (settings.size > 2) {
+  if (settings.size > 2 && settings.rank == 0) {
     EXPECT_THAT(internal::Access::StateOf(runtime->world()).job().transport().Network(),
-                testing::StartsWith("UCX"));
+                testing::MatchesRegex("UCX over [^ ]*"));
   }
   return runtime;
 }

@@ -11,6 +11,7 @@ namespace {
 
 constexpr size_t kMostBytes = 4 * kMiB;
 constexpr double kLongEnough = 4e-3;
+constexpr int kBurstMessages = 16;
 
 class Probe {
  public:
@@ -33,25 +34,31 @@ class Probe {
  private:
   Link Measure() {
     double trip = Read(8);
-    double call = issued_;
-    for (const Deadline deadline(Seconds{kLongEnough}); !deadline.Expired();) {
+    for (const Deadline deadline(Seconds{kLongEnough}); !deadline.Expired();)
       trip = std::min(trip, Read(8));
-      call = std::min(call, issued_);
-    }
+    double burst = Burst();
+    for (int repeat = 0; repeat < 2; ++repeat) burst = std::min(burst, Burst());
     // A shaped link lets a short burst through at once, so the last size is what counts.
     size_t bytes = 4 * kKiB;
     double time = 0;
     while (bytes < kMostBytes && time < kLongEnough + 4 * trip) time = Read(bytes *= 4);
     for (int repeat = 0; repeat < 2 && time < kLongEnough * 4; ++repeat)
       time = std::min(time, Read(bytes));
-    return {static_cast<double>(bytes) / std::max(time - trip, time / 2), trip / 2, 2 * call};
+    return {static_cast<double>(bytes) / std::max(time - trip, time / 2), trip / 2,
+            std::max(burst - trip, 0.0) / (kBurstMessages - 1)};
+  }
+
+  double Burst() {
+    const Clock::time_point start = Clock::now();
+    for (int i = 0; i < kBurstMessages; ++i) transport_.Get({peer_, 0}, room_.data(), 8);
+    Poll([&] { return transport_.IsQuiet(peer_); });
+    return Seconds(Clock::now() - start).count();
   }
 
   double Read(size_t bytes) {
     const Clock::time_point start = Clock::now();
     for (size_t done = 0; done < bytes; done += room_.size())
       transport_.Get({peer_, 0}, room_.data(), std::min(room_.size(), bytes - done));
-    issued_ = Seconds(Clock::now() - start).count();
     Poll([&] { return transport_.IsQuiet(peer_); });
     return Seconds(Clock::now() - start).count();
   }
@@ -77,7 +84,6 @@ class Probe {
   const WaitPolicy& policy_;
   int peer_ = transport_.size() - 1;
   std::vector<std::byte> room_{std::min(128 * kKiB, transport_.heap_bytes())};
-  double issued_ = 0;
   Receipt ended_;
 };
 

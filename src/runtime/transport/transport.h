@@ -86,7 +86,7 @@ class Transport {
   virtual int HostOf(int /*rank*/) const { return 0; }
 
   // What leads to other hosts, for people to read: "TCP over eth0".
-  virtual std::string Network() const { return ""; }
+  virtual std::string Network() { return ""; }
 
   virtual void Put(Address to, Payload payload) = 0;
   virtual void Get(Address from, void* to, size_t bytes) = 0;

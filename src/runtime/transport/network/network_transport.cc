@@ -76,9 +76,10 @@ class NetworkTransport final : public Transport, Wire::Listener {
         hosts_(std::move(hosts)),
         counts_(size()),
         peers_(
-            std::make_unique<Peers>(static_cast<Wire::Listener&>(*this), bootstrap, route, hosts_)),
-        devices_(peers_->devices()),
-        thread_(std::make_unique<ProgressThread>([this] { return DriveAndArm(); })) {}
+            std::make_unique<Peers>(static_cast<Wire::Listener&>(*this), bootstrap, route, hosts_)) {
+    const std::lock_guard lock(mutex_);
+    thread_ = std::make_shared<ProgressThread>([this] { return DriveAndArm(); });
+  }
 
   ~NetworkTransport() override { Abandon(); }
 
@@ -102,7 +103,7 @@ class NetworkTransport final : public Transport, Wire::Listener {
       if (silent.empty() || !(lost || deadline.Expired())) continue;
       Throw(lost ? ErrorKind::kSystem : ErrorKind::kTimeout,
             "start-up: rank {} cannot reach {} by {}; UCX_NET_DEVICES chooses the interface",
-            rank(), FormatRanks(silent), devices_);
+            rank(), FormatRanks(silent), peers_->Devices());
     }
     bootstrap.AllGather("");
     const std::lock_guard lock(mutex_);
@@ -119,9 +120,13 @@ class NetworkTransport final : public Transport, Wire::Listener {
     return IsLocal(peer) ? local_->PeerPointer(peer) : nullptr;
   }
   int HostOf(int peer) const override { return hosts_[peer]; }
-  std::string Network() const override { return devices_; }
   bool NeedsDriving() const override { return false; }
   uint64_t Traffic() const override { return local_->Traffic(); }
+
+  std::string Network() override {
+    const std::lock_guard lock(mutex_);
+    return peers_ ? peers_->Devices() : "";
+  }
 
   size_t Backlog() override {
     const std::lock_guard lock(mutex_);
@@ -133,7 +138,10 @@ class NetworkTransport final : public Transport, Wire::Listener {
   }
 
   void PutSignal(Address to, Payload payload, size_t signal_offset, uint64_t value) override {
-    if (IsLocal(to.rank)) return local_->PutSignal(to, payload, signal_offset, value);
+    if (IsLocal(to.rank)) {
+      local_->PutSignal(to, payload, signal_offset, value);
+      return NoteLocalSignal();
+    }
     const std::lock_guard lock(mutex_);
     Post(to.rank,
          {.verb = payload.label ? Verb::kLabelledPut : Verb::kPut,
@@ -155,7 +163,10 @@ class NetworkTransport final : public Transport, Wire::Listener {
   }
 
   void AtomicAdd(Address signal, uint64_t value, uint64_t* previous) override {
-    if (IsLocal(signal.rank)) return local_->AtomicAdd(signal, value, previous);
+    if (IsLocal(signal.rank)) {
+      local_->AtomicAdd(signal, value, previous);
+      return NoteLocalSignal();
+    }
     if (previous == nullptr) return PutSignal({signal.rank, 0}, {}, signal.offset, value);
     const std::lock_guard lock(mutex_);
     Ask(signal.rank, {.verb = Verb::kFetchAdd, .signal = signal.offset, .value = value},
@@ -207,9 +218,14 @@ class NetworkTransport final : public Transport, Wire::Listener {
   }
 
   void Sleep(FunctionRef<bool()> ready, std::chrono::nanoseconds limit) override {
-    if (const std::lock_guard lock(mutex_); thread_) thread_->BeginSleep();
+    std::unique_lock lock(mutex_);
+    const std::shared_ptr<ProgressThread> thread = thread_;
+    lock.unlock();
+    // Other ranks of the host could not wake a stand-in.
+    if (thread && is_alone_ && thread->StandIn(ready)) return;
+    if (thread) thread->BeginSleep();
     local_->Sleep(ready, limit);
-    if (const std::lock_guard lock(mutex_); thread_) thread_->EndSleep();
+    if (thread) thread->EndSleep();
   }
 
   std::vector<int> EndedRanks() override {
@@ -241,12 +257,12 @@ class NetworkTransport final : public Transport, Wire::Listener {
   // Also closes the connections, so that nobody waits for an answer from this rank.
   void Abandon() override {
     if (getpid() != process_) {  // A forked child has neither the sockets nor the threads.
-      std::ignore = thread_.release();
+      std::ignore = std::make_unique<std::shared_ptr<ProgressThread>>(std::move(thread_)).release();
       std::ignore = peers_.release();
       return;
     }
     std::unique_lock lock(mutex_);
-    std::unique_ptr<ProgressThread> thread = std::move(thread_);
+    std::shared_ptr<ProgressThread> thread = std::move(thread_);
     lock.unlock();
     thread.reset();
     lock.lock();
@@ -283,6 +299,17 @@ class NetworkTransport final : public Transport, Wire::Listener {
     return offset <= heap_bytes() && bytes <= heap_bytes() - offset;
   }
 
+  void Wake() {
+    local_->Wake();
+    if (thread_) thread_->WakeStandIn();
+  }
+
+  void NoteLocalSignal() {
+    if (!is_alone_) return;
+    const std::lock_guard lock(mutex_);
+    Wake();
+  }
+
   bool IsOver(int peer) const { return !peers_ || peers_->IsOver(peer); }
 
   void Post(int peer, Message message, Wire::Bytes data = {}, Wire::Data kind = Wire::Data::kEager,
@@ -302,7 +329,7 @@ class NetworkTransport final : public Transport, Wire::Listener {
          link_.PaysToLend(letter.data.size()) ? Wire::Data::kLent : Wire::Data::kEager,
          [this, receipt = letter.receipt] {
            receipt->done = true;
-           local_->Wake();
+           Wake();
          });
   }
 
@@ -322,6 +349,7 @@ class NetworkTransport final : public Transport, Wire::Listener {
 
   ProgressThread::Events DriveAndArm() {
     const std::lock_guard lock(mutex_);
+    if (!peers_) return std::array{-1, -1};
     return Drive() ? std::nullopt : peers_->Arm();
   }
 
@@ -369,10 +397,10 @@ class NetworkTransport final : public Transport, Wire::Listener {
     if (bytes >= kBulkBytes) NoteBulk(message.sender);
     if (bytes >= kBulkBytes && trace_) trace_->AddTransfer(message.sender, message.sent_at, bytes);
     if (message.verb == Verb::kAck && message.value != 0) local_->CountTraffic();
-    local_->Wake();
+    Wake();
   }
 
-  void Lost(int /*peer*/) override { local_->Wake(); }
+  void Lost(int /*peer*/) override { Wake(); }
 
   void NoteBulk(int peer) {
     local_->CountTraffic();
@@ -417,6 +445,7 @@ class NetworkTransport final : public Transport, Wire::Listener {
 
   std::unique_ptr<ShmTransport> local_;
   std::vector<int> hosts_;
+  bool is_alone_ = std::ranges::count(hosts_, hosts_[rank()]) == 1;
   pid_t process_ = getpid();
   std::mutex mutex_;  // For all that follows.
   Link link_;
@@ -429,8 +458,7 @@ class NetworkTransport final : public Transport, Wire::Listener {
   std::set<Slip::Name> ready_;
   std::vector<Letter> due_;
   std::unique_ptr<Peers> peers_;
-  const std::string devices_;
-  std::unique_ptr<ProgressThread> thread_;
+  std::shared_ptr<ProgressThread> thread_;
 };
 
 }  // namespace

@@ -26,7 +26,7 @@ Peers::Peers(Wire::Listener& listener, Bootstrap& bootstrap, const Route& route,
     : listener_(listener),
       rank_(bootstrap.rank()),
       hosts_(hosts),
-      devices_("TCP over " + route.interface),
+      route_(route),
       peers_(hosts.size()),
       tcp_(*this, rank_, route.address) {
   const Switchboard::Contact& own = tcp_.switchboard().own();
@@ -47,7 +47,13 @@ Peers::Peers(Wire::Listener& listener, Bootstrap& bootstrap, const Route& route,
     if (peer.rdma_address.empty()) rdma_.reset();
   }
   tcp_.switchboard().Introduce(std::move(contacts));
-  if (rdma_) devices_ = fmt::format("UCX over {}", fmt::join(route.rdma_ports, ","));
+}
+
+std::string Peers::Devices() const {
+  std::vector<std::string> ways;
+  if (uses_rdma_) ways.push_back(fmt::format("UCX over {}", fmt::join(route_.rdma_ports, ",")));
+  if (uses_tcp_ || !uses_rdma_) ways.push_back("TCP over " + route_.interface);
+  return fmt::to_string(fmt::join(ways, " and "));
 }
 
 // A hypercube, whose edges are those of recursive doubling, and a ring.
@@ -101,14 +107,21 @@ std::vector<int> Peers::SayFarewell(bool to_all) {
   return told;
 }
 
+Wire& Peers::ChooseWire(int peer) {
+  Peer& state = peers_[peer];
+  if (rdma_ && rdma_->Connect(peer, state.key, std::exchange(state.rdma_address, {}))) {
+    uses_rdma_ = true;
+    return *rdma_;
+  }
+  if (!std::exchange(uses_tcp_, true) && rdma_)
+    Warn(fmt::format("rank {} cannot use RDMA to reach rank {}, and takes TCP", rank_, peer));
+  return tcp_;
+}
+
 void Peers::Send(int peer, Wire::Bytes header, Wire::Bytes data, Wire::Data kind, Wire::Done done) {
   Peer& state = peers_[peer];
   if (IsOver(peer)) return done ? done() : void();
-  if (state.wire == nullptr && state.fate == Fate::kMet) {
-    const bool connects =
-        rdma_ && rdma_->Connect(peer, state.key, std::exchange(state.rdma_address, {}));
-    state.wire = connects ? static_cast<Wire*>(rdma_.get()) : &tcp_;
-  }
+  if (state.wire == nullptr && state.fate == Fate::kMet) state.wire = &ChooseWire(peer);
   Wire& wire = state.wire != nullptr ? *state.wire : tcp_;
   Guard([&] { wire.Send(peer, header, data, kind, std::move(done)); });
 }

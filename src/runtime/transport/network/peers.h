@@ -31,7 +31,8 @@ class Peers final : TcpWire::Listener {
   Peers(Wire::Listener& listener, Bootstrap& bootstrap, const Route& route,
         const std::vector<int>& hosts);
 
-  const std::string& devices() const { return devices_; }
+  // Those in use, for people to read.
+  std::string Devices() const;
   Fate FateOf(int peer) const { return peers_[peer].fate; }
   bool IsOver(int peer) const { return FateOf(peer) >= Fate::kMissed; }
   const std::optional<Error>& fault() const { return fault_; }
@@ -71,6 +72,7 @@ class Peers final : TcpWire::Listener {
   };
 
   void Guard(FunctionRef<void()> action);
+  Wire& ChooseWire(int peer);
   void Tell(int peer, News news);
 
   std::byte* Place(Wire::Bytes header, size_t bytes, size_t filled) override;
@@ -82,9 +84,11 @@ class Peers final : TcpWire::Listener {
   Wire::Listener& listener_;
   int rank_;
   const std::vector<int>& hosts_;
-  std::string devices_;
+  Route route_;
   std::vector<Peer> peers_;
   std::vector<int> dead_;  // Of which the others have not been told yet.
+  bool uses_tcp_ = false;
+  bool uses_rdma_ = false;
   bool may_close_ = false;
   bool has_met_more_ = false;
   std::optional<Error> fault_;

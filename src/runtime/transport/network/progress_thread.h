@@ -6,6 +6,7 @@
 #include <optional>
 #include <thread>
 
+#include "base/function_ref.h"
 #include "base/unique_fd.h"
 
 namespace tileweave::internal {
@@ -31,11 +32,21 @@ class ProgressThread {
   void BeginSleep();
   void EndSleep() { --sleepers_; }
 
+  // Has the calling thread wait for the network in this one's place, for less than a nap. That
+  // saves waking two threads for one message. False if the time ran out, or another does so.
+  bool StandIn(FunctionRef<bool()> ready);
+  // Ends that wait. To be called after whatever may make it `ready`.
+  void WakeStandIn() const;
+
  private:
-  void Loop(const Drive& drive);
+  void Loop();
   void Wake() const;
 
+  Drive drive_;
   UniqueFd wake_;
+  UniqueFd wake_stand_in_;
+  std::atomic<bool> has_stand_in_ = false;
+  std::atomic<bool> stand_in_waits_ = false;
   std::atomic<bool> polled_ = false;
   std::atomic<bool> napping_ = false;
   std::atomic<int> sleepers_ = 0;
