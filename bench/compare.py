@@ -25,6 +25,7 @@ SECONDS |= {"torch_model": 15, "formats": 20, "ggml": 3}
 SECONDS |= {"torch_formats": 40, "torch_moe": 10}
 # These run on two network namespaces, which needs root.
 NETWORK = {"overlap": 8, "moe_overlap": 30, "network_collectives": 0.5, "torch_network": 1}
+NETWORK |= {"network_fusion": 2}
 SECONDS |= {f"{suite}{link}": NETWORK[suite] for suite in NETWORK for link in ("", "_1gbit")}
 SECONDS |= {"many_hosts": 0.5, "estimate": 1}
 

@@ -310,6 +310,8 @@ TABLES: dict[str, Callable[[Sequence[Case]], str]] = {
     "moe_overlap_1gbit": moe_overlap,
     "network_collectives_1gbit": lambda cases: network_collectives(cases, LINE_RATE),
     "network_collectives": network_collectives,
+    "network_fusion_1gbit": fusion,
+    "network_fusion": fusion,
     "torch_network_1gbit": torch_network,
     "torch_network": torch_network,
     "many_hosts": many_hosts,

@@ -79,7 +79,7 @@ double ReducingTime(const std::vector<Stage>& stages, double trail, double laten
 // bound the memory of a large call.
 bool ShouldOverlap(const CallShape& shape, const Tuning& tuning) {
   constexpr double kMostStagedBytes = 64 * kMiB;
-  constexpr int kUsualRounds = 8;
+  constexpr int kUsualRounds = 16;
   const auto bytes = static_cast<double>(shape.rows * shape.width * shape.element_bytes);
   const double staged =
       MovesInput(shape.collective) ? bytes : static_cast<double>(shape.rows * shape.width * 8);

@@ -36,17 +36,19 @@ class GatheredProduct {
     const int64_t own_step = EvenStep(a_.rows(), kOwnRowsAtOnce);
     schedules::Pipeline pipeline(call_);
     for (int64_t round = 0, offered = 0, own = 0; round < rounds; ++round) {
-      for (; offered < std::min(round + TeamState::kStages, rounds); ++offered) {
+      for (; offered < std::min(round + 2, rounds); ++offered) {
+        if (pipeline.size() == TeamState::kStages) pipeline.FinishOldest();
         const Range rows = rows_of(offered, step);
         pipeline.Add(PlanAllGatherInStep(pipeline.party(), BytesOf(rows)), Stage(offered, rows));
       }
       for (; own_apart && own * own_step < rows_of(round, step).end(); ++own)
         Multiply(round, rows_of(own, own_step), [&](int member) { return member == call_.rank(); });
-      pipeline.FinishOldest();
+      pipeline.AwaitOutput(pipeline.size() - (offered - round));
       Multiply(round, rows_of(round, step),
                [&](int member) { return member != call_.rank() || !own_apart; });
       call_.CheckPeers();
     }
+    while (pipeline.size() > 0) pipeline.FinishOldest();
   }
 
  private:

@@ -61,12 +61,13 @@ void PartExchange::Poll() {
 void PartExchange::Await(size_t bytes) {
   const size_t needed = bytes > layout_.longest ? pieces_ : CeilDiv(bytes, piece_);
   if (!call_.spans_hosts()) AdvanceStream(needed);
-  while (pipeline_ && released_ - pipeline_->size() < needed) pipeline_->FinishOldest();
+  for (; pipeline_ && received_ < needed; ++received_) pipeline_->AwaitOutput(received_);
 }
 
 void PartExchange::Finish() {
   Release();
   Await(SIZE_MAX);
+  while (pipeline_ && pipeline_->size() > 0) pipeline_->FinishOldest();
 }
 
 }  // namespace tileweave::internal

@@ -49,7 +49,8 @@ class PartExchange {
   Layout layout_;
   size_t piece_;
   size_t pieces_;
-  size_t released_ = 0;  // Counts pieces.
+  size_t released_ = 0;  // These two count pieces.
+  size_t received_ = 0;
   Stream stream_;
   std::optional<schedules::Pipeline> pipeline_;
 };

@@ -110,6 +110,16 @@ void Execution::Await(const Flight& flight, bool stays_on_host) {
   }
 }
 
+void Execution::AwaitReceives(const Flight& flight) {
+  const auto is_done = [&] {
+    return AreDone(flight.first_receipt + flight.step->sends.size(), flight.step->receives.size());
+  };
+  for (; !is_done(); Advance()) {
+    call_.team().job().Wait([&] { return is_done() || senders_.CanStep() || receivers_.CanStep(); },
+                            [&] { return Lacking(flight); });
+  }
+}
+
 void Execution::Finish(const Flight& flight, bool stays_on_host) {
   Await(flight, stays_on_host);
   for (const Fold& fold : flight.step->folds) {

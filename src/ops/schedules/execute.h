@@ -49,6 +49,9 @@ class Execution {
   // that disagree.
   void Finish(const Flight& flight, bool stays_on_host = false);
 
+  // Only once the members agree.
+  void AwaitReceives(const Flight& flight);
+
  private:
   bool AreDone(size_t first, size_t count) const;
   bool IsDoubted(const Flight& flight) const;

@@ -28,6 +28,12 @@ void Pipeline::Advance(size_t spared) {
   for (size_t i = 0; i + spared < lanes_.size(); ++i) TryAdvance(lanes_[i]);
 }
 
+void Pipeline::AwaitOutput(size_t index) {
+  while (TryAdvance(lanes_[index])) {
+  }
+  execution_.AwaitReceives(lanes_[index].flight);
+}
+
 void Pipeline::FinishOldest() {
   while (TryAdvance(lanes_.front())) {
   }

@@ -24,6 +24,10 @@ class Pipeline {
 
   void FinishOldest();
 
+  // Waits only for the output of one that has no folds, counted from the oldest. Word that a send
+  // is done may be queued behind all that its receiver has to send.
+  void AwaitOutput(size_t index);
+
   // Does what needs no waiting. Members may differ in these calls.
   void Poll() { execution_.Advance(); }
 

@@ -10,7 +10,7 @@ namespace {
 
 using Goal = Sum::Goal;
 
-constexpr double kFoldBytesPerSecond = 8e9;
+constexpr double kFoldBytesPerSecond = 16e9;
 constexpr double kMostScratchBytes = 64 * kMiB;
 
 Range Common(Range a, Range b) {
@@ -244,6 +244,8 @@ std::array<double, 3> SumPlanner::SecondsOfEach() const {
 }
 
 SumAlgorithm SumPlanner::Choose() const {
+  // A root gets as many bytes from one other rank's slices, and later.
+  if (sum_.goal == Goal::kRoot && members() == 2) return SumAlgorithm::kDoubling;
   const std::array seconds = SecondsOfEach();
   // With two hosts, halving is slicing without the other members' help.
   const auto best = static_cast<SumAlgorithm>(std::ranges::min_element(seconds) - seconds.begin());

@@ -20,7 +20,7 @@ struct Link {
 
   // Whether a message is better read where it lies, which saves a copy and costs a round trip.
   bool PaysToLend(size_t bytes) const {
-    constexpr double kCopiedBytesPerSecond = 4e9;
+    constexpr double kCopiedBytesPerSecond = 12e9;  // Within the cache.
     return static_cast<double>(bytes) / kCopiedBytesPerSecond > 2 * latency + message_seconds;
   }
 };

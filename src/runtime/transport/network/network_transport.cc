@@ -75,8 +75,8 @@ class NetworkTransport final : public Transport, Wire::Listener {
         local_(std::move(local)),
         hosts_(std::move(hosts)),
         counts_(size()),
-        peers_(
-            std::make_unique<Peers>(static_cast<Wire::Listener&>(*this), bootstrap, route, hosts_)) {
+        peers_(std::make_unique<Peers>(static_cast<Wire::Listener&>(*this), bootstrap, route,
+                                       hosts_)) {
     const std::lock_guard lock(mutex_);
     thread_ = std::make_shared<ProgressThread>([this] { return DriveAndArm(); });
   }

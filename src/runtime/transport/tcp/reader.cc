@@ -28,7 +28,7 @@ void TcpReader::EndMessage() {
 
 bool TcpReader::EndFrame() {
   const TcpFrame& frame = current_.frame;
-  has_heard_ = true;
+  ++frames_;
   replies_.Echo(frame.stamp);
   switch (frame.kind) {
     case Kind::kHello:
@@ -76,16 +76,24 @@ bool TcpReader::Parse() {
   return true;
 }
 
-// One system call at a time, so that the rank can post its next receive before that data is read.
-bool TcpReader::Read(int socket) {
+TcpReader::Outcome TcpReader::ReadOnce(int socket) {
   const bool is_direct = left_ > 0;
   std::byte* place = is_direct ? NextPlace() : buffer_.data() + buffered_;
-  if (place == nullptr) return false;
+  if (place == nullptr) return Outcome::kEnded;
   const ssize_t count = recv(socket, place, is_direct ? left_ : buffer_.size() - buffered_, 0);
-  if (count <= 0) return count < 0 && (errno == EAGAIN || errno == EINTR);
-  if (is_direct) return (left_ -= count) > 0 || EndFrame();
-  buffered_ += count;
-  return Parse();
+  if (count < 0 && (errno == EAGAIN || errno == EINTR)) return Outcome::kNothing;
+  if (count <= 0) return Outcome::kEnded;
+  is_direct ? left_ -= count : buffered_ += count;
+  return (is_direct ? left_ > 0 || EndFrame() : Parse()) ? Outcome::kRead : Outcome::kEnded;
+}
+
+// It stops after a frame, so that the rank can post its next receive before that data is read.
+TcpReader::Outcome TcpReader::Read(int socket) {
+  const uint64_t before = frames_;
+  const bool is_at_start = left_ == 0;
+  const Outcome first = ReadOnce(socket);
+  if (first != Outcome::kRead || !is_at_start || frames_ != before) return first;
+  return std::max(first, ReadOnce(socket));
 }
 
 }  // namespace tileweave::internal

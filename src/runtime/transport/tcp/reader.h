@@ -18,10 +18,11 @@ class TcpReader {
   TcpReader(Wire::Listener& listener, TcpWriter& replies)
       : listener_(listener), replies_(replies) {}
 
-  // False if the connection has ended, or has brought what is not valid.
-  bool Read(int socket);
+  // kEnded also if the connection has brought what is not valid.
+  enum class Outcome : uint8_t { kNothing, kRead, kEnded };
+  Outcome Read(int socket);
 
-  bool has_heard() const { return has_heard_; }
+  bool has_heard() const { return frames_ > 0; }
 
  private:
   using Kind = TcpFrame::Kind;
@@ -34,6 +35,7 @@ class TcpReader {
   };
 
   std::byte* NextPlace();
+  Outcome ReadOnce(int socket);
   bool Parse();
   bool EndFrame();
   void EndMessage();
@@ -45,7 +47,7 @@ class TcpReader {
   Head current_{};
   size_t left_ = 0;  // Of its data.
   std::list<Head> unconfirmed_;
-  bool has_heard_ = false;
+  uint64_t frames_ = 0;
 };
 
 }  // namespace tileweave::internal

@@ -40,6 +40,7 @@ class Switchboard {
   // Only the first call for a peer has effect.
   void Call(int peer);
   void StopListening();
+  bool is_idle() const { return !port_ && handshakes_.empty(); }
 
   // Readable when Progress has something to do.
   const UniqueFd& events() const { return epoll_; }

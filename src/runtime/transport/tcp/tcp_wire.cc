@@ -71,15 +71,25 @@ size_t TcpWire::backlog() const {
   return bytes;
 }
 
+bool TcpWire::Serve(int peer, Connection& connection, uint32_t events) {
+  using enum TcpReader::Outcome;
+  const bool had_heard = connection.reader.has_heard();
+  const TcpReader::Outcome outcome =
+      events == EPOLLOUT ? kNothing : connection.reader.Read(connection.socket.get());
+  if (outcome == kEnded) Failed(peer, /*refused=*/!connection.reader.has_heard());
+  if (outcome == kRead && !had_heard && connection.reader.has_heard()) listener_.Met(peer);
+  if ((events & EPOLLOUT) != 0 || !connection.awaits_room) Write(peer, connection);
+  return outcome != kNothing;
+}
+
 bool TcpWire::Progress() {
+  // Asking which socket is ready costs as much as reading the only one.
+  if (connections_.size() == 1 && switchboard_.is_idle()) {
+    auto& [peer, connection] = *connections_.begin();
+    if (connection.socket && !connection.awaits_room) return Serve(peer, connection, EPOLLIN);
+  }
   return ForEachEvent(epoll_, [&](int peer, uint32_t events) {
-    if (peer == kSwitchboardToken) return switchboard_.Progress();
-    Connection& connection = With(peer);
-    const bool had_heard = connection.reader.has_heard();
-    if (events != EPOLLOUT && !connection.reader.Read(connection.socket.get()))
-      return Failed(peer, /*refused=*/!had_heard);
-    if (!had_heard && connection.reader.has_heard()) listener_.Met(peer);
-    if ((events & EPOLLOUT) != 0 || !connection.awaits_room) Write(peer, connection);
+    peer == kSwitchboardToken ? switchboard_.Progress() : void(Serve(peer, With(peer), events));
   });
 }
 

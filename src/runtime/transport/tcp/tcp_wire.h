@@ -47,6 +47,7 @@ class TcpWire final : public Wire, Switchboard::Listener {
   };
 
   Connection& With(int peer) { return connections_.try_emplace(peer, *this).first->second; }
+  bool Serve(int peer, Connection& connection, uint32_t events);
   void Write(int peer, Connection& connection);
   void Connected(int peer, PrivateSocket socket) override;
   void Failed(int peer, bool refused) override;
