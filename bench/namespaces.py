@@ -144,6 +144,9 @@ class Hosts:
         """Drops every packet of that host, or of all, without anyone being told."""
         self._queue("pfifo limit 0", self._names if host is None else [self._names[host]])
 
+    def mend(self, host: int) -> None:
+        self._queue("pfifo limit 1000", [self._names[host]])
+
     def bytes_sent(self) -> list[int]:
         reports = (json.loads(_ip(f"link show {DEVICE}", space=name)) for name in self._names)
         return [report[0]["stats64"]["tx"]["bytes"] for report in reports]

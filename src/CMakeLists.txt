@@ -59,7 +59,7 @@ target_include_directories(tileweave_runtime SYSTEM PRIVATE ${ucx_INCLUDE_DIRS})
 
 tileweave_add_layer(ops
   SOURCES
-    arguments.cc
+    arguments.cc cache_aware_copies.cc
     collectives/all_to_all_v.cc collectives/copy_collectives.cc collectives/point_to_point.cc
     collectives/quantized_collectives.cc collectives/reductions.cc
     fused/allgather_matmul.cc fused/alltoall_matmul.cc fused/cost_model.cc fused/fused_call.cc
@@ -67,7 +67,7 @@ tileweave_add_layer(ops
     fused/gather_across_hosts.cc fused/row_stack.cc fused/sums_across_hosts.cc
     moe/batches.cc moe/expert_pass.cc moe/journeys.cc moe/operators.cc moe/routing.cc
     parts/counted_exchange.cc parts/part_exchange.cc
-    rounds/copies.cc rounds/direct_copy.cc rounds/stream.cc
+    rounds/direct_copy.cc rounds/stream.cc
     schedules/copies.cc schedules/execute.cc schedules/pipeline.cc schedules/planner.cc
     schedules/sums.cc
   USES runtime compute)

@@ -119,6 +119,34 @@ TEST(Failure, ALongSendToARankThatLeavesFails) {
   EXPECT_TRUE(ranks[1].Succeeds());
 }
 
+TEST(Failure, AnExecutorThatThrowsAmidTransfersIsNamedWithItsCause) {
+  struct Tiring final : Executor {
+    int threads() const override { return 2; }
+    void Run(int count, const std::function<void(int)>& task) override {
+      if (is_tired && ++runs == 2) throw std::runtime_error("out of breath");
+      for (int i = 0; i < count; ++i) task(i);
+    }
+    bool is_tired = false;
+    int runs = 0;
+  };
+  const auto body = [](Runtime& runtime) {
+    Tiring executor;
+    executor.is_tired = runtime.world().rank() == 2;
+    const TestMatrix a(900, 512, DType::kFp32);
+    const TestMatrix b(512, 2048, DType::kFp32);
+    const TestMatrix out(900, 2048, DType::kFp32);
+    const auto call = [&] {
+      MatmulAllReduce(runtime.world(), a.view(), b.view(), out.view(), {.executor = &executor});
+    };
+    if (executor.is_tired) {
+      EXPECT_THROW(call(), std::runtime_error);
+    } else {
+      EXPECT_TRUE(Raises(call, ErrorKind::kPeerFailed, {"rank 2 failed", "out of breath"}));
+    }
+  };
+  RunRanks(Fabric::kTcpMixed, 3, body);
+}
+
 TEST(Failure, CallsThatDisagreeKeepNoMemory) {
   RunRanks(Fabric::kTcp, 2, [](Runtime& runtime) {
     std::vector<float> data(200'000);

@@ -267,6 +267,33 @@ def test_a_cut_link_is_reported_by_the_deadline(hosts):
     assert all("rank 2" in text for text in errors), errors
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("hosts", [(4,)], indirect=True)
+def test_a_rank_that_leaves_during_an_outage_is_not_taken_for_dead(hosts, tmp_path):
+    program = """
+import os, sys, time, torch, torch.distributed as dist, tileweave.torch
+rank = int(os.environ["TILEWEAVE_RANK"])
+dist.init_process_group("tileweave", os.environ["TILEWEAVE_RENDEZVOUS"], rank=rank, world_size=4)
+dist.barrier()
+time.sleep(0.3), print(flush=True)
+while not os.path.exists(sys.argv[1]):
+    time.sleep(0.01)
+time.sleep(0.7 * (rank == 1))
+for _ in range(30 * (rank > 1)):
+    time.sleep(0.1), (dist.send if rank == 2 else dist.recv)(torch.ones(1), 5 - rank)
+dist.destroy_process_group()
+"""
+    with started(hosts, range(4), sys.executable, "-c", program, tmp_path / "go") as ranks:
+        for process in ranks:
+            process.stdout.readline()
+        hosts.cut(0)
+        (tmp_path / "go").touch()
+        time.sleep(0.9)
+        hosts.mend(0)
+        errors = [process.communicate(timeout=60)[1] for process in ranks]
+        assert [process.returncode for process in ranks] == [0] * 4, errors
+
+
 MANY = pytest.mark.parametrize(
     ("hosts", "count"),
     [((6,), 6), pytest.param((64,), 64, marks=pytest.mark.slow)],

@@ -1,6 +1,6 @@
 // Collectives that move equal parts without combining them.
 #include "ops/arguments.h"
-#include "ops/rounds/copies.h"
+#include "ops/cache_aware_copies.h"
 #include "ops/rounds/direct_copy.h"
 #include "ops/rounds/stream.h"
 #include "ops/schedules/copies.h"

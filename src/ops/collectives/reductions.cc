@@ -7,7 +7,7 @@
 #include "base/dtype.h"
 #include "compute/reduce.h"
 #include "ops/arguments.h"
-#include "ops/rounds/copies.h"
+#include "ops/cache_aware_copies.h"
 #include "ops/rounds/reduction_plan.h"
 #include "ops/rounds/stream.h"
 #include "ops/schedules/execute.h"

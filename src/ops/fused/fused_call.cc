@@ -93,10 +93,15 @@ void FusedCall::Multiply(int64_t rows, Range cols, RowFinder find, Storer store)
 
 void RunTracedGemm(const Call& call, Schedule& schedule, Source& source, Sink& sink,
                    Executor& executor) {
-  Trace* trace = call.team().job().trace();
-  if (trace == nullptr) return RunGemm(schedule, source, sink, &executor);
-  TracedSink traced(sink, *trace);
-  RunGemm(schedule, source, traced, &executor);
+  try {
+    Trace* trace = call.team().job().trace();
+    if (trace == nullptr) return RunGemm(schedule, source, sink, &executor);
+    TracedSink traced(sink, *trace);
+    RunGemm(schedule, source, traced, &executor);
+  } catch (...) {
+    call.ReportException();
+    throw;
+  }
 }
 
 DType WireOf(const Team& team, std::optional<DType> wanted) {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/bytes.h"
-#include "ops/rounds/copies.h"
+#include "ops/cache_aware_copies.h"
 #include "ops/rounds/direct_copy.h"
 #include "ops/schedules/copies.h"
 #include "ops/schedules/execute.h"

@@ -1,6 +1,6 @@
 #include "ops/rounds/direct_copy.h"
 
-#include "ops/rounds/copies.h"
+#include "ops/cache_aware_copies.h"
 
 namespace tileweave::internal {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "ops/rounds/copies.h"
+#include "ops/cache_aware_copies.h"
 #include "ops/rounds/direct_copy.h"
 
 namespace tileweave::internal {

@@ -4,7 +4,7 @@
 
 #include "base/check.h"
 #include "base/parallel.h"
-#include "ops/rounds/copies.h"
+#include "ops/cache_aware_copies.h"
 
 namespace tileweave::internal::schedules {
 namespace {
@@ -101,10 +101,10 @@ void Execution::Await(const Flight& flight, bool stays_on_host) {
     job.Wait([&] { return AreDone(flight.first_receipt, sends); }, pending);
     try {
       call_.Settle();
-    } catch (const Error& error) {
-      // Either it has cancelled the receives, or the job is to fail.
+    } catch (...) {
+      // Either it has cancelled the receives, or this ends the job.
       is_settling_ = true;
-      if (!call_.is_survivable()) job.Abort(error);
+      call_.ReportException();
       throw;
     }
   }

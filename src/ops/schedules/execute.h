@@ -18,8 +18,8 @@ void Execute(Call& call, const Schedule& schedule, const void* in, void* out,
              ReduceOp op = ReduceOp::kSum, Executor* executor = nullptr);
 
 // Runs steps of schedules, several at once if need be, while the rank does other things. Two
-// members must start the messages between them in the same order. Of a call's, only one at a time
-// may have any under way.
+// members must start the messages between them in the same order. Only one execution at a time may
+// have steps under way.
 class Execution {
  public:
   // The start of each Area.

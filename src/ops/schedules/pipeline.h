@@ -16,7 +16,7 @@ class Pipeline {
   Party party() const { return PartyOf(call_); }
   size_t size() const { return lanes_.size(); }
 
-  // Runs its step within the host, and starts the next.
+  // Runs the schedule's first step, which stays within the host, and starts its second.
   void Add(Schedule schedule, const Execution::Memory& memory);
 
   // Moves each schedule on by a step, but for the latest `spared` and those in their last.

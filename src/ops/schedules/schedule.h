@@ -67,8 +67,7 @@ struct Step {
 //  2. That happens first, either along the Hops, which are the same for all calls, or by messages
 //     between the first members of all hosts.
 //  3. Until then no message to another host waits for its receive, and only the first step, which
-//  stays within the
-//     host, has messages for its members.
+//     stays within the host, has messages for its members.
 struct Schedule {
   std::vector<Step> steps = {{}};
   size_t scratch_bytes = 0;

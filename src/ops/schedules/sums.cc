@@ -234,13 +234,16 @@ std::array<double, 3> SumPlanner::SecondsOfEach() const {
   const double back = sum_.goal == Goal::kScattered ? 0 : wire(sum_.out);
   const double fold = wide * link().bytes_per_second / kFoldBytesPerSecond;
   const double pairing = pairs() > 0 ? first + fold + wire(sum_.out) : 0;
+  // Slices connect all pairs, which short sums should not cause.
+  const bool has_crumbs = members() > 2 && sum_.count * SizeOf(sum_.in) < members() * kKiB;
   const double share = 1 - 1.0 / hosts().count();
   return {HopSeconds() + pairing + first + (levels() - 1) * wide + levels() * fold,
           sum_.goal != Goal::kAll
               ? HUGE_VAL
               : HopSeconds() + StepSeconds(levels()) + pairing + (wide + back + fold) * share,
-          FanSeconds(hosts().count() - 1) * (sum_.goal == Goal::kScattered ? 1 : 2) +
-              (first + back + fold) * share};
+          has_crumbs ? HUGE_VAL
+                     : FanSeconds(hosts().count() - 1) * (sum_.goal == Goal::kScattered ? 1 : 2) +
+                           (first + back + fold) * share};
 }
 
 SumAlgorithm SumPlanner::Choose() const {

@@ -30,10 +30,13 @@ constexpr microseconds kCrowdedYieldTime{50};
 // another thread's call, so not for ever.
 constexpr int kMostDeadlines = 20;
 
-// A notice that cannot be delivered in this time is given up.
+// A notice of failure that cannot be delivered in this time is given up.
 constexpr Seconds kNoticeTime{0.5};
 
-// Added to that, and to the time for answers, for each rank: a connection may have to be made.
+// A rank that leaves in good order tries for longer, since it would be taken for dead.
+constexpr Seconds kFarewellTime{10};
+
+// Added to those, and to the time for answers, for each rank: a connection may have to be made.
 constexpr Seconds kTimePerRank{0.005};
 
 // How long rank 0 waits for the others to leave and hand over their traces.
@@ -236,9 +239,11 @@ std::optional<Error> Job::Diagnose(const Pending& pending) {
       left, [&](int rank) { return !board_.HasEnded(rank) && !transport_->HasLeftUnseen(rank); });
   if (std::optional<Error> failure = board_.FirstFailure()) return failure;
   if (left.empty() || (pending.any && left.size() < pending.ranks.size())) return std::nullopt;
+  const bool is_sure = std::ranges::all_of(left, [&](int rank) { return board_.HasEnded(rank); });
   return Error(ErrorKind::kPeerFailed,
-               fmt::format("{}: {} left the job without taking part{}", pending.activity,
-                           FormatRanks(left), pending.detail));
+               fmt::format("{}: {} left the job without taking part{}{}", pending.activity,
+                           FormatRanks(left), is_sure ? "" : ", or died, or refuses connections",
+                           pending.detail));
 }
 
 void Job::CheckUsable() {
@@ -281,7 +286,8 @@ void Job::End(const Error& reason, const std::optional<Error>& for_others) {
   // All hear of a death, and of a failure from the rank that has met it first.
   const bool is_news = for_others && !board_.FirstFailure() && DeadRanks().empty();
   board_.PostEnd(for_others, transport_->Withdraw(is_news));
-  drain(kNoticeTime + transport_->size() * kTimePerRank);
+  drain((for_others ? kNoticeTime : std::clamp(timeout(), kNoticeTime, kFarewellTime)) +
+        transport_->size() * kTimePerRank);
   transport_->Abandon();
   if (trace() == nullptr) return;
   std::vector<int> hosts(transport_->size());

@@ -43,12 +43,19 @@ void Call::Run(TeamState& team, std::string_view name, std::initializer_list<Ter
   try {
     const ExclusiveUse use(team.calling(), "another thread is in a collective call of this team");
     call.Execute(check, body);
+  } catch (...) {
+    call.ReportException();
+    throw;
+  }
+}
+
+void Call::ReportException() const {
+  try {
+    throw;
   } catch (const Error& error) {
-    call.survivable_ ? team.job().NoteError(error) : team.job().Abort(error);
-    throw;
+    survivable_ ? team_.job().NoteError(error) : team_.job().Abort(error);
   } catch (const std::exception& other) {  // Out of memory, or thrown by the user's executor.
-    team.job().Abort({ErrorKind::kSystem, fmt::format("{}: {}", call.Activity(), other.what())});
-    throw;
+    team_.job().Abort({ErrorKind::kSystem, fmt::format("{}: {}", Activity(), other.what())});
   }
 }
 

@@ -97,12 +97,15 @@ class Call {
   // Call between long computations.
   void CheckPeers();
 
+  // In a catch block: fails the job with that cause, unless all members throw it. Run does so too,
+  // but only after the stack has unwound.
+  void ReportException() const;
+
   // The rest is for schedules.
   uint64_t number() const { return number_; }
   std::string Activity() const;
   Label label() const;
   bool has_agreed() const { return verified_; }
-  bool is_survivable() const { return survivable_; }
   void NoteAgreement() { verified_ = true; }
 
   // Returns once this host's members agree.

@@ -72,6 +72,8 @@ void Peers::Guard(FunctionRef<void()> action) {
     action();
   } catch (const Error& error) {
     if (!fault_) fault_ = error;
+  } catch (const std::bad_alloc&) {
+    if (!fault_) fault_ = Error(ErrorKind::kOutOfMemory, "there is no memory for a message");
   }
 }
 
@@ -129,9 +131,11 @@ void Peers::Send(int peer, Wire::Bytes header, Wire::Bytes data, Wire::Data kind
 size_t Peers::backlog() const { return tcp_.backlog() + (rdma_ ? rdma_->backlog() : 0); }
 
 bool Peers::Progress() {
-  bool is_busy = rdma_ && rdma_->Progress();
+  bool is_busy = false;
+  if (rdma_) Guard([&] { is_busy = rdma_->Progress(); });
   Guard([&] { is_busy |= tcp_.Progress(); });
   for (const int rank : std::exchange(dead_, {})) {
+    if (peers_[rank].has_said_farewell) continue;
     for (int peer = 0; peer < std::ssize(peers_); ++peer) {
       if (FateOf(peer) == Fate::kMet) Tell(peer, {rank, 1});
     }
@@ -162,7 +166,7 @@ void Peers::Arrived(Wire::Bytes header, size_t bytes) {
 
 void Peers::Lost(int peer) {
   if (std::exchange(peers_[peer].fate, Fate::kLost) == Fate::kLost) return;
-  if (!peers_[peer].has_said_farewell) dead_.push_back(peer);
+  dead_.push_back(peer);
   listener_.Lost(peer);
 }
 

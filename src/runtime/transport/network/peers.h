@@ -86,7 +86,7 @@ class Peers final : TcpWire::Listener {
   const std::vector<int>& hosts_;
   Route route_;
   std::vector<Peer> peers_;
-  std::vector<int> dead_;  // Of which the others have not been told yet.
+  std::vector<int> dead_;  // Lost since the last Progress, perhaps after a farewell.
   bool uses_tcp_ = false;
   bool uses_rdma_ = false;
   bool may_close_ = false;

@@ -74,8 +74,13 @@ size_t TcpWire::backlog() const {
 bool TcpWire::Serve(int peer, Connection& connection, uint32_t events) {
   using enum TcpReader::Outcome;
   const bool had_heard = connection.reader.has_heard();
-  const TcpReader::Outcome outcome =
-      events == EPOLLOUT ? kNothing : connection.reader.Read(connection.socket.get());
+  TcpReader::Outcome outcome = kNothing;
+  try {
+    if (events != EPOLLOUT) outcome = connection.reader.Read(connection.socket.get());
+  } catch (...) {  // The reader has lost its place.
+    Failed(peer, /*refused=*/false);
+    throw;
+  }
   if (outcome == kEnded) Failed(peer, /*refused=*/!connection.reader.has_heard());
   if (outcome == kRead && !had_heard && connection.reader.has_heard()) listener_.Met(peer);
   if ((events & EPOLLOUT) != 0 || !connection.awaits_room) Write(peer, connection);

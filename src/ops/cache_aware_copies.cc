@@ -1,4 +1,4 @@
-#include "ops/rounds/copies.h"
+#include "ops/cache_aware_copies.h"
 
 #include "base/arithmetic.h"
 #include "base/bytes.h"
