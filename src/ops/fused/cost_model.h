@@ -54,8 +54,7 @@ struct Hardware {
   double memory_bytes_per_second = 15e9;
   // A message between two blocks, with the caches that it disturbs.
   double message_seconds = 50e-6;
-  // What TCP takes from the computing cores to send one byte and receive another.
-  double cpu_seconds_per_byte = 1.5e-9;
+  double cpu_seconds_per_byte = Link::kCpuSecondsPerByte;
 };
 
 struct Prediction {

@@ -16,7 +16,7 @@ class AllGatherPlanner : Planner {
 
   Schedule Run(std::optional<CopyAlgorithm> wanted) {
     const size_t total = bytes_ * hosts().members();
-    const double wire = static_cast<double>(total) / link().bytes_per_second;
+    const double wire = link().SecondsFor(static_cast<double>(total));
     const bool rings = wanted ? *wanted == CopyAlgorithm::kRing
                               : pairs() > 0 && 3 * StepSeconds(hosts().count() - 1) < wire;
     rings ? Agree() : AgreeBefore(pairs() > 0 || hosts().nested() ? total : total / 2);
@@ -90,7 +90,7 @@ class BroadcastPlanner : Planner {
       : Planner(party), bytes_(bytes), root_(root), source_(hosts().Of(root)) {}
 
   Schedule Run(std::optional<CopyAlgorithm> wanted) {
-    const double wire = static_cast<double>(bytes_) / link().bytes_per_second;
+    const double wire = link().SecondsFor(static_cast<double>(bytes_));
     const int relays = hosts().count() - 2;
     const double pieces = std::max(std::sqrt(relays * wire / StepSeconds(3)), 1.0);
     const double ring = (relays + pieces) * (StepSeconds(3) + wire / pieces);

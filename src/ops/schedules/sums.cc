@@ -227,12 +227,12 @@ void SumPlanner::Slice(FunctionRef<Range(int)> slice) {
 
 std::array<double, 3> SumPlanner::SecondsOfEach() const {
   const auto wire = [&](DType dtype) {
-    return static_cast<double>(sum_.count * Width(dtype)) / link().bytes_per_second;
+    return link().SecondsFor(static_cast<double>(sum_.count * Width(dtype)));
   };
   const double first = wire(hosts().nested() ? sum_.of_host : sum_.in);
   const double wide = wire(wide_);
   const double back = sum_.goal == Goal::kScattered ? 0 : wire(sum_.out);
-  const double fold = wide * link().bytes_per_second / kFoldBytesPerSecond;
+  const double fold = static_cast<double>(sum_.count * Width(wide_)) / kFoldBytesPerSecond;
   const double pairing = pairs() > 0 ? first + fold + wire(sum_.out) : 0;
   // Slices connect all pairs, which short sums should not cause.
   const bool has_crumbs = members() > 2 && sum_.count * SizeOf(sum_.in) < members() * kKiB;

@@ -206,6 +206,8 @@ Connection ConnectOrThrow(const Settings& settings, Bootstrap& bootstrap) {
     if (decisions.link_bytes_per_second > 0)
       link.bytes_per_second = static_cast<double>(decisions.link_bytes_per_second);
     link.message_seconds *= static_cast<double>(decisions.ranks_per_cpu);
+    link.crowding_seconds =
+        Link::kCpuSecondsPerByte * static_cast<double>(decisions.ranks_per_cpu - 1);
   }
   bootstrap.AllGather("");  // Nobody goes on unless everybody can.
   return {std::move(transport), settings.bind ? topology : nullptr, placement, std::move(extras)};

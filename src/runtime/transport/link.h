@@ -13,6 +13,15 @@ struct Link {
   double latency = 50e-6;  // One way.
   // What a message takes from the CPUs of its two ends, and from ranks that share those.
   double message_seconds = 10e-6;
+  // What each byte waits for other ranks that move theirs on the same CPU.
+  double crowding_seconds = 0;
+
+  // What TCP takes from a CPU to send one byte and receive another.
+  static constexpr double kCpuSecondsPerByte = 1.5e-9;
+
+  double SecondsFor(double bytes) const {
+    return bytes / bytes_per_second + bytes * crowding_seconds;
+  }
 
   // Up to this size a message leaves at once. A longer one waits for its receive, so that no rank
   // has to keep it meanwhile.
