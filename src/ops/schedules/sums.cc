@@ -74,9 +74,9 @@ DType SumPlanner::TypeOf(Range of_hosts) const {
   return hosts().Members(static_cast<int>(of_hosts.begin)).size() > 1 ? sum_.of_host : sum_.in;
 }
 
-// Long enough that a step's latency is small beside its bytes, and otherwise within the cache.
+// Long enough that its steps' latency is small beside its bytes, and otherwise within the cache.
 int64_t SumPlanner::PieceElements(int peers) const {
-  const double hiding = 64 * link().latency * link().bytes_per_second / peers;
+  const double hiding = 64 * levels() * link().latency * link().bytes_per_second / peers;
   int rooms = 2 * peers + 2;
   for (int each = 0; each < hosts().count(); ++each)
     rooms = std::max(rooms, 2 * levels() + 2 + static_cast<int>(hosts().Members(each).size()));
@@ -234,16 +234,20 @@ std::array<double, 3> SumPlanner::SecondsOfEach() const {
   const double back = sum_.goal == Goal::kScattered ? 0 : wire(sum_.out);
   const double fold = static_cast<double>(sum_.count * Width(wide_)) / kFoldBytesPerSecond;
   const double pairing = pairs() > 0 ? first + fold + wire(sum_.out) : 0;
-  // Slices connect all pairs, which short sums should not cause.
-  const bool has_crumbs = members() > 2 && sum_.count * SizeOf(sum_.in) < members() * kKiB;
+  // Slices connect all pairs, and their streams get in each other's way. So they are not for short
+  // sums, nor for those that halving does in as few bytes.
+  const bool halves_well =
+      sum_.goal == Goal::kAll && pairs() == 0 && !hosts().nested() && sum_.in == wide_;
+  const bool is_short = sum_.count * SizeOf(sum_.in) < members() * kKiB;
+  const bool shuns_slices = members() > 2 && (is_short || halves_well);
   const double share = 1 - 1.0 / hosts().count();
   return {HopSeconds() + pairing + first + (levels() - 1) * wide + levels() * fold,
           sum_.goal != Goal::kAll
               ? HUGE_VAL
               : HopSeconds() + StepSeconds(levels()) + pairing + (wide + back + fold) * share,
-          has_crumbs ? HUGE_VAL
-                     : FanSeconds(hosts().count() - 1) * (sum_.goal == Goal::kScattered ? 1 : 2) +
-                           (first + back + fold) * share};
+          shuns_slices ? HUGE_VAL
+                       : FanSeconds(hosts().count() - 1) * (sum_.goal == Goal::kScattered ? 1 : 2) +
+                             (first + back + fold) * share};
 }
 
 SumAlgorithm SumPlanner::Choose() const {
