@@ -25,6 +25,8 @@ constexpr std::chrono::milliseconds kHeartbeat{100};
 // Less is no evidence of a transfer, and is not worth a span.
 constexpr size_t kBulkBytes = kKiB;
 
+constexpr double kFastBytesPerSecond = 1e9;
+
 // UCX puts a longer answer together in memory of its own.
 constexpr size_t kMaxAnswerBytes = 256 * kKiB;
 
@@ -113,6 +115,7 @@ class NetworkTransport final : public Transport, Wire::Listener {
   void Adopt(const Link& link, std::shared_ptr<Trace> trace) {
     const std::lock_guard lock(mutex_);
     link_ = link;
+    if (link.bytes_per_second > kFastBytesPerSecond) peers_->AvoidPacing();
     trace_ = std::move(trace);
   }
 

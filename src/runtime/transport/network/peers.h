@@ -40,6 +40,7 @@ class Peers final : TcpWire::Listener {
   // Those to meet at start-up.
   std::vector<int> Neighbours() const;
   void Call(int peer);
+  void AvoidPacing() { tcp_.AvoidPacing(); }
 
   // Missed, and for so long that news of its death would have come.
   bool HasLeft(int peer) const;

@@ -20,8 +20,7 @@ void KeepAlive(const PrivateSocket& socket) {
   setsockopt(socket.get(), IPPROTO_TCP, TCP_KEEPIDLE, &idle_seconds, sizeof(idle_seconds));
 }
 
-// BBR spaces packets out by the rate that it has last seen, which holds up each burst.
-void AvoidPacing(const PrivateSocket& socket) {
+void ReplaceBbr(const PrivateSocket& socket) {
   std::array<char, 17> name{};
   socklen_t size = name.size() - 1;
   getsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, name.data(), &size);
@@ -39,6 +38,11 @@ TcpWire::TcpWire(Listener& listener, int rank, const std::string& address)
   epoll_event event = {EPOLLIN, {.fd = kSwitchboardToken}};
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, switchboard_.events().get(), &event) != 0)
     ThrowErrno("cannot watch a socket");
+}
+
+void TcpWire::AvoidPacing() {
+  avoids_pacing_ = true;
+  for (const auto& [peer, connection] : connections_) ReplaceBbr(connection.socket);
 }
 
 void TcpWire::Call(int peer) {
@@ -100,7 +104,7 @@ bool TcpWire::Progress() {
 
 void TcpWire::Connected(int peer, PrivateSocket socket) {
   KeepAlive(socket);
-  AvoidPacing(socket);
+  if (avoids_pacing_) ReplaceBbr(socket);
   socket.Watch(epoll_, EPOLLIN, peer);
   Connection& connection = With(peer);
   connection.socket = std::move(socket);

@@ -26,6 +26,10 @@ class TcpWire final : public Wire, Switchboard::Listener {
 
   Switchboard& switchboard() { return switchboard_; }
 
+  // For a fast link. BBR spaces packets out by the rate that it has last seen, which there holds up
+  // each burst.
+  void AvoidPacing();
+
   void Call(int peer);
   // Whether either has called the other.
   bool Knows(int peer) const { return connections_.contains(peer); }
@@ -57,6 +61,7 @@ class TcpWire final : public Wire, Switchboard::Listener {
   PagePipe pipe_;
   Switchboard switchboard_;
   std::map<int, Connection> connections_;
+  bool avoids_pacing_ = false;
 };
 
 }  // namespace tileweave::internal
