@@ -58,6 +58,23 @@ def assert_is(model, whole):
         assert_near(model(IDS).logits, whole(IDS).logits.double())
 
 
+def rounding(whole, like):
+    """A copy whose layers round their inputs to q8, where those of `like` are quantized."""
+
+    def round_input(_, inputs):
+        blocks = inputs[0].unflatten(-1, (-1, 32))
+        scales = blocks.abs().amax(-1, keepdim=True) / 127
+        return ((blocks / scales).round() * scales).flatten(-2)
+
+    model, formats = copy.deepcopy(whole), formats_of(like)
+    formats.setdefault("lm_head.weight", formats["model.embed_tokens.weight"])
+    for name, layer in model.named_modules():
+        kind = formats.get(f"{name}.weight")
+        if isinstance(layer, torch.nn.Linear) and kind not in (None, "fp16", "bf16"):
+            layer.register_forward_pre_hook(round_input)
+    return model
+
+
 def shared(write):
     """Runs `write` on the first rank, and gives all ranks the model that it returns."""
     box = [write().state_dict() if dist.get_rank() == 0 else None]
@@ -86,8 +103,10 @@ def test_a_gguf_file_of_every_type_keeps_its_values(tmp_path, ranks, tied):
         assert (model.lm_head.weight is model.model.embed_tokens.weight) == tied
         fast = tw.from_pretrained(tmp_path, gguf_file=path.name)
         expected = whole(IDS, labels=IDS)
-        error = (fast(IDS).logits - expected.logits).norm() / expected.logits.norm()
-        assert 1e-4 < error < 0.03
+        errors = [
+            (each(IDS).logits - expected.logits).norm() for each in (fast, rounding(whole, fast))
+        ]
+        assert 0.85 < errors[0] / errors[1] < 1.15
         # The default gives way to training, where the inputs of the layers need gradients.
         for each in (fast.train(), whole):
             each(IDS, labels=IDS).loss.backward()
