@@ -162,14 +162,15 @@ TEST(Formats, Q8ActivationsAreSummedExactlyAndAlikeInAnyBatch) {
 
 TEST(Formats, NoIntegerSumOverflowsAtTheEndsOfItsRange) {
   std::mt19937_64 random(3);
-  Dense a(4, 64);
-  for (int64_t i = 0; i < 64; ++i) a.at(0, i) = a.at(3, i) = -(a.at(1, i) = a.at(2, i) = 1);
+  // Every pattern of four signs, since a kernel may keep parts of a sum apart.
+  Dense a(16, 64);
+  for (int64_t i = 0; i < a.rows * 64; ++i) a.values[i] = (i / 64 >> i % 4 & 1) != 0 ? 1 : -1;
   for (const Format format : IntegerFormats()) {
     const int half = 1 << (TraitsOf(format).bits() - 1);
     for (const int code : {0, half - 1, half, 2 * half - 1}) {
       SCOPED_TRACE(testing::Message() << Name(format) << ", code " << code);
       Blocks b = Blocks::Random(2, 64, format, random, code);
-      for (const Dense& rows : {a.Rows(0, 2), a}) {
+      for (const Dense& rows : {a.Rows(3, 1), a.Rows(11, 2), a.Rows(0, 4), a}) {
         ExpectProductOfQ8(ProductOf(rows, PackedWeight(b.view()), 2, {.activations = Format::kQ8}),
                           rows, b.Values(), 10 * half);
       }

@@ -41,22 +41,21 @@ struct Packing {
   bool halves_scale;  // The weights' integers are twice their values.
 };
 
-// Of a group's codes, or of the even ones among them.
-template <int kGroup, bool kEvenOnly>
+// Of a group's codes, or of the first two of each four, whose products go to a sum's low half.
+template <int kGroup, bool kLowOnly>
 HWY_INLINE int SumOfCodes(const int8_t* codes) {
-  static constexpr uint8_t kEven[16] = {255, 0, 255, 0, 255, 0, 255, 0,
-                                        255, 0, 255, 0, 255, 0, 255, 0};
+  static constexpr uint8_t kLow[16] = {255, 255, 0, 0, 255, 255, 0, 0,
+                                       255, 255, 0, 0, 255, 255, 0, 0};
   const hn::CappedTag<uint8_t, 16> d;
   const hn::CappedTag<uint64_t, 2> wide;
   auto sums = hn::Zero(wide);
   for (size_t at = 0; at < kGroup; at += hn::Lanes(d)) {
     auto raised =
         hn::Xor(hn::LoadU(d, reinterpret_cast<const uint8_t*>(codes) + at), hn::Set(d, 128));
-    if constexpr (kEvenOnly) raised = hn::And(raised, hn::LoadU(d, kEven + at % 16));
+    if constexpr (kLowOnly) raised = hn::And(raised, hn::LoadU(d, kLow + at % 16));
     sums = hn::Add(sums, hn::SumsOf8(raised));
   }
-  return static_cast<int>(hn::GetLane(hn::SumOfLanes(wide, sums))) -
-         (kEvenOnly ? 64 : 128) * kGroup;
+  return static_cast<int>(hn::GetLane(hn::SumOfLanes(wide, sums))) - (kLowOnly ? 64 : 128) * kGroup;
 }
 
 template <Packing kHow>

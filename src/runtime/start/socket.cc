@@ -204,6 +204,7 @@ UniqueFd Endpoint::StartConnecting() const {
   std::string why;
   for (SocketAddress& address : Resolve(host_, port_, why)) {
     UniqueFd fd = OpenSocket(address);
+    if (!fd) continue;
     if (connect(fd.get(), address.get(), address.size) == 0 || errno == EINPROGRESS ||
         errno == ECONNREFUSED)
       return fd;

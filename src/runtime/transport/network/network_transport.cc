@@ -259,8 +259,8 @@ class NetworkTransport final : public Transport, Wire::Listener {
 
   // Also closes the connections, so that nobody waits for an answer from this rank.
   void Abandon() override {
-    if (getpid() != process_) {  // A forked child has neither the sockets nor the threads.
-      std::ignore = std::make_unique<std::shared_ptr<ProgressThread>>(std::move(thread_)).release();
+    if (getpid() != process_) {     // A forked child has neither the sockets nor the threads.
+      std::construct_at(&thread_);  // Forgets it.
       std::ignore = peers_.release();
       return;
     }
